@@ -1,0 +1,72 @@
+use std::borrow::Cow;
+
+pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub(crate) const INITIAL_EVENTS_END: &str = "k8s.io/initial-events-end";
+
+/// The metadata that is read from every object as it arrives. Absent strings are empty.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Header<'a> {
+    /// `metadata.name`
+    pub name: Cow<'a, str>,
+    /// `metadata.namespace`
+    pub namespace: Cow<'a, str>,
+    /// `metadata.uid`
+    pub uid: Cow<'a, str>,
+    /// `metadata.resourceVersion`
+    pub resource_version: Cow<'a, str>,
+    /// `metadata.generation`, or 0.
+    pub generation: i64,
+    /// `metadata.creationTimestamp`, in Unix seconds.
+    pub created: Option<i64>,
+    /// `metadata.deletionTimestamp`, in Unix seconds.
+    pub deleted: Option<i64>,
+    /// `metadata.labels`, sorted by key.
+    pub labels: Vec<(Cow<'a, str>, Cow<'a, str>)>,
+    /// `metadata.ownerReferences`
+    pub owners: Vec<Owner<'a>>,
+    /// Whether this is the bookmark that ends a streaming list.
+    pub ends_initial_events: bool,
+}
+
+impl Header<'_> {
+    /// Sorts the labels. Of two with one key the later wins, as it does when decoding.
+    pub(crate) fn sort_labels(&mut self) {
+        if !self.labels.is_sorted_by(|a, b| a.0 < b.0) {
+            self.labels.reverse();
+            self.labels.sort_by(|a, b| a.0.cmp(&b.0));
+            self.labels.dedup_by(|a, b| a.0 == b.0);
+        }
+    }
+}
+
+/// One of an object's `ownerReferences`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Owner<'a> {
+    /// The owner's `apiVersion`.
+    pub api_version: Cow<'a, str>,
+    /// The owner's kind.
+    pub kind: Cow<'a, str>,
+    /// The owner's name.
+    pub name: Cow<'a, str>,
+    /// The owner's uid.
+    pub uid: Cow<'a, str>,
+    /// Whether this owner is the managing controller.
+    pub controller: bool,
+}
+
+/// Which bulky metadata to drop. The default drops both.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Trim {
+    /// Keep `metadata.managedFields`.
+    pub keep_managed_fields: bool,
+    /// Keep the annotation `kubectl.kubernetes.io/last-applied-configuration`.
+    pub keep_last_applied: bool,
+}
+
+impl Trim {
+    /// Drops nothing.
+    pub const NOTHING: Self = Self { keep_managed_fields: true, keep_last_applied: true };
+}

@@ -1,0 +1,9 @@
+//! Finds the parts of JSON without building them. Whatever is skipped here is checked by serde_json
+//! if it is ever read.
+
+pub(crate) mod header;
+pub(crate) mod list;
+mod scan;
+pub(crate) mod watch;
+
+pub(crate) use scan::path_at;

@@ -1,0 +1,180 @@
+//! Writes protobuf as the API server does, for fake servers.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use serde_json::Value;
+
+use super::{
+    schema::{Field, Message, Shape, Type},
+    time::EPOCH,
+    wire::{MAGIC, VARINT, put_prefix, put_varint},
+};
+use crate::{Mismatch, ObjectType};
+
+/// An object without its envelope. Fields that the table does not know are dropped, as a server drops them.
+///
+/// # Errors
+/// If the type has no protobuf form, or a field has the wrong JSON type.
+pub fn object(object_type: &ObjectType, object: &Value) -> Result<Vec<u8>, Mismatch> {
+    let no_protobuf = || Mismatch { path: String::new(), detail: "this kind has no protobuf form".into() };
+    message(object_type.message.ok_or_else(no_protobuf)?, object)
+}
+
+/// A response body that holds one message.
+pub fn envelope(api_version: &str, kind: &str, message: &[u8]) -> Vec<u8> {
+    [&envelope_start(api_version, kind, message.len()), message].concat()
+}
+
+/// The start of a list response. Items of `items_length` bytes in all, with their prefixes, must follow.
+pub fn list_start(
+    api_version: &str,
+    kind: &str,
+    version: &str,
+    next: Option<(&str, Option<u64>)>,
+    items_length: usize,
+) -> Vec<u8> {
+    let mut metadata = wrapped(2, version.as_bytes());
+    if let Some((token, remaining)) = next {
+        metadata.extend(wrapped(3, token.as_bytes()));
+        remaining.into_iter().for_each(|count| put_number(&mut metadata, 4, count));
+    }
+    let metadata = wrapped(1, &metadata);
+    [envelope_start(api_version, kind, metadata.len() + items_length), metadata].concat()
+}
+
+/// What comes before an object of `length` bytes in a list.
+pub fn list_item_prefix(length: usize) -> Vec<u8> {
+    let mut prefix = Vec::new();
+    put_prefix(&mut prefix, 2, length);
+    prefix
+}
+
+/// One frame of a watch, around an [`envelope`].
+pub fn watch_frame(event_type: &str, envelope: &[u8]) -> Vec<u8> {
+    let event = [wrapped(1, event_type.as_bytes()), wrapped(2, &wrapped(1, envelope))].concat();
+    [&(event.len() as u32).to_be_bytes(), event.as_slice()].concat()
+}
+
+/// A failure `Status` in its envelope.
+pub fn status(code: u16, reason: &str, message: &str) -> Vec<u8> {
+    let mut status =
+        [wrapped(2, b"Failure"), wrapped(3, message.as_bytes()), wrapped(4, reason.as_bytes())].concat();
+    put_number(&mut status, 6, code.into());
+    envelope("v1", "Status", &status)
+}
+
+fn envelope_start(api_version: &str, kind: &str, length: usize) -> Vec<u8> {
+    let type_meta = [wrapped(1, api_version.as_bytes()), wrapped(2, kind.as_bytes())].concat();
+    let mut start = [MAGIC, &wrapped(1, &type_meta)].concat();
+    put_prefix(&mut start, 2, length);
+    start
+}
+
+fn wrapped(number: u32, bytes: &[u8]) -> Vec<u8> {
+    let mut out = Vec::with_capacity(bytes.len() + 8);
+    put_bytes(&mut out, number, bytes);
+    out
+}
+
+fn put_bytes(out: &mut Vec<u8>, number: u32, bytes: &[u8]) {
+    put_prefix(out, number, bytes.len());
+    out.extend_from_slice(bytes);
+}
+
+fn put_number(out: &mut Vec<u8>, number: u32, value: u64) {
+    put_varint(out, u64::from(number) << 3 | VARINT);
+    put_varint(out, value);
+}
+
+fn wrong_type() -> Mismatch {
+    Mismatch { path: String::new(), detail: "the value has the wrong type".into() }
+}
+
+fn message(message: &Message, object: &Value) -> Result<Vec<u8>, Mismatch> {
+    if !object.is_object() && !object.is_null() {
+        return Err(wrong_type());
+    }
+    let mut out = Vec::new();
+    for field in &message.fields {
+        put_field(&mut out, field, object).map_err(|mut error| {
+            if field.shape != Shape::Inline {
+                error.path = [field.name, &error.path].join(".").trim_end_matches('.').into();
+            }
+            error
+        })?;
+    }
+    Ok(out)
+}
+
+fn put_field(out: &mut Vec<u8>, field: &Field, parent: &Value) -> Result<(), Mismatch> {
+    let Field { number, value_type, .. } = *field;
+    match (field.shape, &parent[field.name]) {
+        (Shape::Inline, _) => put_value(out, number, value_type, parent),
+        (Shape::Pointer | Shape::List | Shape::Map, Value::Null) => Ok(()),
+        (Shape::Plain, Value::Null) if value_type == Type::Bytes => Ok(()),
+        (Shape::Plain | Shape::Pointer, value) => put_value(out, number, value_type, value),
+        (Shape::List, Value::Array(items)) => {
+            items.iter().try_for_each(|item| put_value(out, number, value_type, item))
+        }
+        (Shape::Map, Value::Object(entries)) => entries.iter().try_for_each(|(key, value)| {
+            let mut entry = wrapped(1, key.as_bytes());
+            put_value(&mut entry, 2, value_type, value)?;
+            put_bytes(out, number, &entry);
+            Ok(())
+        }),
+        _ => Err(wrong_type()),
+    }
+}
+
+/// Null stands for the type's zero.
+fn put_value(out: &mut Vec<u8>, number: u32, value_type: Type, value: &Value) -> Result<(), Mismatch> {
+    let integer = match (value_type, value) {
+        (Type::Bool | Type::Int32 | Type::Int64, Value::Null) => 0,
+        (Type::Bool, &Value::Bool(value)) => value.into(),
+        (Type::Int32 | Type::Int64, _) => value.as_i64().ok_or_else(wrong_type)?,
+        (Type::String, Value::String(text)) => {
+            put_bytes(out, number, text.as_bytes());
+            return Ok(());
+        }
+        _ => {
+            put_bytes(out, number, &payload(value_type, value)?);
+            return Ok(());
+        }
+    };
+    put_number(out, number, integer as u64);
+    Ok(())
+}
+
+fn payload(value_type: Type, value: &Value) -> Result<Vec<u8>, Mismatch> {
+    let mut out = Vec::new();
+    match (value_type, value) {
+        (Type::Message(id) | Type::Typed(id), _) => return message(id.get(), value),
+        (Type::Quantity, Value::Null) => put_bytes(&mut out, 1, b"0"),
+        (_, Value::Null) => {}
+        (Type::Bytes, Value::String(text)) => return STANDARD.decode(text).map_err(|_| wrong_type()),
+        (Type::Quantity, Value::String(text)) => put_bytes(&mut out, 1, text.as_bytes()),
+        (Type::Quantity, Value::Number(_)) | (Type::Json, _) => {
+            put_bytes(&mut out, 1, value.to_string().as_bytes())
+        }
+        (Type::IntOrString, Value::Number(_) | Value::String(_)) => {
+            put_number(&mut out, 1, value.is_string().into());
+            put_number(&mut out, 2, value.as_i64().unwrap_or(0) as u64);
+            put_bytes(&mut out, 3, value.as_str().unwrap_or("").as_bytes());
+        }
+        (Type::Time | Type::MicroTime, Value::String(text)) => {
+            let utc = text
+                .strip_suffix('Z')
+                .and_then(|civil| civil.parse::<jiff::civil::DateTime>().ok())
+                .ok_or_else(wrong_type)?;
+            let nanos = utc.subsec_nanosecond();
+            let seconds =
+                (utc.duration_since(EPOCH) - jiff::SignedDuration::from_nanos(nanos.into())).as_secs();
+            put_number(&mut out, 1, seconds as u64);
+            put_number(&mut out, 2, if value_type == Type::Time { 0 } else { nanos as u64 });
+        }
+        (Type::Strings, Value::Array(items)) => {
+            items.iter().try_for_each(|item| put_value(&mut out, 1, Type::String, item))?;
+        }
+        _ => return Err(wrong_type()),
+    }
+    Ok(out)
+}

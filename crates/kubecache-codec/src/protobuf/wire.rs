@@ -1,0 +1,154 @@
+//! The protobuf wire format, as far as Kubernetes uses it.
+
+use std::borrow::Cow;
+
+use crate::WireError;
+
+pub(crate) const MAGIC: &[u8] = b"k8s\0";
+pub(crate) const BAD_PROTOBUF: WireError = WireError::Malformed("invalid protobuf");
+pub(crate) const VARINT: u64 = 0;
+pub(crate) const BYTES: u64 = 2;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Payload<'a> {
+    Varint(u64),
+    Bytes(&'a [u8]),
+    /// 32 or 64 bits, which no field in the table is.
+    Fixed,
+}
+
+/// The varint at the front and its length, or `None` if the input ends inside it.
+#[inline]
+pub(crate) fn varint(input: &[u8]) -> Result<Option<(u64, usize)>, WireError> {
+    if let Some(&byte @ ..0x80) = input.first() {
+        return Ok(Some((byte.into(), 1)));
+    }
+    let mut value = 0;
+    for (index, &byte) in input.iter().take(10).enumerate() {
+        value |= u64::from(byte & 0x7f) << (7 * index);
+        if byte < 0x80 {
+            return Ok(Some((value, index + 1)));
+        }
+    }
+    if input.len() < 10 { Ok(None) } else { Err(BAD_PROTOBUF) }
+}
+
+/// The fields of one complete message.
+#[derive(Clone, Copy)]
+pub(crate) struct Fields<'a> {
+    rest: &'a [u8],
+}
+
+impl<'a> Fields<'a> {
+    pub(crate) fn new(message: &'a [u8]) -> Self {
+        Self { rest: message }
+    }
+
+    pub(crate) fn rest(&self) -> &'a [u8] {
+        self.rest
+    }
+
+    #[inline]
+    fn varint(&mut self) -> Option<u64> {
+        let (value, length) = varint(self.rest).ok()??;
+        self.rest = &self.rest[length..];
+        Some(value)
+    }
+
+    #[inline]
+    fn take(&mut self, length: u64) -> Option<&'a [u8]> {
+        let (taken, rest) = self.rest.split_at_checked(length.try_into().ok()?)?;
+        self.rest = rest;
+        Some(taken)
+    }
+
+    #[inline]
+    fn read(&mut self) -> Option<(u32, Payload<'a>)> {
+        let tag = self.varint()?;
+        let payload = match tag & 7 {
+            VARINT => Payload::Varint(self.varint()?),
+            BYTES => {
+                let length = self.varint()?;
+                Payload::Bytes(self.take(length)?)
+            }
+            1 => self.take(8).map(|_| Payload::Fixed)?,
+            5 => self.take(4).map(|_| Payload::Fixed)?,
+            _ => return None,
+        };
+        Some(((tag >> 3).try_into().ok()?, payload))
+    }
+}
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = Result<(u32, Payload<'a>), WireError>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.rest.is_empty() {
+            return None;
+        }
+        Some(self.read().ok_or_else(|| {
+            self.rest = &[];
+            BAD_PROTOBUF
+        }))
+    }
+}
+
+/// A length-delimited field of `message`; empty if absent.
+pub(crate) fn bytes_field(message: &[u8], number: u32) -> Result<&[u8], WireError> {
+    match find(message, number)? {
+        Some(Payload::Bytes(bytes)) => Ok(bytes),
+        Some(_) => Err(BAD_PROTOBUF),
+        None => Ok(&[]),
+    }
+}
+
+/// A varint field of `message`; 0 if absent.
+pub(crate) fn varint_field(message: &[u8], number: u32) -> Result<u64, WireError> {
+    match find(message, number)? {
+        Some(Payload::Varint(value)) => Ok(value),
+        Some(_) => Err(BAD_PROTOBUF),
+        None => Ok(0),
+    }
+}
+
+pub(crate) fn find(message: &[u8], number: u32) -> Result<Option<Payload<'_>>, WireError> {
+    for field in Fields::new(message) {
+        let (found, payload) = field?;
+        if found == number {
+            return Ok(Some(payload));
+        }
+    }
+    Ok(None)
+}
+
+/// The object inside `k8s\0` and a `runtime.Unknown`.
+pub(crate) fn open_envelope(body: &[u8]) -> Result<&[u8], WireError> {
+    bytes_field(body.strip_prefix(MAGIC).ok_or(BAD_PROTOBUF)?, 2)
+}
+
+/// A string as Go's JSON encoder shows it: one U+FFFD for each invalid byte, not for each sequence.
+#[inline]
+pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
+    if let Ok(text) = str::from_utf8(bytes) {
+        return text.into();
+    }
+    let repaired = bytes.utf8_chunks().flat_map(|chunk| {
+        chunk.valid().chars().chain(chunk.invalid().iter().map(|_| char::REPLACEMENT_CHARACTER))
+    });
+    Cow::Owned(repaired.collect())
+}
+
+pub(crate) fn put_varint(out: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        out.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    out.push(value as u8);
+}
+
+/// Writes the tag and length of a field whose `length` bytes follow.
+pub(crate) fn put_prefix(out: &mut Vec<u8>, number: u32, length: usize) {
+    put_varint(out, u64::from(number) << 3 | BYTES);
+    put_varint(out, length as u64);
+}

@@ -1,0 +1,248 @@
+//! A cache's status, from which the snapshot, the totals and the counts are all derived.
+
+mod json;
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, SystemTime},
+};
+
+use serde::Serialize;
+
+use crate::{DropReason, Encoding, Failure, Health, PartitionStatus, Phase, Progress, Resource, State, Tier};
+
+/// Everything known about a cache at one moment. It serializes to the status JSON.
+#[derive(Clone, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub struct Status {
+    /// How far start-up has come.
+    pub phase: Phase,
+    /// When the cache was started.
+    pub started_at: Option<SystemTime>,
+    /// How long ago that was.
+    pub elapsed: Duration,
+    /// Its entries, in the order they were added.
+    pub entries: Vec<EntryStatus>,
+    /// The Kind names of the critical entries that were still loading at first paint. This never changes.
+    pub promoted_kinds: Vec<String>,
+}
+
+/// Everything known about one entry.
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct EntryStatus {
+    /// Its key.
+    pub key: String,
+    /// What it watches. Until discovery has found a kind that was given by name, that name stands in.
+    pub resource: Resource,
+    /// The tier that it was given.
+    pub tier: Tier,
+    /// Whether it is critical, and was still loading at first paint.
+    pub promoted: bool,
+    /// Whether not being served is no failure.
+    pub optional: bool,
+    /// How its objects travel.
+    pub encoding: Encoding,
+    /// Its partitions.
+    pub partitions: Vec<PartitionStatus>,
+    /// Whether any request has ever got 401 or 403.
+    pub forbidden_seen: bool,
+    /// Lists that landed after a partition's first.
+    pub relists: u64,
+    /// Failed requests.
+    pub errors: u64,
+    /// Changes that wait for subscribers.
+    pub backlog: usize,
+    /// Changes that did not reach a subscriber.
+    pub dropped: BTreeMap<DropReason, u64>,
+    /// Callbacks that panicked.
+    pub panics: u64,
+}
+
+/// How many entries are synced, out of those that can be. Forbidden and unserved ones are in neither number.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct Totals {
+    /// Critical entries that were not promoted.
+    pub critical_total: usize,
+    /// Those of them that are ready or stale.
+    pub critical_synced: usize,
+    /// Deferred, background and promoted entries.
+    pub deferred_total: usize,
+    /// Those of them that are ready or stale.
+    pub deferred_synced: usize,
+}
+
+/// The little that a front end polls while it waits. It serializes to the snapshot JSON.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct Snapshot {
+    /// How far start-up has come.
+    pub phase: Phase,
+    /// The totals.
+    #[serde(flatten)]
+    pub totals: Totals,
+    /// One for each entry.
+    pub kinds: Vec<SnapshotEntry>,
+}
+
+/// One entry in a [`Snapshot`].
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct SnapshotEntry {
+    /// Its Kind name.
+    pub kind: String,
+    /// Its key.
+    pub key: String,
+    /// Ready or stale.
+    pub synced: bool,
+    /// Deferred, background or promoted.
+    pub deferred: bool,
+    /// Overdue, forbidden or not served.
+    #[serde(skip_serializing_if = "json::is_default")]
+    pub failed: bool,
+}
+
+impl EntryStatus {
+    /// The status of an entry that has only ever had these partitions, and no subscribers.
+    pub fn new(key: impl Into<String>, resource: Resource, tier: Tier, partitions: Vec<PartitionStatus>) -> Self {
+        Self {
+            key: key.into(),
+            resource,
+            tier,
+            promoted: false,
+            optional: false,
+            encoding: Encoding::default(),
+            forbidden_seen: partitions.iter().any(|partition| partition.forbidden_seen),
+            relists: partitions.iter().map(|partition| partition.relists).sum(),
+            errors: partitions.iter().map(|partition| partition.errors).sum(),
+            partitions,
+            backlog: 0,
+            dropped: BTreeMap::new(),
+            panics: 0,
+        }
+    }
+
+    /// The state of its worst partition.
+    pub fn state(&self) -> State {
+        self.health().map_or(State::Loading, Health::state)
+    }
+
+    /// The health of its worst partition.
+    pub fn health(&self) -> Option<&Health> {
+        PartitionStatus::worst(&self.partitions).map(|partition| &partition.health)
+    }
+
+    /// The partition that answers for one namespace, if any does.
+    pub fn partition_for(&self, namespace: &str) -> Option<&PartitionStatus> {
+        PartitionStatus::answering_for(&self.partitions, namespace)
+    }
+
+    /// Whether nothing is wrong with it: synced, or optional and not served.
+    pub fn is_satisfied(&self) -> bool {
+        self.state().is_synced() || (self.optional && self.state() == State::NotServed)
+    }
+
+    /// Whether first paint does not, or did not, wait for it to the end.
+    pub fn is_deferred(&self) -> bool {
+        self.promoted || self.tier != Tier::Critical
+    }
+
+    /// Objects held, in all partitions.
+    pub fn items(&self) -> usize {
+        self.partitions.iter().map(|partition| partition.items).sum()
+    }
+
+    /// Their packed size.
+    pub fn bytes(&self) -> usize {
+        self.partitions.iter().map(|partition| partition.bytes).sum()
+    }
+
+    /// Objects so far, and how many there will be where the server says.
+    pub fn progress(&self) -> Progress {
+        let of = |partition: &PartitionStatus| match partition.health.state().is_settled() {
+            true => Progress::new(partition.items as u64, Some(partition.items as u64)),
+            false => partition.progress,
+        };
+        self.counted().map(of).sum()
+    }
+
+    /// When the last of its partitions first synced, once all have.
+    pub fn synced_at(&self) -> Option<SystemTime> {
+        self.counted().filter_map(|partition| partition.synced_at).max().filter(|_| self.state().is_synced())
+    }
+
+    /// The latest failure in a partition that counts.
+    pub fn last_error(&self) -> Option<&Failure> {
+        self.counted().filter_map(|partition| partition.last_error.as_ref()).max_by_key(|failure| failure.at)
+    }
+
+    fn counted(&self) -> impl Iterator<Item = &PartitionStatus> {
+        self.partitions.iter().filter(|partition| !partition.excluded)
+    }
+}
+
+impl Status {
+    /// The entry with this key, or else the first with this Kind name.
+    pub fn entry(&self, key_or_kind: &str) -> Option<&EntryStatus> {
+        let by_kind = || self.entries.iter().find(|entry| entry.resource.kind() == key_or_kind);
+        self.entries.iter().find(|entry| entry.key == key_or_kind).or_else(by_kind)
+    }
+
+    /// The totals.
+    pub fn totals(&self) -> Totals {
+        let mut totals = Totals::default();
+        for entry in &self.entries {
+            let (total, synced) = match entry.is_deferred() {
+                true => (&mut totals.deferred_total, &mut totals.deferred_synced),
+                false => (&mut totals.critical_total, &mut totals.critical_synced),
+            };
+            *total += usize::from(entry.state().is_synced() || !entry.state().is_settled());
+            *synced += usize::from(entry.state().is_synced());
+        }
+        totals
+    }
+
+    /// The entries that have not settled.
+    pub fn pending(&self) -> impl Iterator<Item = &EntryStatus> {
+        self.entries.iter().filter(|entry| !entry.state().is_settled())
+    }
+
+    /// The Kind names of the promoted entries that have not settled. This drains as they do.
+    pub fn pending_promoted_kinds(&self) -> Vec<&str> {
+        self.pending().filter(|entry| entry.promoted).map(|entry| entry.resource.kind()).collect()
+    }
+
+    /// Objects by `group/Kind`, or by bare `Kind` in the core group. A kind that cannot be read is absent,
+    /// not 0. Of several entries for one kind, the fullest counts.
+    pub fn counts(&self) -> BTreeMap<String, usize> {
+        let mut counts = BTreeMap::new();
+        for entry in self.entries.iter().filter(|entry| entry.state().is_synced()) {
+            let key = match (entry.resource.group(), entry.resource.kind()) {
+                ("", kind) => kind.to_owned(),
+                (group, kind) => format!("{group}/{kind}"),
+            };
+            let count = counts.entry(key).or_default();
+            *count = entry.items().max(*count);
+        }
+        counts
+    }
+
+    /// The sum of the [`counts`](Self::counts), without Events.
+    pub fn total_objects(&self) -> usize {
+        self.counts().into_iter().filter(|(key, _)| key != "Event" && key != "events.k8s.io/Event").map(|(_, count)| count).sum()
+    }
+
+    /// The snapshot.
+    pub fn snapshot(&self) -> Snapshot {
+        let kinds = self.entries.iter().map(|entry| SnapshotEntry {
+            kind: entry.resource.kind().into(),
+            key: entry.key.clone(),
+            synced: entry.state().is_synced(),
+            deferred: entry.is_deferred(),
+            failed: entry.state().is_failed(),
+        });
+        Snapshot { phase: self.phase, totals: self.totals(), kinds: kinds.collect() }
+    }
+}

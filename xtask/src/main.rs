@@ -1,0 +1,68 @@
+//! `cargo xtask`: the repository's chores.
+
+mod checks;
+mod schema;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Parser;
+use xshell::Shell;
+use xtask::{
+    cluster::Cluster,
+    tools::{DEFAULT_KUBERNETES, Tools},
+};
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Everything that must pass before a change lands
+    Ci,
+    /// Run all tests, those against a real API server included
+    Test {
+        /// Install this version of kube-apiserver and test against it
+        #[arg(long, value_name = "VERSION")]
+        kubernetes: Option<String>,
+        /// Run only tests whose name contains this
+        filter: Option<String>,
+    },
+    /// Run a real API server on loopback until Enter or Ctrl-C is pressed
+    Cluster {
+        #[arg(long, value_name = "VERSION", help = format!("The version of kube-apiserver [default: {DEFAULT_KUBERNETES}]"))]
+        kubernetes: Option<String>,
+    },
+    /// Add to the protobuf table what newer Go API sources define
+    Schema {
+        /// A folder that holds k8s.io/api and k8s.io/apimachinery as `api` and `apimachinery`
+        #[arg(long, value_name = "DIR")]
+        sources: Option<PathBuf>,
+        /// The Debian suite to fetch the sources from, when no folder is given
+        #[arg(long, default_value = "sid")]
+        suite: String,
+    },
+}
+
+fn main() -> Result<()> {
+    let task = Task::parse();
+    let sh = Shell::new()?;
+    sh.change_dir(xtask::root());
+    match task {
+        Task::Ci => checks::ci(&sh),
+        Task::Test { kubernetes, filter } => checks::test(&sh, kubernetes.as_deref(), filter.as_deref()),
+        Task::Cluster { kubernetes } => play(kubernetes.as_deref()),
+        Task::Schema { sources, suite } => schema::update(sources, &suite),
+    }
+}
+
+fn play(kubernetes: Option<&str>) -> Result<()> {
+    let cluster = Cluster::start(&Tools::find(kubernetes)?, &xtask::target().join("clusters/play"), &[])?;
+    println!("export KUBECONFIG={}", cluster.access().kubeconfig("admin").display());
+    eprintln!("The API server is at {}. Press Enter to stop it.", cluster.access().url()?);
+    if std::io::stdin().read_line(&mut String::new())? == 0 {
+        // Started in the background: there is no Enter to wait for.
+        loop {
+            std::thread::park();
+        }
+    }
+    Ok(())
+}
