@@ -1,0 +1,91 @@
+use std::{error::Error, fmt, time::Duration};
+
+use async_trait::async_trait;
+use futures::TryStreamExt;
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
+use http_body_util::BodyExt;
+use kube_client::{Client, client::Body};
+use kubecache_diagnostics::{Cause, CauseKind};
+use parking_lot::RwLock;
+
+use crate::{Request, Response, Source};
+
+/// The [`Source`] that asks a real server, through kube's client.
+///
+/// Build the client with `Config::default_retry` off. Otherwise kube retries 429, 503 and 504 unseen for
+/// minutes, and the cache can only report that nothing arrives.
+pub struct ClientSource {
+    client: RwLock<Client>,
+}
+
+impl ClientSource {
+    /// A source on `client`.
+    pub fn new(client: Client) -> Self {
+        Self { client: RwLock::new(client) }
+    }
+
+    /// The client in use.
+    pub fn client(&self) -> Client {
+        self.client.read().clone()
+    }
+
+    /// Sends later requests through another client, which must reach the same cluster.
+    pub fn replace(&self, client: Client) {
+        *self.client.write() = client;
+    }
+}
+
+#[async_trait]
+impl Source for ClientSource {
+    async fn fetch(&self, request: Request) -> Result<Response, Cause> {
+        let request = http::Request::get(request.uri())
+            .header(ACCEPT, request.accept())
+            // Always set, or kube's `gzip` feature would ask for it on watches too.
+            .header(ACCEPT_ENCODING, if request.accepts_gzip() { "gzip" } else { "identity" })
+            .body(Body::empty())
+            .map_err(|error| cause(CauseKind::Rejected, &error))?;
+        // `send` is the only method that keeps the headers, and the code of a protobuf error.
+        let (head, body) = self
+            .client()
+            .send(request)
+            .await
+            .map_err(|error| cause(CauseKind::Unreachable, &error))?
+            .into_parts();
+        let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let body = body.into_data_stream().map_err(|error| cause(CauseKind::Interrupted, &error));
+        Ok(Response {
+            retry_after: header(RETRY_AFTER).trim().parse().ok().map(Duration::from_secs),
+            gzip: header(CONTENT_ENCODING).eq_ignore_ascii_case("gzip"),
+            ..Response::new(head.status.as_u16(), header(CONTENT_TYPE), body)
+        })
+    }
+
+    fn default_namespace(&self) -> Option<String> {
+        Some(self.client.read().default_namespace().into())
+    }
+}
+
+/// The chain of an error as one line, without the links that only repeat the next.
+fn cause(kind: CauseKind, error: &(dyn Error + 'static)) -> Cause {
+    let chain: Vec<_> =
+        std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect();
+    let adds_something = |&(position, text): &(usize, &String)| {
+        chain.get(position + 1).is_none_or(|next| !text.ends_with(next))
+    };
+    Cause::new(
+        kind,
+        chain
+            .iter()
+            .enumerate()
+            .filter(adds_something)
+            .map(|(_, text)| text.as_str())
+            .collect::<Vec<_>>()
+            .join(": "),
+    )
+}
+
+impl fmt::Debug for ClientSource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ClientSource").finish_non_exhaustive()
+    }
+}

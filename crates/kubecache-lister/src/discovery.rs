@@ -1,0 +1,147 @@
+//! Which resources a server has.
+
+mod builtin;
+mod names;
+mod wire;
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+use kubecache_diagnostics::{Cause, CauseKind, Resource, Verb};
+use serde::de::DeserializeOwned;
+
+use crate::{Request, Source, reply::Reply, request::group_version_path};
+
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+                          application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,\
+                          application/json";
+const GROUPS_AT_ONCE: usize = 10;
+/// A broken aggregated API may hang, and must not hold up the others for a whole stall timeout.
+const GROUP_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// A resource that can be listed, and its other names.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ServedResource {
+    /// The resource.
+    pub resource: Resource,
+    /// `deployment`
+    pub singular: String,
+    /// `deploy`
+    pub short_names: Vec<String>,
+}
+
+impl ServedResource {
+    /// A resource whose singular is its kind in lower case.
+    pub fn new(resource: Resource, short_names: &[&str]) -> Self {
+        let short_names = short_names.iter().map(|&name| name.into()).collect();
+        Self { singular: resource.kind().to_lowercase(), short_names, resource }
+    }
+}
+
+/// The resources of a server at one moment. A group that does not answer harms no other.
+#[derive(Clone, Debug, Default)]
+pub struct Discovery {
+    /// Within a group, the preferred version comes first.
+    resources: Vec<ServedResource>,
+    broken: Vec<(String, Cause)>,
+}
+
+impl Discovery {
+    /// Asks the server, in two requests where it has aggregated discovery, and group by group otherwise.
+    ///
+    /// # Errors
+    /// If the server does not give the list of groups.
+    pub async fn run(source: &dyn Source, stall_timeout: Duration) -> Result<Self, Cause> {
+        let root = |path| read::<wire::Root>(source, path, AGGREGATED, stall_timeout);
+        let (core, named) = futures::future::try_join(root("/api"), root("/apis")).await?;
+        let mut discovery = Self::default();
+        let mut versions = stream::iter(core.versions().chain(named.versions()).collect::<Vec<_>>())
+            .map(|(api_version, known)| async move {
+                let resources = match known {
+                    Some(resources) => resources,
+                    None => resources_of(source, &api_version, stall_timeout.min(GROUP_TIMEOUT)).await,
+                };
+                (api_version, resources)
+            })
+            .buffered(GROUPS_AT_ONCE);
+        while let Some((api_version, resources)) = versions.next().await {
+            match resources {
+                Ok(resources) => discovery.resources.extend(resources),
+                Err(cause) => discovery.broken.push((api_version, cause)),
+            }
+        }
+        Ok(discovery)
+    }
+
+    /// Finds `plural` in the first of `api_versions` that serves it, asking about no other group.
+    ///
+    /// # Errors
+    /// [`CauseKind::NotServed`] if none does, or why the server did not say.
+    pub async fn find(
+        source: &dyn Source,
+        api_versions: &[String],
+        plural: &str,
+        stall_timeout: Duration,
+    ) -> Result<Resource, Cause> {
+        let mut seen = Self::default();
+        for api_version in api_versions {
+            match resources_of(source, api_version, stall_timeout).await {
+                Ok(resources) => seen.resources.extend(resources),
+                Err(cause) if cause.kind() == CauseKind::NotServed => {}
+                Err(cause) => return Err(cause),
+            }
+            if let Some(served) = seen.resources.iter().find(|served| served.resource.plural() == plural) {
+                return Ok(served.resource.clone());
+            }
+        }
+        Err(Cause::new(
+            CauseKind::NotServed,
+            format!("there is no `{plural}` in {}{}", api_versions.join(" or "), seen.suggestion(plural)),
+        ))
+    }
+
+    /// Every resource that can be listed, in every version.
+    pub fn resources(&self) -> &[ServedResource] {
+        &self.resources
+    }
+
+    /// The API versions that are registered but did not answer, and why.
+    pub fn broken(&self) -> &[(String, Cause)] {
+        &self.broken
+    }
+}
+
+impl FromIterator<ServedResource> for Discovery {
+    fn from_iter<I: IntoIterator<Item = ServedResource>>(resources: I) -> Self {
+        Self { resources: resources.into_iter().collect(), broken: Vec::new() }
+    }
+}
+
+async fn resources_of(
+    source: &dyn Source,
+    api_version: &str,
+    stall_timeout: Duration,
+) -> Result<Vec<ServedResource>, Cause> {
+    let list: wire::ResourceList =
+        read(source, &group_version_path(api_version), "application/json", stall_timeout).await?;
+    Ok(list.served(api_version))
+}
+
+async fn read<T: DeserializeOwned>(
+    source: &dyn Source,
+    path: &str,
+    accept: &str,
+    stall_timeout: Duration,
+) -> Result<T, Cause> {
+    let read = async {
+        let body = Reply::open(source, Request::new(Verb::Discover, path, accept), stall_timeout)
+            .await?
+            .read_all()
+            .await?;
+        let problem =
+            format!("{path} is not a discovery document; check that the server is a Kubernetes API");
+        serde_json::from_slice(&body).map_err(|_| Cause::new(CauseKind::Malformed, problem))
+    };
+    read.await.map_err(|cause| cause.with_verb(Verb::Discover))
+}

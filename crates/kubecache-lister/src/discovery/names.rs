@@ -1,0 +1,101 @@
+//! Finding a resource by any name that kubectl takes.
+
+use kubecache_diagnostics::{Cause, CauseKind, Resource};
+
+use super::{Discovery, ServedResource};
+
+impl ServedResource {
+    fn long_names(&self) -> [&str; 3] {
+        [self.resource.plural(), &self.singular, self.resource.kind()]
+    }
+
+    /// `qualifier` is `group`, `version.group`, or for the core group `version`.
+    fn is_in(&self, qualifier: &str) -> bool {
+        let (group, version) = (self.resource.group(), self.resource.version());
+        qualifier == group || qualifier.split_once('.').unwrap_or((qualifier, "")) == (version, group)
+    }
+
+    /// As kubectl does, take `cert-manager` for `cert-manager.io`.
+    fn is_in_group_starting(&self, qualifier: &str) -> bool {
+        !qualifier.is_empty() && self.resource.group().starts_with(qualifier)
+    }
+}
+
+impl Discovery {
+    /// Finds a resource by its plural, singular, Kind or short name, in any case, and optionally followed
+    /// by `.group` or `.version.group`. Without a version, the group's preferred one is taken. The core
+    /// group wins over others.
+    ///
+    /// # Errors
+    /// [`CauseKind::Ambiguous`] with the candidates; [`CauseKind::NotServed`] with a suggestion; or, if the
+    /// name points to a group that did not answer, why it did not.
+    pub fn resolve(&self, name: &str) -> Result<&Resource, Cause> {
+        let lower = name.trim().to_lowercase();
+        let (word, qualifier) =
+            lower.split_once('.').map_or((&*lower, None), |(word, qualifier)| (word, Some(qualifier)));
+        let by_long_name =
+            |served: &ServedResource| served.long_names().iter().any(|name| name.eq_ignore_ascii_case(word));
+        let by_short_name = |served: &ServedResource| served.short_names.iter().any(|name| name == word);
+        for is_in in [ServedResource::is_in, ServedResource::is_in_group_starting] {
+            for is_named in [&by_long_name as &dyn Fn(&ServedResource) -> bool, &by_short_name] {
+                let is_meant = |served: &&ServedResource| {
+                    is_named(served) && qualifier.is_none_or(|qualifier| is_in(served, qualifier))
+                };
+                let mut found: Vec<_> =
+                    self.resources.iter().filter(is_meant).map(|served| &served.resource).collect();
+                found.sort_by_key(|resource| (resource.group(), resource.plural()));
+                found.dedup_by_key(|resource| (resource.group(), resource.plural()));
+                match found[..] {
+                    [] => {}
+                    [first, ..] if found.len() == 1 || first.group().is_empty() => return Ok(first),
+                    _ => {
+                        let candidates = found.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+                        return Err(Cause::new(
+                            CauseKind::Ambiguous,
+                            format!("`{name}` is ambiguous; write one of {candidates}"),
+                        ));
+                    }
+                }
+            }
+        }
+        Err(self.not_found(name, word, qualifier))
+    }
+
+    fn not_found(&self, name: &str, word: &str, qualifier: Option<&str>) -> Cause {
+        let is_meant = |api_version: &str| {
+            let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+            qualifier.is_some_and(|qualifier| {
+                qualifier == group || qualifier.split_once('.') == Some((version, group))
+            })
+        };
+        if let Some((_, cause)) = self.broken.iter().find(|(api_version, _)| is_meant(api_version)) {
+            return cause.clone();
+        }
+        let silent = self
+            .broken
+            .first()
+            .map(|(api_version, _)| format!(" (though {api_version} did not answer)"))
+            .unwrap_or_default();
+        Cause::new(
+            CauseKind::NotServed,
+            format!("the server has no kind called `{name}`{silent}{}", self.suggestion(word)),
+        )
+    }
+
+    pub(super) fn suggestion(&self, word: &str) -> String {
+        let word: String = word.chars().take(100).collect();
+        let distance = |served: &ServedResource| {
+            served
+                .long_names()
+                .map(|name| strsim::osa_distance(&name.to_lowercase(), &word))
+                .into_iter()
+                .min()
+        };
+        let near =
+            self.resources.iter().filter(|served| distance(served) <= Some((word.len() / 3).clamp(1, 3)));
+        match near.min_by_key(|served| distance(served)) {
+            Some(served) => format!("; did you mean `{}`?", served.resource),
+            None => "; `kubectl api-resources` lists the kinds it has".into(),
+        }
+    }
+}

@@ -1,0 +1,167 @@
+//! The discovery documents, as far as we read them. Go writes an empty list as `null`.
+
+use kubecache_diagnostics::{Cause, Resource, Verb};
+use serde::Deserialize;
+
+use super::ServedResource;
+
+type Resources = Result<Vec<ServedResource>, Cause>;
+
+/// The answer of `/api` or `/apis`. A server without aggregation ignores the `Accept` header.
+#[derive(Deserialize)]
+#[serde(tag = "kind")]
+pub(super) enum Root {
+    #[serde(rename = "APIGroupDiscoveryList")]
+    Aggregated { items: Option<Vec<AggregatedGroup>> },
+    #[serde(rename = "APIGroupList")]
+    Groups { groups: Option<Vec<Group>> },
+    #[serde(rename = "APIVersions")]
+    Core { versions: Option<Vec<String>> },
+}
+
+impl Root {
+    /// Each API version, the preferred first in its group, with its resources if the document has them.
+    pub(super) fn versions(self) -> std::vec::IntoIter<(String, Option<Resources>)> {
+        let versions: Vec<_> = match self {
+            Self::Aggregated { items } => {
+                items.into_iter().flatten().flat_map(AggregatedGroup::versions).collect()
+            }
+            Self::Groups { groups } => groups
+                .into_iter()
+                .flatten()
+                .flat_map(Group::versions)
+                .map(|version| (version, None))
+                .collect(),
+            Self::Core { versions } => {
+                versions.into_iter().flatten().map(|version| (version, None)).collect()
+            }
+        };
+        versions.into_iter()
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Group {
+    versions: Option<Vec<GroupVersion>>,
+    preferred_version: Option<GroupVersion>,
+}
+
+#[derive(Deserialize, PartialEq)]
+#[serde(rename_all = "camelCase")]
+struct GroupVersion {
+    group_version: String,
+}
+
+impl Group {
+    fn versions(self) -> impl Iterator<Item = String> {
+        let mut versions = self.versions.unwrap_or_default();
+        versions.sort_by_key(|version| Some(version) != self.preferred_version.as_ref());
+        versions.into_iter().map(|version| version.group_version)
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct AggregatedGroup {
+    #[serde(default)]
+    metadata: Named,
+    versions: Option<Vec<AggregatedVersion>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Named {
+    #[serde(alias = "kind")]
+    name: String,
+}
+
+#[derive(Deserialize)]
+struct AggregatedVersion {
+    version: String,
+    freshness: Option<String>,
+    resources: Option<Vec<AggregatedResource>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct AggregatedResource {
+    resource: String,
+    response_kind: Option<Named>,
+    scope: Option<String>,
+    singular_resource: Option<String>,
+    short_names: Option<Vec<String>>,
+    verbs: Option<Vec<String>>,
+}
+
+impl AggregatedGroup {
+    fn versions(self) -> impl Iterator<Item = (String, Option<Resources>)> {
+        self.versions.into_iter().flatten().map(move |AggregatedVersion { version, freshness, resources }| {
+            let api_version = if self.metadata.name.is_empty() {
+                version
+            } else {
+                format!("{}/{version}", self.metadata.name)
+            };
+            let resources = match (freshness.as_deref(), resources) {
+                (Some("Stale"), None) => {
+                    Err(Cause::from_status(503, format!("{api_version} is registered but does not answer"))
+                        .with_verb(Verb::Discover))
+                }
+                (_, resources) => {
+                    let resources =
+                        resources.map(|resources| resources.into_iter().map(PlainResource::from).collect());
+                    Ok(ResourceList { resources }.served(&api_version))
+                }
+            };
+            (api_version, Some(resources))
+        })
+    }
+}
+
+#[derive(Deserialize)]
+pub(super) struct ResourceList {
+    resources: Option<Vec<PlainResource>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct PlainResource {
+    name: String,
+    kind: String,
+    namespaced: bool,
+    singular_name: Option<String>,
+    short_names: Option<Vec<String>>,
+    verbs: Option<Vec<String>>,
+}
+
+impl From<AggregatedResource> for PlainResource {
+    fn from(resource: AggregatedResource) -> Self {
+        Self {
+            name: resource.resource,
+            kind: resource.response_kind.unwrap_or_default().name,
+            namespaced: resource.scope.as_deref() == Some("Namespaced"),
+            singular_name: resource.singular_resource,
+            short_names: resource.short_names,
+            verbs: resource.verbs,
+        }
+    }
+}
+
+impl ResourceList {
+    pub(super) fn served(self, api_version: &str) -> Vec<ServedResource> {
+        let can_be_listed = |plain: &PlainResource| {
+            !plain.name.contains('/') && plain.verbs.iter().flatten().any(|verb| verb == "list")
+        };
+        let served = |plain: PlainResource| ServedResource {
+            singular: plain
+                .singular_name
+                .filter(|name| !name.is_empty())
+                .unwrap_or_else(|| plain.kind.to_lowercase()),
+            short_names: plain.short_names.unwrap_or_default(),
+            resource: match plain.namespaced {
+                true => Resource::namespaced(api_version, plain.kind, plain.name),
+                false => Resource::cluster_scoped(api_version, plain.kind, plain.name),
+            },
+        };
+        self.resources.into_iter().flatten().filter(can_be_listed).map(served).collect()
+    }
+}

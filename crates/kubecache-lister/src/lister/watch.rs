@@ -1,0 +1,194 @@
+//! Watches, and the streaming lists that turn into one.
+
+use std::time::Duration;
+
+use kubecache_codec::{EventType, WatchFrame, WatchFramer};
+use kubecache_diagnostics::{Cause, CauseKind, Progress, State, Verb};
+use kubecache_store::{Activity, Packed, Staged, StoreWriter};
+use tokio::time::{Instant, sleep_until};
+
+use super::list::{Halt, ListFailure, Listed, Session};
+use crate::{reply::Reply, request::Target};
+
+/// How long past its `timeoutSeconds` a watch may stay open before it counts as dead.
+const OVERTIME: Duration = Duration::from_secs(10);
+
+/// A refusal can come as an event after a 200, so only a watch that survives this long has been accepted.
+const PROBATION: Duration = Duration::from_secs(1);
+
+/// An open watch.
+pub(crate) struct Watch {
+    reply: Reply,
+    framer: WatchFramer,
+    /// When the server should end it.
+    ends_at: Instant,
+}
+
+/// How a watch went.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Watched {
+    /// The last version that it brought, if any.
+    pub(crate) reached: Option<String>,
+    /// Whether it brought something or outlived its probation.
+    pub(crate) accepted: bool,
+    pub(crate) lasted: Duration,
+    pub(crate) needs_json: bool,
+    pub(crate) failure: Option<Cause>,
+}
+
+impl Session {
+    async fn open_watch(&self, target: Target, timeout: Duration) -> Result<Watch, Cause> {
+        let target = target
+            .with("watch", true)
+            .with("allowWatchBookmarks", true)
+            .with("timeoutSeconds", timeout.as_secs());
+        let reply = self.lister.open(target, Verb::Watch, self.lister.encoding()).await?;
+        Ok(Watch { framer: WatchFramer::new(reply.encoding), reply, ends_at: Instant::now() + timeout })
+    }
+
+    /// Applies changes after `version` until the watch ends.
+    pub(crate) async fn watch(
+        &mut self,
+        version: &str,
+        timeout: Duration,
+        store: &dyn StoreWriter,
+    ) -> Watched {
+        match self.open_watch(self.target().with("resourceVersion", version), timeout).await {
+            Ok(watch) => self.follow(watch, store).await,
+            Err(cause) => Watched { failure: Some(cause.with_verb(Verb::Watch)), ..Watched::default() },
+        }
+    }
+
+    pub(crate) async fn follow(&mut self, mut watch: Watch, store: &dyn StoreWriter) -> Watched {
+        let (began, mut watched) = (Instant::now(), Watched::default());
+        // Bookmarks are no heartbeat, so silence says nothing until the watch should have ended.
+        watch.reply.stall_timeout = None;
+        match self.apply_until_end(&mut watch, store, &mut watched).await {
+            Ok(()) => {}
+            Err(Halt::NeedsJson) => watched.needs_json = true,
+            Err(Halt::Failed(cause)) => watched.failure = Some(cause.with_verb(Verb::Watch)),
+        }
+        watched.lasted = began.elapsed();
+        watched
+    }
+
+    async fn apply_until_end(
+        &mut self,
+        watch: &mut Watch,
+        store: &dyn StoreWriter,
+        watched: &mut Watched,
+    ) -> Result<(), Halt> {
+        let mut probation =
+            std::pin::pin!(sleep_until((Instant::now() + PROBATION).min(watch.ends_at - PROBATION / 4)));
+        let mut overtime = std::pin::pin!(sleep_until(watch.ends_at + OVERTIME));
+        loop {
+            while let Some(frame) = watch.framer.next_frame()? {
+                self.apply(frame, store, &mut watched.reached)?;
+            }
+            if !watched.accepted && (watched.reached.is_some() || probation.is_elapsed()) {
+                watched.accepted = true;
+                store.set_health(State::Ready.into());
+            }
+            tokio::task::coop::consume_budget().await;
+            tokio::select! {
+                biased;
+                () = &mut probation, if !watched.accepted => {}
+                () = &mut overtime => return Err(Cause::new(CauseKind::Stalled, "the connection went silent").into()),
+                chunk = watch.reply.chunk() => match chunk? {
+                    Some(chunk) => watch.framer.push(&chunk),
+                    None => return Ok(watch.framer.finish()?),
+                },
+            }
+        }
+    }
+
+    fn apply(
+        &mut self,
+        frame: WatchFrame<'_>,
+        store: &dyn StoreWriter,
+        reached: &mut Option<String>,
+    ) -> Result<(), Halt> {
+        let (event, scanned) = match frame {
+            WatchFrame::Event(event, raw) => (event, raw.scan()?),
+            WatchFrame::Error(cause) => return Err(cause.into()),
+        };
+        let version = &*scanned.header().resource_version;
+        if version.is_empty() {
+            return Err(Cause::new(CauseKind::Malformed, "an event has no resourceVersion").into());
+        }
+        match event {
+            EventType::Bookmark => store.note(Activity::Bookmark(version.into())),
+            _ => match self.pack(&scanned)? {
+                Packed::Kept(object) if event != EventType::Deleted => store.apply(object),
+                gone => store.delete(gone.into_object()),
+            },
+        }
+        version.clone_into(reached.get_or_insert_default());
+        Ok(())
+    }
+
+    /// Lists through a watch, which is left open just after the list's end.
+    pub(crate) async fn stream(
+        &mut self,
+        reuse: bool,
+        timeout: Duration,
+        store: &dyn StoreWriter,
+    ) -> Result<(Listed, Watch), ListFailure> {
+        let lane = self.lister.lane.clone();
+        let _turn = lane.enter().await;
+        loop {
+            let target =
+                self.target().with("sendInitialEvents", true).with("resourceVersionMatch", "NotOlderThan");
+            let mut watch =
+                self.open_watch(target, timeout).await.map_err(|cause| streaming_failure(cause, false))?;
+            let mut objects = store.stage();
+            match self.stage_until_bookmark(&mut watch, &mut objects, reuse, store).await {
+                Ok(version) => return Ok((Listed { objects, version }, watch)),
+                Err(Halt::NeedsJson) => {}
+                Err(Halt::Failed(cause)) => return Err(streaming_failure(cause, true)),
+            }
+        }
+    }
+
+    async fn stage_until_bookmark(
+        &mut self,
+        watch: &mut Watch,
+        objects: &mut Staged,
+        reuse: bool,
+        store: &dyn StoreWriter,
+    ) -> Result<String, Halt> {
+        while let Some(chunk) = watch.reply.chunk().await? {
+            watch.framer.push(&chunk);
+            while let Some(frame) = watch.framer.next_frame()? {
+                let (event, scanned) = match frame {
+                    WatchFrame::Event(event, raw) => (event, raw.scan()?),
+                    WatchFrame::Error(cause) => return Err(cause.into()),
+                };
+                let header = scanned.header();
+                match event {
+                    EventType::Bookmark if header.ends_initial_events => {
+                        return Ok(header.resource_version.to_string());
+                    }
+                    EventType::Bookmark => {}
+                    EventType::Deleted => objects.remove(&header.namespace, &header.name),
+                    EventType::Added | EventType::Modified => self.stage(&scanned, objects, reuse)?,
+                }
+            }
+            store.note(Activity::Progress(Progress::new(objects.len() as u64, None)));
+            tokio::task::yield_now().await;
+        }
+        Err(Cause::new(CauseKind::Unsupported, "the streaming list ended without its closing bookmark")
+            .into())
+    }
+}
+
+/// Tells a server that cannot stream from one that would fail any list.
+fn streaming_failure(cause: Cause, was_opened: bool) -> ListFailure {
+    let is_about_streaming = match cause.kind() {
+        CauseKind::Rejected | CauseKind::Unsupported | CauseKind::Forbidden => true,
+        CauseKind::Server | CauseKind::Stalled | CauseKind::Malformed => was_opened,
+        _ => false,
+    };
+    let cause = cause.with_verb(Verb::Watch);
+    if is_about_streaming { ListFailure::Strategy(cause) } else { ListFailure::Other(cause) }
+}

@@ -1,0 +1,123 @@
+//! A successful response, read under a deadline and decompressed.
+
+use std::{io::Write, time::Duration};
+
+use bytes::{Buf, Bytes};
+use flate2::write::MultiGzDecoder;
+use futures::{StreamExt, stream::BoxStream};
+use kubecache_codec::{MAX_OBJECT_BYTES, WireError, cause_of_response};
+use kubecache_diagnostics::{Cause, CauseKind, Encoding};
+
+use crate::{Request, Source};
+
+const ERROR_BODY_LIMIT: usize = 64 << 10;
+
+pub(crate) struct Reply {
+    pub(crate) encoding: Encoding,
+    body: BoxStream<'static, Result<Bytes, Cause>>,
+    gzip: Option<Inflater>,
+    /// How long the next chunk may take, if silence is a fault.
+    pub(crate) stall_timeout: Option<Duration>,
+}
+
+impl Reply {
+    /// Sends the request, and turns any status but success into its cause.
+    pub(crate) async fn open(
+        source: &dyn Source,
+        request: Request,
+        stall_timeout: Duration,
+    ) -> Result<Self, Cause> {
+        let response = within(Some(stall_timeout), source.fetch(request)).await??;
+        let encoding = Encoding::from_content_type(&response.content_type);
+        let mut reply = Self {
+            encoding: encoding.unwrap_or_default(),
+            body: response.body,
+            gzip: response.gzip.then(Inflater::default),
+            stall_timeout: Some(stall_timeout),
+        };
+        if !(200..300).contains(&response.code) {
+            // The code is the cause, even if the body never comes.
+            let body = within(Some(stall_timeout), reply.read_up_to(ERROR_BODY_LIMIT))
+                .await
+                .flatten()
+                .unwrap_or_default();
+            let cause = cause_of_response(response.code, &response.content_type, &body);
+            return Err(response.retry_after.into_iter().fold(cause, Cause::with_retry_after));
+        }
+        if encoding.is_none() {
+            let problem = format!(
+                "the server answered with `{}`; check that it is a Kubernetes API",
+                response.content_type
+            );
+            return Err(Cause::new(CauseKind::Malformed, problem));
+        }
+        Ok(reply)
+    }
+
+    /// The next part of the body, or `None` at its end.
+    pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, Cause> {
+        loop {
+            if let Some(inflated) = self.gzip.as_mut().map(Inflater::inflate_some).transpose()?.flatten() {
+                return Ok(Some(inflated));
+            }
+            match (within(self.stall_timeout, self.body.next()).await?.transpose()?, &mut self.gzip) {
+                (Some(chunk), Some(gzip)) => gzip.input = chunk,
+                (Some(chunk), None) => return Ok(Some(chunk)),
+                (None, gzip) => return gzip.take().map(Inflater::finish).transpose(),
+            }
+        }
+    }
+
+    /// The whole body of a response that is one object.
+    pub(crate) async fn read_all(mut self) -> Result<Vec<u8>, Cause> {
+        let body = self.read_up_to(MAX_OBJECT_BYTES).await?;
+        if body.len() > MAX_OBJECT_BYTES { Err(WireError::TooLarge.into()) } else { Ok(body) }
+    }
+
+    /// Stops with the chunk that passes `limit`.
+    async fn read_up_to(&mut self, limit: usize) -> Result<Vec<u8>, Cause> {
+        let mut body = Vec::new();
+        while body.len() <= limit
+            && let Some(chunk) = self.chunk().await?
+        {
+            body.extend_from_slice(&chunk);
+        }
+        Ok(body)
+    }
+}
+
+async fn within<T>(timeout: Option<Duration>, work: impl Future<Output = T>) -> Result<T, Cause> {
+    let Some(timeout) = timeout else { return Ok(work.await) };
+    tokio::time::timeout(timeout, work)
+        .await
+        .map_err(|_| Cause::new(CauseKind::Stalled, format!("the server sent nothing for {timeout:?}")))
+}
+
+/// Inflates a little at a time, so that a small input cannot become a huge allocation.
+struct Inflater {
+    decoder: Box<MultiGzDecoder<Vec<u8>>>,
+    input: Bytes,
+}
+
+impl Default for Inflater {
+    fn default() -> Self {
+        Self { decoder: Box::new(MultiGzDecoder::new(Vec::new())), input: Bytes::new() }
+    }
+}
+
+impl Inflater {
+    const ENOUGH: usize = 128 << 10;
+    const DAMAGED: WireError = WireError::Malformed("invalid gzip");
+
+    fn inflate_some(&mut self) -> Result<Option<Bytes>, WireError> {
+        while !self.input.is_empty() && self.decoder.get_ref().len() < Self::ENOUGH {
+            let consumed = self.decoder.write(&self.input).ok().filter(|&consumed| consumed > 0);
+            self.input.advance(consumed.ok_or(Self::DAMAGED)?);
+        }
+        Ok(Some(Bytes::from(std::mem::take(self.decoder.get_mut()))).filter(|inflated| !inflated.is_empty()))
+    }
+
+    fn finish(self) -> Result<Bytes, Cause> {
+        Ok(self.decoder.finish().map_err(|_| Self::DAMAGED)?.into())
+    }
+}

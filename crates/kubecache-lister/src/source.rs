@@ -1,0 +1,125 @@
+use std::{fmt, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::{Stream, StreamExt, stream::BoxStream};
+use kubecache_diagnostics::{Cause, Verb};
+
+/// Where bytes come from: a Kubernetes API server, or a fake of one. It only ever reads.
+#[async_trait]
+pub trait Source: fmt::Debug + Send + Sync + 'static {
+    /// Sends a `GET`, and returns as soon as the headers are in. It need not retry or time out.
+    ///
+    /// # Errors
+    /// Only if there is no response. A response with any status code is `Ok`.
+    async fn fetch(&self, request: Request) -> Result<Response, Cause>;
+
+    /// The namespace of the kubeconfig's context, or of the pod that this runs in.
+    fn default_namespace(&self) -> Option<String> {
+        None
+    }
+}
+
+/// A `GET` to the API server.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Request {
+    pub(crate) verb: Verb,
+    pub(crate) uri: String,
+    pub(crate) accept: String,
+    pub(crate) gzip: bool,
+}
+
+impl Request {
+    /// A request for an uncompressed response.
+    pub fn new(verb: Verb, uri: impl Into<String>, accept: impl Into<String>) -> Self {
+        Self { verb, uri: uri.into(), accept: accept.into(), gzip: false }
+    }
+
+    /// What it is for.
+    pub fn verb(&self) -> Verb {
+        self.verb
+    }
+
+    /// The path and query, percent-encoded.
+    pub fn uri(&self) -> &str {
+        &self.uri
+    }
+
+    /// The `Accept` header.
+    pub fn accept(&self) -> &str {
+        &self.accept
+    }
+
+    /// Whether the response may be compressed with gzip.
+    pub fn accepts_gzip(&self) -> bool {
+        self.gzip
+    }
+}
+
+/// A response whose body is still arriving.
+pub struct Response {
+    pub(crate) code: u16,
+    pub(crate) content_type: String,
+    pub(crate) retry_after: Option<Duration>,
+    pub(crate) gzip: bool,
+    pub(crate) body: BoxStream<'static, Result<Bytes, Cause>>,
+}
+
+impl Response {
+    /// A body that breaks off must end in an error, not just end.
+    pub fn new(
+        code: u16,
+        content_type: impl Into<String>,
+        body: impl Stream<Item = Result<Bytes, Cause>> + Send + 'static,
+    ) -> Self {
+        Self { code, content_type: content_type.into(), retry_after: None, gzip: false, body: body.boxed() }
+    }
+
+    /// With a `Retry-After` header.
+    #[must_use]
+    pub fn with_retry_after(mut self, pause: Duration) -> Self {
+        self.retry_after = Some(pause);
+        self
+    }
+
+    /// With `Content-Encoding: gzip`.
+    #[must_use]
+    pub fn with_gzip(mut self) -> Self {
+        self.gzip = true;
+        self
+    }
+
+    /// The status code.
+    pub fn code(&self) -> u16 {
+        self.code
+    }
+
+    /// The `Content-Type` header.
+    pub fn content_type(&self) -> &str {
+        &self.content_type
+    }
+
+    /// The `Retry-After` header.
+    pub fn retry_after(&self) -> Option<Duration> {
+        self.retry_after
+    }
+
+    /// Whether the body is compressed.
+    pub fn is_gzip(&self) -> bool {
+        self.gzip
+    }
+
+    /// The body, as it was sent.
+    pub fn into_body(self) -> BoxStream<'static, Result<Bytes, Cause>> {
+        self.body
+    }
+}
+
+impl fmt::Debug for Response {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Response")
+            .field("code", &self.code)
+            .field("content_type", &self.content_type)
+            .finish_non_exhaustive()
+    }
+}

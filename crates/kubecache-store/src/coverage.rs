@@ -1,0 +1,53 @@
+use std::collections::BTreeSet;
+
+use crate::{Collection, FieldSelector, PartitionStatus, Selector, State};
+
+/// Where, and for which objects, an empty answer means that there are none. It claims only what is known:
+/// a namespace that is still loading is not covered yet.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Coverage {
+    /// Whether every namespace is covered.
+    pub cluster_wide: bool,
+    /// The namespaces that are covered, if not all are.
+    pub namespaces: BTreeSet<String>,
+    /// Namespaces that were tried and are forbidden.
+    pub denied: BTreeSet<String>,
+    /// Candidate namespaces that were not tried, because of the limit on partitions.
+    pub skipped: BTreeSet<String>,
+    /// Objects outside this selector are not held.
+    pub labels: Selector,
+    /// Nor are objects outside this one, whether the server or the cache applies it.
+    pub fields: FieldSelector,
+}
+
+impl Coverage {
+    /// What these partitions of a collection cover.
+    pub fn new(collection: &Collection, partitions: &[PartitionStatus]) -> Self {
+        let fields = collection.fields().clone().and(collection.local_fields().clone());
+        let mut coverage = Self { labels: collection.labels().clone(), fields, ..Self::default() };
+        for partition in partitions {
+            match (partition.health.state(), &partition.namespace) {
+                (state, None) => coverage.cluster_wide |= state.is_synced(),
+                (state, Some(namespace)) if state.is_synced() => {
+                    coverage.namespaces.extend([namespace.clone()])
+                }
+                (State::Forbidden, Some(namespace)) => coverage.denied.extend([namespace.clone()]),
+                _ => {}
+            }
+        }
+        coverage
+    }
+
+    /// Adds what another partition of the same collection covers.
+    pub(crate) fn extend(&mut self, other: Self) {
+        self.cluster_wide |= other.cluster_wide;
+        self.namespaces.extend(other.namespaces);
+        self.denied.extend(other.denied);
+    }
+
+    /// Whether `namespace` is covered.
+    pub fn covers(&self, namespace: &str) -> bool {
+        self.cluster_wide || self.namespaces.contains(namespace)
+    }
+}

@@ -1,0 +1,130 @@
+use std::{fmt, str::FromStr};
+
+use kubecache_codec::FieldPath;
+use serde_json::Value;
+
+use crate::{SelectorError, index::scalar_texts, selector::MAX_SELECTOR_BYTES};
+
+/// Requirements on fields, all of which must hold. The default matches everything.
+///
+/// It parses from what `kubectl --field-selector` takes: `path=value`, `path==value` and `path!=value`,
+/// joined by commas, with `\,`, `\=` and `\\` in values. The server supports only a few paths for each
+/// kind; applied locally, any [`FieldPath`] will do.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct FieldSelector {
+    terms: Vec<Term>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+struct Term {
+    path: FieldPath,
+    equal: bool,
+    value: String,
+}
+
+impl FieldSelector {
+    /// Whether it has no requirements, and so matches everything.
+    pub fn is_empty(&self) -> bool {
+        self.terms.is_empty()
+    }
+
+    /// Requires all that `other` does as well.
+    #[must_use]
+    pub fn and(mut self, other: Self) -> Self {
+        self.terms.extend(other.terms);
+        self
+    }
+
+    /// Each requirement's path, whether it asks for equality, and its value.
+    pub fn terms(&self) -> impl Iterator<Item = (&FieldPath, bool, &str)> {
+        self.terms.iter().map(|term| (&term.path, term.equal, term.value.as_str()))
+    }
+
+    /// Only its requirements on `metadata.name`, which a role with `resourceNames` insists on.
+    #[must_use]
+    pub fn names_only(&self) -> Self {
+        Self {
+            terms: self
+                .terms
+                .iter()
+                .filter(|term| term.path.leading_keys().eq(["metadata", "name"]))
+                .cloned()
+                .collect(),
+        }
+    }
+
+    /// Whether an object with these values at each path matches. A missing field matches neither `=` nor
+    /// `!=`; of several values, `=` needs one to be equal and `!=` none.
+    pub fn matches_with(&self, values_at: impl Fn(&FieldPath) -> Vec<Value>) -> bool {
+        self.terms.iter().all(|term| {
+            let texts = scalar_texts(values_at(&term.path));
+            !texts.is_empty() && texts.contains(&term.value) == term.equal
+        })
+    }
+}
+
+impl FromStr for FieldSelector {
+    type Err = SelectorError;
+
+    fn from_str(text: &str) -> Result<Self, SelectorError> {
+        let error = |problem: &str| {
+            SelectorError::new("field selector", text, problem, "status.phase=Running,spec.nodeName!=node-1")
+        };
+        if text.len() > MAX_SELECTOR_BYTES {
+            return Err(error("it is longer than 64 KiB"));
+        }
+        let mut terms = Vec::new();
+        let mut rest = text;
+        loop {
+            rest = rest.trim_start_matches(|c: char| c == ',' || c.is_whitespace());
+            if rest.is_empty() {
+                return Ok(Self { terms });
+            }
+            let term;
+            (term, rest) = parse_term(rest).map_err(|problem| error(&problem))?;
+            terms.push(term);
+        }
+    }
+}
+
+/// One term, and what follows it.
+fn parse_term(text: &str) -> Result<(Term, &str), String> {
+    let mut in_brackets = false;
+    let operator = text.find(|c| {
+        in_brackets = c == '[' || (in_brackets && c != ']');
+        c == '=' && !in_brackets
+    });
+    let (path, rest) = text.split_at(operator.ok_or("`=` or `!=` is missing")?);
+    let (path, equal, rest) = match path.strip_suffix('!') {
+        Some(path) => (path, false, &rest[1..]),
+        None => (path, true, rest.strip_prefix("==").unwrap_or(&rest[1..])),
+    };
+    let path = path.parse().map_err(|_| format!("`{}` is not a field path", path.trim()))?;
+    let (mut value, mut chars) = (String::new(), rest.chars());
+    while let Some(c) = chars.next().filter(|&c| c != ',') {
+        value.push(match c {
+            '\\' => {
+                chars.next().filter(|c| r"\,=".contains(*c)).ok_or(r"only `\,`, `\=` and `\\` are escapes")?
+            }
+            '=' => return Err(r"a `=` in a value must be written `\=`".into()),
+            _ => c,
+        });
+    }
+    Ok((Term { path, equal, value: value.trim().into() }, chars.as_str()))
+}
+
+/// The text that is sent to the server.
+impl fmt::Display for FieldSelector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for (position, Term { path, equal, value }) in self.terms.iter().enumerate() {
+            let value = value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+            write!(
+                f,
+                "{}{path}{}{value}",
+                if position == 0 { "" } else { "," },
+                if *equal { "=" } else { "!=" }
+            )?;
+        }
+        Ok(())
+    }
+}

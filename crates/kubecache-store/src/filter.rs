@@ -1,0 +1,76 @@
+use std::collections::BTreeSet;
+
+use crate::{Index, IndexKey, Object, ObjectKey, Selector};
+
+/// Which objects to read from a store. Conditions add up; the default is everything.
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    pub(crate) namespaces: Option<BTreeSet<String>>,
+    pub(crate) labels: Selector,
+    pub(crate) lookups: Vec<Lookup>,
+    pub(crate) after: Option<ObjectKey>,
+    pub(crate) limit: Option<usize>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Lookup {
+    pub(crate) index: String,
+    pub(crate) by: LookupBy,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum LookupBy {
+    Leading(IndexKey),
+    Sharing(Object),
+}
+
+impl Filter {
+    /// Only these namespaces, and any given before. An empty set finds nothing. Stores of cluster-scoped
+    /// kinds ignore this.
+    #[must_use]
+    pub fn namespaces(mut self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.namespaces.get_or_insert_default().extend(namespaces.into_iter().map(Into::into));
+        self
+    }
+
+    /// Only objects whose labels match.
+    #[must_use]
+    pub fn labels(mut self, selector: Selector) -> Self {
+        self.labels = self.labels.and(selector);
+        self
+    }
+
+    /// Only objects that name this uid as an owner.
+    #[must_use]
+    pub fn owner(self, uid: &str) -> Self {
+        self.index(Index::OWNER, uid)
+    }
+
+    /// Only objects with a key in `index` that starts with these components.
+    #[must_use]
+    pub fn index(mut self, index: &str, leading: impl Into<IndexKey>) -> Self {
+        self.lookups.push(Lookup { index: index.into(), by: LookupBy::Leading(leading.into()) });
+        self
+    }
+
+    /// Only objects that have a key in `index` in common with `object`.
+    #[must_use]
+    pub fn sharing<K>(mut self, index: &str, object: &Object<K>) -> Self {
+        self.lookups.push(Lookup { index: index.into(), by: LookupBy::Sharing(object.untyped()) });
+        self
+    }
+
+    /// Starts the page after this key, which need not exist any more.
+    #[must_use]
+    pub fn after(mut self, key: impl Into<ObjectKey>) -> Self {
+        self.after = Some(key.into());
+        self
+    }
+
+    /// Ends the page after so many objects. With 0 it only counts.
+    #[must_use]
+    pub fn limit(mut self, limit: usize) -> Self {
+        self.limit = Some(limit);
+        self
+    }
+}

@@ -1,0 +1,163 @@
+//! Definitions of secondary indexes.
+
+mod key;
+
+use std::{fmt, sync::Arc};
+
+pub use key::IndexKey;
+pub(crate) use key::{Searchable, encode};
+use kubecache_codec::{FieldPath, PathError};
+use kubecache_diagnostics::printable;
+use serde_json::Value;
+
+use crate::{CallbackError, Object};
+
+/// The most keys that one object may have in one index.
+const MAX_KEYS: usize = 4096;
+
+type Extract = dyn Fn(&Object) -> Result<Vec<IndexKey>, CallbackError> + Send + Sync;
+
+/// A named, non-unique secondary index.
+///
+/// A key has one or more components and is looked up by its leading ones. An object may have up to 4,096
+/// keys in one index. An object whose keys cannot be worked out stays in the store, and is named as a gap
+/// by every query of that index.
+#[derive(Clone)]
+pub struct Index {
+    name: Arc<str>,
+    /// Known for an index on field paths.
+    components: Option<usize>,
+    extract: Arc<Extract>,
+}
+
+/// An index that cannot be defined or added.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum IndexError {
+    /// One of its paths is none.
+    #[error(transparent)]
+    BadPath(#[from] PathError),
+    /// It has no paths.
+    #[error("the index `{}` has no field paths; give it at least one", printable(.0))]
+    NoPaths(String),
+    /// The store has an index of that name.
+    #[error("there is already an index called `{}`; choose another name", printable(.0))]
+    NameTaken(String),
+}
+
+impl Index {
+    /// The built-in index whose key is the namespace.
+    pub const NAMESPACE: &str = "namespace";
+    /// The built-in index whose keys are the uids of an object's owners.
+    pub const OWNER: &str = "owner";
+    /// The built-in index whose keys are each label's key and value.
+    pub const LABEL: &str = "label";
+
+    /// One composite key, with a component for each [`FieldPath`].
+    ///
+    /// A path that finds several values, or an array, gives a key for each. An object that lacks a
+    /// component is found by the components before it.
+    ///
+    /// # Errors
+    /// If there is no path, or one is bad.
+    pub fn from_paths(name: &str, paths: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, IndexError> {
+        let paths: Vec<FieldPath> =
+            paths.into_iter().map(|path| path.as_ref().parse()).collect::<Result<_, _>>()?;
+        if paths.is_empty() {
+            return Err(IndexError::NoPaths(name.into()));
+        }
+        Ok(Self {
+            name: name.into(),
+            components: Some(paths.len()),
+            extract: Arc::new(move |object| keys_at(&paths, object)),
+        })
+    }
+
+    /// Keys from a closure, which must not block and must depend on the object alone.
+    pub fn from_fn<K, I>(
+        name: &str,
+        keys: impl Fn(&Object<K>) -> Result<I, CallbackError> + Send + Sync + 'static,
+    ) -> Self
+    where
+        I: IntoIterator<Item: Into<IndexKey>>,
+    {
+        let extract = move |object: &Object| {
+            Ok(keys(&object.clone().cast())?.into_iter().take(MAX_KEYS + 1).map(Into::into).collect())
+        };
+        Self { name: name.into(), components: None, extract: Arc::new(extract) }
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Checks that this can be added beside `existing` and the built-in indexes.
+    ///
+    /// # Errors
+    /// If its name is taken.
+    pub fn check_name(&self, existing: &[Self]) -> Result<(), IndexError> {
+        let mut names = existing.iter().map(Self::name).chain([Self::NAMESPACE, Self::OWNER, Self::LABEL]);
+        if names.any(|name| name == self.name()) {
+            Err(IndexError::NameTaken(self.name().into()))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub(crate) fn components(&self) -> Option<usize> {
+        self.components
+    }
+
+    /// An object's keys, sorted and each once, or `None` if that fails. This runs the user's code.
+    pub(crate) fn keys(&self, object: &Object) -> Option<Vec<IndexKey>> {
+        let problem = match object.collection().guard("index", || (self.extract)(object))? {
+            Ok(mut keys) if keys.len() <= MAX_KEYS => {
+                keys.sort();
+                keys.dedup();
+                return Some(keys);
+            }
+            Ok(_) => format!("it has more than {MAX_KEYS} keys"),
+            Err(error) => object.collection().redact(error),
+        };
+        let (key, namespace, name) = (object.entry(), object.namespace(), object.name());
+        tracing::warn!(key, index = self.name(), namespace, name, problem, "an object cannot be indexed");
+        None
+    }
+}
+
+impl fmt::Debug for Index {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Index").field(&self.name).finish()
+    }
+}
+
+fn keys_at(paths: &[FieldPath], object: &Object) -> Result<Vec<IndexKey>, CallbackError> {
+    let mut keys = vec![IndexKey::default()];
+    for path in paths {
+        let mut values = scalar_texts(object.select(path)?);
+        values.sort();
+        values.dedup();
+        if values.is_empty() {
+            break;
+        }
+        keys = keys
+            .iter()
+            .flat_map(|key| values.iter().map(|value| key.and(value)))
+            .take(MAX_KEYS + 1)
+            .collect();
+    }
+    keys.retain(|key| *key != IndexKey::default());
+    Ok(keys)
+}
+
+/// Values as they are compared with text: a string as it is, an array by its elements, the rest as JSON.
+pub(crate) fn scalar_texts(values: Vec<Value>) -> Vec<String> {
+    let texts = |value| match value {
+        Value::Null => Vec::new(),
+        Value::String(text) => vec![text],
+        Value::Array(elements) => scalar_texts(elements),
+        other => vec![other.to_string()],
+    };
+    values.into_iter().flat_map(texts).collect()
+}

@@ -1,0 +1,62 @@
+//! Packed, indexed, in-memory stores of Kubernetes objects, with no client and no runtime.
+//!
+//! A [`Packer`] turns wire bytes into [`Object`]s. A [`Partition`] holds the objects of one
+//! [`Collection`] in one namespace, or in all; it is written through [`StoreWriter`] and read through
+//! [`StoreReader`]. A [`Union`] reads several partitions as one.
+//!
+//! ```
+//! use kubecache_store::{Collection, Filter, Object, Partition, Resource, State, StoreReader, StoreWriter};
+//! use serde_json::json;
+//!
+//! let pods = Partition::new(Collection::new("pods", Resource::namespaced("v1", "Pod", "pods")), None);
+//! assert!(pods.get("shop", "web-0").is_err(), "before the first list, nothing is known");
+//!
+//! let mut list = pods.stage();
+//! list.insert(Object::from_json(&json!({
+//!     "apiVersion": "v1", "kind": "Pod",
+//!     "metadata": {"namespace": "shop", "name": "web-0", "labels": {"app": "web"}},
+//! }))?);
+//! pods.replace(list, "7", State::Ready.into());
+//!
+//! let web = pods.select(&Filter::default().labels("app=web".parse()?))?.complete()?;
+//! assert_eq!(web[0].name(), "web-0");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod change;
+mod collection;
+mod coverage;
+mod error;
+mod field_selector;
+mod filter;
+mod index;
+mod listing;
+mod object;
+mod packer;
+mod partition;
+mod selector;
+mod tables;
+mod traits;
+mod union;
+
+pub use change::{Change, DeleteReason, Operation};
+pub use collection::Collection;
+pub use coverage::Coverage;
+pub use error::{ReadError, ReadErrorKind};
+pub use field_selector::FieldSelector;
+pub use filter::Filter;
+pub use index::{Index, IndexError, IndexKey};
+pub use kubecache_codec::{FieldPath, PathError, Trim};
+pub use kubecache_diagnostics::{Health, PartitionStatus, Resource, State};
+pub use listing::Listing;
+pub use object::{
+    DecodeError, DecodeErrorKind, DecodeMemory, InvalidObject, Labels, Object, ObjectKey, OwnerRef,
+};
+pub use packer::{Packed, Packer, Rules, Transform};
+pub use partition::{Partition, Staged};
+pub use selector::{Operator, Selector, SelectorError};
+pub use traits::{Activity, Commit, Listener, StoreReader, StoreWriter};
+pub use union::{Membership, Union};
+
+/// The error that a transform or an index closure may fail with.
+pub type CallbackError = Box<dyn std::error::Error + Send + Sync>;

@@ -1,0 +1,65 @@
+use std::{borrow::Cow, sync::Arc};
+
+use lz4_flex::block;
+
+/// An object's bytes, compressed against those of a similar object.
+///
+/// Bases form a chain of at most two: a sibling with the same controller, and under it the kind's first
+/// object. The dictionary is the whole chain laid end to end. A base lives as long as its last user.
+pub(crate) struct Body {
+    bytes: Box<[u8]>,
+    /// Unpacked. Equal to the length of `bytes` if they are not compressed.
+    length: u32,
+    base: Option<Arc<Body>>,
+}
+
+impl Body {
+    /// Not compressed, for the bottom of a chain, which is read with every object above it.
+    pub(crate) fn plain(bytes: &[u8]) -> Self {
+        Self { bytes: bytes.into(), length: bytes.len() as u32, base: None }
+    }
+
+    /// `dictionary` must be that of `base`, or empty without one.
+    pub(crate) fn compressed(bytes: &[u8], base: Option<Arc<Body>>, dictionary: &[u8]) -> Self {
+        let mut room = vec![0; block::get_maximum_output_size(bytes.len())];
+        match block::compress_into_with_dict(bytes, &mut room, dictionary) {
+            Ok(size) if size < bytes.len() => {
+                Self { bytes: room[..size].into(), length: bytes.len() as u32, base }
+            }
+            _ => Self::plain(bytes),
+        }
+    }
+
+    pub(crate) fn unpack(&self) -> Cow<'_, [u8]> {
+        if self.bytes.len() == self.length() {
+            return Cow::Borrowed(&self.bytes);
+        }
+        let mut bytes = vec![0; self.length()];
+        self.unpack_into(&mut bytes, &self.base.as_deref().map(Self::dictionary).unwrap_or_default());
+        Cow::Owned(bytes)
+    }
+
+    /// What objects with this base are compressed against.
+    pub(crate) fn dictionary(&self) -> Cow<'_, [u8]> {
+        let Some(base) = &self.base else { return self.unpack() };
+        let below = base.dictionary();
+        let mut chain = Vec::with_capacity(below.len() + self.length());
+        chain.extend_from_slice(&below);
+        chain.resize(below.len() + self.length(), 0);
+        self.unpack_into(&mut chain[below.len()..], &below);
+        Cow::Owned(chain)
+    }
+
+    fn unpack_into(&self, room: &mut [u8], dictionary: &[u8]) {
+        block::decompress_into_with_dict(&self.bytes, room, dictionary)
+            .expect("we compressed these bytes against this dictionary");
+    }
+
+    pub(crate) fn length(&self) -> usize {
+        self.length as usize
+    }
+
+    pub(super) fn size(&self) -> usize {
+        size_of::<Self>() + self.bytes.len()
+    }
+}

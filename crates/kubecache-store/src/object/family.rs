@@ -1,0 +1,152 @@
+//! Namespace, labels and owners, which siblings have in common and therefore share.
+
+use std::{fmt, sync::Arc};
+
+use kubecache_codec::Header;
+
+use crate::Collection;
+
+const PARTS_PER_OWNER: usize = 5;
+const CONTROLLER: &str = "c";
+
+pub(crate) struct Family {
+    pub(crate) collection: Arc<Collection>,
+    pub(crate) text: FamilyText,
+}
+
+/// Strings laid end to end: the namespace, each label's key and value, each owner's parts.
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+pub(crate) struct FamilyText {
+    text: String,
+    ends: Vec<u32>,
+    labels: usize,
+}
+
+impl FamilyText {
+    /// Overwrites this with a header's, reusing the room.
+    pub(crate) fn set(&mut self, header: &Header<'_>) {
+        self.text.clear();
+        self.ends.clear();
+        self.labels = header.labels.len();
+        let labels = header.labels.iter().flat_map(|(key, value)| [&**key, value]);
+        let owners = header.owners.iter().flat_map(|owner| -> [&str; PARTS_PER_OWNER] {
+            [
+                &owner.uid,
+                &owner.api_version,
+                &owner.kind,
+                &owner.name,
+                if owner.controller { CONTROLLER } else { "" },
+            ]
+        });
+        for part in [&*header.namespace].into_iter().chain(labels).chain(owners) {
+            self.text.push_str(part);
+            self.ends.push(self.text.len() as u32);
+        }
+    }
+
+    #[inline]
+    fn part(&self, position: usize) -> &str {
+        let start = position.checked_sub(1).map_or(0, |previous| self.ends[previous]);
+        &self.text[start as usize..self.ends[position] as usize]
+    }
+}
+
+impl Family {
+    #[inline]
+    pub(crate) fn namespace(&self) -> &str {
+        self.text.part(0)
+    }
+
+    pub(super) fn labels(&self) -> Labels<'_> {
+        Labels(&self.text)
+    }
+
+    pub(super) fn owners(&self) -> impl ExactSizeIterator<Item = OwnerRef<'_>> {
+        let text = &self.text;
+        (1 + 2 * text.labels..text.ends.len())
+            .step_by(PARTS_PER_OWNER)
+            .map(move |first| OwnerRef { text, first })
+    }
+}
+
+/// An object's labels, sorted by key.
+#[derive(Clone, Copy)]
+pub struct Labels<'a>(&'a FamilyText);
+
+impl<'a> Labels<'a> {
+    /// The value of one label.
+    pub fn get(self, key: &str) -> Option<&'a str> {
+        self.iter().find(|label| label.0 == key).map(|label| label.1)
+    }
+
+    /// Each key with its value.
+    pub fn iter(self) -> impl ExactSizeIterator<Item = (&'a str, &'a str)> {
+        (0..self.0.labels).map(move |n| (self.0.part(1 + 2 * n), self.0.part(2 + 2 * n)))
+    }
+
+    /// How many there are.
+    pub fn len(self) -> usize {
+        self.0.labels
+    }
+
+    /// Whether there are none.
+    pub fn is_empty(self) -> bool {
+        self.len() == 0
+    }
+}
+
+impl fmt::Debug for Labels<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_map().entries(self.iter()).finish()
+    }
+}
+
+impl serde::Serialize for Labels<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.iter())
+    }
+}
+
+/// One of an object's `ownerReferences`.
+#[derive(Clone, Copy)]
+pub struct OwnerRef<'a> {
+    text: &'a FamilyText,
+    first: usize,
+}
+
+impl<'a> OwnerRef<'a> {
+    /// The owner's uid.
+    pub fn uid(&self) -> &'a str {
+        self.text.part(self.first)
+    }
+
+    /// The owner's `apiVersion`.
+    pub fn api_version(&self) -> &'a str {
+        self.text.part(self.first + 1)
+    }
+
+    /// The owner's kind.
+    pub fn kind(&self) -> &'a str {
+        self.text.part(self.first + 2)
+    }
+
+    /// The owner's name.
+    pub fn name(&self) -> &'a str {
+        self.text.part(self.first + 3)
+    }
+
+    /// Whether this owner is the managing controller.
+    pub fn is_controller(&self) -> bool {
+        self.text.part(self.first + 4) == CONTROLLER
+    }
+}
+
+impl fmt::Debug for OwnerRef<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OwnerRef")
+            .field("kind", &self.kind())
+            .field("name", &self.name())
+            .field("uid", &self.uid())
+            .finish()
+    }
+}

@@ -1,0 +1,231 @@
+//! From scanned wire bytes to stored objects.
+
+mod shared;
+mod transform;
+
+use std::{
+    fmt,
+    hash::BuildHasher,
+    sync::{Arc, Weak},
+};
+
+use kubecache_codec::{Encoding, FieldPath, Header, RawObject, Scanned, Trim, WireError};
+use shared::WeakTable;
+pub use transform::Transform;
+
+use crate::{
+    Collection, Object,
+    object::{Body, Family, FamilyText, Record},
+};
+
+/// lz4 hashes its dictionary anew for every object, so large objects do not serve as one.
+const LARGEST_DICTIONARY: usize = 24 << 10;
+
+/// What happens to an object before it is stored, in this order.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Rules {
+    /// They see the whole object.
+    pub transforms: Vec<Transform>,
+    /// Fields to remove. An object's identity stays whatever these say.
+    pub ignored_fields: Vec<FieldPath>,
+    /// Bulky metadata to drop.
+    pub trim: Trim,
+}
+
+/// What a [`Packer`] made of an object.
+#[derive(Debug)]
+pub enum Packed {
+    /// It belongs in the store.
+    Kept(Object),
+    /// It fails the collection's local field selector. This is only its header.
+    Excluded(Object),
+}
+
+impl Packed {
+    /// The object, whichever it is.
+    pub fn into_object(self) -> Object {
+        let (Self::Kept(object) | Self::Excluded(object)) = self;
+        object
+    }
+}
+
+/// Packs the objects of one partition, so that they share what they have in common. It keeps no object
+/// alive.
+pub struct Packer {
+    collection: Arc<Collection>,
+    rules: Rules,
+    hasher: foldhash::fast::RandomState,
+    families: WeakTable<Family>,
+    /// By controller's uid. A collision only makes for a poorer dictionary.
+    siblings: WeakTable<Body>,
+    /// The first object, and its encoding.
+    first: (Weak<Body>, Encoding),
+    scratch: FamilyText,
+}
+
+impl Packer {
+    /// A packer that has seen nothing yet.
+    pub fn new(collection: Arc<Collection>, rules: Rules) -> Self {
+        Self {
+            collection,
+            rules,
+            hasher: Default::default(),
+            families: WeakTable::default(),
+            siblings: WeakTable::default(),
+            first: Default::default(),
+            scratch: FamilyText::default(),
+        }
+    }
+
+    /// Filters, transforms, trims and packs one object. If a transform fails, the object keeps only its
+    /// header.
+    ///
+    /// # Errors
+    /// [`WireError::UnknownField`] if the object must be fetched again as JSON, or another if it is
+    /// damaged or has no name.
+    pub fn pack(&mut self, scanned: &Scanned<'_>) -> Result<Packed, WireError> {
+        let header = scanned.header();
+        if header.name.is_empty() {
+            return Err(WireError::Malformed("an object has no name"));
+        }
+        let encoding = scanned.raw().encoding();
+        let bytes = scanned.trimmed(if self.rules.transforms.is_empty() {
+            self.rules.trim
+        } else {
+            Trim::NOTHING
+        })?;
+        let raw = RawObject::new(encoding, &bytes);
+        let object_type = &self.collection.object_type;
+        object_type.check(raw)?;
+        if !self
+            .collection
+            .local_fields()
+            .matches_with(|path| object_type.select(scanned.raw(), path).unwrap_or_default())
+        {
+            return Ok(Packed::Excluded(self.object(header, None)));
+        }
+        if self.rules.transforms.is_empty() && self.rules.ignored_fields.is_empty() {
+            return Ok(Packed::Kept(self.object(header, Some(raw))));
+        }
+        let object = self.rewrite(header, raw).unwrap_or_else(|problem| {
+            let (key, namespace, name) = (self.collection.key(), &*header.namespace, &*header.name);
+            let problem = self.collection.redact(problem);
+            tracing::warn!(
+                key,
+                namespace,
+                name,
+                problem,
+                "a transform failed; only the object's header is kept"
+            );
+            self.object(header, None)
+        });
+        Ok(Packed::Kept(object))
+    }
+
+    fn rewrite(&mut self, header: &Header<'_>, raw: RawObject<'_>) -> Result<Object, crate::CallbackError> {
+        let json = transform::rewrite(&self.collection, &self.rules, header, raw)?;
+        let scanned =
+            RawObject::new(Encoding::Json, &json).scan().map_err(|_| "it left the metadata malformed")?;
+        let trimmed = scanned.trimmed(self.rules.trim)?;
+        Ok(self.object(scanned.header(), Some(RawObject::new(Encoding::Json, &trimmed))))
+    }
+
+    fn object(&mut self, header: &Header<'_>, raw: Option<RawObject<'_>>) -> Object {
+        let body = raw.map(|raw| self.body(header, raw));
+        Object::new(Record::new(
+            header,
+            self.family(header),
+            raw.map(RawObject::encoding).unwrap_or_default(),
+            body,
+        ))
+    }
+
+    fn family(&mut self, header: &Header<'_>) -> Arc<Family> {
+        self.scratch.set(header);
+        let hash = self.hasher.hash_one(&self.scratch);
+        self.families.get(hash).filter(|family| family.text == self.scratch).unwrap_or_else(|| {
+            let family = Arc::new(Family { collection: self.collection.clone(), text: self.scratch.clone() });
+            self.families.insert(hash, &family);
+            family
+        })
+    }
+
+    fn body(&mut self, header: &Header<'_>, raw: RawObject<'_>) -> Arc<Body> {
+        let bytes = raw.bytes();
+        // A dictionary outlives its object's deletion, which a secret must not.
+        if self.collection.is_sensitive() {
+            return Arc::new(Body::compressed(bytes, None, &[]));
+        }
+        let controller = header.owners.iter().find(|owner| owner.controller);
+        let controller = controller.map(|owner| self.hasher.hash_one((&owner.uid, raw.encoding())));
+        if let Some(sibling) = controller.and_then(|controller| self.siblings.get(controller)) {
+            return against(bytes, sibling);
+        }
+        let can_be_base = bytes.len() <= LARGEST_DICTIONARY;
+        let body = match self.first.0.upgrade().filter(|_| self.first.1 == raw.encoding()) {
+            Some(first) => against(bytes, first),
+            None if can_be_base => {
+                let first = Arc::new(Body::plain(bytes));
+                self.first = (Arc::downgrade(&first), raw.encoding());
+                first
+            }
+            None => Arc::new(Body::compressed(bytes, None, &[])),
+        };
+        if let Some(controller) = controller.filter(|_| can_be_base) {
+            self.siblings.insert(controller, &body);
+        }
+        body
+    }
+}
+
+fn against(bytes: &[u8], base: Arc<Body>) -> Arc<Body> {
+    Arc::new(Body::compressed(bytes, Some(base.clone()), &base.dictionary()))
+}
+
+impl fmt::Debug for Packer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Packer").field("key", &self.collection.key()).finish_non_exhaustive()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use kubecache_diagnostics::Resource;
+    use serde_json::json;
+
+    use super::*;
+
+    fn pack_siblings(kind: &str) -> [Object; 3] {
+        let collection = Collection::new("test", Resource::namespaced("v1", kind, "things"));
+        let mut packer = Packer::new(Arc::new(collection), Rules::default());
+        let data: Vec<_> = (0..200_u64).map(|n| n.wrapping_mul(0x9e37_79b9_7f4a_7c15)).collect();
+        ["a", "b", "c"].map(|name| {
+            let metadata = json!({"name": name, "ownerReferences": [{"uid": "owner", "controller": true}]});
+            let text = json!({"metadata": metadata, "data": data}).to_string();
+            packer
+                .pack(&RawObject::new(Encoding::Json, text.as_bytes()).scan().unwrap())
+                .unwrap()
+                .into_object()
+        })
+    }
+
+    #[test]
+    fn a_dictionary_dies_with_its_last_user() {
+        let [a, b, c] = pack_siblings("ConfigMap");
+        assert!(b.packed_size() * 10 < a.packed_size());
+        let dictionary = Arc::downgrade(a.record.body.as_ref().unwrap());
+        drop((a, b));
+        assert_eq!(c.field("metadata.ownerReferences[0].uid").unwrap(), Some(json!("owner")));
+        drop(c);
+        assert!(dictionary.upgrade().is_none());
+    }
+
+    #[test]
+    fn a_secret_is_no_dictionary() {
+        let [a, _b, _c] = pack_siblings("Secret");
+        let bytes = Arc::downgrade(a.record.body.as_ref().unwrap());
+        drop(a);
+        assert!(bytes.upgrade().is_none());
+    }
+}

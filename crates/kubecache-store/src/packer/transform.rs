@@ -1,0 +1,77 @@
+use std::{fmt, sync::Arc};
+
+use kubecache_codec::{Header, RawObject};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::{Value, json};
+
+use super::Rules;
+use crate::{CallbackError, Collection};
+
+type Rewrite = dyn Fn(&mut Value) -> Result<(), CallbackError> + Send + Sync;
+
+/// Changes objects before they are trimmed and stored. It may change anything but their name, namespace,
+/// uid, resourceVersion and type, which are put back.
+///
+/// It runs on the partition's task and must not block. If it fails or panics, that one object keeps only
+/// its header. Transformed objects are decoded as they arrive and stored as JSON, which costs time.
+#[derive(Clone)]
+pub struct Transform(Arc<Rewrite>);
+
+impl Transform {
+    /// Changes the object as JSON.
+    pub fn new(change: impl Fn(&mut Value) -> Result<(), CallbackError> + Send + Sync + 'static) -> Self {
+        Self(Arc::new(change))
+    }
+
+    /// Changes the object as a `K`. Fields that `K` does not know are lost.
+    pub fn typed<K: Serialize + DeserializeOwned>(
+        change: impl Fn(&mut K) -> Result<(), CallbackError> + Send + Sync + 'static,
+    ) -> Self {
+        Self::new(move |json| {
+            let mut object = serde_json::from_value(json.take())?;
+            change(&mut object)?;
+            *json = serde_json::to_value(object)?;
+            Ok(())
+        })
+    }
+}
+
+impl fmt::Debug for Transform {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Transform")
+    }
+}
+
+/// The object as JSON text, after its transforms and without its ignored fields.
+pub(super) fn rewrite(
+    collection: &Collection,
+    rules: &Rules,
+    header: &Header<'_>,
+    raw: RawObject<'_>,
+) -> Result<Vec<u8>, CallbackError> {
+    let mut json: Value =
+        collection.object_type.decode(raw).map_err(|mismatch| mismatch.detail().to_owned())?;
+    for Transform(change) in &rules.transforms {
+        collection.guard("transform", || change(&mut json)).ok_or("it panicked")??;
+    }
+    for path in &rules.ignored_fields {
+        path.remove(&mut json);
+    }
+    let object = json.as_object_mut().ok_or("it left no object")?;
+    let metadata =
+        object.entry("metadata").or_insert_with(|| json!({})).as_object_mut().ok_or("it left no metadata")?;
+    let identity = [
+        ("name", &header.name),
+        ("namespace", &header.namespace),
+        ("uid", &header.uid),
+        ("resourceVersion", &header.resource_version),
+    ];
+    for (field, value) in identity {
+        if value.is_empty() {
+            metadata.remove(field)
+        } else {
+            metadata.insert(field.into(), json!(value))
+        };
+    }
+    Ok(serde_json::to_vec(&json)?)
+}

@@ -1,0 +1,80 @@
+//! The rules of first paint, as functions of the entries' states and the time.
+
+use std::time::Duration;
+
+use kubecache_diagnostics::{EntryStatus, Phase, Tier};
+
+use crate::Schedule;
+
+/// The moment from which a program should show what it has.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct FirstPaint {
+    /// Why it came.
+    pub reason: PaintReason,
+    /// How long after the start.
+    pub after: Duration,
+    /// The keys of the critical entries that were still loading, and count as deferred from then on.
+    pub promoted: Vec<String>,
+}
+
+/// Why first paint came.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum PaintReason {
+    /// Every critical kind had settled.
+    AllCritical,
+    /// The patience window had passed, and the minimal set had settled.
+    MinimalSet,
+    /// The backstop had passed.
+    Backstop,
+}
+
+pub(crate) fn unsettled_critical(entries: &[EntryStatus]) -> impl Iterator<Item = &EntryStatus> {
+    entries.iter().filter(|entry| entry.tier == Tier::Critical && !entry.state().is_settled())
+}
+
+fn has_passed(deadline: Option<Duration>, elapsed: Duration) -> bool {
+    deadline.is_some_and(|deadline| elapsed >= deadline)
+}
+
+impl Schedule {
+    /// The entries that must settle whatever the patience: the minimal set, or without one all critical.
+    pub(crate) fn unsettled_minimal<'e>(&self, entries: &'e [EntryStatus]) -> Vec<&'e EntryStatus> {
+        let has_minimal_set = entries.iter().any(|entry| entry.tier == Tier::Critical && self.is_minimal(&entry.key));
+        unsettled_critical(entries).filter(|entry| !has_minimal_set || self.is_minimal(&entry.key)).collect()
+    }
+
+    /// The entries that first paint is waiting for, backstop aside.
+    pub(crate) fn blockers<'e>(&self, entries: &'e [EntryStatus], elapsed: Duration) -> Vec<&'e EntryStatus> {
+        if has_passed(self.patience, elapsed) { self.unsettled_minimal(entries) } else { unsettled_critical(entries).collect() }
+    }
+
+    pub(crate) fn paint(&self, entries: &[EntryStatus], elapsed: Duration) -> Option<FirstPaint> {
+        let promoted: Vec<_> = unsettled_critical(entries).map(|entry| entry.key.clone()).collect();
+        let reason = if promoted.is_empty() {
+            PaintReason::AllCritical
+        } else if self.blockers(entries, elapsed).is_empty() {
+            PaintReason::MinimalSet
+        } else if has_passed(self.backstop, elapsed) {
+            PaintReason::Backstop
+        } else {
+            return None;
+        };
+        Some(FirstPaint { reason, after: elapsed, promoted })
+    }
+
+    /// When the answer of [`paint`](Self::paint) can next change by time alone.
+    pub(crate) fn next_paint_deadline(&self, elapsed: Duration) -> Option<Duration> {
+        [self.patience, self.backstop].into_iter().flatten().filter(|&deadline| deadline > elapsed).min()
+    }
+}
+
+pub(crate) fn phase(is_started: bool, is_painted: bool, entries: &[EntryStatus]) -> Phase {
+    match (is_started, is_painted) {
+        (false, _) => Phase::NotStarted,
+        (true, false) => Phase::SyncingCritical,
+        _ if entries.iter().all(|entry| entry.tier == Tier::Background || entry.state().is_settled()) => Phase::Complete,
+        _ => Phase::SyncingDeferred,
+    }
+}

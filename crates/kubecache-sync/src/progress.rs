@@ -1,0 +1,73 @@
+use std::{
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
+};
+
+use futures::{Stream, StreamExt, stream::BoxStream};
+use kubecache_diagnostics::{EntryStatus, Phase, Progress, Totals};
+use parking_lot::Mutex;
+
+use crate::{FirstPaint, Orchestrator};
+
+/// How far start-up has come.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct SyncProgress {
+    /// The phase.
+    pub phase: Phase,
+    /// Entries synced and in all.
+    pub totals: Totals,
+    /// Whether the minimal set has settled.
+    pub minimal_set_ready: bool,
+    /// Objects so far, and how many there will be once the server has said so for every kind.
+    pub objects: Progress,
+    /// Set from first paint on, so that a slow reader cannot miss it.
+    pub first_paint: Option<FirstPaint>,
+}
+
+/// The progress now, and after each change. A slow reader skips to the latest. It ends once every entry has
+/// settled, or at shutdown.
+pub struct ProgressStream(Mutex<BoxStream<'static, SyncProgress>>);
+
+impl Orchestrator {
+    /// A stream of progress.
+    pub fn progress(&self) -> ProgressStream {
+        let start = (self.clone(), self.notifier().progress.subscribe(), None);
+        let reports = futures::stream::unfold(start, |(this, mut changes, last)| async move {
+            loop {
+                let seen = this.observe();
+                let is_over = seen.is_stopped || (seen.paint.is_some() && seen.status.pending().next().is_none());
+                let progress = SyncProgress {
+                    phase: seen.status.phase,
+                    totals: seen.status.totals(),
+                    minimal_set_ready: this.schedule().unsettled_minimal(&seen.status.entries).is_empty(),
+                    objects: seen.status.entries.iter().map(EntryStatus::progress).sum(),
+                    first_paint: seen.paint,
+                };
+                if !seen.is_stopped && last.as_ref() != Some(&progress) {
+                    return Some((progress.clone(), (this, changes, Some(progress))));
+                }
+                if is_over {
+                    return None;
+                }
+                changes.changed().await.ok()?;
+            }
+        });
+        ProgressStream(Mutex::new(reports.fuse().boxed()))
+    }
+}
+
+impl Stream for ProgressStream {
+    type Item = SyncProgress;
+
+    fn poll_next(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<SyncProgress>> {
+        self.0.get_mut().poll_next_unpin(context)
+    }
+}
+
+impl fmt::Debug for ProgressStream {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ProgressStream").finish_non_exhaustive()
+    }
+}

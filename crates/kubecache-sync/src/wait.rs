@@ -1,0 +1,144 @@
+//! Waiting for a milestone, or checking it without waiting.
+
+mod error;
+
+use std::{fmt, time::Duration};
+
+pub use error::{WaitError, WaitErrorKind};
+use futures::future::BoxFuture;
+use kubecache_diagnostics::{EntryStatus, PartitionStatus, State, Tier};
+
+use crate::{FirstPaint, Orchestrator, orchestrator::Observation};
+
+/// A milestone. Await it, from any number of tasks and at any time, or [`check`](Self::check) it.
+#[must_use = "a wait does nothing until it is awaited or checked"]
+pub struct Wait<T> {
+    orchestrator: Orchestrator,
+    judge: Box<Judge<T>>,
+    /// The entry to start when this is awaited.
+    hurry: Option<String>,
+    timeout: Option<Duration>,
+}
+
+/// An error of the kind `TimedOut` means "not yet", and says what is missing.
+type Judge<T> = dyn Fn(&Observation) -> Result<T, WaitError> + Send + Sync;
+
+impl<T> Wait<T> {
+    /// Gives up after this long, with an error that names what was still missing and why.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = Some(timeout);
+        self
+    }
+
+    /// What awaiting would give at once, or `None` if it would wait. This starts nothing.
+    pub fn check(&self) -> Option<Result<T, WaitError>> {
+        Some(self.verdict()).filter(|verdict| !is_pending(verdict))
+    }
+
+    /// Whether the milestone has been reached.
+    pub fn is_reached(&self) -> bool {
+        self.verdict().is_ok()
+    }
+
+    fn verdict(&self) -> Result<T, WaitError> {
+        let seen = self.orchestrator.observe();
+        (self.judge)(&seen).map_err(|error| if seen.is_stopped { WaitError::stopped() } else { error })
+    }
+}
+
+fn is_pending<T>(verdict: &Result<T, WaitError>) -> bool {
+    verdict.as_ref().is_err_and(|error| error.kind() == WaitErrorKind::TimedOut)
+}
+
+impl<T: Send + 'static> IntoFuture for Wait<T> {
+    type Output = Result<T, WaitError>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            let mut changes = self.orchestrator.notifier().states.subscribe();
+            self.hurry.iter().for_each(|key| self.orchestrator.hurry(key));
+            let decided = async {
+                loop {
+                    if let Some(verdict) = self.check() {
+                        return verdict;
+                    }
+                    changes.changed().await.map_err(|_| WaitError::stopped())?;
+                }
+            };
+            match self.timeout {
+                Some(timeout) => tokio::time::timeout(timeout, decided).await.unwrap_or_else(|_| self.verdict()),
+                None => decided.await,
+            }
+        })
+    }
+}
+
+impl<T> fmt::Debug for Wait<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Wait").field("timeout", &self.timeout).finish_non_exhaustive()
+    }
+}
+
+impl Orchestrator {
+    fn wait<T>(&self, judge: impl Fn(&Observation) -> Result<T, WaitError> + Send + Sync + 'static) -> Wait<T> {
+        Wait { orchestrator: self.clone(), judge: Box::new(judge), hurry: None, timeout: None }
+    }
+
+    /// First paint.
+    pub fn first_paint(&self) -> Wait<FirstPaint> {
+        let schedule = self.schedule().clone();
+        self.wait(move |seen| {
+            let blockers = || schedule.blockers(&seen.status.entries, seen.status.elapsed);
+            seen.paint.clone().ok_or_else(|| WaitError::pending(blockers()))
+        })
+    }
+
+    /// Every critical and deferred entry has settled. It fails once only overdue ones are left.
+    pub fn deferred_done(&self) -> Wait<()> {
+        self.wait(|seen| {
+            let pending: Vec<_> = seen.status.pending().filter(|entry| entry.tier != Tier::Background).collect();
+            match pending.first() {
+                Some(first) if pending.iter().all(|entry| entry.state() == State::Overdue) => Err(WaitError::of_entry(first)),
+                _ => nothing_pending(seen, pending),
+            }
+        })
+    }
+
+    /// Every entry has settled, for better or worse. It waits for overdue ones too.
+    pub fn settled(&self) -> Wait<()> {
+        self.wait(|seen| nothing_pending(seen, seen.status.pending().collect()))
+    }
+
+    /// Every entry can be read, optional ones that are not served aside. It fails as soon as one is
+    /// forbidden, not served or overdue.
+    pub fn all_synced(&self) -> Wait<()> {
+        self.wait(|seen| match seen.status.entries.iter().find(|entry| entry.state().is_failed() && !entry.is_satisfied()) {
+            Some(failed) => Err(WaitError::of_entry(failed)),
+            None => nothing_pending(seen, seen.status.pending().collect()),
+        })
+    }
+
+    /// One entry can be read, as a whole or in one namespace. It fails as soon as that is forbidden, not
+    /// served or overdue. Awaiting it starts the entry ahead of its tier.
+    pub fn synced(&self, key: &str, namespace: Option<&str>) -> Wait<()> {
+        let (hurry, key, namespace) = (Some(key.to_owned()), key.to_owned(), namespace.map(str::to_owned));
+        let wait = self.wait(move |seen| {
+            let not_watched = || WaitError::not_watched(&key, namespace.as_deref());
+            let entry = seen.status.entries.iter().find(|entry| entry.key == key).ok_or_else(not_watched)?;
+            let partition = match &namespace {
+                Some(namespace) => entry.partition_for(namespace),
+                None => PartitionStatus::worst(&entry.partitions),
+            };
+            match partition.ok_or_else(not_watched)? {
+                partition if partition.health.state().is_synced() => Ok(()),
+                partition => Err(WaitError::of_partition(&key, partition)),
+            }
+        });
+        Wait { hurry, ..wait }
+    }
+}
+
+fn nothing_pending(seen: &Observation, pending: Vec<&EntryStatus>) -> Result<(), WaitError> {
+    if pending.is_empty() && seen.paint.is_some() && !seen.is_stopped { Ok(()) } else { Err(WaitError::pending(pending)) }
+}

@@ -1,0 +1,106 @@
+use std::fmt;
+
+use kubecache_diagnostics::{Cause, EntryStatus, PartitionStatus, State, printable};
+
+/// Why a wait ended short of its milestone.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WaitError {
+    kind: WaitErrorKind,
+    entry: Option<String>,
+    namespace: Option<String>,
+    cause: Option<Cause>,
+}
+
+/// The class of a [`WaitError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum WaitErrorKind {
+    /// The wait's own timeout passed.
+    TimedOut,
+    /// An entry is still loading past its deadline. The cache keeps trying.
+    Overdue,
+    /// An entry is forbidden.
+    Forbidden,
+    /// The server does not serve an entry's resource.
+    NotServed,
+    /// There is no such entry, or it does not watch that namespace.
+    NotWatched,
+    /// The cache was shut down.
+    Stopped,
+}
+
+impl WaitError {
+    fn new(kind: WaitErrorKind) -> Self {
+        Self { kind, entry: None, namespace: None, cause: None }
+    }
+
+    pub(super) fn stopped() -> Self {
+        Self::new(WaitErrorKind::Stopped)
+    }
+
+    /// There is no entry with this key, or it does not watch this namespace.
+    pub fn not_watched(key: &str, namespace: Option<&str>) -> Self {
+        Self { entry: Some(key.into()), namespace: namespace.map(Into::into), ..Self::new(WaitErrorKind::NotWatched) }
+    }
+
+    /// Waiting on this partition of an entry ended: because of its state, or else by timing out.
+    pub fn of_partition(key: &str, partition: &PartitionStatus) -> Self {
+        let kind = match partition.health.state() {
+            State::Overdue => WaitErrorKind::Overdue,
+            State::Forbidden => WaitErrorKind::Forbidden,
+            State::NotServed => WaitErrorKind::NotServed,
+            State::Stopped => WaitErrorKind::Stopped,
+            _ => WaitErrorKind::TimedOut,
+        };
+        Self { kind, entry: Some(key.into()), namespace: partition.namespace.clone(), cause: partition.health.cause().cloned() }
+    }
+
+    pub(super) fn of_entry(entry: &EntryStatus) -> Self {
+        let worst = PartitionStatus::worst(&entry.partitions);
+        worst.map_or_else(|| Self::not_watched(&entry.key, None), |partition| Self::of_partition(&entry.key, partition))
+    }
+
+    /// Names the entry that has most to say for itself.
+    pub(super) fn pending(entries: Vec<&EntryStatus>) -> Self {
+        let named = entries.into_iter().map(Self::of_entry).min_by_key(|error| error.cause.is_none());
+        Self { kind: WaitErrorKind::TimedOut, ..named.unwrap_or_else(Self::stopped) }
+    }
+
+    /// The class of failure.
+    pub fn kind(&self) -> WaitErrorKind {
+        self.kind
+    }
+
+    /// The key of the entry that stood in the way.
+    pub fn entry(&self) -> Option<&str> {
+        self.entry.as_deref()
+    }
+
+    /// Its namespace, unless it is about all of them.
+    pub fn namespace(&self) -> Option<&str> {
+        self.namespace.as_deref()
+    }
+
+    /// Its last failed request.
+    pub fn cause(&self) -> Option<&Cause> {
+        self.cause.as_ref()
+    }
+}
+
+impl fmt::Display for WaitError {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = self.namespace.as_ref().map(|namespace| format!(" in namespace `{namespace}`")).unwrap_or_default();
+        let what = format!("{}{place}", self.entry.as_deref().unwrap_or("the start-up"));
+        let because = self.cause.as_ref().map(|cause| format!(" ({cause})")).unwrap_or_default();
+        f.write_str(&printable(&match self.kind {
+            WaitErrorKind::TimedOut => format!("timed out waiting for {what}{because}; check that the cache was started, or allow more time"),
+            WaitErrorKind::Overdue => format!("{what} is still loading past its deadline{because}; the cache keeps trying"),
+            WaitErrorKind::Forbidden => format!("{what} is forbidden{because}; grant `list` and `watch` on it, or change the scope"),
+            WaitErrorKind::NotServed => format!("{what} is not served{because}; install its CRD, or make the entry optional"),
+            WaitErrorKind::NotWatched => format!("{what} is not watched; add it to the cache"),
+            WaitErrorKind::Stopped => "the cache was shut down, or the entry removed, while waiting".into(),
+        }))
+    }
+}
+
+impl std::error::Error for WaitError {}

@@ -1,0 +1,168 @@
+//! What a request asks for.
+
+use std::time::Duration;
+
+use kubecache_codec::FieldPath;
+use kubecache_diagnostics::{Cause, Verb};
+use kubecache_store::{FieldSelector, Selector};
+use percent_encoding::percent_decode_str;
+use serde_json::Value;
+
+use super::storage::{Storage, Stored, TableId};
+
+/// A read that a [`FakeApi`](super::FakeApi) received.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Served {
+    /// What it was for.
+    pub verb: Verb,
+    /// The resource's plural; empty for discovery.
+    pub kind: String,
+    /// The namespace in its path.
+    pub namespace: Option<String>,
+    /// The path and query.
+    pub uri: String,
+    /// The `Accept` header.
+    pub accept: String,
+    /// Whether it allowed gzip.
+    pub accepts_gzip: bool,
+    /// When it came, on tokio's clock, counted from the making of the server.
+    pub at: Duration,
+}
+
+impl Served {
+    /// A query parameter, unless it is absent or empty.
+    pub fn parameter(&self, name: &str) -> Option<String> {
+        parameter(&self.uri, name)
+    }
+
+    pub(super) fn number(&self, name: &str) -> Result<Option<u64>, Cause> {
+        let parsed = self.parameter(name).map(|text| text.parse()).transpose();
+        Ok(parsed
+            .map_err(|_| Cause::from_status(400, format!("{name} is not a number")))?
+            .filter(|&number| number > 0))
+    }
+
+    pub(super) fn flag(&self, name: &str) -> bool {
+        is_set(&self.uri, name)
+    }
+}
+
+fn parameter(uri: &str, name: &str) -> Option<String> {
+    let mut pairs = form_urlencoded::parse(uri.split_once('?')?.1.as_bytes());
+    pairs.find(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| value.into())
+}
+
+fn is_set(uri: &str, name: &str) -> bool {
+    parameter(uri, name).is_some_and(|value| value == "true" || value == "1")
+}
+
+/// The parts of a path. Discovery has no plural, and its roots no API version either.
+#[derive(Default)]
+pub(super) struct Target {
+    pub(super) api_version: String,
+    pub(super) plural: String,
+    pub(super) namespace: Option<String>,
+    pub(super) name: Option<String>,
+}
+
+impl Target {
+    pub(super) fn parse(uri: &str) -> Self {
+        let path = uri.split('?').next().unwrap_or_default();
+        let segments: Vec<_> = path
+            .split('/')
+            .filter(|s| !s.is_empty())
+            .map(|s| percent_decode_str(s).decode_utf8_lossy())
+            .collect();
+        let segments: Vec<&str> = segments.iter().map(|segment| &**segment).collect();
+        let (api_version, rest) = match &segments[..] {
+            ["api", version, rest @ ..] => (version.to_string(), rest),
+            ["apis", group, version, rest @ ..] => (format!("{group}/{version}"), rest),
+            _ => return Self::default(),
+        };
+        let (namespace, rest) = match rest {
+            ["namespaces", namespace, inside @ ..] if !matches!(inside, [] | ["status"]) => {
+                (Some(namespace.to_string()), inside)
+            }
+            _ => (None, rest),
+        };
+        Self {
+            api_version,
+            plural: rest.first().unwrap_or(&"").to_string(),
+            namespace,
+            name: rest.get(1).map(|name| name.to_string()),
+        }
+    }
+
+    pub(super) fn verb(&self, uri: &str) -> Verb {
+        match self.name {
+            _ if self.plural.is_empty() => Verb::Discover,
+            Some(_) => Verb::Get,
+            None if is_set(uri, "watch") => Verb::Watch,
+            None => Verb::List,
+        }
+    }
+
+    pub(super) fn table(&self, storage: &Storage) -> Result<TableId, Cause> {
+        storage.find(|resource| {
+            resource.api_version() == self.api_version
+                && resource.plural() == self.plural
+                && (resource.is_namespaced() || self.namespace.is_none())
+        })
+    }
+}
+
+/// Which objects a list or a watch is about.
+pub(super) struct Selection {
+    pub(super) namespace: Option<String>,
+    labels: Selector,
+    fields: FieldSelector,
+}
+
+impl Selection {
+    pub(super) fn of(request: &Served) -> Result<Self, Cause> {
+        let rejected = |error| Cause::from_status(400, format!("{error}"));
+        let labels = request.parameter("labelSelector").unwrap_or_default().parse().map_err(rejected)?;
+        let fields: FieldSelector =
+            request.parameter("fieldSelector").unwrap_or_default().parse().map_err(rejected)?;
+        if let Some((path, ..)) = fields.terms().find(|(path, ..)| !is_selectable(&request.kind, path)) {
+            return Err(Cause::from_status(400, format!("field label not supported: {path}")));
+        }
+        Ok(Self { namespace: request.namespace.clone(), labels, fields })
+    }
+
+    pub(super) fn has_selectors(&self) -> bool {
+        !self.labels.is_empty() || !self.fields.is_empty()
+    }
+
+    pub(super) fn matches(&self, stored: &Stored) -> bool {
+        // To the server, a missing field is an empty one.
+        let value_at = |path: &FieldPath| {
+            stored.object_type.select(stored.raw(), path).unwrap_or_default().pop().unwrap_or(Value::from(""))
+        };
+        self.namespace.as_ref().is_none_or(|namespace| *namespace == stored.key.0)
+            && self.labels.matches_with(|key| stored.labels.get(key).map(String::as_str))
+            && self.fields.matches_with(|path| vec![value_at(path)])
+    }
+}
+
+fn is_selectable(plural: &str, path: &FieldPath) -> bool {
+    matches!(
+        (plural, path.to_string().as_str()),
+        (_, "metadata.name" | "metadata.namespace")
+            | (
+                "pods",
+                "spec.nodeName"
+                    | "spec.restartPolicy"
+                    | "spec.serviceAccountName"
+                    | "status.phase"
+                    | "status.podIP"
+            )
+            | (
+                "events",
+                "involvedObject.kind" | "involvedObject.name" | "involvedObject.uid" | "reason" | "type"
+            )
+            | ("secrets", "type")
+            | ("namespaces", "status.phase")
+    )
+}

@@ -1,0 +1,77 @@
+use std::sync::Arc;
+
+use kubecache_store::{
+    Collection, Health, InvalidObject, Object, Partition, Resource, State, StoreReader, StoreWriter,
+};
+use serde_json::Value;
+
+/// A store that a test fills from JSON and puts in any state. It starts out loading. Clones share it.
+///
+/// ```
+/// use kubecache_store::{Resource, State};
+/// use serde_json::json;
+///
+/// let pods = kubecache_testkit::FakeStore::new(Resource::namespaced("v1", "Pod", "pods"));
+/// pods.sync([json!({"metadata": {"namespace": "shop", "name": "web-0"}})])?;
+/// assert!(pods.reader().get("shop", "web-0")?.is_some());
+///
+/// pods.set_health(State::Forbidden);
+/// assert_eq!(pods.reader().get("shop", "web-0").unwrap_err().http_hint(), 403);
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct FakeStore(Arc<Partition>);
+
+impl FakeStore {
+    /// A store of all namespaces, whose key is the resource's plural.
+    pub fn new(resource: Resource) -> Self {
+        Partition::new(Collection::new(resource.plural().to_owned(), resource), None).into()
+    }
+
+    /// Lands these objects as a list, which makes the store ready.
+    ///
+    /// # Errors
+    /// If one has no name.
+    pub fn sync(&self, objects: impl IntoIterator<Item = Value>) -> Result<(), InvalidObject> {
+        let mut list = self.0.stage();
+        for object in objects {
+            list.insert(self.object(&object)?);
+        }
+        self.0.replace(list, "1", State::Ready.into());
+        Ok(())
+    }
+
+    /// Adds or updates one object.
+    ///
+    /// # Errors
+    /// If it has no name.
+    pub fn apply(&self, object: &Value) -> Result<(), InvalidObject> {
+        self.object(object).map(|object| self.0.apply(object))
+    }
+
+    /// Deletes one object, if it is there.
+    pub fn delete(&self, namespace: &str, name: &str) {
+        self.0.get(namespace, name).into_iter().flatten().for_each(|object| self.0.delete(object));
+    }
+
+    /// Changes its state.
+    pub fn set_health(&self, health: impl Into<Health>) {
+        self.0.set_health(health.into());
+    }
+
+    /// What to hand to the code under test.
+    pub fn reader(&self) -> Arc<dyn StoreReader> {
+        self.0.clone()
+    }
+
+    fn object(&self, json: &Value) -> Result<Object, InvalidObject> {
+        Object::from_json_in(self.0.collection(), json)
+    }
+}
+
+/// For a store with indexes, a listener or one namespace.
+impl From<Partition> for FakeStore {
+    fn from(partition: Partition) -> Self {
+        Self(Arc::new(partition))
+    }
+}
