@@ -52,7 +52,11 @@ impl CacheName {
         if !TAKEN.insert(name.into()) {
             return Err(NameError::Taken(name.into()));
         }
-        Ok(Self(Arc::new(Holder(Arc::new(Reservation { name: name.into(), is_held: true.into(), resources: DashMap::new() })))))
+        Ok(Self(Arc::new(Holder(Arc::new(Reservation {
+            name: name.into(),
+            is_held: true.into(),
+            resources: DashMap::new(),
+        })))))
     }
 
     /// The name.

@@ -115,7 +115,8 @@ pub enum DropReason {
 
 impl DropReason {
     /// Every reason, in order.
-    pub const ALL: &[Self] = &[Self::Coalesced, Self::Overflow, Self::Initial, Self::Noisy, Self::Unchanged, Self::SelfWrite];
+    pub const ALL: &[Self] =
+        &[Self::Coalesced, Self::Overflow, Self::Initial, Self::Noisy, Self::Unchanged, Self::SelfWrite];
 }
 
 impl fmt::Display for DropReason {

@@ -106,7 +106,12 @@ pub struct SnapshotEntry {
 
 impl EntryStatus {
     /// The status of an entry that has only ever had these partitions, and no subscribers.
-    pub fn new(key: impl Into<String>, resource: Resource, tier: Tier, partitions: Vec<PartitionStatus>) -> Self {
+    pub fn new(
+        key: impl Into<String>,
+        resource: Resource,
+        tier: Tier,
+        partitions: Vec<PartitionStatus>,
+    ) -> Self {
         Self {
             key: key.into(),
             resource,
@@ -231,7 +236,11 @@ impl Status {
 
     /// The sum of the [`counts`](Self::counts), without Events.
     pub fn total_objects(&self) -> usize {
-        self.counts().into_iter().filter(|(key, _)| key != "Event" && key != "events.k8s.io/Event").map(|(_, count)| count).sum()
+        self.counts()
+            .into_iter()
+            .filter(|(key, _)| key != "Event" && key != "events.k8s.io/Event")
+            .map(|(_, count)| count)
+            .sum()
     }
 
     /// The snapshot.

@@ -62,6 +62,11 @@ impl ReadError {
         }))
     }
 
+    /// There is no entry with this key.
+    pub fn kind_not_watched(key: &str) -> Self {
+        Self::new(ReadErrorKind::KindNotWatched, key, "it is not watched; add it to the cache")
+    }
+
     /// Why a partition cannot be read, if it cannot.
     pub fn of_partition(collection: &Collection, status: &PartitionStatus) -> Option<Self> {
         let cause = status.health.cause();

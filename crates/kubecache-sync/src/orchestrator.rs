@@ -87,7 +87,14 @@ impl Orchestrator {
     pub fn add(&self, informer: Arc<dyn Informer>) {
         let key = informer.status().key;
         let [is_started, is_promoted, has_synced] = Default::default();
-        let member = Arc::new(Member { key: key.clone(), informer, is_started, is_promoted, has_synced, loading_since: Mutex::default() });
+        let member = Arc::new(Member {
+            key: key.clone(),
+            informer,
+            is_started,
+            is_promoted,
+            has_synced,
+            loading_since: Mutex::default(),
+        });
         self.change(|course| {
             course.members.retain(|member| member.key != key);
             course.members.push(member);
@@ -150,7 +157,11 @@ impl Orchestrator {
     /// Starts one informer ahead of its tier.
     pub(crate) fn hurry(&self, key: &str) {
         let course = self.course();
-        course.members.iter().filter(|member| member.key == key && !course.is_stopped).for_each(|member| member.start());
+        course
+            .members
+            .iter()
+            .filter(|member| member.key == key && !course.is_stopped)
+            .for_each(|member| member.start());
     }
 
     fn course(&self) -> Course {
@@ -179,13 +190,18 @@ impl Orchestrator {
             return self.schedule().next_paint_deadline(elapsed);
         }
         members.iter().for_each(|member| member.start());
-        members.iter().zip(&entries).filter_map(|(member, entry)| self.enforce_deadline(member, entry, elapsed)).min()
+        members
+            .iter()
+            .zip(&entries)
+            .filter_map(|(member, entry)| self.enforce_deadline(member, entry, elapsed))
+            .min()
     }
 
     fn try_to_paint(&self, members: &[Arc<Member>], entries: &[EntryStatus], elapsed: Duration) -> bool {
         let schedule = self.schedule();
         let Some(paint) = schedule.paint(entries, elapsed) else {
-            let waiting_for: Vec<_> = schedule.blockers(entries, elapsed).iter().map(|entry| &entry.key).collect();
+            let waiting_for: Vec<_> =
+                schedule.blockers(entries, elapsed).iter().map(|entry| &entry.key).collect();
             if schedule.patience.is_some_and(|patience| elapsed >= patience) {
                 tracing::info!(?waiting_for, ?elapsed, "first paint is blocked");
             } else {
@@ -195,8 +211,11 @@ impl Orchestrator {
         };
         tracing::info!(reason = ?paint.reason, promoted = ?paint.promoted, ?elapsed, "first paint; starting the deferred kinds");
         self.change(|course| {
-            members.iter().for_each(|member| member.is_promoted.store(paint.promoted.contains(&member.key), Ordering::Relaxed));
-            course.promoted_kinds = plan::unsettled_critical(entries).map(|entry| entry.resource.kind().into()).collect();
+            members.iter().for_each(|member| {
+                member.is_promoted.store(paint.promoted.contains(&member.key), Ordering::Relaxed)
+            });
+            course.promoted_kinds =
+                plan::unsettled_critical(entries).map(|entry| entry.resource.kind().into()).collect();
             course.paint = Some(paint);
         });
         true
@@ -204,7 +223,10 @@ impl Orchestrator {
 
     /// Gives the member's deadline if it is still ahead.
     fn enforce_deadline(&self, member: &Member, entry: &EntryStatus, elapsed: Duration) -> Option<Duration> {
-        let is_loading = entry.partitions.iter().any(|partition| !partition.excluded && partition.health.state() == State::Loading);
+        let is_loading = entry
+            .partitions
+            .iter()
+            .any(|partition| !partition.excluded && partition.health.state() == State::Loading);
         let since = {
             let mut since = member.loading_since.lock();
             *since = (is_loading && entry.tier != Tier::Background).then(|| since.unwrap_or(elapsed));

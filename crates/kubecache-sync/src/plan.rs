@@ -41,13 +41,18 @@ fn has_passed(deadline: Option<Duration>, elapsed: Duration) -> bool {
 impl Schedule {
     /// The entries that must settle whatever the patience: the minimal set, or without one all critical.
     pub(crate) fn unsettled_minimal<'e>(&self, entries: &'e [EntryStatus]) -> Vec<&'e EntryStatus> {
-        let has_minimal_set = entries.iter().any(|entry| entry.tier == Tier::Critical && self.is_minimal(&entry.key));
+        let has_minimal_set =
+            entries.iter().any(|entry| entry.tier == Tier::Critical && self.is_minimal(&entry.key));
         unsettled_critical(entries).filter(|entry| !has_minimal_set || self.is_minimal(&entry.key)).collect()
     }
 
     /// The entries that first paint is waiting for, backstop aside.
     pub(crate) fn blockers<'e>(&self, entries: &'e [EntryStatus], elapsed: Duration) -> Vec<&'e EntryStatus> {
-        if has_passed(self.patience, elapsed) { self.unsettled_minimal(entries) } else { unsettled_critical(entries).collect() }
+        if has_passed(self.patience, elapsed) {
+            self.unsettled_minimal(entries)
+        } else {
+            unsettled_critical(entries).collect()
+        }
     }
 
     pub(crate) fn paint(&self, entries: &[EntryStatus], elapsed: Duration) -> Option<FirstPaint> {
@@ -74,7 +79,9 @@ pub(crate) fn phase(is_started: bool, is_painted: bool, entries: &[EntryStatus])
     match (is_started, is_painted) {
         (false, _) => Phase::NotStarted,
         (true, false) => Phase::SyncingCritical,
-        _ if entries.iter().all(|entry| entry.tier == Tier::Background || entry.state().is_settled()) => Phase::Complete,
+        _ if entries.iter().all(|entry| entry.tier == Tier::Background || entry.state().is_settled()) => {
+            Phase::Complete
+        }
         _ => Phase::SyncingDeferred,
     }
 }

@@ -37,7 +37,8 @@ impl Orchestrator {
         let reports = futures::stream::unfold(start, |(this, mut changes, last)| async move {
             loop {
                 let seen = this.observe();
-                let is_over = seen.is_stopped || (seen.paint.is_some() && seen.status.pending().next().is_none());
+                let is_over =
+                    seen.is_stopped || (seen.paint.is_some() && seen.status.pending().next().is_none());
                 let progress = SyncProgress {
                     phase: seen.status.phase,
                     totals: seen.status.totals(),

@@ -23,7 +23,9 @@ impl Schedule {
     pub const DEFAULT_MINIMAL_SET: &[&str] = &["pods", "namespaces", "nodes", "services", "deployments"];
 
     pub(crate) fn is_minimal(&self, key: &str) -> bool {
-        self.minimal_set.as_ref().map_or_else(|| Self::DEFAULT_MINIMAL_SET.contains(&key), |set| set.contains(key))
+        self.minimal_set
+            .as_ref()
+            .map_or_else(|| Self::DEFAULT_MINIMAL_SET.contains(&key), |set| set.contains(key))
     }
 }
 

@@ -67,7 +67,9 @@ impl<T: Send + 'static> IntoFuture for Wait<T> {
                 }
             };
             match self.timeout {
-                Some(timeout) => tokio::time::timeout(timeout, decided).await.unwrap_or_else(|_| self.verdict()),
+                Some(timeout) => {
+                    tokio::time::timeout(timeout, decided).await.unwrap_or_else(|_| self.verdict())
+                }
                 None => decided.await,
             }
         })
@@ -81,7 +83,10 @@ impl<T> fmt::Debug for Wait<T> {
 }
 
 impl Orchestrator {
-    fn wait<T>(&self, judge: impl Fn(&Observation) -> Result<T, WaitError> + Send + Sync + 'static) -> Wait<T> {
+    fn wait<T>(
+        &self,
+        judge: impl Fn(&Observation) -> Result<T, WaitError> + Send + Sync + 'static,
+    ) -> Wait<T> {
         Wait { orchestrator: self.clone(), judge: Box::new(judge), hurry: None, timeout: None }
     }
 
@@ -97,9 +102,12 @@ impl Orchestrator {
     /// Every critical and deferred entry has settled. It fails once only overdue ones are left.
     pub fn deferred_done(&self) -> Wait<()> {
         self.wait(|seen| {
-            let pending: Vec<_> = seen.status.pending().filter(|entry| entry.tier != Tier::Background).collect();
+            let pending: Vec<_> =
+                seen.status.pending().filter(|entry| entry.tier != Tier::Background).collect();
             match pending.first() {
-                Some(first) if pending.iter().all(|entry| entry.state() == State::Overdue) => Err(WaitError::of_entry(first)),
+                Some(first) if pending.iter().all(|entry| entry.state() == State::Overdue) => {
+                    Err(WaitError::of_entry(first))
+                }
                 _ => nothing_pending(seen, pending),
             }
         })
@@ -113,9 +121,12 @@ impl Orchestrator {
     /// Every entry can be read, optional ones that are not served aside. It fails as soon as one is
     /// forbidden, not served or overdue.
     pub fn all_synced(&self) -> Wait<()> {
-        self.wait(|seen| match seen.status.entries.iter().find(|entry| entry.state().is_failed() && !entry.is_satisfied()) {
-            Some(failed) => Err(WaitError::of_entry(failed)),
-            None => nothing_pending(seen, seen.status.pending().collect()),
+        self.wait(|seen| {
+            match seen.status.entries.iter().find(|entry| entry.state().is_failed() && !entry.is_satisfied())
+            {
+                Some(failed) => Err(WaitError::of_entry(failed)),
+                None => nothing_pending(seen, seen.status.pending().collect()),
+            }
         })
     }
 
@@ -140,5 +151,9 @@ impl Orchestrator {
 }
 
 fn nothing_pending(seen: &Observation, pending: Vec<&EntryStatus>) -> Result<(), WaitError> {
-    if pending.is_empty() && seen.paint.is_some() && !seen.is_stopped { Ok(()) } else { Err(WaitError::pending(pending)) }
+    if pending.is_empty() && seen.paint.is_some() && !seen.is_stopped {
+        Ok(())
+    } else {
+        Err(WaitError::pending(pending))
+    }
 }

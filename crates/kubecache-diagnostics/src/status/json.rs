@@ -35,7 +35,12 @@ struct CacheJson<'a> {
 
 impl Serialize for Status {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let pending = |deferred| self.pending().filter(|entry| entry.is_deferred() == deferred).map(|entry| entry.resource.kind()).collect();
+        let pending = |deferred| {
+            self.pending()
+                .filter(|entry| entry.is_deferred() == deferred)
+                .map(|entry| entry.resource.kind())
+                .collect()
+        };
         CacheJson {
             phase: self.phase,
             sync_started: self.started_at.map(rfc3339),

@@ -40,7 +40,11 @@ impl WaitError {
 
     /// There is no entry with this key, or it does not watch this namespace.
     pub fn not_watched(key: &str, namespace: Option<&str>) -> Self {
-        Self { entry: Some(key.into()), namespace: namespace.map(Into::into), ..Self::new(WaitErrorKind::NotWatched) }
+        Self {
+            entry: Some(key.into()),
+            namespace: namespace.map(Into::into),
+            ..Self::new(WaitErrorKind::NotWatched)
+        }
     }
 
     /// Waiting on this partition of an entry ended: because of its state, or else by timing out.
@@ -52,12 +56,20 @@ impl WaitError {
             State::Stopped => WaitErrorKind::Stopped,
             _ => WaitErrorKind::TimedOut,
         };
-        Self { kind, entry: Some(key.into()), namespace: partition.namespace.clone(), cause: partition.health.cause().cloned() }
+        Self {
+            kind,
+            entry: Some(key.into()),
+            namespace: partition.namespace.clone(),
+            cause: partition.health.cause().cloned(),
+        }
     }
 
     pub(super) fn of_entry(entry: &EntryStatus) -> Self {
         let worst = PartitionStatus::worst(&entry.partitions);
-        worst.map_or_else(|| Self::not_watched(&entry.key, None), |partition| Self::of_partition(&entry.key, partition))
+        worst.map_or_else(
+            || Self::not_watched(&entry.key, None),
+            |partition| Self::of_partition(&entry.key, partition),
+        )
     }
 
     /// Names the entry that has most to say for itself.
@@ -89,14 +101,26 @@ impl WaitError {
 
 impl fmt::Display for WaitError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let place = self.namespace.as_ref().map(|namespace| format!(" in namespace `{namespace}`")).unwrap_or_default();
+        let place = self
+            .namespace
+            .as_ref()
+            .map(|namespace| format!(" in namespace `{namespace}`"))
+            .unwrap_or_default();
         let what = format!("{}{place}", self.entry.as_deref().unwrap_or("the start-up"));
         let because = self.cause.as_ref().map(|cause| format!(" ({cause})")).unwrap_or_default();
         f.write_str(&printable(&match self.kind {
-            WaitErrorKind::TimedOut => format!("timed out waiting for {what}{because}; check that the cache was started, or allow more time"),
-            WaitErrorKind::Overdue => format!("{what} is still loading past its deadline{because}; the cache keeps trying"),
-            WaitErrorKind::Forbidden => format!("{what} is forbidden{because}; grant `list` and `watch` on it, or change the scope"),
-            WaitErrorKind::NotServed => format!("{what} is not served{because}; install its CRD, or make the entry optional"),
+            WaitErrorKind::TimedOut => format!(
+                "timed out waiting for {what}{because}; check that the cache was started, or allow more time"
+            ),
+            WaitErrorKind::Overdue => {
+                format!("{what} is still loading past its deadline{because}; the cache keeps trying")
+            }
+            WaitErrorKind::Forbidden => {
+                format!("{what} is forbidden{because}; grant `list` and `watch` on it, or change the scope")
+            }
+            WaitErrorKind::NotServed => {
+                format!("{what} is not served{because}; install its CRD, or make the entry optional")
+            }
             WaitErrorKind::NotWatched => format!("{what} is not watched; add it to the cache"),
             WaitErrorKind::Stopped => "the cache was shut down, or the entry removed, while waiting".into(),
         }))

@@ -1,0 +1,137 @@
+//! What an update changed, worked out only when asked.
+
+mod compare;
+
+use std::{collections::BTreeMap, fmt, sync::Arc};
+
+use kubecache_diagnostics::printable;
+use kubecache_store::{Change, Object, Operation};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::interest::is_event;
+
+const MASK: &str = "(masked)";
+
+/// One field that differs. It serializes as `{"path", "old", "new"}`.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[non_exhaustive]
+pub struct FieldChange {
+    /// Such as `spec.containers[name=web].image` or `metadata.labels['a.b/c']`.
+    pub path: String,
+    /// The value before, or null if there was none.
+    pub old: Value,
+    /// The value now, or null if there is none.
+    pub new: Value,
+}
+
+impl FieldChange {
+    /// For a differ of your own.
+    pub fn new(path: impl Into<String>, old: impl Into<Value>, new: impl Into<Value>) -> Self {
+        Self { path: path.into(), old: old.into(), new: new.into() }
+    }
+
+    fn mask(&mut self) {
+        [&mut self.old, &mut self.new]
+            .into_iter()
+            .filter(|value| !value.is_null())
+            .for_each(|value| *value = MASK.into());
+    }
+}
+
+/// The fields that an update changed. It serializes as an array of them, and prints as a one-line summary.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[serde(transparent)]
+pub struct Diff(Vec<FieldChange>);
+
+impl Diff {
+    /// The fields. There are none if only ignored ones changed.
+    pub fn fields(&self) -> &[FieldChange] {
+        &self.0
+    }
+}
+
+impl fmt::Display for Diff {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const FIELDS_SHOWN: usize = 3;
+        const CHARACTERS_SHOWN: usize = 60;
+        let brief = |value: &Value| {
+            let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
+            text.char_indices()
+                .nth(CHARACTERS_SHOWN)
+                .map_or(text.clone(), |(end, _)| format!("{}…", &text[..end]))
+        };
+        let describe = |FieldChange { path, old, new }: &FieldChange| match (old, new) {
+            (Value::Null, _) => format!("{path}: added {}", brief(new)),
+            (_, Value::Null) => format!("{path}: removed"),
+            _ => format!("{path}: {} → {}", brief(old), brief(new)),
+        };
+        let mut parts: Vec<_> = self.0.iter().take(FIELDS_SHOWN).map(describe).collect();
+        parts.extend(self.0.get(FIELDS_SHOWN).map(|_| format!("and {} more", self.0.len() - FIELDS_SHOWN)));
+        f.write_str(&printable(&parts.join(", ")))
+    }
+}
+
+type Compare = dyn Fn(&Object, &Object) -> Vec<FieldChange> + Send + Sync;
+
+/// Compares the two sides of an update, for any kind.
+///
+/// List items are matched by their `name` or `type`. resourceVersion, managedFields and heartbeat times are
+/// ignored. Of Secrets and other sensitive objects, only labels show their values.
+#[derive(Clone, Default)]
+pub struct Differ {
+    by_kind: BTreeMap<String, Arc<Compare>>,
+}
+
+impl Differ {
+    /// The default comparison for every kind.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Compares objects of this Kind name with `compare`, which gets the old one first. What it says of a
+    /// sensitive object is masked too.
+    #[must_use]
+    pub fn with_kind<K>(
+        mut self,
+        kind: &str,
+        compare: impl Fn(&Object<K>, &Object<K>) -> Vec<FieldChange> + Send + Sync + 'static,
+    ) -> Self {
+        self.by_kind
+            .insert(kind.into(), Arc::new(move |old, new| compare(&old.clone().cast(), &new.clone().cast())));
+        self
+    }
+
+    /// `None` unless it is an update, for Events, and if a side cannot be read or the comparison panics.
+    pub fn diff<K>(&self, change: &Change<K>) -> Option<Diff> {
+        let (old, new) = (change.previous()?.untyped(), change.object().untyped());
+        if change.operation() != Operation::Update || is_event(&new) {
+            return None;
+        }
+        let (collection, own) = (new.collection(), self.by_kind.get(new.kind()));
+        let mut fields = match own {
+            Some(compare) => collection.guard("diff", || compare(&old, &new))?,
+            None => {
+                compare::objects(old.held_json().ok()?, new.held_json().ok()?, !collection.is_sensitive())
+            }
+        };
+        let is_label = |field: &FieldChange| {
+            own.is_none()
+                && field
+                    .path
+                    .strip_prefix("metadata.labels")
+                    .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
+        };
+        fields
+            .iter_mut()
+            .filter(|field| collection.is_sensitive() && !is_label(field))
+            .for_each(FieldChange::mask);
+        Some(Diff(fields))
+    }
+}
+
+impl fmt::Debug for Differ {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Differ").field("own_kinds", &self.by_kind.keys()).finish()
+    }
+}

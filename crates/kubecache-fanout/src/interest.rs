@@ -1,0 +1,140 @@
+//! Which changes a subscriber wants.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use kubecache_diagnostics::DropReason;
+use kubecache_store::{Change, DeleteReason, Filter, Object, Operation, Selector};
+use serde_json::Value;
+
+use crate::Topic;
+
+/// The filters that run no user code, and so are applied as a change is posted.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Interest {
+    pub(crate) keys: Option<BTreeSet<String>>,
+    pub(crate) namespaces: Option<BTreeSet<String>>,
+    pub(crate) labels: Selector,
+    pub(crate) skips_initial: bool,
+}
+
+impl Interest {
+    pub(crate) fn wants(&self, topic: &Topic) -> bool {
+        self.keys.as_ref().is_none_or(|keys| keys.contains(topic.key()))
+    }
+
+    /// `None` and the empty name stand for cluster-wide partitions and cluster-scoped objects.
+    pub(crate) fn wants_namespace(&self, namespace: Option<&str>) -> bool {
+        let namespace = namespace.filter(|namespace| !namespace.is_empty());
+        self.namespaces.as_ref().zip(namespace).is_none_or(|(wanted, namespace)| wanted.contains(namespace))
+    }
+
+    pub(crate) fn as_filter(&self) -> Filter {
+        let filter = Filter::default().labels(self.labels.clone());
+        match &self.namespaces {
+            Some(namespaces) => filter.namespaces(namespaces),
+            None => filter,
+        }
+    }
+
+    /// The change as this subscriber should see it.
+    pub(crate) fn narrow(
+        &self,
+        change: &Change,
+        on_drop: &mut dyn FnMut(&Change, DropReason),
+    ) -> Option<Change> {
+        if !self.wants_namespace(Some(change.object().namespace())) {
+            return None;
+        }
+        let change = through(change.clone(), |object| self.labels.matches(object.labels()))?;
+        if self.skips_initial && change.is_initial() {
+            on_drop(&change, DropReason::Initial);
+            return None;
+        }
+        Some(change)
+    }
+}
+
+/// A change as seen through a filter: starting to match is an add, and ceasing to is a delete.
+fn through(change: Change, matches: impl Fn(&Object) -> bool) -> Option<Change> {
+    let matched = change.previous().is_some_and(&matches);
+    let matches_now = change.operation() != Operation::Delete && matches(change.object());
+    match (change.previous(), matched, matches_now) {
+        (_, false, false) => None,
+        (Some(_), false, true) => Some(Change::add(change.object().clone(), false)),
+        (Some(previous), true, false) if change.operation() == Operation::Update => {
+            Some(Change::delete(previous.clone(), change.object().clone(), DeleteReason::Deleted))
+        }
+        _ => Some(change),
+    }
+}
+
+type Test<T> = Arc<dyn Fn(&T) -> bool + Send + Sync>;
+
+/// The filters that run user code or decode, and so are applied as the subscriber reads.
+#[derive(Clone, Default)]
+pub(crate) struct Sieve {
+    pub(crate) predicates: Vec<Test<Object>>,
+    pub(crate) noise: Vec<Test<Change>>,
+    pub(crate) skips_unchanged: bool,
+}
+
+impl Sieve {
+    /// A predicate that panics does not match.
+    pub(crate) fn matches(&self, object: &Object) -> bool {
+        self.predicates
+            .iter()
+            .all(|predicate| object.collection().guard("predicate", || predicate(object)).unwrap_or(false))
+    }
+
+    pub(crate) fn narrow(&self, change: Change) -> Option<Change> {
+        through(change, |object| self.matches(object))
+    }
+
+    /// Why the change should be kept quiet, if it should. A filter that panics keeps nothing quiet.
+    pub(crate) fn reason_to_drop(&self, change: &Change, also_unchanged: bool) -> Option<DropReason> {
+        let collection = change.object().collection();
+        if is_event(change.object()) {
+            None
+        } else if self
+            .noise
+            .iter()
+            .any(|is_noise| collection.guard("noise filter", || is_noise(change)).unwrap_or(false))
+        {
+            Some(DropReason::Noisy)
+        } else {
+            ((self.skips_unchanged || also_unchanged) && is_unchanged(change))
+                .then_some(DropReason::Unchanged)
+        }
+    }
+}
+
+pub(crate) fn is_event<K>(object: &Object<K>) -> bool {
+    matches!(group_and_kind(object), ("" | "events.k8s.io", "Event"))
+}
+
+pub(crate) fn is_heartbeat(change: &Change) -> bool {
+    change.operation() == Operation::Update
+        && matches!(
+            group_and_kind(change.object()),
+            ("coordination.k8s.io", "Lease") | ("", "Endpoints") | ("discovery.k8s.io", "EndpointSlice")
+        )
+}
+
+fn group_and_kind<K>(object: &Object<K>) -> (&str, &str) {
+    (object.collection().resource().group(), object.kind())
+}
+
+/// Whether an update shows only in the counters that the server moves for any write.
+fn is_unchanged(change: &Change) -> bool {
+    let content = |object: &Object| {
+        let mut json: Value = object.view().ok()?;
+        json.get_mut("metadata")?
+            .as_object_mut()?
+            .retain(|field, _| field != "resourceVersion" && field != "generation");
+        Some(json)
+    };
+    // A metadata-only object has no view, so every update to it counts.
+    change.operation() == Operation::Update
+        && !change.is_resync()
+        && change.previous().and_then(content).is_some_and(|before| Some(before) == content(change.object()))
+}

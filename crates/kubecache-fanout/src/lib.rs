@@ -1,0 +1,48 @@
+//! Tells any number of subscribers what changes in stores, without ever making a writer wait for one, and
+//! without losing a change unannounced.
+//!
+//! A [`Hub`] has a [`Topic`] for each store, which listens to its writes. [`Hub::subscribe`] begins a
+//! [`Subscribe`], which ends as a [`Subscription`], as debounced [`Batches`], or as an inline [`Observer`].
+//!
+//! ```
+//! use std::sync::Arc;
+//!
+//! use futures::{FutureExt, StreamExt};
+//! use kubecache_fanout::{Hub, Notice, TopicOptions};
+//! use kubecache_store::{Collection, Partition, Resource};
+//!
+//! let hub = Hub::new();
+//! let topic = hub.topic("pods", TopicOptions::default());
+//! let collection = Collection::new("pods", Resource::namespaced("v1", "Pod", "pods"));
+//! let pods = kubecache_testkit::FakeStore::from(Partition::new(collection, None).with_listener(Arc::new(topic.clone())));
+//! hub.open(&topic, pods.reader());
+//!
+//! let mut changes = hub.subscribe().start();
+//! pods.sync([serde_json::json!({"metadata": {"namespace": "shop", "name": "web-0"}})])?;
+//! let added = changes.next().now_or_never().flatten().and_then(Notice::into_change).unwrap();
+//! assert_eq!(added.object().name(), "web-0");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod batch;
+mod diff;
+mod hub;
+mod interest;
+mod mailbox;
+mod notice;
+mod observer;
+mod reader;
+mod self_write;
+mod stream;
+mod subscribe;
+mod subscription;
+mod unique;
+
+pub use batch::{Batch, BatchNotice, Batches, DEFAULT_DEBOUNCE};
+pub use diff::{Diff, Differ, FieldChange};
+pub use hub::{Dropped, Hub, Topic, TopicOptions};
+pub use notice::{Notice, StateChange, Synced};
+pub use observer::Observer;
+pub use self_write::{SelfWrite, SelfWrites};
+pub use subscribe::{DEFAULT_QUEUE, Subscribe};
+pub use subscription::Subscription;
