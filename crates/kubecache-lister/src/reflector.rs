@@ -41,16 +41,17 @@ impl Reflector {
 
     /// Runs for ever.
     pub async fn run(mut self) {
-        self.drive(false).await;
+        self.drive(|| false).await;
     }
 
-    /// Runs until the partition would become forbidden, and returns the cause instead, with the store's
-    /// state and objects as they were. The caller can then hand them to narrower partitions.
-    pub async fn run_until_forbidden(mut self) -> Cause {
-        self.drive(true).await
+    /// Runs until the partition would become or stay forbidden while `gives_up` holds, and returns the
+    /// cause instead, with the store's state and objects as they were. The caller can then hand them to
+    /// narrower partitions.
+    pub async fn run_until_forbidden(mut self, gives_up: impl Fn() -> bool) -> Cause {
+        self.drive(gives_up).await
     }
 
-    async fn drive(&mut self, until_forbidden: bool) -> Cause {
+    async fn drive(&mut self, gives_up: impl Fn() -> bool) -> Cause {
         let began = Instant::now();
         let mut nudges = self.nudges.clone();
         let mut relists = *nudges.borrow_and_update();
@@ -75,7 +76,7 @@ impl Reflector {
                 self.log(&cause, step.state);
                 self.store.note(Activity::Failure(cause.clone()));
                 match step.state {
-                    Some(State::Forbidden) if until_forbidden => return cause,
+                    Some(State::Forbidden) if gives_up() => return cause,
                     Some(state) => self.store.set_health(Health::new(state, Some(cause))),
                     None => {}
                 }

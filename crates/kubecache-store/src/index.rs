@@ -25,8 +25,8 @@ type Extract = dyn Fn(&Object) -> Result<Vec<IndexKey>, CallbackError> + Send + 
 #[derive(Clone)]
 pub struct Index {
     name: Arc<str>,
-    /// Known for an index on field paths.
-    components: Option<usize>,
+    /// Empty for an index from a closure.
+    paths: Arc<[FieldPath]>,
     extract: Arc<Extract>,
 }
 
@@ -61,14 +61,14 @@ impl Index {
     /// # Errors
     /// If there is no path, or one is bad.
     pub fn from_paths(name: &str, paths: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, IndexError> {
-        let paths: Vec<FieldPath> =
+        let paths: Arc<[FieldPath]> =
             paths.into_iter().map(|path| path.as_ref().parse()).collect::<Result<_, _>>()?;
         if paths.is_empty() {
             return Err(IndexError::NoPaths(name.into()));
         }
         Ok(Self {
             name: name.into(),
-            components: Some(paths.len()),
+            paths: paths.clone(),
             extract: Arc::new(move |object| keys_at(&paths, object)),
         })
     }
@@ -84,12 +84,17 @@ impl Index {
         let extract = move |object: &Object| {
             Ok(keys(&object.clone().cast())?.into_iter().take(MAX_KEYS + 1).map(Into::into).collect())
         };
-        Self { name: name.into(), components: None, extract: Arc::new(extract) }
+        Self { name: name.into(), paths: Arc::default(), extract: Arc::new(extract) }
     }
 
     /// Its name.
     pub fn name(&self) -> &str {
         &self.name
+    }
+
+    /// The paths of its components. An index from a closure has none.
+    pub fn paths(&self) -> &[FieldPath] {
+        &self.paths
     }
 
     /// Checks that this can be added beside `existing` and the built-in indexes.
@@ -106,7 +111,7 @@ impl Index {
     }
 
     pub(crate) fn components(&self) -> Option<usize> {
-        self.components
+        Some(self.paths.len()).filter(|&count| count > 0)
     }
 
     /// An object's keys, sorted and each once, or `None` if that fails. This runs the user's code.
@@ -123,6 +128,14 @@ impl Index {
         let (key, namespace, name) = (object.entry(), object.namespace(), object.name());
         tracing::warn!(key, index = self.name(), namespace, name, problem, "an object cannot be indexed");
         None
+    }
+}
+
+/// Indexes are equal if their names are, and their paths or else their very closure.
+impl PartialEq for Index {
+    fn eq(&self, other: &Self) -> bool {
+        let has_same_paths = !self.paths.is_empty() && self.paths == other.paths;
+        self.name == other.name && (has_same_paths || Arc::ptr_eq(&self.extract, &other.extract))
     }
 }
 

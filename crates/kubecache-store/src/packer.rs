@@ -22,7 +22,7 @@ use crate::{
 const LARGEST_DICTIONARY: usize = 24 << 10;
 
 /// What happens to an object before it is stored, in this order.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Rules {
     /// They see the whole object.

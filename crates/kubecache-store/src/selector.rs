@@ -176,6 +176,26 @@ fn is_dns_subdomain(text: &str) -> bool {
     text.len() <= 253 && text.split('.').all(is_part)
 }
 
+/// Reads the `operator` of `matchExpressions`.
+impl FromStr for Operator {
+    type Err = SelectorError;
+
+    fn from_str(text: &str) -> Result<Self, SelectorError> {
+        match text {
+            "In" => Ok(Self::In),
+            "NotIn" => Ok(Self::NotIn),
+            "Exists" => Ok(Self::Exists),
+            "DoesNotExist" => Ok(Self::DoesNotExist),
+            _ => Err(SelectorError::new(
+                "operator",
+                text,
+                "it is unknown",
+                "In, NotIn, Exists or DoesNotExist",
+            )),
+        }
+    }
+}
+
 impl FromStr for Selector {
     type Err = SelectorError;
 

@@ -1,0 +1,218 @@
+//! The command line.
+
+use std::{
+    net::{Ipv4Addr, SocketAddr},
+    num::NonZeroU32,
+    path::PathBuf,
+    time::Duration,
+};
+
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use kubecache::{ListOptions, ListStrategy, diagnostics::parse_duration};
+
+const EXAMPLES: &str = "\
+Examples:
+  kubecache sync --demo                        load a generated cluster, with no kubeconfig
+  kubecache sync pods,deploy -o json           load two kinds, and print the status JSON
+  kubecache get po -A -l app=web               list pods by label
+  kubecache get slices --config f.yaml --index shop --index web
+  kubecache watch pods --diff -n shop,search   print each change, with the fields that differ
+
+Exit codes: 0 all ready; 1 no connection, or no such object; 2 bad usage, selector, kubeconfig or
+configuration; 3 some kind is not ready.";
+
+/// Keep a live, indexed copy of Kubernetes kinds in memory, and show what it holds
+#[derive(Debug, Parser)]
+#[command(name = "kubecache", version, after_help = EXAMPLES)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub(crate) command: Command,
+    #[command(flatten)]
+    pub(crate) common: Common,
+}
+
+#[derive(Debug, Subcommand)]
+pub(crate) enum Command {
+    /// Load kinds tier by tier, and print their status
+    Sync(SyncArgs),
+    /// Load one kind, and print its objects
+    Get(GetArgs),
+    /// Load kinds, and print every change until interrupted
+    Watch(WatchArgs),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct SyncArgs {
+    /// Kinds as kubectl spells them, or entries of --config [default: the config's, else the 28 built in]
+    #[arg(value_name = "KIND", value_delimiter = ',')]
+    pub(crate) kinds: Vec<String>,
+    /// How to print the status
+    #[arg(short, long, value_enum, default_value_t)]
+    pub(crate) output: Format,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct GetArgs {
+    /// A kind as kubectl spells it, or an entry of --config
+    pub(crate) kind: String,
+    /// Only the object with this name
+    pub(crate) name: Option<String>,
+    /// Only objects that this uid owns
+    #[arg(long, value_name = "UID")]
+    pub(crate) owner: Option<String>,
+    /// The next component of the entry's indexBy key; repeat it for more
+    #[arg(long, value_name = "KEY")]
+    pub(crate) index: Vec<String>,
+    /// How to print the objects
+    #[arg(short, long, value_enum, default_value_t)]
+    pub(crate) output: ObjectFormat,
+}
+
+#[derive(Debug, Args)]
+pub(crate) struct WatchArgs {
+    /// Kinds as kubectl spells them, or entries of --config [default: the config's, else the 28 built in]
+    #[arg(value_name = "KIND", value_delimiter = ',')]
+    pub(crate) kinds: Vec<String>,
+    /// Show the fields that each update changed
+    #[arg(long)]
+    pub(crate) diff: bool,
+    /// Print each object once, and no updates or deletes
+    #[arg(long)]
+    pub(crate) unique: bool,
+    /// Serve /status, /metrics and /readyz here; a bare port means loopback
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    pub(crate) listen: Option<SocketAddr>,
+    /// How to print the changes
+    #[arg(short, long, value_enum, default_value_t)]
+    pub(crate) output: Format,
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Options of every command")]
+pub(crate) struct Common {
+    /// The kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the pod's account]
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) kubeconfig: Option<PathBuf>,
+    /// The kubeconfig's context [default: its current one]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub(crate) context: Option<String>,
+    /// Use a generated, changing cluster in this process [default: 2000 pods]
+    #[cfg(feature = "demo")]
+    #[arg(long, global = true, value_name = "PODS", num_args = 0..=1, require_equals = true)]
+    #[arg(default_missing_value = "2000", value_parser = clap::value_parser!(u32).range(..=200_000))]
+    pub(crate) demo: Option<u32>,
+    /// A YAML or JSON file of entries
+    #[arg(long, global = true, value_name = "FILE")]
+    pub(crate) config: Option<PathBuf>,
+    /// Only these namespaces [default: for get the context's, else the widest allowed]
+    #[arg(short = 'n', long = "namespace", global = true, value_name = "NS", value_delimiter = ',')]
+    pub(crate) namespaces: Vec<String>,
+    /// All namespaces
+    #[arg(short = 'A', long, global = true)]
+    pub(crate) all_namespaces: bool,
+    /// Namespaces to try where the whole cluster is forbidden
+    #[arg(long, global = true, value_name = "NS", value_delimiter = ',')]
+    pub(crate) fallback_namespaces: Vec<String>,
+    /// Only objects whose labels match
+    #[arg(short = 'l', long, global = true, value_name = "SELECTOR")]
+    pub(crate) selector: Option<String>,
+    /// Only objects whose fields match, of the fields that the server supports
+    #[arg(long, global = true, value_name = "SELECTOR")]
+    pub(crate) field_selector: Option<String>,
+    /// How long kinds may take to load; watch then warns, and goes on. 0 means no limit
+    #[arg(long, global = true, value_name = "D", value_parser = parse_duration, default_value = "5m")]
+    timeout: Duration,
+    /// Give up on a list that sends no byte for this long [default: 60s]
+    #[arg(long, global = true, value_name = "D", value_parser = parse_positive)]
+    stall_timeout: Option<Duration>,
+    /// Renew each watch after a random D to 2D [default: 2m]
+    #[arg(long, global = true, value_name = "D", value_parser = parse_positive)]
+    watch_timeout: Option<Duration>,
+    /// How long lists must keep getting 403 before objects are dropped [default: 30s]
+    #[arg(long, global = true, value_name = "D", value_parser = parse_duration)]
+    forbidden_grace: Option<Duration>,
+    /// Objects in a page [default: 500]
+    #[arg(long, global = true, value_name = "N")]
+    page_size: Option<NonZeroU32>,
+    /// How to list
+    #[arg(long, global = true, value_enum, default_value_t)]
+    list_strategy: Strategy,
+    /// auto uses protobuf for built-in kinds
+    #[arg(long, global = true, value_enum, default_value_t)]
+    encoding: Encoding,
+    /// Log phases and timings; twice, every failed request too
+    #[arg(short, long, global = true, action = ArgAction::Count)]
+    pub(crate) verbose: u8,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub(crate) enum Format {
+    #[default]
+    Table,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub(crate) enum ObjectFormat {
+    #[default]
+    Table,
+    Name,
+    Json,
+    Yaml,
+}
+
+#[derive(Clone, Copy, Debug, Default, ValueEnum)]
+enum Strategy {
+    #[default]
+    Auto,
+    Paged,
+    Whole,
+    Streaming,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+enum Encoding {
+    #[default]
+    Auto,
+    Json,
+}
+
+impl Common {
+    pub(crate) fn timeout(&self) -> Option<Duration> {
+        Some(self.timeout).filter(|timeout| !timeout.is_zero())
+    }
+
+    pub(crate) fn list_options(&self) -> ListOptions {
+        let mut options = ListOptions::default();
+        options.strategy = match self.list_strategy {
+            Strategy::Auto => ListStrategy::Auto,
+            Strategy::Paged => ListStrategy::Paged,
+            Strategy::Whole => ListStrategy::Whole,
+            Strategy::Streaming => ListStrategy::Streaming,
+        };
+        options.protobuf = self.encoding == Encoding::Auto;
+        options.page_size = self.page_size.unwrap_or(options.page_size);
+        options.stall_timeout = self.stall_timeout.unwrap_or(options.stall_timeout);
+        options.watch_timeout = self.watch_timeout.unwrap_or(options.watch_timeout);
+        options.forbidden_grace = self.forbidden_grace.unwrap_or(options.forbidden_grace);
+        options
+    }
+}
+
+fn parse_positive(text: &str) -> Result<Duration, String> {
+    let duration = parse_duration(text).map_err(|error| error.to_string())?;
+    if duration.is_zero() {
+        Err("no request could ever succeed; write a duration above 0".into())
+    } else {
+        Ok(duration)
+    }
+}
+
+fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let port = text.strip_prefix("localhost:").or(text.strip_prefix(':')).unwrap_or(text).parse::<u16>();
+    port.map(|port| (Ipv4Addr::LOCALHOST, port).into())
+        .or_else(|_| text.parse())
+        .map_err(|_| "write a port, or an address such as 127.0.0.1:8080")
+}

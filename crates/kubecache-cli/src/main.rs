@@ -1,0 +1,62 @@
+//! The `kubecache` command.
+
+mod args;
+#[cfg(feature = "demo")]
+mod demo;
+mod failure;
+mod get;
+mod output;
+mod session;
+mod settle;
+mod sync;
+mod watch;
+
+use std::io::Write;
+
+use args::{Cli, Command};
+use clap::{CommandFactory, Parser};
+use failure::Failure;
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{filter::Targets, prelude::*};
+
+fn main() {
+    let cli = Cli::try_parse().unwrap_or_else(|error| failure::of_usage(&error).exit());
+    log_to_stderr(&cli);
+    match tokio::runtime::Runtime::new() {
+        // Exiting from inside spares the time of freeing every object.
+        Ok(runtime) => runtime.block_on(async {
+            run(cli).await.map_or_else(|failure| failure.exit(), |()| std::process::exit(0))
+        }),
+        Err(error) => Failure::from(error).exit(),
+    }
+}
+
+async fn run(Cli { command, common }: Cli) -> Result<(), Failure> {
+    match command {
+        Command::Sync(args) => sync::run(args, &common).await,
+        Command::Get(args) => get::run(args, &common).await,
+        Command::Watch(args) => watch::run(args, &common).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "kubecache", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
+    }
+}
+
+fn log_to_stderr(cli: &Cli) {
+    let level = [LevelFilter::WARN, LevelFilter::INFO]
+        .get(usize::from(cli.common.verbose))
+        .copied()
+        .unwrap_or(LevelFilter::DEBUG);
+    let mut targets = Targets::new().with_target("kubecache", level);
+    if cli.common.verbose == 0 && !matches!(cli.command, Command::Watch(_)) {
+        // These commands end by saying what failed, once.
+        targets = targets.with_target("kubecache_lister", LevelFilter::ERROR);
+    }
+    let lines = tracing_subscriber::fmt::layer()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false);
+    tracing_subscriber::registry().with(lines).with(targets).init();
+}

@@ -1,0 +1,111 @@
+//! Waits for a cache to settle, with progress bars, and gives up at once where waiting cannot help.
+
+use std::{
+    io::IsTerminal,
+    time::{Duration, Instant},
+};
+
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+use kubecache::{
+    Cache, Cause, CauseKind, State, Status, Verb,
+    diagnostics::{EntryStatus, printable},
+};
+
+use crate::Failure;
+
+const REDRAW_EVERY: Duration = Duration::from_millis(80);
+/// Once the server has answered, so many failures in a row show that it is gone.
+const FAILURES_TOLERATED: u64 = 3;
+
+/// Starts the cache, and returns when it has settled or `timeout` has passed.
+pub(crate) async fn settle(cache: &Cache, timeout: Option<Duration>) -> Result<(), Failure> {
+    let (began, bars) = (Instant::now(), std::io::stderr().is_terminal().then(|| Bars::new(&cache.status())));
+    cache.start();
+    loop {
+        let left = timeout.map_or(REDRAW_EVERY, |timeout| timeout.saturating_sub(began.elapsed()));
+        if cache.settled().timeout(left.min(REDRAW_EVERY)).await.is_ok() {
+            return Ok(());
+        }
+        let status = cache.status();
+        match hopeless(&status) {
+            Some(failure) => return Err(failure),
+            None if left.is_zero() => return Ok(()),
+            None => bars.iter().for_each(|bars| bars.draw(&status)),
+        }
+    }
+}
+
+pub(crate) fn of_connection(cause: &Cause) -> Option<Failure> {
+    let (problem, remedy) = match cause.kind() {
+        CauseKind::Unreachable => {
+            ("cannot reach the server", "check its address in the kubeconfig, and that it is running")
+        }
+        CauseKind::Unauthorized => {
+            ("the server refuses the credentials", "log in again, or check the kubeconfig's user")
+        }
+        _ => return None,
+    };
+    Some(Failure::general(format_args!("{problem} ({}); {remedy}", cause.message())))
+}
+
+fn hopeless(status: &Status) -> Option<Failure> {
+    let has_answered =
+        status.entries.iter().any(|entry| entry.state().is_settled() || entry.progress().objects > 0);
+    status.pending().find_map(|entry| {
+        let (partition, cause) = entry.partitions.iter().find_map(|partition| {
+            Some((partition, partition.health.cause().filter(|_| !partition.health.state().is_settled())?))
+        })?;
+        let persists = partition.errors >= FAILURES_TOLERATED;
+        match cause.kind() {
+            CauseKind::Rejected if cause.verb() == Some(Verb::List) => Some(Failure::usage(format_args!(
+                "the server rejects the list of {} ({}); check the selectors",
+                entry.key,
+                cause.message()
+            ))),
+            CauseKind::Malformed if !has_answered && persists => Some(Failure::general(cause)),
+            _ => of_connection(cause).filter(|_| !has_answered || persists),
+        }
+    })
+}
+
+struct Bars(MultiProgress, Vec<ProgressBar>);
+
+impl Bars {
+    fn new(status: &Status) -> Self {
+        let all = MultiProgress::new();
+        let style = ProgressStyle::with_template("{prefix} {bar:24} {wide_msg}")
+            .unwrap_or_else(|_| ProgressStyle::default_bar());
+        let width = status.entries.iter().map(|entry| entry.key.len()).max().unwrap_or_default().min(60);
+        let bar = |entry: &EntryStatus| {
+            let prefix = format!("{:10} {:width$}", entry.tier.to_string(), printable(&entry.key));
+            all.add(ProgressBar::new(1).with_style(style.clone()).with_prefix(prefix))
+        };
+        let bars = crate::sync::by_tier(status).into_iter().map(bar).collect();
+        Self(all, bars)
+    }
+
+    fn draw(&self, status: &Status) {
+        for (bar, entry) in self.1.iter().zip(crate::sync::by_tier(status)) {
+            let progress = entry.progress();
+            let (position, length) = match progress.expected {
+                _ if entry.state().is_synced() => (1, 1),
+                Some(expected) if expected > 0 => (progress.objects, expected),
+                _ => (0, 1),
+            };
+            bar.set_length(length);
+            bar.set_position(position);
+            bar.set_message(match (entry.state(), entry.health().and_then(|health| health.cause())) {
+                (State::Loading, None) if progress.objects == 0 => "waiting".into(),
+                (state, None) => format!("{state} {}", progress.objects),
+                (state, Some(cause)) => format!("{state}: {cause}"),
+            });
+        }
+    }
+}
+
+impl Drop for Bars {
+    fn drop(&mut self) {
+        self.1.iter().for_each(ProgressBar::finish_and_clear);
+        let _ = self.0.clear();
+    }
+}

@@ -1,0 +1,92 @@
+//! `kubecache sync`
+
+use std::io::{self, Write};
+
+use kubecache::{Cache, Scope, Status, diagnostics::EntryStatus};
+
+use crate::{
+    Failure,
+    args::{Common, Format, SyncArgs},
+    output,
+    session::{Offline, Session},
+    settle::settle,
+};
+
+pub(crate) async fn run(args: SyncArgs, common: &Common) -> Result<(), Failure> {
+    let mut session = Session::open(common).await?;
+    let entries = session.entries(&args.kinds, Offline::Fail).await?;
+    let cache = session.builder(entries, Scope::widest()).build()?;
+    settle(&cache, common.timeout()).await?;
+    let (status, problems, mut out) = (cache.status(), problems(&cache), output::stdout());
+    match args.output {
+        Format::Json => output::pretty_json(&mut out, &status)?,
+        Format::Table => table(&mut out, &cache, &status)?,
+    }
+    out.flush()?;
+    // The process is about to end, which frees the objects much faster.
+    std::mem::forget(cache);
+    if problems.is_empty() { Ok(()) } else { Err(Failure::not_ready(problems)) }
+}
+
+/// Why each kind that should be ready is not.
+pub(crate) fn problems(cache: &Cache) -> Vec<String> {
+    let status = cache.status();
+    let unsatisfied = status.entries.iter().filter(|entry| !entry.is_satisfied());
+    unsatisfied
+        .filter_map(|entry| Some(cache.store_named(&entry.key).ok()?.count().err()?.to_string()))
+        .collect()
+}
+
+pub(crate) fn by_tier(status: &Status) -> Vec<&EntryStatus> {
+    let mut entries: Vec<_> = status.entries.iter().collect();
+    entries.sort_by_key(|entry| entry.tier);
+    entries
+}
+
+fn table(out: &mut impl Write, cache: &Cache, status: &Status) -> io::Result<()> {
+    let mut rows = vec![
+        ["KIND", "TIER", "STATE", "OBJECTS", "SIZE", "ENCODING", "TIME", "SCOPE"].map(String::from).into(),
+    ];
+    for entry in by_tier(status) {
+        let if_synced = |text: String| if entry.state().is_synced() { text } else { "-".into() };
+        let took =
+            entry.synced_at().zip(status.started_at).and_then(|(end, start)| end.duration_since(start).ok());
+        rows.push(vec![
+            entry.key.clone(),
+            if entry.promoted { "promoted".into() } else { entry.tier.to_string() },
+            entry.state().to_string(),
+            if_synced(entry.items().to_string()),
+            if_synced(output::size(entry.bytes())),
+            if_synced(entry.encoding.to_string()),
+            if_synced(format!("{:.2}s", took.unwrap_or_default().as_secs_f64())),
+            scope(entry),
+        ]);
+    }
+    output::table(out, &rows)?;
+    let synced = status.entries.iter().filter(|entry| entry.state().is_synced());
+    let paint = cache.first_paint().check().and_then(Result::ok);
+    writeln!(
+        out,
+        "\n{} of {} kinds ready in {:.2}s{}: {} objects in {}",
+        synced.clone().count(),
+        status.entries.len(),
+        status.elapsed.as_secs_f64(),
+        paint.map(|paint| format!(", first paint at {:.2}s", paint.after.as_secs_f64())).unwrap_or_default(),
+        synced.clone().map(EntryStatus::items).sum::<usize>(),
+        output::size(synced.map(EntryStatus::bytes).sum()),
+    )
+}
+
+fn scope(entry: &EntryStatus) -> String {
+    const NAMES_SHOWN: usize = 4;
+    let names = |excluded| {
+        let partitions = entry.partitions.iter().filter(|partition| partition.excluded == excluded);
+        let names: Vec<_> = partitions.filter_map(|partition| partition.namespace.as_deref()).collect();
+        if names.len() > NAMES_SHOWN { format!("{} namespaces", names.len()) } else { names.join(",") }
+    };
+    match (names(false), names(true)) {
+        (watched, _) if watched.is_empty() => "cluster".into(),
+        (watched, denied) if denied.is_empty() => watched,
+        (watched, denied) => format!("{watched} (forbidden: {denied})"),
+    }
+}

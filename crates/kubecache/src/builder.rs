@@ -1,0 +1,212 @@
+use std::{num::NonZeroUsize, sync::Arc, time::Duration};
+
+use kubecache_diagnostics::CacheName;
+use kubecache_fanout::{Dropped, Hub};
+use kubecache_lister::{ClientSource, ListLimiter, Source};
+use kubecache_store::{DecodeMemory, Rules};
+use kubecache_sync::{Orchestrator, Schedule};
+
+use crate::{
+    Cache, Entry, ListOptions, Scope, SetupError, SetupErrorKind, Tier, Transform, catalogue,
+    context::{ClusterNamespaces, Context, Settings, Tasks},
+    entry::Spec,
+    scope::Reach,
+};
+
+const DEFAULT_MAX_PARTITIONS: usize = 512;
+
+/// Puts a [`Cache`] together. It begins at [`Cache::builder`].
+#[derive(Debug)]
+#[must_use]
+pub struct CacheBuilder {
+    source: Arc<dyn Source>,
+    client: Option<Arc<ClientSource>>,
+    settings: Settings,
+    entries: Vec<Entry>,
+    namespaces_by_key: Vec<(String, Scope)>,
+    schedule: Schedule,
+    limiter: ListLimiter,
+    decode_budget: usize,
+    name: Option<String>,
+    hub: Hub,
+}
+
+impl CacheBuilder {
+    pub(crate) fn new(source: Arc<dyn Source>, client: Option<Arc<ClientSource>>) -> Self {
+        let settings = Settings {
+            reach: Reach::Cluster,
+            rules: Rules::default(),
+            list: ListOptions::default(),
+            max_partitions: DEFAULT_MAX_PARTITIONS,
+            own_namespace: source.default_namespace().unwrap_or_else(|| "default".into()),
+        };
+        Self {
+            source,
+            client,
+            settings,
+            entries: Vec::new(),
+            namespaces_by_key: Vec::new(),
+            schedule: Schedule::default(),
+            limiter: ListLimiter::default(),
+            decode_budget: DecodeMemory::DEFAULT_BYTES,
+            name: None,
+            hub: Hub::new(),
+        }
+    }
+
+    /// Watches the 28 kinds of [`Discovery::builtin`](crate::Discovery::builtin), each in its default tier.
+    pub fn builtin_kinds(self) -> Self {
+        self.entries(catalogue::builtin().cloned().map(Entry::resource))
+    }
+
+    /// Watches one entry. If an earlier one has its key, this refines that: selectors, indexes and transforms
+    /// add up, and of other settings the later wins.
+    pub fn entry(mut self, entry: Entry) -> Self {
+        match self.entries.iter_mut().find(|earlier| earlier.key == entry.key) {
+            Some(earlier) => *earlier = earlier.clone().refined_by(entry),
+            None => self.entries.push(entry),
+        }
+        self
+    }
+
+    /// [`entry`](Self::entry) for each.
+    pub fn entries(self, entries: impl IntoIterator<Item = Entry>) -> Self {
+        entries.into_iter().fold(self, Self::entry)
+    }
+
+    /// Where entries look unless they say otherwise. Default: the whole cluster.
+    pub fn scope(mut self, scope: Scope) -> Self {
+        self.settings.reach = scope.0;
+        self
+    }
+
+    /// Keeps one entry, which is given elsewhere, to these namespaces.
+    pub fn namespaces_of(mut self, key: &str, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.namespaces_by_key.push((key.into(), Scope::namespaces(namespaces)));
+        self
+    }
+
+    /// Changes the objects of every entry before they are trimmed and stored.
+    pub fn transform(mut self, transform: Transform) -> Self {
+        self.settings.rules.transforms.push(transform);
+        self
+    }
+
+    /// A name for its metrics, unique in the process. An unnamed cache has no metrics.
+    pub fn name(mut self, name: impl Into<String>) -> Self {
+        self.name = Some(name.into());
+        self
+    }
+
+    /// How long first paint waits for all critical kinds, before the minimal set is enough. Default: 8 s.
+    /// `None` turns this, like the other deadlines, off.
+    pub fn patience(mut self, patience: impl Into<Option<Duration>>) -> Self {
+        self.schedule.patience = patience.into();
+        self
+    }
+
+    /// When first paint comes whatever has loaded. Default: 5 min.
+    pub fn backstop(mut self, backstop: impl Into<Option<Duration>>) -> Self {
+        self.schedule.backstop = backstop.into();
+        self
+    }
+
+    /// How long after first paint a kind that still loads becomes overdue. Default: 3 min.
+    pub fn deferred_deadline(mut self, deadline: impl Into<Option<Duration>>) -> Self {
+        self.schedule.deferred_deadline = deadline.into();
+        self
+    }
+
+    /// The keys of the critical entries that first paint cannot do without. With none, it waits for all
+    /// critical entries. Default: those of pods, namespaces, nodes, services and deployments that are watched.
+    pub fn minimal_set(mut self, keys: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.schedule.minimal_set = Some(keys.into_iter().map(Into::into).collect());
+        self
+    }
+
+    /// Strategies and deadlines for listing and watching.
+    pub fn list_options(mut self, options: ListOptions) -> Self {
+        self.settings.list = options;
+        self
+    }
+
+    /// How many lists may run at once. One entry takes at most half. Default: 10.
+    pub fn lists_in_flight(mut self, lists: NonZeroUsize) -> Self {
+        self.limiter = ListLimiter::new(lists);
+        self
+    }
+
+    /// How many namespaces one entry may watch singly. Default: 512.
+    pub fn max_partitions(mut self, partitions: NonZeroUsize) -> Self {
+        self.settings.max_partitions = partitions.get();
+        self
+    }
+
+    /// About how many bytes of decoded objects are remembered. `usize::MAX` makes this an ordinary informer
+    /// cache. Default: 64 MiB.
+    pub fn decode_budget(mut self, bytes: usize) -> Self {
+        self.decode_budget = bytes;
+        self
+    }
+
+    /// Calls `hook` for each change that does not reach a subscriber. It must not block.
+    pub fn on_drop(mut self, hook: impl Fn(&Dropped) + Send + Sync + 'static) -> Self {
+        self.hub = Hub::with_drop_hook(hook);
+        self
+    }
+
+    /// Checks everything, and makes a cache that will run on the current tokio runtime. It sends nothing
+    /// until it is [started](Cache::start), so stores and subscriptions can be taken first.
+    ///
+    /// # Errors
+    /// If an entry, a scope, the minimal set or the name is bad, or there is no runtime.
+    pub fn build(mut self) -> Result<Cache, SetupError> {
+        let specs = self.specs()?;
+        self.check_minimal_set(&specs)?;
+        let runtime = tokio::runtime::Handle::try_current().map_err(|_| {
+            SetupError::new(
+                SetupErrorKind::NoRuntime,
+                "there is no tokio runtime; build the cache inside one",
+            )
+        })?;
+        let orchestrator = Orchestrator::new(self.schedule);
+        let context = Context {
+            name: self.name.as_deref().map(CacheName::reserve).transpose().map_err(crate::error::of_name)?,
+            namespaces: ClusterNamespaces::new(self.source.clone(), self.settings.list.clone()),
+            settings: self.settings,
+            source: self.source,
+            limiter: self.limiter,
+            memory: DecodeMemory::new(self.decode_budget),
+            hub: self.hub,
+            notifier: orchestrator.notifier().clone(),
+            tasks: Tasks::on(runtime),
+        };
+        Ok(Cache::new(context, orchestrator, self.client, specs))
+    }
+
+    fn specs(&mut self) -> Result<Vec<Spec>, SetupError> {
+        let Settings { reach, own_namespace, max_partitions, .. } = &self.settings;
+        reach
+            .clone()
+            .checked(own_namespace, *max_partitions)
+            .map_err(|problem| SetupError::new(SetupErrorKind::InvalidScope, problem))?;
+        for (key, scope) in self.namespaces_by_key.drain(..) {
+            let entry = self.entries.iter_mut().find(|entry| entry.key == key);
+            let entry = entry.ok_or_else(|| SetupError::not_watched(&key))?;
+            if entry.scope == Some(Scope::cluster()) || !entry.content.target.stand_in().is_namespaced() {
+                return Err(crate::watched::is_cluster_wide(&key));
+            }
+            entry.scope = Some(scope);
+        }
+        self.entries.drain(..).map(|entry| Spec::new(entry, &self.settings)).collect()
+    }
+
+    fn check_minimal_set(&self, specs: &[Spec]) -> Result<(), SetupError> {
+        let is_critical =
+            |key: &&String| specs.iter().any(|spec| spec.key == **key && spec.tier == Tier::Critical);
+        self.schedule.minimal_set.iter().flatten().find(|key| !is_critical(key)).map_or(Ok(()), |key| {
+            let problem = format!("the minimal set names `{key}`, which is no critical entry; watch it as critical, or leave it out");
+            Err(SetupError::new(SetupErrorKind::InvalidMinimalSet, problem))
+        })
+    }
+}

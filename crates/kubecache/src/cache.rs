@@ -1,0 +1,231 @@
+//! The handle to a running cache.
+
+mod entries;
+mod waits;
+
+use std::{fmt, sync::Arc, time::Duration};
+
+use kube_client::Client;
+use kubecache_fanout::Subscribe;
+use kubecache_lister::{ClientSource, Source};
+use kubecache_sync::Orchestrator;
+use parking_lot::{ReentrantMutex, RwLock};
+
+use crate::{
+    CacheBuilder, Kind, Object, Owned, ReadError, SetupError, SetupErrorKind, Status, Store, Stores,
+    context::Context, diagnostics::Snapshot, entry::Spec, watched::Watched,
+};
+
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A live copy of some Kubernetes kinds. It works from the first instant: what has not loaded reads as
+/// loading. Clones share it, and dropping the last one stops it.
+#[derive(Clone)]
+pub struct Cache(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) context: Arc<Context>,
+    pub(crate) orchestrator: Orchestrator,
+    client: Option<Arc<ClientSource>>,
+    running: RwLock<bool>,
+    stores: RwLock<Stores>,
+    /// Held while entries come and go. An observer that hears of it may add or remove one in turn.
+    changing: ReentrantMutex<()>,
+}
+
+impl Cache {
+    /// Begins a cache that reads through `client`.
+    ///
+    /// Build the client with `connect`, or with `Config::default_retry` off: otherwise kube retries 429, 503
+    /// and 504 unseen for minutes.
+    pub fn builder(client: Client) -> CacheBuilder {
+        let source = Arc::new(ClientSource::new(client));
+        CacheBuilder::new(source.clone(), Some(source))
+    }
+
+    /// Begins a cache that reads from any source, such as the testkit's `FakeApi`.
+    pub fn from_source(source: impl Source) -> CacheBuilder {
+        CacheBuilder::new(Arc::new(source), None)
+    }
+
+    pub(crate) fn new(
+        context: Context,
+        orchestrator: Orchestrator,
+        client: Option<Arc<ClientSource>>,
+        specs: Vec<Spec>,
+    ) -> Self {
+        let (stores, changing) = Default::default();
+        let running = RwLock::new(true);
+        let cache = Self(Arc::new(Shared {
+            context: Arc::new(context),
+            orchestrator,
+            client,
+            running,
+            stores,
+            changing,
+        }));
+        specs.into_iter().for_each(|spec| drop(cache.insert(spec)));
+        #[cfg(feature = "prometheus")]
+        crate::metrics::enrol(&cache);
+        cache
+    }
+
+    /// Starts the critical entries, and returns at once. The rest start at first paint. Calling it again does
+    /// nothing.
+    pub fn start(&self) {
+        if let Some(orchestrate) = self.0.orchestrator.start() {
+            self.0.context.tasks.detach(orchestrate);
+        }
+    }
+
+    /// Stops the cache for every clone, ends subscriptions and waits, frees its name and its objects, and
+    /// waits up to 5 s for its tasks. Calling it again does nothing.
+    pub async fn shutdown(&self) {
+        self.0.stop();
+        if tokio::time::timeout(SHUTDOWN_PATIENCE, self.0.context.tasks.ended()).await.is_err() {
+            tracing::warn!("a task has not ended 5 s after shutdown; is a callback blocking?");
+        }
+    }
+
+    /// Every entry's live store.
+    pub fn stores(&self) -> Stores {
+        self.0.stores()
+    }
+
+    /// The store of `K`'s default entry, or else of the first entry that watches `K`.
+    ///
+    /// # Errors
+    /// If no entry does.
+    pub fn store<K: Kind>(&self) -> Result<Store<K>, ReadError> {
+        self.stores().store()
+    }
+
+    /// The store with this key, or else the first with this Kind name or plural.
+    ///
+    /// # Errors
+    /// If there is none.
+    pub fn store_named(&self, name: &str) -> Result<Store, ReadError> {
+        self.stores().store_named(name)
+    }
+
+    /// The objects of any kind that name this uid as an owner.
+    pub fn owned_by(&self, uid: &str) -> Owned {
+        self.stores().owned_by(uid)
+    }
+
+    /// See [`Stores::owner_of`].
+    ///
+    /// # Errors
+    /// If the cache cannot tell.
+    pub fn owner_of<K>(&self, object: &Object<K>) -> Result<Option<Object>, ReadError> {
+        self.stores().owner_of(object)
+    }
+
+    /// These entries as they are now, for good: one indexed view for a whole render. An entry that cannot be
+    /// read now gives the same error there.
+    ///
+    /// # Errors
+    /// If one is not watched.
+    pub fn freeze(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Stores, ReadError> {
+        names.into_iter().map(|name| Ok(self.store_named(name.as_ref())?.freeze())).collect()
+    }
+
+    /// Every entry straight from the server, once, with the same scopes, filters, trimming and indexes. The
+    /// live stores are left alone, and the cache need not have been started. A list that fails is not
+    /// retried: its store gives the error when read.
+    pub async fn fresh(&self) -> Stores {
+        let watched = self.0.watched();
+        let readers = futures::future::join_all(watched.iter().map(|watched| watched.fresh())).await;
+        readers.into_iter().map(Store::from_reader).collect()
+    }
+
+    /// Begins a subscription to every entry, present and future.
+    pub fn subscribe(&self) -> Subscribe {
+        self.0.context.hub.subscribe()
+    }
+
+    /// What is known about every entry. It serializes to the status JSON, and does not walk the objects.
+    pub fn status(&self) -> Status {
+        self.0.orchestrator.status()
+    }
+
+    /// The little of the [`status`](Self::status) that a front end polls while it waits.
+    pub fn snapshot(&self) -> Snapshot {
+        self.status().snapshot()
+    }
+
+    /// Its name, while it holds one.
+    pub fn name(&self) -> Option<&str> {
+        self.0.context.name.as_ref().filter(|name| name.is_held()).map(|name| name.as_str())
+    }
+
+    /// Frees its name, which turns off its metrics. The cache runs on.
+    pub fn release_name(&self) {
+        self.0.release_name();
+    }
+
+    /// The client that it reads through, unless it was made [from a source](Self::from_source).
+    pub fn client(&self) -> Option<Client> {
+        self.0.client.as_ref().map(|source| source.client())
+    }
+
+    /// Sends later requests through another client for the same cluster, and retries at once what has been
+    /// failing. The stores keep their objects.
+    ///
+    /// # Errors
+    /// If the cache was made from a source.
+    pub fn replace_client(&self, client: Client) -> Result<(), SetupError> {
+        let problem = "the cache was made from a source, and has no client; change the source instead";
+        self.0
+            .client
+            .as_ref()
+            .ok_or_else(|| SetupError::new(SetupErrorKind::NoClient, problem))?
+            .replace(client);
+        self.0.watched().iter().for_each(|watched| watched.retry_now());
+        Ok(())
+    }
+
+    /// Has every entry list again now. Readers keep the old view until each new list lands.
+    pub fn relist(&self) {
+        self.stores().iter().for_each(Store::relist);
+    }
+}
+
+impl Shared {
+    pub(crate) fn stores(&self) -> Stores {
+        self.stores.read().clone()
+    }
+
+    pub(crate) fn watched(&self) -> Vec<Arc<Watched>> {
+        self.stores().iter().filter_map(Store::watched).cloned().collect()
+    }
+
+    fn release_name(&self) {
+        self.context.name.iter().for_each(|name| name.release());
+        #[cfg(feature = "prometheus")]
+        crate::metrics::forget_released();
+    }
+
+    fn stop(&self) {
+        let _changing = self.changing.lock();
+        if std::mem::take(&mut *self.running.write()) {
+            self.orchestrator.stop();
+            // Closed first, so that subscriptions just end, without a delete for every object.
+            self.context.hub.close();
+            self.watched().iter().for_each(|watched| watched.stop());
+            self.release_name();
+        }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        self.stop();
+    }
+}
+
+impl fmt::Debug for Cache {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Cache").field("name", &self.name()).field("stores", &self.stores()).finish()
+    }
+}

@@ -1,0 +1,42 @@
+//! Default keys and tiers.
+
+use kubecache_diagnostics::{Resource, Tier};
+use kubecache_lister::Discovery;
+
+const DEFERRED: [&str; 12] = [
+    "secrets",
+    "configmaps",
+    "persistentvolumeclaims",
+    "persistentvolumes",
+    "storageclasses",
+    "poddisruptionbudgets",
+    "networkpolicies",
+    "replicasets",
+    "horizontalpodautoscalers",
+    "serviceaccounts",
+    "limitranges",
+    "resourcequotas",
+];
+
+pub(crate) fn builtin() -> impl Iterator<Item = &'static Resource> {
+    Discovery::builtin().resources().iter().map(|served| &served.resource)
+}
+
+/// The plural, with the group outside the catalogue.
+pub(crate) fn default_key(resource: &Resource) -> String {
+    let is_builtin = builtin().any(|known| is_same_kind(known, resource));
+    if is_builtin { resource.plural().into() } else { resource.to_string() }
+}
+
+pub(crate) fn default_tier(resource: &Resource) -> Tier {
+    match default_key(resource).as_str() {
+        "events" => Tier::Background,
+        key if DEFERRED.contains(&key) => Tier::Deferred,
+        _ => Tier::Critical,
+    }
+}
+
+/// Whether both are one resource, in whatever version.
+pub(crate) fn is_same_kind(a: &Resource, b: &Resource) -> bool {
+    (a.group(), a.plural()) == (b.group(), b.plural())
+}

@@ -1,0 +1,62 @@
+use std::fmt;
+
+use kubecache_diagnostics::{NameError, printable};
+
+/// Why a cache cannot be built, or changed as asked. Nothing was changed.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct SetupError {
+    kind: SetupErrorKind,
+    message: String,
+}
+
+/// The class of a [`SetupError`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum SetupErrorKind {
+    /// An entry's name, selector, path or index is bad.
+    InvalidEntry,
+    /// A namespace or a list of them is bad, or does not fit the entry.
+    InvalidScope,
+    /// The key belongs to an entry with another resource or other rules.
+    KeyTaken,
+    /// The cache has no such entry.
+    NotWatched,
+    /// The minimal set names something other than a critical entry.
+    InvalidMinimalSet,
+    /// The cache's name is empty or taken.
+    InvalidName,
+    /// The cache was built outside a tokio runtime.
+    NoRuntime,
+    /// The cache was made from a source, and has no client to replace.
+    NoClient,
+    /// The cache was shut down.
+    Stopped,
+}
+
+impl SetupError {
+    pub(crate) fn new(kind: SetupErrorKind, problem: impl fmt::Display) -> Self {
+        Self { kind, message: printable(&problem.to_string()).into() }
+    }
+
+    pub(crate) fn of_entry(kind: SetupErrorKind, key: &str, problem: impl fmt::Display) -> Self {
+        Self::new(kind, format_args!("entry `{key}`: {problem}"))
+    }
+
+    pub(crate) fn not_watched(key: &str) -> Self {
+        Self::of_entry(SetupErrorKind::NotWatched, key, "it is not watched; add it first")
+    }
+
+    pub(crate) fn stopped() -> Self {
+        Self::new(SetupErrorKind::Stopped, "the cache was shut down; build another")
+    }
+
+    /// The class of failure.
+    pub fn kind(&self) -> SetupErrorKind {
+        self.kind
+    }
+}
+
+pub(crate) fn of_name(error: NameError) -> SetupError {
+    SetupError::new(SetupErrorKind::InvalidName, error)
+}

@@ -1,0 +1,76 @@
+//! Where kube's typed resources meet ours.
+
+use std::any::TypeId;
+
+use kube_client::{ResourceExt, core::ClusterResourceScope};
+use kubecache_fanout::SelfWrites;
+use serde::de::DeserializeOwned;
+
+use crate::{Object, Resource};
+
+mod sealed {
+    pub trait Sealed {}
+
+    impl<K> Sealed for crate::Object<K> {}
+    impl Sealed for kubecache_fanout::SelfWrites {}
+}
+
+/// A Rust type for one Kubernetes kind. Every k8s-openapi resource is one, and so is every
+/// `#[derive(CustomResource)]` type.
+pub trait Kind: kube_client::Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static {}
+
+impl<K: kube_client::Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static> Kind for K {}
+
+pub(crate) fn resource_of<K: Kind>() -> Resource {
+    let (api_version, kind, plural) = (K::api_version(&()), K::kind(&()), K::plural(&()));
+    if TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>() {
+        Resource::cluster_scoped(api_version, kind, plural)
+    } else {
+        Resource::namespaced(api_version, kind, plural)
+    }
+}
+
+pub(crate) fn is_type_of<K: Kind>(resource: &Resource) -> bool {
+    resource.kind() == K::kind(&()) && resource.api_version() == K::api_version(&())
+}
+
+/// Gives an object of any kind its Rust type.
+pub trait ObjectExt: sealed::Sealed {
+    /// The same object, decoding to `K`, if it is of that kind and version.
+    fn typed<K: Kind>(&self) -> Option<Object<K>>;
+}
+
+impl<T> ObjectExt for Object<T> {
+    fn typed<K: Kind>(&self) -> Option<Object<K>> {
+        is_type_of::<K>(self.collection().resource()).then(|| self.clone().cast())
+    }
+}
+
+/// Brackets a write made with kube's `Api`.
+pub trait SelfWritesExt: sealed::Sealed {
+    /// Awaits `write`, a change to `base`, so that subscriptions can skip its echo. It is safe to cancel.
+    fn around<K, E, F>(
+        &self,
+        base: &K,
+        write: F,
+    ) -> impl Future<Output = Result<K, E>> + Send + use<Self, K, E, F>
+    where
+        K: kube_client::Resource,
+        F: Future<Output = Result<K, E>> + Send;
+}
+
+impl SelfWritesExt for SelfWrites {
+    fn around<K, E, F>(&self, base: &K, write: F) -> impl Future<Output = Result<K, E>> + Send + use<K, E, F>
+    where
+        K: kube_client::Resource,
+        F: Future<Output = Result<K, E>> + Send,
+    {
+        let bracket =
+            self.begin(&base.uid().unwrap_or_default(), &base.resource_version().unwrap_or_default());
+        async move {
+            let written = write.await?;
+            bracket.finish(&written.resource_version().unwrap_or_default());
+            Ok(written)
+        }
+    }
+}

@@ -1,0 +1,116 @@
+//! A live, indexed, in-memory copy of many Kubernetes kinds, which never passes off "don't know" as
+//! "nothing there".
+//!
+//! ```
+//! use k8s_openapi::api::core::v1::Pod;
+//! use kubecache::{Cache, Entry, Scope};
+//!
+//! # #[tokio::main(flavor = "current_thread")]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let api = kubecache_testkit::FakeApi::new();
+//! # api.load(kubecache_testkit::Generator::new(1, 5).objects())?;
+//! # let client = api.client();
+//! let cache = Cache::builder(client)
+//!     .builtin_kinds()
+//!     .entry(Entry::of::<Pod>().index("node", ["spec.nodeName"]))
+//!     .scope(Scope::widest_allowed(["team-a"]))
+//!     .build()?;
+//! cache.start();
+//! cache.first_paint().await?;
+//!
+//! let pods = cache.store::<Pod>()?.query().labels("app").list()?;
+//! assert_eq!(pods.len(), 5);
+//! assert!(pods[0].decode()?.spec.is_some());
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! | To | See |
+//! |---|---|
+//! | Say what to watch | [`CacheBuilder`], [`Entry`], [`Scope`] |
+//! | Wait for it, and say what is missing | [`Cache::first_paint`], [`Cache::status`] |
+//! | Read it | [`Store`], [`Query`], [`Object`], [`Stores`] |
+//! | Hear of changes | [`Store::subscribe`], [`changes`] |
+//! | Fake it in tests | [`Cache::from_source`], [`Store::from_reader`], [`seams`] |
+//!
+//! | Feature | Adds |
+//! |---|---|
+//! | `connect` | `connect`: a client that suits a cache, on rustls |
+//! | `config` | `Config`: entries from a YAML or JSON file |
+//! | `prometheus` | `metrics`: a collector for prometheus-client |
+//! | `kube-runtime` | `runtime`: feeds kube-runtime's `reflector` and `applier` |
+//! | `kube-runtime-unstable` | `runtime::controller`, on kube-runtime's unstable entry points |
+
+mod builder;
+mod cache;
+mod catalogue;
+#[cfg(feature = "config")]
+mod config;
+#[cfg(feature = "connect")]
+mod connect;
+mod context;
+mod entry;
+mod error;
+mod kind;
+#[cfg(feature = "prometheus")]
+pub mod metrics;
+mod query;
+#[cfg(feature = "kube-runtime")]
+pub mod runtime;
+mod scope;
+mod selector;
+mod store;
+mod stores;
+mod unique;
+mod watched;
+#[cfg(any(feature = "config", feature = "connect"))]
+mod yaml;
+
+pub use builder::CacheBuilder;
+pub use cache::Cache;
+#[cfg(feature = "config")]
+pub use config::{Config, ConfigError};
+#[cfg(feature = "connect")]
+pub use connect::{Connect, ConnectError, ConnectErrorKind, connect};
+pub use entry::Entry;
+pub use error::{SetupError, SetupErrorKind};
+pub use kind::{Kind, ObjectExt, SelfWritesExt};
+pub use kubecache_diagnostics::{Cause, CauseKind, Health, Resource, State, Status, Tier, Verb};
+pub use kubecache_fanout::Notice;
+pub use kubecache_lister::{Discovery, ListOptions, ListStrategy, ServedResource};
+pub use kubecache_store::{
+    CallbackError, Change, Collection, Coverage, DecodeError, DecodeErrorKind, DeleteReason, FieldPath,
+    FieldSelector, Index, IndexError, IndexKey, InvalidObject, Labels, Listing, Object, ObjectKey, Operation,
+    Operator, OwnerRef, PathError, ReadError, ReadErrorKind, Selector, SelectorError, Transform,
+};
+pub use kubecache_sync::{Wait, WaitError, WaitErrorKind};
+pub use query::Query;
+pub use scope::Scope;
+pub use selector::IntoSelector;
+pub use store::{CatchUp, CaughtUp, FetchError, Store};
+pub use stores::{Owned, Stores};
+pub use unique::{Unique, UniqueError, UniqueWatcher};
+
+/// Subscriptions, batches, observers and diffs. They begin at [`Store::subscribe`] or [`Cache::subscribe`].
+pub mod changes {
+    pub use kubecache_fanout::{
+        Batch, BatchNotice, Batches, DEFAULT_DEBOUNCE, DEFAULT_QUEUE, Diff, Differ, Dropped, FieldChange,
+        Observer, SelfWrite, SelfWrites, StateChange, Subscribe, Subscription, Synced,
+    };
+}
+
+/// The parts of a [`Status`], and the reports of start-up.
+pub mod diagnostics {
+    pub use kubecache_diagnostics::{
+        DropReason, DurationError, Encoding, EntryStatus, Failure, PartitionStatus, Phase, Progress,
+        Snapshot, SnapshotEntry, Totals, parse_duration, printable,
+    };
+    pub use kubecache_sync::{FirstPaint, PaintReason, ProgressStream, SyncProgress};
+}
+
+/// The four traits between the layers, and the types in their signatures.
+pub mod seams {
+    pub use kubecache_lister::{ClientSource, Request, Response, Source};
+    pub use kubecache_store::{Activity, Filter, Staged, StoreReader, StoreWriter};
+    pub use kubecache_sync::Informer;
+}

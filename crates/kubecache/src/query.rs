@@ -1,0 +1,112 @@
+use std::{fmt, marker::PhantomData, sync::Arc};
+
+use kubecache_store::{Filter, StoreReader};
+use serde_json::Value;
+
+use crate::{IndexKey, IntoSelector, Listing, Object, ObjectKey, ReadError, ReadErrorKind, SelectorError};
+
+/// A question to one store, answered from its indexes. Conditions add up.
+#[must_use = "end a query with `list`, `partial`, `count` or `keys`"]
+pub struct Query<K = Value> {
+    reader: Arc<dyn StoreReader>,
+    filter: Result<Filter, SelectorError>,
+    decodes_to: PhantomData<fn() -> K>,
+}
+
+impl<K> Query<K> {
+    pub(crate) fn new(reader: Arc<dyn StoreReader>) -> Self {
+        Self { reader, filter: Ok(Filter::default()), decodes_to: PhantomData }
+    }
+
+    fn with(mut self, change: impl FnOnce(Filter) -> Filter) -> Self {
+        self.filter = self.filter.map(change);
+        self
+    }
+
+    /// Only this namespace, and any given before.
+    pub fn namespace(self, namespace: &str) -> Self {
+        self.namespaces([namespace])
+    }
+
+    /// Only these namespaces, and any given before. An empty set finds nothing.
+    pub fn namespaces(self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.with(|filter| filter.namespaces(namespaces))
+    }
+
+    /// Only objects whose labels match.
+    pub fn labels(mut self, selector: impl IntoSelector) -> Self {
+        self.filter = self.filter.and_then(|filter| Ok(filter.labels(selector.into_selector()?)));
+        self
+    }
+
+    /// Only objects that name this uid as an owner.
+    pub fn owner(self, uid: &str) -> Self {
+        self.with(|filter| filter.owner(uid))
+    }
+
+    /// Only objects with a key in `index` that starts with these components.
+    pub fn index(self, index: &str, leading: impl Into<IndexKey>) -> Self {
+        self.with(|filter| filter.index(index, leading))
+    }
+
+    /// Only objects that have a key in `index` in common with `object`.
+    pub fn sharing(self, index: &str, object: &Object<K>) -> Self {
+        self.with(|filter| filter.sharing(index, object))
+    }
+
+    /// Starts the page after this key, such as a listing's [`next_page`](Listing::next_page).
+    pub fn after(self, key: impl Into<ObjectKey>) -> Self {
+        self.with(|filter| filter.after(key))
+    }
+
+    /// Ends the page after so many objects.
+    pub fn limit(self, limit: usize) -> Self {
+        self.with(|filter| filter.limit(limit))
+    }
+
+    /// The objects, by namespace and then name.
+    ///
+    /// # Errors
+    /// If the query is wrong, or a namespace that it is about cannot be read now.
+    pub fn list(&self) -> Result<Listing<K>, ReadError> {
+        self.partial()?.complete()
+    }
+
+    /// The objects that can be read now, with the [gaps](Listing::gaps).
+    ///
+    /// # Errors
+    /// Only if the query is wrong.
+    pub fn partial(&self) -> Result<Listing<K>, ReadError> {
+        let invalid =
+            |error| ReadError::new(ReadErrorKind::InvalidQuery, self.reader.collection().key(), error);
+        Ok(self.reader.select(self.filter.as_ref().map_err(invalid)?)?.cast())
+    }
+
+    /// How many objects match, on all pages.
+    ///
+    /// # Errors
+    /// As [`list`](Self::list).
+    pub fn count(&self) -> Result<usize, ReadError> {
+        Ok(self.clone().limit(0).list()?.total())
+    }
+
+    /// The objects' keys.
+    ///
+    /// # Errors
+    /// As [`list`](Self::list).
+    pub fn keys(&self) -> Result<Vec<ObjectKey>, ReadError> {
+        Ok(self.list()?.iter().map(Object::key).collect())
+    }
+}
+
+impl<K> Clone for Query<K> {
+    fn clone(&self) -> Self {
+        Self { reader: self.reader.clone(), filter: self.filter.clone(), decodes_to: PhantomData }
+    }
+}
+
+impl<K> fmt::Debug for Query<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Query").field("filter", &self.filter).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,220 @@
+//! The handle to one entry's objects.
+
+mod catch_up;
+mod fetch;
+
+use std::{fmt, marker::PhantomData, sync::Arc};
+
+pub use catch_up::{CatchUp, CaughtUp};
+pub use fetch::FetchError;
+use kubecache_fanout::{Hub, Subscribe};
+use kubecache_store::{PartitionStatus, StoreReader};
+use kubecache_sync::Orchestrator;
+use serde_json::Value;
+
+use crate::{
+    Collection, Coverage, Health, Index, IndexKey, Kind, Listing, Object, Query, ReadError, ReadErrorKind,
+    Resource, SetupError, SetupErrorKind, State, WaitError, catalogue,
+    kind::{is_type_of, resource_of},
+    watched::Watched,
+};
+
+/// The objects of one entry, which decode to `K`, or to JSON. It is cheap to clone, and does not keep the
+/// cache running: after shutdown it reads as stopped.
+///
+/// Reads never wait. Until the first list has landed they fail, and say why.
+pub struct Store<K = Value> {
+    key: Arc<str>,
+    reader: Arc<dyn StoreReader>,
+    /// `None` for a frozen, fresh or fake store.
+    live: Option<(Arc<Watched>, Orchestrator)>,
+    decodes_to: PhantomData<fn() -> K>,
+}
+
+impl<K> Store<K> {
+    /// A store on any reader, such as the testkit's `FakeStore`. Like a frozen store, it has no changes to
+    /// subscribe to, and nothing to wait for.
+    pub fn from_reader(reader: Arc<dyn StoreReader>) -> Self {
+        Self { key: reader.collection().key().into(), reader, live: None, decodes_to: PhantomData }
+    }
+
+    pub(crate) fn live(watched: Arc<Watched>, orchestrator: Orchestrator) -> Self {
+        Self { live: Some((watched.clone(), orchestrator)), ..Self::from_reader(watched) }
+    }
+
+    pub(crate) fn watched(&self) -> Option<&Arc<Watched>> {
+        self.live.as_ref().map(|(watched, _)| watched)
+    }
+
+    /// The key of its entry.
+    pub fn key(&self) -> &str {
+        &self.key
+    }
+
+    /// Its resource and selectors. Until discovery has found a kind that was given by name, the name stands in.
+    pub fn collection(&self) -> Arc<Collection> {
+        self.reader.collection()
+    }
+
+    /// The reader behind it.
+    pub fn reader(&self) -> &Arc<dyn StoreReader> {
+        &self.reader
+    }
+
+    /// One object, or `None` if the entry is known not to hold it. Cluster-scoped kinds ignore `namespace`.
+    ///
+    /// # Errors
+    /// If that namespace is not watched, or cannot be read now.
+    pub fn get(&self, namespace: &str, name: &str) -> Result<Option<Object<K>>, ReadError> {
+        Ok(self.reader.get(namespace, name)?.map(Object::cast))
+    }
+
+    /// Every object, by namespace and then name.
+    ///
+    /// # Errors
+    /// If any watched namespace cannot be read now. [`Query::partial`] gives the rest.
+    pub fn list(&self) -> Result<Listing<K>, ReadError> {
+        self.query().list()
+    }
+
+    /// How many objects there are, without walking them.
+    ///
+    /// # Errors
+    /// As [`list`](Self::list).
+    pub fn count(&self) -> Result<usize, ReadError> {
+        self.query().count()
+    }
+
+    /// Begins a query.
+    pub fn query(&self) -> Query<K> {
+        Query::new(self.reader.clone())
+    }
+
+    /// Every key in an index, sorted.
+    ///
+    /// # Errors
+    /// If the index is unknown or being built, or a namespace cannot be read now.
+    pub fn index_values(&self, index: &str) -> Result<Vec<IndexKey>, ReadError> {
+        self.reader.index_values(index)
+    }
+
+    /// Adds an index to a live store. Queries of it answer "building" until it is filled.
+    ///
+    /// # Errors
+    /// If another index has its name, or the store is not live.
+    pub fn add_index(&self, index: Index) -> Result<(), SetupError> {
+        let problem = "this store is not live; add the index to the cache's entry";
+        let watched = self
+            .watched()
+            .ok_or_else(|| SetupError::of_entry(SetupErrorKind::NotWatched, &self.key, problem));
+        watched?.add_index(index)
+    }
+
+    /// The state of its worst partition.
+    pub fn state(&self) -> State {
+        self.health().state()
+    }
+
+    /// That state, since when and why.
+    pub fn health(&self) -> Health {
+        PartitionStatus::worst(&self.reader.partitions())
+            .map(|worst| worst.health.clone())
+            .unwrap_or_default()
+    }
+
+    /// The state in one namespace, or `None` if that is not watched.
+    pub fn state_in(&self, namespace: &str) -> Option<State> {
+        PartitionStatus::answering_for(&self.reader.partitions(), namespace).map(|found| found.health.state())
+    }
+
+    /// Where an empty answer means that there is nothing.
+    pub fn coverage(&self) -> Coverage {
+        self.reader.coverage()
+    }
+
+    /// Waits until it can be read, and starts its entry ahead of its tier.
+    ///
+    /// # Errors
+    /// As soon as it is forbidden, not served, overdue or stopped.
+    pub async fn synced(&self) -> Result<(), WaitError> {
+        let partitions = self.reader.partitions();
+        match (PartitionStatus::worst(&partitions), &self.live) {
+            (Some(worst), _) if worst.health.state().is_synced() => Ok(()),
+            (Some(worst), Some((_, orchestrator))) if worst.health.state() != State::Stopped => {
+                orchestrator.synced(&self.key, None).await
+            }
+            (Some(worst), _) => Err(WaitError::of_partition(&self.key, worst)),
+            (None, _) => Err(WaitError::not_watched(&self.key, None)),
+        }
+    }
+
+    /// Begins a subscription to its changes. That of a store that is not live ends at once.
+    pub fn subscribe(&self) -> Subscribe<K>
+    where
+        K: 'static,
+    {
+        let hub = self.watched().map_or_else(Hub::new, |watched| watched.context.hub.clone());
+        hub.subscribe().entries([self.key()]).cast()
+    }
+
+    /// Has its entry list again now. Readers keep the old view until the new list lands.
+    pub fn relist(&self) {
+        self.watched().into_iter().for_each(|watched| watched.relist());
+    }
+
+    /// The store as it is now, for good, with its indexes. This copies nothing; the next write to each live
+    /// partition copies that partition's tables.
+    pub fn freeze(&self) -> Self {
+        Self::from_reader(self.reader.freeze())
+    }
+
+    /// The same store, decoding to `T`.
+    ///
+    /// # Errors
+    /// If it holds another kind or version.
+    pub fn typed<T: Kind>(&self) -> Result<Store<T>, ReadError> {
+        let (collection, wanted) = (self.collection(), resource_of::<T>());
+        if self.may_hold::<T>(collection.resource(), &wanted) {
+            return Ok(self.cast());
+        }
+        let name = |resource: &Resource| format!("{} {}", resource.api_version(), resource.kind());
+        let problem = format!(
+            "it holds {}, not {}; use that type, or read it untyped",
+            name(collection.resource()),
+            name(&wanted)
+        );
+        Err(ReadError::new(ReadErrorKind::InvalidQuery, &self.key, problem))
+    }
+
+    /// The same store, decoding to JSON.
+    pub fn untyped(&self) -> Store {
+        self.cast()
+    }
+
+    fn may_hold<T: Kind>(&self, held: &Resource, wanted: &Resource) -> bool {
+        let is_unresolved = self.watched().is_some_and(|watched| !watched.is_resolved());
+        is_type_of::<T>(held)
+            || (is_unresolved && catalogue::default_key(held) == catalogue::default_key(wanted))
+    }
+
+    pub(crate) fn cast<T>(&self) -> Store<T> {
+        Store {
+            key: self.key.clone(),
+            reader: self.reader.clone(),
+            live: self.live.clone(),
+            decodes_to: PhantomData,
+        }
+    }
+}
+
+impl<K> Clone for Store<K> {
+    fn clone(&self) -> Self {
+        self.cast()
+    }
+}
+
+impl<K> fmt::Debug for Store<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Store").field("key", &self.key).field("state", &self.state()).finish()
+    }
+}

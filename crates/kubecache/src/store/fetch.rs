@@ -1,0 +1,66 @@
+//! Bodies on demand.
+
+use futures::StreamExt;
+
+use crate::{Cause, CauseKind, Object, ObjectKey, ReadError, Store};
+
+const FETCHES_AT_ONCE: usize = 8;
+
+/// Why an object's body could not be had.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum FetchError {
+    /// The store cannot tell whether the object exists.
+    #[error(transparent)]
+    Read(#[from] ReadError),
+    /// The request for it failed.
+    #[error("cannot fetch {}: {cause}; {}", kubecache_diagnostics::printable(&object.to_string()), remedy(cause))]
+    #[non_exhaustive]
+    Request {
+        /// Which object it is.
+        object: ObjectKey,
+        /// What went wrong.
+        cause: Cause,
+    },
+}
+
+fn remedy(cause: &Cause) -> &'static str {
+    if cause.kind() == CauseKind::Forbidden { "grant `get` on it" } else { "try again" }
+}
+
+impl FetchError {
+    /// The HTTP status that a server in front of the cache should answer with.
+    pub fn http_hint(&self) -> u16 {
+        match self {
+            Self::Read(error) => error.http_hint(),
+            Self::Request { cause, .. } if cause.kind() == CauseKind::Forbidden => 403,
+            Self::Request { .. } => 503,
+        }
+    }
+}
+
+impl<K> Store<K> {
+    /// One object with its body. A live metadata-only store asks the server, unless it remembers the body of
+    /// the watched version or a later one; concurrent calls share a request. Any other store just
+    /// [gets](Self::get) it.
+    ///
+    /// # Errors
+    /// If the store cannot be read, or the request fails.
+    pub async fn fetch(&self, namespace: &str, name: &str) -> Result<Option<Object<K>>, FetchError> {
+        match self.watched() {
+            Some(watched) => Ok(watched.fetch(namespace, name).await?.map(Object::cast)),
+            None => Ok(self.get(namespace, name)?),
+        }
+    }
+
+    /// [Fetches](Self::fetch) many, eight at a time, ahead of code that cannot wait. The results are in the
+    /// order of the keys, and keep their bodies whatever the budget.
+    pub async fn fetch_all(
+        &self,
+        keys: impl IntoIterator<Item = ObjectKey>,
+    ) -> Vec<Result<Option<Object<K>>, FetchError>> {
+        let keys: Vec<_> = keys.into_iter().collect();
+        let fetch = |key: ObjectKey| async move { self.fetch(key.namespace(), key.name()).await };
+        futures::stream::iter(keys).map(fetch).buffered(FETCHES_AT_ONCE).collect().await
+    }
+}

@@ -1,0 +1,158 @@
+//! Reads that span entries.
+
+use std::{collections::HashSet, ops::Deref, sync::Arc};
+
+use crate::{Kind, Object, OwnerRef, ReadError, ReadErrorKind, Store, catalogue, kind::resource_of};
+
+/// The stores of several entries: [live](crate::Cache::stores), [frozen](crate::Cache::freeze) or
+/// [fresh](crate::Cache::fresh). It is cheap to clone, and can be collected from fake stores.
+#[derive(Clone, Debug, Default)]
+pub struct Stores(Arc<[Store]>);
+
+/// The objects that name one owner, each uid once, and what could not be searched. It dereferences to a slice.
+#[derive(Clone, Debug)]
+pub struct Owned {
+    objects: Vec<Object>,
+    gaps: Vec<ReadError>,
+}
+
+impl Stores {
+    /// Each store, in the order that its entry was added.
+    pub fn iter(&self) -> std::slice::Iter<'_, Store> {
+        self.0.iter()
+    }
+
+    /// The store of `K`'s default entry, or else the first that holds `K`.
+    ///
+    /// # Errors
+    /// If none does.
+    pub fn store<K: Kind>(&self) -> Result<Store<K>, ReadError> {
+        let key = catalogue::default_key(&resource_of::<K>());
+        match self.iter().find(|store| store.key() == key).map(Store::typed) {
+            Some(Ok(store)) => Ok(store),
+            default => self
+                .iter()
+                .find_map(|store| store.typed().ok())
+                .map(Ok)
+                .or(default)
+                .unwrap_or_else(|| Err(ReadError::kind_not_watched(&key))),
+        }
+    }
+
+    /// The store with this key, or else the first with this Kind name or plural.
+    ///
+    /// # Errors
+    /// If there is none.
+    pub fn store_named(&self, name: &str) -> Result<Store, ReadError> {
+        let is_called = |store: &&Store| {
+            let collection = store.collection();
+            collection.resource().kind() == name || collection.resource().plural() == name
+        };
+        let found = self.iter().find(|store| store.key() == name).or_else(|| self.iter().find(is_called));
+        found.cloned().ok_or_else(|| ReadError::kind_not_watched(name))
+    }
+
+    /// All of them as they are now, for good.
+    #[must_use]
+    pub fn freeze(&self) -> Self {
+        self.iter().map(Store::freeze).collect()
+    }
+
+    /// The objects of any kind that name this uid as an owner.
+    pub fn owned_by(&self, uid: &str) -> Owned {
+        let mut owned = Owned { objects: Vec::new(), gaps: Vec::new() };
+        let mut seen = HashSet::new();
+        for store in self.iter() {
+            match store.query().owner(uid).partial() {
+                Ok(listing) => {
+                    owned.gaps.extend_from_slice(listing.gaps());
+                    let is_new =
+                        |object: &Object| object.uid().is_empty() || seen.insert(object.uid().to_owned());
+                    owned.objects.extend(listing.into_iter().filter(is_new));
+                }
+                Err(gap) => owned.gaps.push(gap),
+            }
+        }
+        owned
+    }
+
+    /// An object's controller, or else its first owner. `None` if it names none, or that owner is gone; a
+    /// namesake with another uid is not the owner.
+    ///
+    /// # Errors
+    /// If the owner's kind is not watched or cannot be read there, or a selector might hide the owner.
+    pub fn owner_of<K>(&self, object: &Object<K>) -> Result<Option<Object>, ReadError> {
+        let owner = object.controller().or_else(|| object.owners().next());
+        owner.map_or(Ok(None), |owner| self.owner(object.namespace(), owner))
+    }
+
+    /// Like [`owner_of`](Self::owner_of), for any owner reference of an object in `namespace`.
+    ///
+    /// # Errors
+    /// As [`owner_of`](Self::owner_of).
+    pub fn owner(&self, namespace: &str, owner: OwnerRef<'_>) -> Result<Option<Object>, ReadError> {
+        let group = owner.api_version().split_once('/').map_or("", |(group, _)| group);
+        let mut answer = Err(ReadError::kind_not_watched(owner.kind()));
+        for store in self.iter() {
+            let collection = store.collection();
+            if (collection.resource().group(), collection.resource().kind()) != (group, owner.kind()) {
+                continue;
+            }
+            let holds_all = collection.labels().is_empty()
+                && collection.fields().is_empty()
+                && collection.local_fields().is_empty();
+            let this = match store.get(namespace, owner.name()) {
+                Ok(Some(found)) if found.uid() == owner.uid() => return Ok(Some(found)),
+                Ok(None) if !holds_all => {
+                    let problem = format!(
+                        "`{}` is gone or outside its selectors; watch the kind without them",
+                        owner.name()
+                    );
+                    Err(ReadError::new(ReadErrorKind::KindNotWatched, store.key(), problem))
+                }
+                other => other.map(|_| None),
+            };
+            answer = answer.or(this);
+        }
+        answer
+    }
+}
+
+impl FromIterator<Store> for Stores {
+    fn from_iter<I: IntoIterator<Item = Store>>(stores: I) -> Self {
+        Self(stores.into_iter().collect())
+    }
+}
+
+impl<'a> IntoIterator for &'a Stores {
+    type Item = &'a Store;
+    type IntoIter = std::slice::Iter<'a, Store>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.iter()
+    }
+}
+
+impl Owned {
+    /// Each partition that could not be searched.
+    pub fn gaps(&self) -> &[ReadError] {
+        &self.gaps
+    }
+}
+
+impl Deref for Owned {
+    type Target = [Object];
+
+    fn deref(&self) -> &[Object] {
+        &self.objects
+    }
+}
+
+impl IntoIterator for Owned {
+    type Item = Object;
+    type IntoIter = std::vec::IntoIter<Object>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.objects.into_iter()
+    }
+}
