@@ -136,6 +136,34 @@ impl Cluster {
         self.api_server = None;
     }
 
+    /// The API server's process id, while it runs.
+    pub fn api_server_id(&self) -> Option<u32> {
+        self.api_server.as_ref().map(|process| process.0.id())
+    }
+
+    /// Has etcd forget all history up to `revision`.
+    ///
+    /// # Errors
+    /// If etcd refuses.
+    pub fn compact_etcd(&self, revision: &str) -> Result<()> {
+        let url = format!("http://127.0.0.1:{}/v3/kv/compaction", self.ports[1]);
+        let body = format!(r#"{{"revision":{revision},"physical":true}}"#);
+        let answer = curl().args(["--fail-with-body", "--data", &body, &url]).output()?;
+        ensure!(answer.status.success(), "etcd did not compact: {}", String::from_utf8_lossy(&answer.stdout));
+        Ok(())
+    }
+
+    /// Kills both programs, and starts them again on an empty etcd.
+    ///
+    /// # Errors
+    /// As [`start`](Self::start).
+    pub fn replace_etcd(&mut self) -> Result<()> {
+        (self.api_server, self.etcd) = (None, None);
+        fs::remove_dir_all(self.access.dir.join("etcd"))?;
+        self.start_etcd()?;
+        self.start_api_server()
+    }
+
     /// Starts the API server on its port, and waits until it is ready.
     ///
     /// # Errors

@@ -1,6 +1,7 @@
 //! `cargo xtask`: the repository's chores.
 
 mod checks;
+mod long_runs;
 mod schema;
 
 use std::path::PathBuf;
@@ -31,6 +32,21 @@ enum Task {
         #[arg(long, value_name = "VERSION", help = format!("The version of kube-apiserver [default: {DEFAULT_KUBERNETES}]"))]
         kubernetes: Option<String>,
     },
+    /// Run seeded simulations: [--seeds N] [--from SEED]
+    Simulate(Forwarded),
+    /// Check that a busy cache leaks nothing: [--minutes N]
+    Soak(Forwarded),
+    /// Measure against client-go and kube-rs, and rewrite docs/performance.md: [--pods N] [--runs N] ...
+    Bench(Forwarded),
+    /// Run fuzz targets, with cargo-fuzz
+    Fuzz {
+        /// How long to run each
+        #[arg(long, default_value_t = 10)]
+        minutes: u32,
+        /// The targets
+        #[arg(default_values = ["protobuf", "json", "paths", "selectors"])]
+        targets: Vec<String>,
+    },
     /// Add to the protobuf table what newer Go API sources define
     Schema {
         /// A folder that holds k8s.io/api and k8s.io/apimachinery as `api` and `apimachinery`
@@ -42,6 +58,13 @@ enum Task {
     },
 }
 
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+struct Forwarded {
+    #[arg(allow_hyphen_values = true, trailing_var_arg = true)]
+    args: Vec<String>,
+}
+
 fn main() -> Result<()> {
     let task = Task::parse();
     let sh = Shell::new()?;
@@ -50,6 +73,10 @@ fn main() -> Result<()> {
         Task::Ci => checks::ci(&sh),
         Task::Test { kubernetes, filter } => checks::test(&sh, kubernetes.as_deref(), filter.as_deref()),
         Task::Cluster { kubernetes } => play(kubernetes.as_deref()),
+        Task::Simulate(Forwarded { args }) => long_runs::release_binary(&sh, "simulate", &args),
+        Task::Soak(Forwarded { args }) => long_runs::release_binary(&sh, "soak", &args),
+        Task::Bench(Forwarded { args }) => long_runs::release_binary(&sh, "bench", &args),
+        Task::Fuzz { minutes, targets } => long_runs::fuzz(&sh, minutes, &targets),
         Task::Schema { sources, suite } => schema::update(sources, &suite),
     }
 }

@@ -108,7 +108,7 @@ impl<K: 'static> Subscribe<K> {
         self.with(|plan| (plan.extras.replay, plan.interest.skips_initial) = (false, true))
     }
 
-    /// Includes each partition's state now, and whenever it changes.
+    /// Includes each partition's state now, and whenever it changes. Where changes coalesce, so do states.
     pub fn states(self) -> Self {
         self.with(|plan| plan.extras.states = true)
     }

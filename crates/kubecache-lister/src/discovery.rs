@@ -118,6 +118,18 @@ impl FromIterator<ServedResource> for Discovery {
     }
 }
 
+/// The 34 of Kubernetes 1.34.
+pub(crate) async fn minor_version(source: &dyn Source, stall_timeout: Duration) -> Option<u32> {
+    #[derive(serde::Deserialize)]
+    struct Version {
+        minor: String,
+    }
+    let version: Version =
+        read(source, "/version", "application/json", stall_timeout.min(GROUP_TIMEOUT)).await.ok()?;
+    // Vendors add a `+`.
+    version.minor.trim_end_matches('+').parse().ok()
+}
+
 async fn resources_of(
     source: &dyn Source,
     api_version: &str,

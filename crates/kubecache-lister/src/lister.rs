@@ -38,6 +38,8 @@ pub struct Lister {
 struct Learned {
     fallback: Mutex<Option<ListStrategy>>,
     needs_json: AtomicBool,
+    /// Whether `Auto` turns to a whole list after its first page. Unknown until there has been a second.
+    whole_pays: Mutex<Option<bool>>,
 }
 
 impl Lister {
@@ -148,6 +150,19 @@ impl Lister {
             (None, ListStrategy::Auto) => ListStrategy::Paged,
             (None, chosen) => chosen,
         }
+    }
+
+    /// Later pages may each cost the server a read of etcd. A whole list comes from its cache, and from 1.33
+    /// on is encoded item by item, in little memory.
+    async fn prefers_whole(&self) -> bool {
+        if self.options.strategy != ListStrategy::Auto {
+            return false;
+        }
+        if self.learned.whole_pays.lock().is_none() {
+            let minor = crate::discovery::minor_version(&*self.source, self.options.stall_timeout).await;
+            self.learned.whole_pays.lock().get_or_insert(minor >= Some(33));
+        }
+        *self.learned.whole_pays.lock() == Some(true)
     }
 
     pub(crate) fn fall_back_to(&self, strategy: ListStrategy) {

@@ -5,7 +5,8 @@ use std::{num::NonZeroU32, time::Duration};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum ListStrategy {
-    /// Let the cache choose.
+    /// One page. If there is more, the whole list in one request from Kubernetes 1.33 on, where that costs the
+    /// server least. On older servers, and once a whole list has failed, page by page.
     #[default]
     Auto,
     /// One watch that begins with the current objects. Needs Kubernetes 1.32 or 1.34 and later.

@@ -4,7 +4,10 @@ use std::{io::Write, time::Duration};
 
 use bytes::{Buf, Bytes};
 use flate2::write::MultiGzDecoder;
-use futures::{StreamExt, stream::BoxStream};
+use futures::{
+    StreamExt,
+    stream::{BoxStream, Fuse},
+};
 use kubecache_codec::{MAX_OBJECT_BYTES, WireError, cause_of_response};
 use kubecache_diagnostics::{Cause, CauseKind, Encoding};
 
@@ -14,7 +17,7 @@ const ERROR_BODY_LIMIT: usize = 64 << 10;
 
 pub(crate) struct Reply {
     pub(crate) encoding: Encoding,
-    body: BoxStream<'static, Result<Bytes, Cause>>,
+    body: Fuse<BoxStream<'static, Result<Bytes, Cause>>>,
     gzip: Option<Inflater>,
     /// How long the next chunk may take, if silence is a fault.
     pub(crate) stall_timeout: Option<Duration>,
@@ -31,7 +34,7 @@ impl Reply {
         let encoding = Encoding::from_content_type(&response.content_type);
         let mut reply = Self {
             encoding: encoding.unwrap_or_default(),
-            body: response.body,
+            body: response.body.fuse(),
             gzip: response.gzip.then(Inflater::default),
             stall_timeout: Some(stall_timeout),
         };

@@ -51,7 +51,7 @@ struct Server {
     faults_injected: u64,
     requests: VecDeque<Served>,
     began: Instant,
-    aggregated_discovery: bool,
+    minor_version: u32,
     broken_versions: Vec<String>,
     /// Each response holds a clone of one of these until it is dropped.
     open_lists: Arc<()>,
@@ -93,7 +93,7 @@ impl FakeApi {
             faults_injected: 0,
             requests: VecDeque::new(),
             began: Instant::now(),
-            aggregated_discovery: true,
+            minor_version: 34,
             broken_versions: Vec::new(),
             open_lists: Arc::default(),
             open_watches: Arc::default(),
@@ -116,9 +116,9 @@ impl FakeApi {
         self.0.lock().broken_versions.push(api_version.into());
     }
 
-    /// Behaves as a server before 1.27, which has no aggregated discovery.
-    pub fn disable_aggregated_discovery(&self) {
-        self.0.lock().aggregated_discovery = false;
+    /// Says that it is Kubernetes 1.`minor`, in place of 1.34. Before 1.27 it has no aggregated discovery.
+    pub fn set_minor_version(&self, minor: u32) {
+        self.0.lock().minor_version = minor;
     }
 
     /// Creates or replaces an object, and returns it as stored. A new one gets a uid and a creation time

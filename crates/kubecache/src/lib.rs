@@ -18,7 +18,7 @@
 //! cache.start();
 //! cache.first_paint().await?;
 //!
-//! let pods = cache.store::<Pod>()?.query().labels("app").list()?;
+//! let pods = cache.store::<Pod>()?.query().labels("app.kubernetes.io/name").list()?;
 //! assert_eq!(pods.len(), 5);
 //! assert!(pods[0].decode()?.spec.is_some());
 //! # Ok(())

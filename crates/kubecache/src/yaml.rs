@@ -5,7 +5,7 @@ use std::{fs::File, io::Read, path::Path};
 use serde::de::DeserializeOwned;
 use serde_saphyr::{Budget, Options, UserMessageFormatter};
 
-const MAX_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 32;
 
 /// A file as text, whether it was saved as UTF-8 or UTF-16, with a BOM or without.
 pub(crate) fn read_text(path: &Path, limit: usize) -> Result<String, String> {

@@ -62,7 +62,7 @@ impl<'a> Fields<'a> {
         Some(taken)
     }
 
-    #[inline]
+    #[inline(always)]
     fn read(&mut self) -> Option<(u32, Payload<'a>)> {
         let tag = self.varint()?;
         let payload = match tag & 7 {
@@ -82,7 +82,7 @@ impl<'a> Fields<'a> {
 impl<'a> Iterator for Fields<'a> {
     type Item = Result<(u32, Payload<'a>), WireError>;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<Self::Item> {
         if self.rest.is_empty() {
             return None;

@@ -7,6 +7,9 @@ use kubecache_store::{Activity, Packed, Packer, Staged, StoreWriter};
 use super::Lister;
 use crate::{ListStrategy, reply::Reply, request::Target};
 
+/// How many bytes are read between two reports of progress. Servers send chunks of a few kilobytes.
+const STRIDE: usize = 128 << 10;
+
 /// One partition's use of a lister.
 #[derive(Debug)]
 pub(crate) struct Session {
@@ -62,7 +65,7 @@ impl Session {
     ) -> Result<Listed, ListFailure> {
         let lane = self.lister.lane.clone();
         let _turn = lane.enter().await;
-        let limit = (strategy != ListStrategy::Whole).then_some(self.lister.options.page_size);
+        let mut limit = (strategy != ListStrategy::Whole).then_some(self.lister.options.page_size);
         let mut objects = store.stage();
         let (mut token, mut expected) = (None::<String>, None);
         loop {
@@ -83,7 +86,13 @@ impl Session {
                 Err(Halt::Failed(cause)) if token.is_some() && cause.kind() == CauseKind::Expired => {
                     return Err(ListFailure::Strategy(cause.with_verb(Verb::List)));
                 }
-                Err(Halt::Failed(cause)) => return Err(ListFailure::Other(cause.with_verb(Verb::List))),
+                Err(Halt::Failed(cause)) => {
+                    if limit.is_none() {
+                        // The server gives one request a minute, which a slow link may never make.
+                        *self.lister.learned.whole_pays.lock() = Some(false);
+                    }
+                    return Err(ListFailure::Other(cause.with_verb(Verb::List)));
+                }
             };
             let remaining = if page.continue_token.is_some() { page.remaining } else { Some(0) };
             expected = remaining.map(|remaining| remaining.saturating_add(objects.len() as u64));
@@ -95,6 +104,9 @@ impl Session {
                         Cause::from(WireError::Malformed("a page leads back to itself"))
                             .with_verb(Verb::List),
                     ));
+                }
+                _ if token.is_none() && limit.is_some() && self.lister.prefers_whole().await => {
+                    (limit, objects) = (None, store.stage());
                 }
                 next => token = next,
             }
@@ -110,7 +122,7 @@ impl Session {
     ) -> Result<ListMetadata, Halt> {
         let mut reply = self.lister.open(target, Verb::List, self.lister.encoding()).await?;
         let mut framer = ListFramer::new(reply.encoding);
-        let mut metadata = ListMetadata::default();
+        let (mut metadata, mut unreported) = (ListMetadata::default(), 0);
         while let Some(chunk) = reply.chunk().await? {
             framer.push(&chunk);
             while let Some(frame) = framer.next_frame()? {
@@ -119,9 +131,13 @@ impl Session {
                     ListFrame::Item(raw) => self.stage(&raw.scan()?, objects, reuse)?,
                 }
             }
-            report(objects);
-            // A fast server always has the next chunk ready, and other kinds need this thread too.
-            tokio::task::yield_now().await;
+            unreported += chunk.len();
+            if unreported >= STRIDE {
+                unreported = 0;
+                report(objects);
+                // A fast server always has the next chunk ready, and other kinds need this thread too.
+                tokio::task::yield_now().await;
+            }
         }
         framer.finish()?;
         Ok(metadata)

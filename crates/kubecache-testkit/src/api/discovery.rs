@@ -29,7 +29,7 @@ pub(super) fn document(server: &Server, target: &Target, request: &Served) -> Re
     match path {
         "/version" => Ok(json!({"major": "1", "minor": "34", "gitVersion": "v1.34.0-fake"})),
         "/api" | "/apis"
-            if server.aggregated_discovery && request.accept.contains("as=APIGroupDiscoveryList") =>
+            if server.minor_version >= 27 && request.accept.contains("as=APIGroupDiscoveryList") =>
         {
             Ok(aggregated(&groups))
         }

@@ -2,10 +2,12 @@
 
 use std::{
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    panic::AssertUnwindSafe,
     sync::Arc,
     time::Duration,
 };
 
+use futures::FutureExt;
 use kubecache_lister::{Backoff, Discovery, Lister};
 use kubecache_store::{Activity, Partition, StoreWriter};
 
@@ -88,12 +90,23 @@ impl Watched {
         self.context.clone().tasks.spawn(async move {
             // What it inherited may be older than an index.
             partition.fill_indexes();
+            let mut backoff = self.backoff();
             loop {
                 let reflector = lister.reflector(partition.namespace(), partition.clone());
                 let may_narrow = || partition.namespace().is_none() && self.layout.read().may_narrow();
-                let cause = reflector.run_until_forbidden(may_narrow).await;
-                if self.narrow(&lister, &partition, cause).await {
-                    return;
+                match AssertUnwindSafe(reflector.run_until_forbidden(may_narrow)).catch_unwind().await {
+                    Ok(cause) if self.narrow(&lister, &partition, cause.clone()).await => return,
+                    Ok(_) => {}
+                    // A source is the user's code too, and a dead task must not leave its partition ready.
+                    Err(_) => {
+                        let cause =
+                            Cause::new(CauseKind::Interrupted, "the source or the reflector panicked");
+                        partition.note(Activity::Failure(cause.clone()));
+                        if !partition.status().health.state().is_failed() {
+                            partition.set_health(Health::new(State::Loading, Some(cause.clone())));
+                        }
+                        self.pause(backoff.after(&cause)).await;
+                    }
                 }
             }
         })

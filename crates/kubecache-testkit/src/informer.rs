@@ -1,0 +1,70 @@
+use std::sync::{
+    Arc,
+    atomic::{AtomicBool, Ordering},
+};
+
+use kubecache_diagnostics::{EntryStatus, Health, PartitionStatus, Resource, State, Tier};
+use kubecache_sync::{Informer, Notifier, Orchestrator};
+use parking_lot::Mutex;
+
+/// An entry that loads until the test says otherwise.
+#[derive(Debug)]
+pub struct FakeInformer {
+    status: Mutex<EntryStatus>,
+    is_started: AtomicBool,
+    notifier: Notifier,
+}
+
+impl FakeInformer {
+    /// Adds a cluster-wide entry to `orchestrator`. Its key is the resource's plural.
+    pub fn add_to(orchestrator: &Orchestrator, resource: Resource, tier: Tier) -> Arc<Self> {
+        let status =
+            EntryStatus::new(resource.plural().to_owned(), resource, tier, vec![PartitionStatus::default()]);
+        let informer = Arc::new(Self {
+            status: status.into(),
+            is_started: false.into(),
+            notifier: orchestrator.notifier().clone(),
+        });
+        orchestrator.add(informer.clone());
+        informer
+    }
+
+    /// Whether the orchestrator has started it.
+    pub fn is_started(&self) -> bool {
+        self.is_started.load(Ordering::Relaxed)
+    }
+
+    /// Puts all its partitions in this state.
+    pub fn set_health(&self, health: impl Into<Health>) {
+        let health = health.into();
+        self.change(|status| {
+            status.partitions.iter_mut().for_each(|partition| partition.health = health.clone())
+        });
+    }
+
+    /// Changes anything about its status but its key and tier.
+    pub fn change(&self, change: impl FnOnce(&mut EntryStatus)) {
+        change(&mut self.status.lock());
+        self.notifier.state_changed();
+    }
+}
+
+impl Informer for FakeInformer {
+    fn start(&self) {
+        self.is_started.store(true, Ordering::Relaxed);
+    }
+
+    fn status(&self) -> EntryStatus {
+        self.status.lock().clone()
+    }
+
+    fn mark_overdue(&self) {
+        self.change(|status| {
+            for partition in
+                status.partitions.iter_mut().filter(|partition| partition.health.state() == State::Loading)
+            {
+                partition.health = Health::new(State::Overdue, partition.health.cause().cloned());
+            }
+        });
+    }
+}

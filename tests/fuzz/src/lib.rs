@@ -1,0 +1,179 @@
+//! What each fuzz target does with its input, and the inputs that it starts from.
+
+use std::sync::Arc;
+
+use kubecache_codec::{
+    Encoding, ListFrame, ListFramer, ObjectType, RawObject, WatchFrame, WatchFramer, cause_of_response,
+    server,
+};
+use kubecache_store::{Collection, FieldPath, FieldSelector, Object, Packer, Resource, Rules, Selector};
+use serde_json::{Value, json};
+
+/// Makes a binary of one target. Outside cargo-fuzz it replays files, or with `--seed DIR` writes its corpus.
+#[macro_export]
+macro_rules! target {
+    ($name:ident) => {
+        #[cfg(fuzzing)]
+        libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+            $crate::$name(input);
+        });
+
+        #[cfg(not(fuzzing))]
+        fn main() -> std::io::Result<()> {
+            $crate::replay_or_seed(stringify!($name), $crate::$name)
+        }
+    };
+}
+
+/// The `main` of a target outside cargo-fuzz.
+///
+/// # Errors
+/// If a file cannot be read or written.
+pub fn replay_or_seed(name: &str, target: fn(&[u8]) -> bool) -> std::io::Result<()> {
+    match &std::env::args().skip(1).collect::<Vec<_>>()[..] {
+        [flag, dir] if flag == "--seed" => {
+            std::fs::create_dir_all(dir)?;
+            seeds(name)
+                .iter()
+                .enumerate()
+                .try_for_each(|(number, seed)| std::fs::write(format!("{dir}/seed-{number}"), seed))
+        }
+        files => files.iter().try_for_each(|file| {
+            std::fs::read(file).map(|input| println!("{file}: accepted: {}", target(&input)))
+        }),
+    }
+}
+
+fn pod() -> Value {
+    json!({
+        "metadata": {
+            "namespace": "a", "name": "b", "uid": "c", "resourceVersion": "4", "generation": 2, "creationTimestamp": "2026-01-02T03:04:05Z",
+            "labels": {"a.b/c": "1"}, "annotations": {"kubectl.kubernetes.io/last-applied-configuration": "{}", "z": "\"\n"},
+            "ownerReferences": [{"apiVersion": "v1", "kind": "K", "name": "o", "uid": "u", "controller": true}],
+            "managedFields": [{"manager": "m", "fieldsV1": {"f:spec": {}}}],
+        },
+        "spec": {
+            "containers": [{"name": "c", "args": ["x"], "resources": {"limits": {"cpu": "1"}}, "livenessProbe": {"httpGet": {"port": 80}}}],
+            "volumes": [{"name": "v", "secret": {"secretName": "s"}}],
+        },
+    })
+}
+
+fn seeds(name: &str) -> Vec<Vec<u8>> {
+    let texts = |texts: &[&str]| texts.iter().map(|&text| text.into()).collect();
+    match name {
+        "protobuf" => {
+            let item = server::object(&ObjectType::new("v1", "Pod"), &pod()).unwrap_or_default();
+            let items = [server::list_item_prefix(item.len()), item.clone()].concat();
+            let list =
+                [server::list_start("v1", "PodList", "7", Some(("next", Some(3))), items.len()), items]
+                    .concat();
+            let failure = server::watch_frame("ERROR", &server::status(410, "Expired", "old"));
+            vec![
+                list,
+                [server::watch_frame("ADDED", &server::envelope("v1", "Pod", &item)), failure].concat(),
+                item,
+            ]
+        }
+        "json" => texts(&[
+            &json!({"items": [pod()], "metadata": {"resourceVersion": "7", "continue": "next"}}).to_string(),
+            &format!(
+                "{}\n{}\n",
+                json!({"type": "ADDED", "object": pod()}),
+                json!({"type": "ERROR", "object": {"code": 410}})
+            ),
+            &pod().to_string(),
+        ]),
+        "paths" => {
+            texts(&["spec.containers[*].args[0]", "metadata.labels['a.b/c']", r"{.metadata.labels.a\.b/c}"])
+        }
+        _ => texts(&["a.b/c in (1,2),!d,e!=f,g>3,h", r"spec.a=b\,c,metadata.name!=x"]),
+    }
+}
+
+/// Frames the input as a list and as a watch, and packs and decodes what comes out, and the input itself.
+fn wire(encoding: Encoding, input: &[u8]) -> bool {
+    let collection = Collection::new("pods", Resource::namespaced("v1", "Pod", "pods"));
+    let (mut packer, mut kept) = (Packer::new(Arc::new(collection), Rules::default()), Vec::<Object>::new());
+    let mut take = |raw: RawObject<'_>| {
+        let Ok(scanned) = raw.scan() else { return };
+        let Ok(object) = packer.pack(&scanned).map(|packed| packed.into_object()) else { return };
+        assert_eq!(
+            (object.name(), object.labels().len()),
+            (&*scanned.header().name, scanned.header().labels.len())
+        );
+        let _ =
+            (object.created_at(), object.owners().count(), object.view::<Value>(), object.view::<(u8,)>());
+        let _ = object.field("spec.containers[*].name");
+        kept.push(object);
+    };
+    take(RawObject::new(encoding, input));
+    let (mut list, mut watch) = (Some(ListFramer::new(encoding)), Some(WatchFramer::new(encoding)));
+    for chunk in input.chunks(1 + input.len() % 97) {
+        list = list.and_then(|mut framer| {
+            framer.push(chunk);
+            while let Some(frame) = framer.next_frame().ok()? {
+                if let ListFrame::Item(raw) = frame {
+                    take(raw);
+                }
+            }
+            Some(framer)
+        });
+        watch = watch.and_then(|mut framer| {
+            framer.push(chunk);
+            while let Some(frame) = framer.next_frame().ok()? {
+                if let WatchFrame::Event(_, raw) = frame {
+                    take(raw);
+                }
+            }
+            Some(framer)
+        });
+    }
+    let _ = (list.map(|framer| framer.finish()), watch.map(|framer| framer.finish()));
+    assert_eq!(cause_of_response(500, encoding.media_type(), input).code(), Some(500));
+    !kept.is_empty()
+}
+
+/// Protobuf framing and decoding. Each target tells whether it made anything of its input.
+pub fn protobuf(input: &[u8]) -> bool {
+    wire(Encoding::Protobuf, input)
+}
+
+/// JSON framing and decoding.
+pub fn json(input: &[u8]) -> bool {
+    wire(Encoding::Json, input)
+}
+
+/// A field path prints as one that means the same, and finds the same in a packed object as in JSON.
+pub fn paths(input: &[u8]) -> bool {
+    let Ok(path) = String::from_utf8_lossy(input).parse::<FieldPath>() else { return false };
+    assert_eq!(path.to_string().parse::<FieldPath>().as_ref(), Ok(&path));
+    let mut pod = pod();
+    (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
+    let sorted =
+        |values: Vec<Value>| std::collections::BTreeSet::from_iter(values.iter().map(Value::to_string));
+    let packed = Object::from_json(&pod).ok().and_then(|object| object.select(&path).ok());
+    assert_eq!(packed.map(sorted), Some(sorted(path.find(&pod).into_iter().cloned().collect())));
+    path.remove(&mut pod);
+    true
+}
+
+/// Selectors go to the server as they print, so that must mean the same.
+pub fn selectors(input: &[u8]) -> bool {
+    let text = String::from_utf8_lossy(input);
+    let labels = text.parse::<Selector>().inspect(|selector| {
+        assert_eq!(selector.to_string().parse::<Selector>().as_ref(), Ok(selector));
+        selector.matches_with(|_| Some("1"));
+    });
+    let fields = text.parse::<FieldSelector>().inspect(|selector| {
+        assert_eq!(selector.to_string().parse::<FieldSelector>().as_ref(), Ok(selector));
+    });
+    labels.is_ok() || fields.is_ok()
+}
+
+#[test]
+fn every_target_accepts_its_seeds() {
+    for (name, target) in [("protobuf", protobuf as fn(&[u8]) -> bool), ("json", json), ("paths", paths), ("selectors", selectors)] {
+        assert!(seeds(name).iter().all(|seed| target(seed)), "{name}");
+    }
+}

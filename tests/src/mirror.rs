@@ -1,0 +1,65 @@
+//! Three ways to know what exists, in one form that can be compared.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Result, ensure};
+use futures::{FutureExt, StreamExt};
+use kubecache::{Notice, Object, ObjectKey, Operation, ReadError, Store, changes::Subscription};
+use serde_json::Value;
+
+/// Each object's uid and resourceVersion.
+pub type Versions = BTreeMap<ObjectKey, (String, String)>;
+
+fn version(object: &Object) -> (String, String) {
+    (object.uid().into(), object.resource_version().into())
+}
+
+/// What a store holds.
+///
+/// # Errors
+/// If it cannot be read.
+pub fn versions_held<K>(store: &Store<K>) -> Result<Versions, ReadError> {
+    Ok(store.untyped().list()?.iter().map(|object| (object.key(), version(object))).collect())
+}
+
+/// What a server returned.
+pub fn versions_served(objects: impl IntoIterator<Item = Value>) -> Versions {
+    let entry = |object: Value| {
+        let [namespace, name, uid, version] = ["namespace", "name", "uid", "resourceVersion"]
+            .map(|field| object["metadata"][field].as_str().unwrap_or_default().to_owned());
+        (ObjectKey::new(namespace, name), (uid, version))
+    };
+    objects.into_iter().map(entry).collect()
+}
+
+/// The state rebuilt from a default subscription with replay.
+#[derive(Debug)]
+pub struct Mirror {
+    subscription: Subscription,
+    versions: Versions,
+}
+
+impl Mirror {
+    /// Subscribes now.
+    pub fn of<K>(store: &Store<K>) -> Self {
+        Self { subscription: store.untyped().subscribe().replay().start(), versions: Versions::new() }
+    }
+
+    /// Applies up to `most` of the notices that wait.
+    ///
+    /// # Errors
+    /// If a change does not follow from the one before.
+    pub fn read(&mut self, most: usize) -> Result<&Versions> {
+        let waiting = std::iter::from_fn(|| {
+            tokio::task::unconstrained(self.subscription.next()).now_or_never().flatten()
+        });
+        for change in waiting.take(most).filter_map(Notice::into_change) {
+            let before = match change.operation() {
+                Operation::Delete => self.versions.remove(&change.object().key()),
+                _ => self.versions.insert(change.object().key(), version(change.object())),
+            };
+            ensure!(before == change.previous().map(version), "a subscriber with {before:?} got {change:?}");
+        }
+        Ok(&self.versions)
+    }
+}

@@ -1,0 +1,67 @@
+use std::time::Duration;
+
+use kubecache::Verb;
+use kubecache_testkit::{ErrorBody, FakeApi, Fault};
+
+use super::{NAMESPACES, World, pick, widgets};
+
+impl World {
+    pub(super) fn misbehave(&mut self) -> String {
+        let mishaps: [(_, fn(&FakeApi)); _] = [
+            ("heal", FakeApi::heal),
+            ("heal", FakeApi::heal),
+            ("close watches", FakeApi::close_watches),
+            ("break watches", FakeApi::break_watches),
+            ("break watches", FakeApi::break_watches),
+            ("silence watches", FakeApi::silence_watches),
+            ("compact", FakeApi::compact),
+            ("delete the CRD", |api| api.unserve("widgets")),
+            ("install the CRD", |api| api.serve(widgets())),
+        ];
+        if self.random.bool() {
+            let (name, befall) = pick(&mut self.random, mishaps);
+            befall(&self.api);
+            return name.into();
+        }
+        let fault = self.fault();
+        self.api.inject(fault.clone());
+        format!("{fault:?}")
+    }
+
+    fn fault(&mut self) -> Fault {
+        let random = &mut self.random;
+        let (code, bytes) =
+            (pick(random, [401, 403, 404, 410, 429, 500, 503, 504]), pick(random, [0, 3, 90, 400, 900]));
+        let mut fault = match random.u32(..15) {
+            0 => Fault::status(code).with_body(pick(
+                random,
+                [ErrorBody::Json, ErrorBody::Protobuf, ErrorBody::Text, ErrorBody::Html],
+            )),
+            1 => Fault::error_event(code),
+            2 => Fault::expire(),
+            3 => Fault::refuse(),
+            4 => Fault::stall(),
+            5 => Fault::stall_after(bytes),
+            6 => Fault::cut_after(bytes),
+            7 => Fault::close_after(bytes),
+            8 => Fault::trickle(200, Duration::from_millis(300)),
+            9 => Fault::delay(Duration::from_secs(2)),
+            10 => Fault::unknown_field(),
+            11 => Fault::no_end_bookmark(),
+            12 => Fault::deny().cluster_wide(),
+            13 => Fault::deny().except_namespaces([pick(random, NAMESPACES)]),
+            _ => Fault::deny(),
+        };
+        for narrowing in 0..5 {
+            fault = match narrowing {
+                _ if random.u32(..4) > 0 => fault,
+                0 => fault.kind(pick(random, ["configmaps", "widgets"])),
+                1 => fault.verb(pick(random, [Verb::List, Verb::Watch])),
+                2 => fault.namespace(pick(random, NAMESPACES)),
+                3 => fault.later_pages(),
+                _ => fault.times(random.u32(1..6)),
+            };
+        }
+        fault
+    }
+}

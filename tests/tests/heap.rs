@@ -1,0 +1,164 @@
+//! Heap bytes and allocations, which are stable where timings are not. The counts are per thread, so the cache
+//! runs on the test's thread and the server on another.
+
+use std::{sync::Arc, time::Duration};
+
+use allocation_counter::measure;
+use k8s_openapi::api::core::v1::Secret;
+use kubecache::{Cache, Connect, Entry, Index, Object, Resource, Scope, State};
+use kubecache_store::{Collection, Partition, StoreWriter};
+use kubecache_testkit::{FakeApi, Generator, Listening};
+use kubecache_tests::{Admin, client_of, config_map, namespace};
+use serde_json::{Value, json};
+use tokio::runtime::{Builder, Runtime};
+use xtask::cluster::Access;
+
+struct Rig {
+    here: Runtime,
+    client: kube_client::Client,
+    _server: (Listening, Runtime),
+}
+
+fn this_thread() -> Runtime {
+    Builder::new_current_thread().enable_all().build().unwrap()
+}
+
+impl Rig {
+    fn serving(objects: impl Iterator<Item = Value>) -> Self {
+        let (api, there, here) = (FakeApi::new(), Runtime::new().unwrap(), this_thread());
+        api.load(objects).unwrap();
+        let server = there.block_on(api.listen()).unwrap();
+        let client = here
+            .block_on(Connect::client_for(kube_client::Config::new(server.url().parse().unwrap())))
+            .unwrap();
+        Self { here, client, _server: (server, there) }
+    }
+
+    fn sync(&self, kind: &str) -> Cache {
+        self.here.block_on(async {
+            let cache = Cache::builder(self.client.clone()).entry(Entry::named(kind)).build().unwrap();
+            cache.start();
+            cache.all_synced().await.unwrap();
+            cache
+        })
+    }
+}
+
+#[test]
+fn a_pod_takes_little_heap_and_few_allocations() {
+    const PODS: usize = 2000;
+    for (generator, most_bytes) in
+        [(Generator::new(1, PODS), 1200), (Generator::new(2, PODS / 2).with_single_replicas(), 3200)]
+    {
+        let rig = Rig::serving(generator.objects().filter(|object| object["kind"] == "Pod"));
+        let mut cache = None;
+        let syncing = measure(|| cache = Some(rig.sync("pods")));
+        let pods = cache.as_ref().unwrap().store_named("pods").unwrap().count().unwrap() as i64;
+        // What shutdown frees is what the cache held, without the connection's buffers.
+        let held = -measure(|| rig.here.block_on(cache.take().unwrap().shutdown())).bytes_current / pods;
+        let allocations = syncing.count_total as i64 / pods;
+        assert!(
+            (300..=most_bytes).contains(&held) && allocations <= 40,
+            "{held} bytes and {allocations} allocations a pod"
+        );
+    }
+}
+
+#[test]
+fn a_relist_of_50_000_unchanged_objects_changes_nothing_and_barely_moves_memory() {
+    let rig = Rig::serving((0..50_000).map(|number| config_map("a", &format!("m{number}"), "web")));
+    let cache = rig.sync("configmaps");
+    let _subscribed = cache.subscribe().start();
+    let relist = measure(|| {
+        cache.relist();
+        while cache.status().entries[0].relists == 0 {
+            rig.here.block_on(async { tokio::time::sleep(Duration::from_millis(20)).await });
+        }
+    });
+    assert_eq!(cache.status().entries[0].backlog, 0);
+    assert!(relist.bytes_max < 50_000 * 100 && relist.bytes_current < 1 << 20, "{relist:?}");
+}
+
+#[test]
+fn a_million_index_keys_come_and_go_and_leave_nothing() {
+    let collection =
+        Arc::new(Collection::new("things", Resource::namespaced("example.com/v1", "Thing", "things")));
+    let store = Partition::new(collection.clone(), None);
+    let keys =
+        |thing: &Object| Ok(Vec::from_iter((0..200).map(|number| format!("{}-{number}", thing.name()))));
+    store.add_index(Index::from_fn("many", keys)).unwrap();
+    store.replace(store.stage(), "1", State::Ready.into());
+    let thing = |number: i32| {
+        let name = format!("t{number:07}");
+        let metadata = json!({"namespace": name, "name": name, "labels": {&name: name}, "ownerReferences": [{"uid": name}]});
+        Object::from_json_in(collection.clone(), &json!({"metadata": metadata})).unwrap()
+    };
+    let churn = |numbers: std::ops::Range<i32>| {
+        for number in numbers {
+            store.apply(thing(number));
+            store.delete(thing(number - 10));
+        }
+    };
+    churn(0..200);
+    let grown = measure(|| churn(200..5200)).bytes_current;
+    assert!(grown <= 0, "{grown} bytes");
+}
+
+#[test]
+fn a_hundred_starts_and_shutdowns_leak_nothing() {
+    let api = FakeApi::new();
+    api.load(Generator::new(1, 5).objects()).unwrap();
+    let runtime = this_thread();
+    let cycle = || {
+        runtime.block_on(async {
+            let cache = Cache::from_source(api.clone()).builtin_kinds().name("cycling").build().unwrap();
+            let _subscribed = (cache.subscribe().replay().start(), cache.subscribe().observe(|_| {}));
+            cache.start();
+            cache.all_synced().await.unwrap();
+            cache.store_named("pods").unwrap().list().unwrap()[0].decode().unwrap();
+            cache.shutdown().await;
+        });
+        api.take_requests();
+        api.close_watches();
+    };
+    (0..10).for_each(|_| cycle());
+    let leaked = measure(|| (0..100).for_each(|_| cycle())).bytes_current;
+    assert_eq!((leaked, runtime.metrics().num_alive_tasks(), api.open_watches()), (0, 0, 0));
+}
+
+#[test]
+#[ignore = "needs a real API server"]
+fn two_hundred_secrets_of_a_megabyte_on_demand_take_under_20_megabytes() -> anyhow::Result<()> {
+    let (access, runtime) = (Access::shared()?, this_thread());
+    let client = runtime.block_on(async {
+        let admin = Admin::of(&access).await?;
+        admin.create(&namespace("large-secrets")).await?;
+        // Random, so that packing cannot shrink it. As base64 this is 1,000,002 bytes.
+        let mut random = fastrand::Rng::with_seed(1);
+        let value: String = (0..1_333_336).map(|_| random.alphanumeric()).collect();
+        for number in 0..200 {
+            let body = format!(r#"{{"metadata":{{"name":"s{number}"}},"data":{{"key":"{value}"}}}}"#);
+            let request = http::Request::post("/api/v1/namespaces/large-secrets/secrets")
+                .header("content-type", "application/json");
+            admin.0.request_text(request.body(body.into_bytes())?).await?;
+        }
+        client_of(&access, "admin").await
+    })?;
+    let mut read = 0;
+    let heap = measure(|| {
+        runtime.block_on(async {
+            let entry = Entry::of::<Secret>().metadata_only().scope(Scope::namespaces(["large-secrets"]));
+            let cache = Cache::builder(client).entry(entry).build().unwrap();
+            let secrets = cache.store::<Secret>().unwrap();
+            secrets.synced().await.unwrap();
+            for key in secrets.query().keys().unwrap() {
+                let secret =
+                    secrets.fetch(key.namespace(), key.name()).await.unwrap().unwrap().decode().unwrap();
+                read += secret.data.as_ref().unwrap()["key"].0.len();
+            }
+        });
+    });
+    println!("peak heap: {} bytes", heap.bytes_max);
+    assert!(read >= 200_000_000 && heap.bytes_max < 20_000_000, "{read} bytes read with {heap:?}");
+    Ok(())
+}
