@@ -14,8 +14,13 @@ pub(crate) fn fuzz(sh: &Shell, minutes: u32, targets: &[String]) -> Result<()> {
     xtask::on_path("cargo-fuzz").context("cargo-fuzz was not found; run `cargo install cargo-fuzz`")?;
     let time = format!("-max_total_time={}", u64::from(minutes) * 60);
     for target in targets {
-        cmd!(sh, "cargo run -q -p kubecache-fuzz --bin {target} -- --seed tests/fuzz/corpus/{target}").run()?;
-        cmd!(sh, "cargo fuzz run --fuzz-dir tests/fuzz -s none {target} -- {time} -timeout=10 -malloc_limit_mb=256").run()?;
+        cmd!(sh, "cargo run -q -p kubecache-fuzz --bin {target} -- --seed tests/fuzz/corpus/{target}")
+            .run()?;
+        cmd!(
+            sh,
+            "cargo fuzz run --fuzz-dir tests/fuzz -s none {target} -- {time} -timeout=10 -malloc_limit_mb=256"
+        )
+        .run()?;
     }
     Ok(())
 }

@@ -24,7 +24,8 @@ fn pods() -> &'static [Value] {
 
 /// With the empty structs that a server fills in.
 fn as_stored(pod: Value) -> Value {
-    let stored: Value = pod_type().decode(RawObject::new(Encoding::Protobuf, &encode(Encoding::Protobuf, &pod))).unwrap();
+    let stored: Value =
+        pod_type().decode(RawObject::new(Encoding::Protobuf, &encode(Encoding::Protobuf, &pod))).unwrap();
     assert_eq!(stored["metadata"], pod["metadata"]);
     stored
 }

@@ -147,7 +147,9 @@ pub fn json(input: &[u8]) -> bool {
 /// A field path prints as one that means the same, and finds the same in a packed object as in JSON.
 pub fn paths(input: &[u8]) -> bool {
     let Ok(path) = String::from_utf8_lossy(input).parse::<FieldPath>() else { return false };
-    assert_eq!(path.to_string().parse::<FieldPath>().as_ref(), Ok(&path));
+    // Quoting may take it past the limit on length.
+    let printed = path.to_string();
+    assert!(printed.len() > 4096 || printed.parse::<FieldPath>().as_ref() == Ok(&path), "{printed}");
     let mut pod = pod();
     (pod["apiVersion"], pod["kind"]) = ("v1".into(), "Pod".into());
     let sorted =
@@ -173,7 +175,12 @@ pub fn selectors(input: &[u8]) -> bool {
 
 #[test]
 fn every_target_accepts_its_seeds() {
-    for (name, target) in [("protobuf", protobuf as fn(&[u8]) -> bool), ("json", json), ("paths", paths), ("selectors", selectors)] {
+    for (name, target) in [
+        ("protobuf", protobuf as fn(&[u8]) -> bool),
+        ("json", json),
+        ("paths", paths),
+        ("selectors", selectors),
+    ] {
         assert!(seeds(name).iter().all(|seed| target(seed)), "{name}");
     }
 }

@@ -99,6 +99,23 @@ async fn dropping_the_last_handle_stops_the_cache_though_a_store_lives() {
     assert_eq!((store.state(), api.open_watches()), (State::Stopped, 0));
 }
 
+#[tokio::test]
+async fn every_future_can_be_spawned() -> Outcome {
+    let api = api_with(&["a/one"]);
+    let spawned = tokio::spawn(async move {
+        let (cache, store) = start(builder(&api).entry(maps().metadata_only()));
+        store.synced().await?;
+        let found = (store.fetch_all(["a/one".into()]).await.len(), cache.fresh().await.iter().len());
+        kubecache::UniqueWatcher::<Pod>::new(api.client()).start().await?;
+        kubecache::Discovery::run(&api, Duration::from_secs(60)).await?;
+        assert!(kubecache::Connect::new().kubeconfig("").client().await.is_err());
+        cache.shutdown().await;
+        anyhow::Ok(found)
+    });
+    assert_eq!(spawned.await??, (1, 1));
+    Ok(())
+}
+
 /// Handles can cross threads and be printed.
 const _: () = {
     use kubecache::{changes::*, *};

@@ -48,12 +48,7 @@ async fn a_planted_secret_appears_in_no_log_error_debug_diff_status_or_metric() 
     let (cache, store) = synced(
         Cache::builder(api.client())
             .name("secrecy")
-            .entry(
-                Entry::of::<Secret>()
-                    .keep_last_applied()
-                    .index_with(quoting_index)
-                    ,
-            )
+            .entry(Entry::of::<Secret>().keep_last_applied().index_with(quoting_index))
             .entry(
                 Entry::of::<Secret>()
                     .with_key("transformed")
@@ -78,8 +73,7 @@ async fn a_planted_secret_appears_in_no_log_error_debug_diff_status_or_metric() 
     let diff = changes.iter().find_map(|change| Differ::new().diff(change)).unwrap();
     let said = [
         format!("{errors:?} {} {}", errors[0], errors[1]),
-        format!(
-            "{cache:?} {store:?} {object:?} {changes:?} {:?}", store.query().index("leaky", "x").list()),
+        format!("{cache:?} {store:?} {object:?} {changes:?} {:?}", store.query().index("leaky", "x").list()),
         format!("{diff} {diff:?} {}", serde_json::to_string(&diff)?),
         format!(
             "{:?} {} {}",

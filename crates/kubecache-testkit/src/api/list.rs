@@ -135,7 +135,11 @@ impl Page {
                 Bytes::new(),
             );
         }
-        let mut metadata = json!({"resourceVersion": version, "continue": token.unwrap_or_default()});
+        let mut metadata = json!({"resourceVersion": version});
+        // Only lists of custom resources have the field on their last page.
+        if token.is_some() || !form.is_built_in() {
+            metadata["continue"] = token.unwrap_or_default().into();
+        }
         if let Some(remaining) = remaining {
             metadata["remainingItemCount"] = remaining.into();
         }

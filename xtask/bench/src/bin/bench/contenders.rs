@@ -1,0 +1,136 @@
+//! Builds and starts the contenders.
+
+use std::{
+    io::{BufRead, BufReader},
+    path::{Path, PathBuf},
+    process::{Child, ChildStdout, Command, Stdio},
+};
+
+use anyhow::{Context, Result, ensure};
+use kubecache::Discovery;
+use kubecache_bench::Figures;
+use xshell::{Shell, cmd};
+use xtask::debian::Suite;
+
+pub(crate) const PODS: &[&str] = &["/v1/pods"];
+
+pub(crate) struct Contenders {
+    client_go: Option<PathBuf>,
+}
+
+/// What to ask of a contender.
+#[derive(Clone, Copy)]
+pub(crate) struct Order<'a> {
+    pub(crate) scenario: &'a str,
+    pub(crate) kubeconfig: &'a Path,
+    pub(crate) updates: usize,
+    /// Empty for all 28.
+    pub(crate) resources: &'a [&'a str],
+    pub(crate) variant: Option<&'a str>,
+}
+
+impl<'a> Order<'a> {
+    pub(crate) fn sync_pods(kubeconfig: &'a Path) -> Self {
+        Self { scenario: "sync", kubeconfig, updates: 0, resources: PODS, variant: None }
+    }
+}
+
+pub(crate) struct Running(Child, BufReader<ChildStdout>);
+
+impl Contenders {
+    pub(crate) fn build() -> Self {
+        Self {
+            client_go: build_client_go()
+                .inspect_err(|error| eprintln!("LEFT OUT: client-go: {error:#}"))
+                .ok(),
+        }
+    }
+
+    pub(crate) fn caches(&self) -> Vec<&'static str> {
+        ["kubecache", "kube-rs"].into_iter().chain(self.client_go.as_ref().map(|_| "client-go")).collect()
+    }
+
+    /// `heap` is kubecache under a counting allocator.
+    pub(crate) fn start(&self, who: &str, order: Order<'_>) -> Result<Running> {
+        let beside = |name| std::env::current_exe().map(|own| own.with_file_name(name));
+        let mut command = match (who, &self.client_go) {
+            ("client-go", Some(binary)) => Command::new(binary),
+            _ => {
+                let mut command =
+                    Command::new(beside(if who == "heap" { "contender-heap" } else { "contender" })?);
+                command.arg(who).args(order.variant.map(|variant| format!("--variant={variant}")));
+                command
+            }
+        };
+        command
+            .arg(order.scenario)
+            .arg(order.kubeconfig)
+            .arg(order.updates.to_string())
+            .args(order.resources);
+        if order.resources.is_empty() {
+            let all = Discovery::builtin().resources().iter().map(|served| &served.resource);
+            command.args(all.map(|resource| {
+                format!("{}/{}/{}", resource.group(), resource.version(), resource.plural())
+            }));
+        }
+        let mut child = command.stdout(Stdio::piped()).spawn()?;
+        let output = BufReader::new(child.stdout.take().context("no output")?);
+        Ok(Running(child, output))
+    }
+
+    pub(crate) fn run(&self, who: &str, order: Order<'_>) -> Result<Figures> {
+        self.start(who, order)?.figures()
+    }
+}
+
+impl Running {
+    fn line(&mut self) -> Result<String> {
+        let mut line = String::new();
+        ensure!(tokio::task::block_in_place(|| self.1.read_line(&mut line))? > 0, "a contender ended early");
+        Ok(line)
+    }
+
+    pub(crate) fn ready(mut self) -> Result<Self> {
+        ensure!(self.line()? == "ready\n", "a contender is not waiting for writes");
+        Ok(self)
+    }
+
+    pub(crate) fn figures(mut self) -> Result<Figures> {
+        Ok(serde_json::from_str(&self.line()?)?)
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        // It has usually ended by itself.
+        let _ = (self.0.kill(), self.0.wait());
+    }
+}
+
+/// From Debian's Go and source packages, which need no module proxy.
+fn build_client_go() -> Result<PathBuf> {
+    let (sh, root) = (Shell::new()?, xtask::target().join("tools/client-go"));
+    let (go, binary) = (root.join("usr/lib/go-1.24/bin/go"), root.join("contender"));
+    if !binary.exists() {
+        let suite = Suite::open("trixie")?;
+        let mut packages = suite.closure(&["golang-k8s-client-go-dev", "golang-1.24-go"])?;
+        packages.retain(|name| {
+            name.starts_with("golang-")
+                && ["-dev", "1.24-go", "1.24-src"].iter().any(|end| name.ends_with(end))
+        });
+        suite.unpack(&packages, &root)?;
+    }
+    sh.change_dir(xtask::root().join("xtask/bench/client-go"));
+    cmd!(sh, "{go} build -o {binary} main.go")
+        .envs([
+            ("GO111MODULE", "off"),
+            ("GOTOOLCHAIN", "local"),
+            ("GOPROXY", "off"),
+            ("GOFLAGS", ""),
+            ("CGO_ENABLED", "0"),
+        ])
+        .envs([("GOPATH", root.join("usr/share/gocode")), ("GOCACHE", root.join("cache"))])
+        .quiet()
+        .run()?;
+    Ok(binary)
+}

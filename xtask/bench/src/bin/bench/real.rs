@@ -1,0 +1,223 @@
+//! Measurements on a real API server.
+
+use std::{
+    path::{Path, PathBuf},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt};
+use kubecache_bench::{Figures, memory_mib, microseconds_now};
+use kubecache_testkit::Generator;
+use kubecache_tests::Admin;
+use serde_json::{Value, json};
+use xtask::{
+    cluster::Cluster,
+    debian::Suite,
+    tools::{DEFAULT_KUBERNETES, Tools},
+};
+
+use crate::{
+    Args, Samples,
+    contenders::{Contenders, Order},
+};
+
+/// From before whole lists were streamed, and before consistent lists came from the watch cache.
+pub(crate) const OLD_KUBERNETES: &str = "1.29.4";
+const FLAGS: &[&str] = &["--event-ttl=2400h"];
+const EVENTS: usize = 1000;
+const TIMED_WRITES: usize = 300;
+const IDLE: Duration = Duration::from_secs(180);
+
+pub(crate) struct Server {
+    cluster: Cluster,
+    admin: Admin,
+    kubeconfig: PathBuf,
+    /// Pods to write to.
+    targets: Vec<Value>,
+    last_write: std::cell::Cell<Instant>,
+}
+
+/// With Debian's etcd where it can be had: conda-forge's is too old for the server's consistent reads.
+fn tools(version: &str) -> Result<Tools> {
+    let (mut tools, root) = (Tools::find(Some(version))?, xtask::target().join("tools/etcd"));
+    let etcd = root.join("usr/bin/etcd");
+    match if etcd.exists() {
+        Ok(())
+    } else {
+        Suite::open("trixie").and_then(|suite| suite.unpack(&["etcd-server"], &root))
+    } {
+        Ok(()) => tools.etcd = etcd,
+        Err(error) => eprintln!("LEFT OUT: etcd 3.5, so lists are slower than they should be: {error:#}"),
+    }
+    Ok(tools)
+}
+
+impl Server {
+    async fn start(dir: &Path, version: &str, targets: Vec<Value>) -> Result<Self> {
+        let cluster = Cluster::resume(&tools(version)?, dir, FLAGS)?;
+        let (admin, kubeconfig) = (Admin::of(cluster.access()).await?, cluster.access().kubeconfig("admin"));
+        Ok(Self { cluster, admin, kubeconfig, targets, last_write: Instant::now().into() })
+    }
+
+    /// The data stays in `dir` for the next run.
+    pub(crate) async fn loaded(dir: &Path, args: &Args) -> Result<Self> {
+        let (generator, marker) = (Generator::new(args.seed, args.pods), dir.join("loaded"));
+        let pods = generator
+            .objects()
+            .filter(|object| object["kind"] == "Pod")
+            .step_by(args.pods.div_ceil(EVENTS).max(1));
+        let address = |pod: Value| json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": pod["metadata"]["namespace"], "name": pod["metadata"]["name"]}});
+        let server =
+            Self::start(&dir.join("cluster"), DEFAULT_KUBERNETES, pods.map(address).collect()).await?;
+        if !marker.exists() {
+            eprintln!("loading {} pods, once", args.pods);
+            let admin = &server.admin;
+            futures::stream::iter(generator.objects())
+                .map(Ok)
+                .try_for_each_concurrent(16, async |object| admin.plant(&object).await)
+                .await?;
+            std::fs::write(marker, "")?;
+        }
+        Ok(server)
+    }
+
+    /// Adds what the run cost the server.
+    fn run(&self, contenders: &Contenders, who: &str, order: Order<'_>) -> Result<Figures> {
+        let process = self.cluster.api_server_id().context("the API server is down")?.to_string();
+        let cpu_seconds = || -> Result<f64> {
+            let stat = std::fs::read_to_string(format!("/proc/{process}/stat"))?;
+            Ok(stat.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
+        };
+        // Resets the peak.
+        std::fs::write(format!("/proc/{process}/clear_refs"), "5")?;
+        let before = (cpu_seconds()?, memory_mib(&process, "VmRSS")?);
+        let mut figures = contenders.run(who, order)?;
+        figures.insert("server_cpu_s".into(), cpu_seconds()? - before.0);
+        figures.insert("server_growth_mib".into(), (memory_mib(&process, "VmHWM")? - before.1).max(0.0));
+        Ok(figures)
+    }
+
+    async fn write(&self, count: usize, pause: Duration) -> Result<()> {
+        for target in self.targets.iter().cycle().take(count) {
+            self.admin
+                .patch(target, json!({"metadata": {"annotations": {"sent": microseconds_now().to_string()}}}))
+                .await?;
+            tokio::time::sleep(pause).await;
+        }
+        self.last_write.set(Instant::now());
+        Ok(())
+    }
+
+    /// Everything that has a rival, interleaved, each just after a pod was written.
+    pub(crate) async fn race(
+        &self,
+        contenders: &Contenders,
+        args: &Args,
+        samples: &mut Samples,
+    ) -> Result<()> {
+        let pods = Order::sync_pods(&self.kubeconfig);
+        contenders.run("kubecache", Order { resources: &[], ..pods })?;
+        for run in 0..args.runs {
+            for (row, order) in
+                [("pods", Order { scenario: "reads", ..pods }), ("all", Order { resources: &[], ..pods })]
+            {
+                let mut answers = Vec::new();
+                for who in contenders.caches().into_iter().chain(["floor"]) {
+                    self.write(1, Duration::ZERO).await?;
+                    let figures = self.run(contenders, who, order)?;
+                    answers.extend(
+                        (who != "floor").then(|| (figures["objects"], figures.get("selected").copied())),
+                    );
+                    samples.record(&format!("{row}/{who}"), run, figures)?;
+                }
+                ensure!(
+                    answers.iter().all(|answer| *answer == answers[0]),
+                    "the contenders disagree: {answers:?}"
+                );
+            }
+            samples.record("heap", run, contenders.run("heap", pods)?)?;
+            samples.record(
+                "json",
+                run,
+                self.run(contenders, "kubecache", Order { variant: Some("json"), ..pods })?,
+            )?;
+            samples.record(
+                "unlimited",
+                run,
+                contenders
+                    .run("kubecache", Order { scenario: "reads", variant: Some("unlimited"), ..pods })?,
+            )?;
+            self.race_for_updates(contenders, run, samples).await?;
+        }
+        Ok(())
+    }
+
+    async fn race_for_updates(
+        &self,
+        contenders: &Contenders,
+        run: usize,
+        samples: &mut Samples,
+    ) -> Result<()> {
+        let order = |scenario, updates| Order { scenario, updates, ..Order::sync_pods(&self.kubeconfig) };
+        // CPU time is each one's own, so all can hear the same writes.
+        let started: Vec<_> = contenders
+            .caches()
+            .into_iter()
+            .map(|who| contenders.start(who, order("events", EVENTS)))
+            .collect();
+        let listening = started.into_iter().map(|running| running?.ready()).collect::<Result<Vec<_>>>()?;
+        self.write(EVENTS, Duration::ZERO).await?;
+        for (who, running) in contenders.caches().into_iter().zip(listening) {
+            samples.record(&format!("events/{who}"), run, running.figures()?)?;
+        }
+        for who in contenders.caches() {
+            let running = contenders.start(who, order("delay", TIMED_WRITES))?.ready()?;
+            self.write(TIMED_WRITES, Duration::from_millis(2)).await?;
+            samples.record(&format!("delay/{who}"), run, running.figures()?)?;
+        }
+        Ok(())
+    }
+
+    /// Each way to list, on this server idle and busy, and then on an old one with a copy of the data.
+    pub(crate) async fn compare_strategies(
+        self,
+        contenders: &Contenders,
+        args: &Args,
+        samples: &mut Samples,
+    ) -> Result<()> {
+        tokio::time::sleep(IDLE.saturating_sub(self.last_write.get().elapsed())).await;
+        for (state, writes) in [("idle", 0), ("busy", 1)] {
+            self.list_each_way(contenders, args, samples, (state, writes), &["paged", "whole", "streaming"])
+                .await?;
+        }
+        let (dir, targets) = (self.cluster.access().dir().to_owned(), self.targets.clone());
+        drop(self);
+        let (sh, copy) = (xshell::Shell::new()?, dir.with_file_name("old-cluster"));
+        sh.remove_path(&copy)?;
+        xshell::cmd!(sh, "cp -r {dir} {copy}").quiet().run()?;
+        let old = Self::start(&copy, OLD_KUBERNETES, targets).await?;
+        contenders.run("kubecache", Order::sync_pods(&old.kubeconfig))?;
+        old.list_each_way(contenders, args, samples, ("old", 1), &["paged", "whole"]).await?;
+        drop(old);
+        Ok(sh.remove_path(copy)?)
+    }
+
+    async fn list_each_way(
+        &self,
+        contenders: &Contenders,
+        args: &Args,
+        samples: &mut Samples,
+        (state, writes): (&str, usize),
+        ways: &[&str],
+    ) -> Result<()> {
+        for run in 0..args.runs {
+            for way in ways {
+                self.write(writes, Duration::ZERO).await?;
+                let order = Order { variant: Some(way), ..Order::sync_pods(&self.kubeconfig) };
+                samples.record(&format!("{state}/{way}"), run, self.run(contenders, "kubecache", order)?)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,172 @@
+//! The tables of `docs/performance.md`.
+
+use anyhow::{Context, Result};
+use xtask::tools::DEFAULT_KUBERNETES;
+
+use crate::{Samples, in_process::ROLLOUTS_AN_HOUR, real::OLD_KUBERNETES};
+
+const BEGIN: &str = "<!-- written by cargo xtask bench -->";
+const END: &str = "<!-- end -->";
+
+/// About three digits.
+pub(crate) fn number(value: f64) -> String {
+    format!("{value:.*}", (2.0 - value.max(0.01).log10().floor()).clamp(0.0, 3.0) as usize)
+}
+
+fn cell(value: Option<f64>) -> String {
+    value.map_or_else(|| "not measured".into(), number)
+}
+
+fn verdict(value: Option<f64>, most: f64) -> String {
+    format!(
+        "{} | ≤ {most} | {}",
+        cell(value),
+        value.map_or("", |value| if value <= most { "yes" } else { "**no**" })
+    )
+}
+
+fn divide(a: Option<f64>, b: Option<f64>) -> Option<f64> {
+    Some(a? / b?)
+}
+
+pub(crate) fn tables(samples: &Samples, pods: usize) -> String {
+    [against_rivals(samples), against_limits(samples, pods), costs(samples, pods), strategies(samples)]
+        .map(|lines| lines.join("\n"))
+        .join("\n\n")
+}
+
+fn against_rivals(samples: &Samples) -> Vec<String> {
+    let selected = cell(samples.median("pods/kubecache/selected"));
+    let rows = [
+        ("Time to synced, pods (s)", "pods", "synced_s", 0.5),
+        ("Time to synced, 28 kinds (s)", "all", "synced_s", 0.5),
+        ("CPU, pods (s)", "pods", "cpu_s", 0.3),
+        ("CPU, 28 kinds (s)", "all", "cpu_s", 0.3),
+        ("Peak RSS, pods (MiB)", "pods", "peak_rss_mib", 0.1),
+        ("Peak RSS, 28 kinds (MiB)", "all", "peak_rss_mib", 0.1),
+        ("Get by key, as a handle (ns)", "pods", "get_ns", 1.0),
+        ("Get and decode, remembered (ns)", "pods", "remembered_ns", 1.0),
+        (&format!("Label selector, {selected} hits (ms)"), "pods", "select_ms", 0.02),
+        ("CPU for each watch event (µs)", "events", "event_cpu_us", 0.5),
+        ("Write to subscriber during scans, p99 (ms)", "delay", "delay_p99_ms", 1.0),
+    ];
+    let mut lines = vec![
+        "| Against the better rival | kubecache | client-go | kube-rs | Ratio | Target | Met |".into(),
+        "|---|--:|--:|--:|--:|--:|---|".into(),
+    ];
+    lines.extend(rows.map(|(title, row, figure, most)| {
+        let [ours, go, rust] =
+            ["kubecache", "client-go", "kube-rs"].map(|who| samples.median(&format!("{row}/{who}/{figure}")));
+        let best = go.into_iter().chain(rust).min_by(f64::total_cmp);
+        format!(
+            "| {title} | {} | {} | {} | {} |",
+            cell(ours),
+            cell(go),
+            cell(rust),
+            verdict(divide(ours, best), most)
+        )
+    }));
+    lines
+}
+
+fn against_limits(samples: &Samples, pods: usize) -> Vec<String> {
+    let ratio = |a, b| divide(samples.median(a), samples.median(b));
+    let kilobytes_a_pod = |name| samples.median(name).map(|bytes| bytes / 1e3 / pods as f64);
+    let rows = [
+        ("Time to synced ÷ the floor, pods", ratio("pods/kubecache/synced_s", "pods/floor/synced_s"), 1.25),
+        ("Time to synced ÷ the floor, 28 kinds", ratio("all/kubecache/synced_s", "all/floor/synced_s"), 1.25),
+        ("Live heap (KB a pod)", kilobytes_a_pod("heap/heap_bytes"), 1.2),
+        ("Live heap, second seed (KB a pod)", kilobytes_a_pod("rollouts/heap_bytes"), 1.2),
+        ("Live heap, no shared owners (KB a pod)", kilobytes_a_pod("singles/heap_bytes"), 3.2),
+        ("Peak heap during a relist ÷ steady", samples.median("heap/relist_peak"), 1.3),
+        (
+            "Get and decode, cold ÷ serde_json",
+            ratio("pods/kubecache/cold_us", "pods/kubecache/serde_json_us"),
+            1.0,
+        ),
+        ("Ten times the pods: time ÷ before", ratio("tenfold/synced_s", "onefold/synced_s"), 11.0),
+        (
+            "Ten times the pods: peak RSS ÷ before",
+            ratio("tenfold/peak_rss_mib", "onefold/peak_rss_mib"),
+            11.0,
+        ),
+    ];
+    let mut lines = vec!["| Against a limit | kubecache | Target | Met |".into(), "|---|--:|--:|---|".into()];
+    lines.extend(rows.map(|(title, value, most)| format!("| {title} | {} |", verdict(value, most))));
+    lines
+}
+
+fn costs(samples: &Samples, pods: usize) -> Vec<String> {
+    let of = |name: &str| cell(samples.median(name));
+    let sync = |row| {
+        format!(
+            "{} s, {} s of CPU, {} MiB",
+            of(&format!("{row}/synced_s")),
+            of(&format!("{row}/cpu_s")),
+            of(&format!("{row}/peak_rss_mib"))
+        )
+    };
+    let a_pod = |name| cell(samples.median(name).map(|bytes| bytes / 1e3 / pods as f64));
+    let server = ["kubecache", "client-go", "kube-rs", "floor"]
+        .map(|who| format!("{who} {} s", of(&format!("pods/{who}/server_cpu_s"))));
+    let rows = [
+        (
+            "Decode one pod, cold",
+            format!(
+                "{} µs (serde_json: {} µs)",
+                of("pods/kubecache/cold_us"),
+                of("pods/kubecache/serde_json_us")
+            ),
+        ),
+        (
+            "Typed scan of all pods, cold",
+            format!("{} ms (kube-rs: {} ms)", of("pods/kubecache/scan_ms"), of("pods/kube-rs/scan_ms")),
+        ),
+        ("The same through a view of one field", format!("{} ms", of("pods/kubecache/view_scan_ms"))),
+        ("The same with an unlimited budget, second time", format!("{} ms", of("unlimited/second_scan_ms"))),
+        ("Sync pods as JSON, as after a fallback", sync("json")),
+        ("Sync as many custom resources, in-process server", sync("custom")),
+        ("Take a frozen view", format!("{} µs", of("pods/kubecache/freeze_us"))),
+        (
+            &format!("Live heap after {ROLLOUTS_AN_HOUR} rollouts, one run"),
+            format!("{} KB a pod, from {}", a_pod("rollouts/later_heap_bytes"), a_pod("rollouts/heap_bytes")),
+        ),
+        ("client-go's live heap", format!("{} KB a pod", a_pod("pods/client-go/heap_bytes"))),
+        ("The API server's CPU for a sync of pods", server.join(", ")),
+    ];
+    let mut lines = vec!["| With no target | |".into(), "|---|---|".into()];
+    lines.extend(rows.map(|(title, value)| format!("| {title} | {value} |")));
+    lines
+}
+
+fn strategies(samples: &Samples) -> Vec<String> {
+    let mut lines = vec!["| Listing pods: seconds, server CPU seconds, server RSS growth in MiB | Paged by 500 | Whole | Streaming |".into(), "|---|---|---|---|".into()];
+    let states = [
+        ("busy", format!("{DEFAULT_KUBERNETES}, just after a write")),
+        ("idle", format!("{DEFAULT_KUBERNETES}, idle for minutes")),
+        ("old", OLD_KUBERNETES.into()),
+    ];
+    lines.extend(states.map(|(state, title)| {
+        let cells = ["paged", "whole", "streaming"].map(|way| {
+            let figures = ["synced_s", "server_cpu_s", "server_growth_mib"]
+                .map(|figure| samples.median(&format!("{state}/{way}/{figure}")));
+            match figures {
+                [Some(time), Some(cpu), Some(growth)] => format!("{time:.2}, {cpu:.2}, {growth:.0}"),
+                _ => cell(None),
+            }
+        });
+        format!("| {title} | {} |", cells.join(" | "))
+    }));
+    lines
+}
+
+pub(crate) fn publish(tables: &str, chart: &str) -> Result<()> {
+    let page = xtask::root().join("docs/performance.md");
+    let text = std::fs::read_to_string(&page)?;
+    let (before, after) = text
+        .split_once(BEGIN)
+        .and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)))
+        .context("docs/performance.md lacks its markers")?;
+    std::fs::write(&page, format!("{before}{BEGIN}\n{tables}\n{END}{after}"))?;
+    Ok(std::fs::write(page.with_extension("svg"), chart)?)
+}

@@ -1,0 +1,19 @@
+//! One contender, on the system's allocator.
+
+use clap::Parser;
+use kubecache_bench::{Task, floor, kube_rs, ours};
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    // On a task, as a program's subscriber would be.
+    let figures = tokio::spawn(async {
+        let task = Task::parse();
+        match task.who.as_str() {
+            "kube-rs" => kube_rs::run(&task).await,
+            "floor" => floor::run(&task).await,
+            _ => ours::run(&task).await,
+        }
+    });
+    println!("{}", serde_json::to_string(&figures.await??)?);
+    std::process::exit(0)
+}
