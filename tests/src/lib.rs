@@ -2,10 +2,12 @@
 
 mod admin;
 mod mirror;
+mod program;
 pub mod simulation;
 
 pub use admin::{Admin, client_of};
 pub use mirror::{Mirror, Versions, versions_held, versions_served};
+pub use program::{Program, http_get};
 use serde_json::{Value, json};
 
 /// A ConfigMap with one value, which is also its `app` label.

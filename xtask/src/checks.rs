@@ -9,11 +9,13 @@ use xtask::{
 
 pub(crate) fn ci(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
+    crate::api::snapshot(sh, false)?;
     // Clippy runs the compiler's type check too.
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings").run()?;
     cmd!(sh, "cargo doc --locked --workspace --all-features --no-deps --lib")
         .env("RUSTDOCFLAGS", "-D warnings")
         .run()?;
+    crate::packaging::check_alone(sh)?;
     test(sh, None, None)
 }
 

@@ -1,7 +1,9 @@
 //! `cargo xtask`: the repository's chores.
 
+mod api;
 mod checks;
 mod long_runs;
+mod packaging;
 mod schema;
 
 use std::path::PathBuf;
@@ -47,6 +49,10 @@ enum Task {
         #[arg(default_values = ["protobuf", "json", "paths", "selectors"])]
         targets: Vec<String>,
     },
+    /// Accept the changes to the public API into its snapshot
+    Api,
+    /// Build every crate from its package, and install the command from the path and from git
+    Package,
     /// Add to the protobuf table what newer Go API sources define
     Schema {
         /// A folder that holds k8s.io/api and k8s.io/apimachinery as `api` and `apimachinery`
@@ -77,6 +83,8 @@ fn main() -> Result<()> {
         Task::Soak(Forwarded { args }) => long_runs::release_binary(&sh, "soak", &args),
         Task::Bench(Forwarded { args }) => long_runs::release_binary(&sh, "bench", &args),
         Task::Fuzz { minutes, targets } => long_runs::fuzz(&sh, minutes, &targets),
+        Task::Api => api::snapshot(&sh, true),
+        Task::Package => packaging::package_and_install(&sh),
         Task::Schema { sources, suite } => schema::update(sources, &suite),
     }
 }

@@ -51,7 +51,7 @@ impl Default for Health {
 }
 
 /// How far a list has come.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Progress {
     /// Objects received so far.

@@ -5,6 +5,8 @@ use serde_json::Value;
 
 use crate::{SelectorError, index::scalar_texts, selector::MAX_SELECTOR_BYTES};
 
+const MAX_EQUALS_IN_A_PATH: usize = 4096;
+
 /// Requirements on fields, all of which must hold. The default matches everything.
 ///
 /// It parses from what `kubectl --field-selector` takes: `path=value`, `path==value` and `path!=value`,
@@ -89,17 +91,19 @@ impl FromStr for FieldSelector {
 
 /// One term, and what follows it.
 fn parse_term(text: &str) -> Result<(Term, &str), String> {
-    let mut in_brackets = false;
-    let operator = text.find(|c| {
-        in_brackets = c == '[' || (in_brackets && c != ']');
-        c == '=' && !in_brackets
+    // A quoted key may hold a `=`, so the operator is the first that has a whole path before it.
+    let mut splits = text.match_indices('=').take(MAX_EQUALS_IN_A_PATH).map(|(at, _)| {
+        let (path, rest) = text.split_at(at);
+        let (path, equal, rest) = match path.strip_suffix('!') {
+            Some(path) => (path, false, &rest[1..]),
+            None => (path, true, rest.strip_prefix("==").unwrap_or(&rest[1..])),
+        };
+        path.parse().map(|path| (path, equal, rest)).map_err(|_| path)
     });
-    let (path, rest) = text.split_at(operator.ok_or("`=` or `!=` is missing")?);
-    let (path, equal, rest) = match path.strip_suffix('!') {
-        Some(path) => (path, false, &rest[1..]),
-        None => (path, true, rest.strip_prefix("==").unwrap_or(&rest[1..])),
-    };
-    let path = path.parse().map_err(|_| format!("`{}` is not a field path", path.trim()))?;
+    let first = splits.next().ok_or("`=` or `!=` is missing")?;
+    let (path, equal, rest) = first.or_else(|path| {
+        splits.flatten().next().ok_or_else(|| format!("`{}` is not a field path", path.trim()))
+    })?;
     let (mut value, mut chars) = (String::new(), rest.chars());
     while let Some(c) = chars.next().filter(|&c| c != ',') {
         value.push(match c {
@@ -126,5 +130,17 @@ impl fmt::Display for FieldSelector {
             )?;
         }
         Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_quoted_key_may_hold_brackets_and_operators() {
+        let selector: FieldSelector = r"data['a]=b']!=c\,d,e==f".parse().unwrap();
+        let terms = selector.terms().map(|(path, equal, value)| (path.leading_keys().last(), equal, value));
+        assert_eq!(Vec::from_iter(terms), [(Some("a]=b"), false, "c,d"), (Some("e"), true, "f")]);
     }
 }

@@ -26,7 +26,7 @@ pub(crate) struct Tables {
     /// Every slot, by namespace and name. An add or a delete shifts it, which is a short `memmove`; in
     /// return a namespace is a range, and a listing needs no sorting.
     order: Vec<Slot>,
-    /// While a list is staged, `order` is left empty.
+    /// While a list is staged, `order` and the built-in indexes are left empty.
     unordered: bool,
     namespaces: Postings,
     owners: Postings,
@@ -53,6 +53,12 @@ impl Tables {
         order.sort_by(|&a, &b| self.at(a).sort_key().cmp(&self.at(b).sort_key()));
         (self.order, self.unordered) = (order, false);
         self.slots.shrink_to_fit();
+        // Siblings arrive together and have the same keys, so each key is looked up once for all of them.
+        let slots: Vec<_> = self.occupied().collect();
+        let runs: Vec<_> = slots.chunk_by(|&a, &b| are_siblings(self.at(a), self.at(b))).collect();
+        for siblings in runs {
+            self.post_header(&self.at(siblings[0]).clone(), |postings, key| postings.add_all(key, siblings));
+        }
         for postings in [&mut self.namespaces, &mut self.owners, &mut self.labels] {
             postings.shrink();
         }
@@ -104,12 +110,11 @@ impl Tables {
         let previous = self.slots[slot as usize].replace(object.clone());
         self.bytes += object.packed_size();
         self.bytes -= previous.as_ref().map_or(0, Object::packed_size);
-        if !previous
-            .as_ref()
-            .is_some_and(|previous| Arc::ptr_eq(&previous.record.family, &object.record.family))
-        {
-            previous.iter().for_each(|previous| self.post_header(previous, slot, Postings::remove));
-            self.post_header(&object, slot, Postings::add);
+        if !self.unordered && !previous.as_ref().is_some_and(|previous| are_siblings(previous, &object)) {
+            previous
+                .iter()
+                .for_each(|previous| self.post_header(previous, |postings, key| postings.remove(key, slot)));
+            self.post_header(&object, |postings, key| postings.add(key, slot));
         }
         let mut keys = keys.into_iter();
         self.named.iter_mut().for_each(|index| index.set(slot, keys.next().unwrap_or(Indexed::Pending)));
@@ -144,7 +149,7 @@ impl Tables {
         let object = self.slots[slot as usize].take()?;
         self.free.push(slot);
         self.bytes -= object.packed_size();
-        self.post_header(&object, slot, Postings::remove);
+        self.post_header(&object, |postings, key| postings.remove(key, slot));
         self.named.iter_mut().for_each(|index| index.set(slot, Indexed::default()));
         // Give back the room of a peak that has passed.
         if !self.unordered && self.free.len() > 64 + 3 * self.len() {
@@ -168,11 +173,11 @@ impl Tables {
         self.order.partition_point(|&slot| self.at(slot).sort_key() < key)
     }
 
-    fn post_header(&mut self, object: &Object, slot: Slot, post: fn(&mut Postings, &str, Slot)) {
+    fn post_header(&mut self, object: &Object, post: impl Fn(&mut Postings, &str)) {
         let mut text = String::with_capacity(128);
         let mut post_key = |postings: &mut Postings, components: &[&str]| {
             encode(&mut text, components);
-            post(postings, &text, slot);
+            post(postings, &text);
         };
         if !object.namespace().is_empty() {
             post_key(&mut self.namespaces, &[object.namespace()]);
@@ -214,6 +219,11 @@ impl Tables {
             self.named[position].set(slot, keys);
         }
     }
+}
+
+/// Whether both have the very same namespace, labels and owners.
+fn are_siblings(a: &Object, b: &Object) -> bool {
+    Arc::ptr_eq(&a.record.family, &b.record.family)
 }
 
 #[inline]

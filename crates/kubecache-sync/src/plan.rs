@@ -7,19 +7,21 @@ use kubecache_diagnostics::{EntryStatus, Phase, Tier};
 use crate::Schedule;
 
 /// The moment from which a program should show what it has.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct FirstPaint {
     /// Why it came.
     pub reason: PaintReason,
     /// How long after the start.
+    #[serde(skip)]
     pub after: Duration,
     /// The keys of the critical entries that were still loading, and count as deferred from then on.
     pub promoted: Vec<String>,
 }
 
 /// Why first paint came.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, serde::Serialize)]
+#[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum PaintReason {
     /// Every critical kind had settled.

@@ -10,13 +10,15 @@ use parking_lot::Mutex;
 
 use crate::{FirstPaint, Orchestrator};
 
-/// How far start-up has come.
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// How far start-up has come. It serializes for a front end, with fields in camel case.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct SyncProgress {
     /// The phase.
     pub phase: Phase,
     /// Entries synced and in all.
+    #[serde(flatten)]
     pub totals: Totals,
     /// Whether the minimal set has settled.
     pub minimal_set_ready: bool,

@@ -71,11 +71,9 @@ impl Connect {
     pub async fn client(self) -> Result<Client, ConnectError> {
         let paths = self.kubeconfig.map_or_else(kubeconfig::default_paths, |path| vec![path]);
         let config = if paths.is_empty() {
-            kube_client::Config::incluster().map_err(|_| {
-                ConnectError::new(
-                    "there is no kubeconfig, and this is not a pod; name one, or set KUBECONFIG",
-                )
-            })?
+            // A pod's account is not the context that was asked for.
+            let own = self.context.is_none().then(kube_client::Config::incluster).and_then(Result::ok);
+            own.ok_or_else(|| ConnectError::new("there is no kubeconfig; name one, or set KUBECONFIG"))?
         } else {
             kubeconfig::load(&paths, self.context.as_deref()).await?
         };

@@ -168,7 +168,11 @@ pub fn selectors(input: &[u8]) -> bool {
         selector.matches_with(|_| Some("1"));
     });
     let fields = text.parse::<FieldSelector>().inspect(|selector| {
-        assert_eq!(selector.to_string().parse::<FieldSelector>().as_ref(), Ok(selector));
+        let printed = selector.to_string();
+        assert!(
+            printed.len() > 4096 || printed.parse::<FieldSelector>().as_ref() == Ok(selector),
+            "{printed}"
+        );
     });
     labels.is_ok() || fields.is_ok()
 }

@@ -50,20 +50,26 @@ async fn owners_can_be_walked_down_and_up_and_a_namesake_is_no_owner() -> Outcom
     Ok(())
 }
 
+#[derive(Clone, Debug, kube_derive::CustomResource, serde::Deserialize, serde::Serialize)]
+#[kube(group = "example.com", version = "v1", kind = "Widget", namespaced, schema = "disabled")]
+#[kube(crates(kube_core = "kube_client::core"))]
+struct WidgetSpec {
+    size: u32,
+}
+
 #[tokio::test]
 async fn an_object_that_does_not_fit_its_type_fails_alone_and_by_name() -> Outcome {
-    #[derive(Debug, serde::Deserialize)]
-    struct Widget {
-        spec: std::collections::BTreeMap<String, u32>,
-    }
     let api = FakeApi::new();
     let widget = |name, size: Value| custom("example.com", "Widget", "a", name, json!({"size": size}));
     api.load([definition("example.com", "Widget"), widget("bad", "huge".into()), widget("good", 3.into())])?;
-    let (_cache, store) = synced(Cache::builder(api.client()).entry(Entry::named("widget"))).await;
-    let listing = store.list()?;
-    let error = listing[0].view::<Widget>().unwrap_err();
+    let (cache, store) = synced(Cache::builder(api.client()).entry(Entry::of::<Widget>())).await;
+    let listing = cache.store::<Widget>()?.list()?;
+    let error = listing[0].decode().unwrap_err();
     assert!(error.to_string().starts_with("cannot read Widget a/bad: spec.size does not fit"), "{error}");
-    assert_eq!((listing[1].view::<Widget>()?.spec["size"], store.state()), (3, State::Ready));
+    assert_eq!(
+        (listing[1].decode()?.spec.size, store.state(), store.key()),
+        (3, State::Ready, "widgets.example.com")
+    );
     assert_eq!(store.typed::<Pod>().unwrap_err().http_hint(), 400);
     Ok(())
 }

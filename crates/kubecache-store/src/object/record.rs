@@ -48,6 +48,7 @@ impl Record {
         }
     }
 
+    #[inline]
     pub(super) fn name(&self) -> &str {
         &self.identity[..self.name_end as usize]
     }

@@ -1,6 +1,6 @@
 use std::{collections::BTreeMap, ops::Bound};
 
-use smallvec::{SmallVec, smallvec};
+use smallvec::SmallVec;
 
 use super::Slot;
 use crate::{IndexKey, index::Searchable};
@@ -14,15 +14,22 @@ pub(super) struct Postings(BTreeMap<Searchable, Slots>);
 
 impl Postings {
     pub(super) fn add(&mut self, key: &str, slot: Slot) {
+        self.add_all(key, &[slot]);
+    }
+
+    /// `added` must be sorted.
+    pub(super) fn add_all(&mut self, key: &str, added: &[Slot]) {
         let Some(slots) = self.0.get_mut(key) else {
-            self.0.insert(Searchable(IndexKey::from_text(key)), smallvec![slot]);
+            self.0.insert(Searchable(IndexKey::from_text(key)), added.into());
             return;
         };
-        // A list fills slots in rising order.
-        if slots.last() < Some(&slot) {
-            slots.push(slot);
-        } else if let Err(position) = slots.binary_search(&slot) {
-            slots.insert(position, slot);
+        for &slot in added {
+            // A list fills slots in rising order.
+            if slots.last() < Some(&slot) {
+                slots.push(slot);
+            } else if let Err(position) = slots.binary_search(&slot) {
+                slots.insert(position, slot);
+            }
         }
     }
 

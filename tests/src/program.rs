@@ -1,0 +1,93 @@
+//! Runs a program as its user would.
+
+use std::{
+    ffi::OsStr,
+    io::{BufRead, BufReader, Read, Write},
+    net::TcpStream,
+    process::{Child, Command, Stdio},
+    sync::mpsc::{Receiver, channel},
+    time::{Duration, Instant},
+};
+
+use anyhow::{Context, Result};
+
+/// Only keeps a failure from hanging.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+/// A running program, which ends when this is dropped.
+#[derive(Debug)]
+pub struct Program {
+    child: Child,
+    lines: Receiver<String>,
+}
+
+impl Program {
+    /// Starts it. The lines of both its outputs can then be read.
+    ///
+    /// # Errors
+    /// If it cannot be started.
+    pub fn start(program: &str, args: impl IntoIterator<Item: AsRef<OsStr>>) -> Result<Self> {
+        let (output, both) = std::io::pipe()?;
+        let child = Command::new(program)
+            .args(args)
+            .stdin(Stdio::null())
+            .stdout(both.try_clone()?)
+            .stderr(both)
+            .spawn()?;
+        let (sender, lines) = channel();
+        std::thread::spawn(move || {
+            BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
+        });
+        Ok(Self { child, lines })
+    }
+
+    /// The next line that contains `text`.
+    ///
+    /// # Errors
+    /// If none comes; the message holds those that did.
+    pub fn line_with(&mut self, text: &str) -> Result<String> {
+        let (deadline, mut others) = (Instant::now() + PATIENCE, Vec::new());
+        loop {
+            let line = self.lines.recv_timeout(deadline.saturating_duration_since(Instant::now()));
+            match line.with_context(|| format!("no `{text}` in {others:#?}"))? {
+                line if line.contains(text) => return Ok(line),
+                line => others.push(line),
+            }
+        }
+    }
+
+    /// Sends it what Ctrl-C would, and gives its exit code.
+    ///
+    /// # Errors
+    /// If there is no `sh`.
+    pub fn interrupt(mut self) -> Result<Option<i32>> {
+        Command::new("sh").args(["-c", &format!("kill -INT {}", self.child.id())]).status()?;
+        Ok(self.child.wait()?.code())
+    }
+}
+
+impl Drop for Program {
+    fn drop(&mut self) {
+        // It may have ended already.
+        let _ = (self.child.kill(), self.child.wait());
+    }
+}
+
+/// The code and the response of a `GET`, read to its end, or until it contains `until` if that is not empty.
+///
+/// # Errors
+/// If there is no such response.
+pub fn http_get(address: &str, path: &str, until: &str) -> Result<(u16, String)> {
+    let mut socket = TcpStream::connect(address)?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    write!(socket, "GET {path} HTTP/1.0\r\n\r\n")?;
+    let (mut response, mut chunk) = (String::new(), [0; 4096]);
+    while until.is_empty() || !response.contains(until) {
+        match socket.read(&mut chunk)? {
+            0 if until.is_empty() => break,
+            0 => anyhow::bail!("no `{until}` in {response}"),
+            length => response += &String::from_utf8_lossy(&chunk[..length]),
+        }
+    }
+    Ok((response.split(' ').nth(1).context("no status line")?.parse()?, response))
+}

@@ -1,0 +1,194 @@
+//! A snapshot of every crate's public API, so that a change to it is always deliberate.
+//!
+//! It reads the source. The lint `unreachable_pub` makes sure that whatever is `pub` is public.
+
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Result, ensure};
+use quote::ToTokens;
+use syn::{Attribute, ImplItem, Item, TraitItem, Visibility, parse_quote};
+use xshell::Shell;
+
+pub(crate) fn snapshot(sh: &Shell, update: bool) -> Result<()> {
+    for name in crate::packaging::LIBRARIES {
+        let mut items = Vec::new();
+        for file in sources(sh, &Path::new("crates").join(name).join("src"))? {
+            items.extend(syn::parse_file(&sh.read_file(file)?)?.items);
+        }
+        let (now, file) = (describe(items), format!("xtask/api/{name}.txt"));
+        if update {
+            sh.write_file(&file, &now)?;
+        }
+        let before = sh.read_file(&file)?;
+        let (before, now) = (BTreeSet::from_iter(before.lines()), BTreeSet::from_iter(now.lines()));
+        let (gone, new) = (&before - &now, &now - &before);
+        ensure!(
+            gone.is_empty() && new.is_empty(),
+            "the API of {name} has changed; if no program can break, run `cargo xtask api`\ngone: {gone:#?}\nnew: {new:#?}"
+        );
+    }
+    Ok(())
+}
+
+fn sources(sh: &Shell, dir: &Path) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in sh.read_dir(dir)? {
+        if path.is_dir() {
+            files.extend(sources(sh, &path)?);
+        } else if path.extension().is_some_and(|extension| extension == "rs") {
+            files.push(path);
+        }
+    }
+    Ok(files)
+}
+
+fn is_public(visibility: &Visibility) -> bool {
+    matches!(visibility, Visibility::Public(_))
+}
+
+fn keep_promises(attributes: &mut Vec<Attribute>) {
+    attributes.retain(|attribute| {
+        ["derive", "non_exhaustive", "cfg", "serde"].iter().any(|name| attribute.path().is_ident(name))
+    });
+}
+
+/// Rust's tokens, spaced about as people write them.
+fn text(tokens: impl ToTokens) -> String {
+    let tight = [
+        (" :: ", "::"),
+        (" < ", "<"),
+        (" >", ">"),
+        (" ,", ","),
+        (" (", "("),
+        ("& ", "&"),
+        (" : ", ": "),
+        (" ;", ";"),
+        ("# [", "#["),
+    ];
+    let spaced =
+        tight.iter().fold(tokens.to_token_stream().to_string(), |text, (from, to)| text.replace(from, to));
+    spaced
+        .replace("->", " -> ")
+        .replace("(mut self", "(self")
+        .replace(",)", ")")
+        .split_whitespace()
+        .collect::<Vec<_>>()
+        .join(" ")
+}
+
+/// One sorted line for each item, method, variant and trait implementation.
+fn describe(items: Vec<Item>) -> String {
+    let private: BTreeSet<_> = items
+        .iter()
+        .filter_map(|item| match item {
+            Item::Struct(item) => Some((&item.vis, &item.ident)),
+            Item::Enum(item) => Some((&item.vis, &item.ident)),
+            _ => None,
+        })
+        .filter_map(|(visibility, name)| (!is_public(visibility)).then(|| name.to_string()))
+        .collect();
+    let lines: BTreeSet<_> = items.into_iter().flat_map(|item| lines_of(item, &private)).collect();
+    lines.into_iter().map(|line| line + "\n").collect()
+}
+
+fn lines_of(item: Item, private: &BTreeSet<String>) -> Vec<String> {
+    match item {
+        Item::Struct(mut item) if is_public(&item.vis) => {
+            keep_promises(&mut item.attrs);
+            let (public, hidden): (Vec<_>, Vec<_>) =
+                item.fields.iter().partition(|field| is_public(&field.vis));
+            let head = format!("struct {}{}", item.ident, text(&item.generics));
+            let fields = public
+                .into_iter()
+                .map(|field| format!("{head}: pub {}: {}", text(&field.ident), text(&field.ty)));
+            let attributes = item.attrs.iter().map(|attribute| format!("{head}: {}", text(attribute)));
+            fields
+                .chain(attributes)
+                .chain((!hidden.is_empty()).then(|| format!("{head}: private fields")))
+                .collect()
+        }
+        Item::Enum(mut item) if is_public(&item.vis) => {
+            keep_promises(&mut item.attrs);
+            for variant in &mut item.variants {
+                keep_promises(&mut variant.attrs);
+                variant.fields.iter_mut().for_each(|field| keep_promises(&mut field.attrs));
+            }
+            let parts = item.variants.iter().map(text).chain(item.attrs.iter().map(text));
+            parts.map(|part| format!("enum {}{}: {part}", item.ident, text(&item.generics))).collect()
+        }
+        Item::Trait(item) if is_public(&item.vis) => {
+            let methods = item.items.iter().filter_map(|member| match member {
+                TraitItem::Fn(method) => Some(format!(
+                    "{}{}",
+                    text(&method.sig),
+                    if method.default.is_some() { " { .. }" } else { ";" }
+                )),
+                _ => None,
+            });
+            methods
+                .chain([text(&item.supertraits)])
+                .map(|part| format!("trait {}: {part}", item.ident))
+                .collect()
+        }
+        Item::Impl(mut item) => {
+            let own_type = text(&item.self_ty);
+            if own_type
+                .split(|c: char| !c.is_alphanumeric())
+                .find(|word| word.starts_with(char::is_uppercase))
+                .is_some_and(|name| private.contains(name))
+            {
+                return Vec::new();
+            }
+            let members = std::mem::take(&mut item.items);
+            item.attrs.clear();
+            let head = text(&item).replace(" { }", "");
+            let members = members.into_iter().filter_map(|member| match member {
+                ImplItem::Fn(method) if is_public(&method.vis) => Some(text(method.sig)),
+                ImplItem::Const(constant) if is_public(&constant.vis) => {
+                    Some(format!("const {}: {}", constant.ident, text(constant.ty)))
+                }
+                ImplItem::Type(alias) => Some(text(alias)),
+                _ => None,
+            });
+            members
+                .map(|member| format!("{head}: {member}"))
+                .chain(item.trait_.is_some().then(|| head.clone()))
+                .collect()
+        }
+        Item::Fn(item) if is_public(&item.vis) => vec![text(item.sig)],
+        Item::Const(item) if is_public(&item.vis) => vec![format!("const {}: {}", item.ident, text(item.ty))],
+        Item::Type(item) if is_public(&item.vis) => vec![format!("type {} = {}", item.ident, text(item.ty))],
+        Item::Use(mut item) if is_public(&item.vis) => {
+            keep_promises(&mut item.attrs);
+            item.vis = parse_quote!();
+            vec![text(item)]
+        }
+        Item::Mod(item) if is_public(&item.vis) => {
+            let inner = item
+                .content
+                .into_iter()
+                .flat_map(|(_, items)| items)
+                .flat_map(|item| lines_of(item, private));
+            inner
+                .chain([String::new()])
+                .map(|line| format!("mod {} {line}", item.ident).trim_end().into())
+                .collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+#[test]
+fn only_what_is_public_is_described() -> Result<()> {
+    let file = syn::parse_file(
+        "pub struct A { pub b: u8, c: u8 } struct D; impl Clone for D {} impl A { pub fn e(mut self) -> u8 { 0 } fn f() {} }",
+    )?;
+    assert_eq!(
+        describe(file.items),
+        "impl A: fn e(self) -> u8\nstruct A: private fields\nstruct A: pub b: u8\n"
+    );
+    Ok(())
+}
