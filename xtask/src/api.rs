@@ -88,7 +88,8 @@ fn describe(items: Vec<Item>) -> String {
             Item::Enum(item) => Some((&item.vis, &item.ident)),
             _ => None,
         })
-        .filter_map(|(visibility, name)| (!is_public(visibility)).then(|| name.to_string()))
+        .filter(|(visibility, _)| !is_public(visibility))
+        .map(|(_, name)| name.to_string())
         .collect();
     let lines: BTreeSet<_> = items.into_iter().flat_map(|item| lines_of(item, &private)).collect();
     lines.into_iter().map(|line| line + "\n").collect()

@@ -88,7 +88,7 @@ impl<K> Object<K> {
 
     /// `metadata.namespace`, which is empty for a cluster-scoped object.
     pub fn namespace(&self) -> &str {
-        self.record.family.namespace()
+        self.record.namespace()
     }
 
     /// Its namespace and name.

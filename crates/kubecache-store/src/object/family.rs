@@ -52,11 +52,6 @@ impl FamilyText {
 }
 
 impl Family {
-    #[inline]
-    pub(crate) fn namespace(&self) -> &str {
-        self.text.part(0)
-    }
-
     pub(super) fn labels(&self) -> Labels<'_> {
         Labels(&self.text)
     }

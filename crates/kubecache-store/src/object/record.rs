@@ -15,8 +15,9 @@ pub(crate) struct Record {
     pub(crate) family: Arc<Family>,
     /// `None` if its transform failed.
     pub(crate) body: Option<Arc<Body>>,
-    /// Name, uid and resourceVersion in one allocation.
+    /// Namespace, name, uid and resourceVersion in one allocation, so that a lookup touches no other.
     identity: Box<str>,
+    namespace_end: u32,
     name_end: u32,
     uid_end: u32,
     pub(super) generation: i64,
@@ -34,12 +35,16 @@ impl Record {
         encoding: Encoding,
         body: Option<Arc<Body>>,
     ) -> Self {
+        let name_end = header.namespace.len() + header.name.len();
         Self {
             family,
             body,
-            identity: [&*header.name, &header.uid, &header.resource_version].concat().into(),
-            name_end: header.name.len() as u32,
-            uid_end: (header.name.len() + header.uid.len()) as u32,
+            identity: [&*header.namespace, &header.name, &header.uid, &header.resource_version]
+                .concat()
+                .into(),
+            namespace_end: header.namespace.len() as u32,
+            name_end: name_end as u32,
+            uid_end: (name_end + header.uid.len()) as u32,
             generation: header.generation,
             created: header.created.unwrap_or(NO_TIME),
             deleted: header.deleted.unwrap_or(NO_TIME),
@@ -49,8 +54,13 @@ impl Record {
     }
 
     #[inline]
+    pub(super) fn namespace(&self) -> &str {
+        &self.identity[..self.namespace_end as usize]
+    }
+
+    #[inline]
     pub(super) fn name(&self) -> &str {
-        &self.identity[..self.name_end as usize]
+        &self.identity[self.namespace_end as usize..self.name_end as usize]
     }
 
     pub(super) fn uid(&self) -> &str {
