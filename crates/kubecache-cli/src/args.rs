@@ -133,7 +133,7 @@ pub(crate) struct Common {
     /// How long lists must keep getting 403 before objects are dropped [default: 30s]
     #[arg(long, global = true, value_name = "D", value_parser = parse_duration)]
     forbidden_grace: Option<Duration>,
-    /// Objects in a page [default: 500]
+    /// Objects in a page; giving this makes auto list page by page [default: 500]
     #[arg(long, global = true, value_name = "N")]
     page_size: Option<NonZeroU32>,
     /// How to list
@@ -187,6 +187,7 @@ impl Common {
     pub(crate) fn list_options(&self) -> ListOptions {
         let mut options = ListOptions::default();
         options.strategy = match self.list_strategy {
+            Strategy::Auto if self.page_size.is_some() => ListStrategy::Paged,
             Strategy::Auto => ListStrategy::Auto,
             Strategy::Paged => ListStrategy::Paged,
             Strategy::Whole => ListStrategy::Whole,

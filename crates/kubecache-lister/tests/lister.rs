@@ -2,9 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
+use futures::StreamExt;
 use kubecache_diagnostics::{CauseKind, Encoding, Verb};
 use kubecache_lister::{Discovery, ListOptions, ListStrategy, Lister, Response, Source};
-use kubecache_store::{Collection, Partition, Resource, State};
+use kubecache_store::{Collection, Partition, Resource, State, StoreReader};
 use kubecache_testkit::{FakeApi, FakeSource, Fault, Generator};
 use serde_json::{Value, json};
 
@@ -52,6 +53,26 @@ async fn empty_pages_null_items_and_an_empty_last_token_make_a_complete_list() {
     assert!(source.requests()[3].uri().ends_with("continue=three"));
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_streaming_list_that_modifies_and_deletes_before_its_bookmark_lands_as_one_final_set() {
+    let event = |kind, name, version| json!({"type": kind, "object": {"metadata": {"namespace": "a", "name": name, "resourceVersion": version}}});
+    let end = json!({"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "9", "annotations": {"k8s.io/initial-events-end": "true"}}}});
+    let events = [event("ADDED", "kept", "1"), event("ADDED", "gone", "2"), event("MODIFIED", "kept", "3"), event("DELETED", "gone", "4"), end];
+    let body = futures::stream::iter(events).then(async |event| {
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        Ok(format!("{event}\n").into())
+    });
+    let source = FakeSource::new();
+    source.answer(Ok(Response::new(200, "application/json", body.chain(futures::stream::pending()))));
+    let (lister, store) = lister(source, ListStrategy::Streaming);
+    let store = Arc::new(store);
+    tokio::spawn(lister.reflector(None, store.clone()).run());
+    tokio::time::sleep(Duration::from_millis(4500)).await;
+    assert!(store.get("a", "kept").is_err());
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert_eq!((store.get("a", "kept").unwrap().unwrap().resource_version(), store.status().items), ("3", 1));
+}
+
 #[tokio::test]
 async fn a_failed_second_page_leaves_the_store_untouched() {
     let api = cluster();
@@ -80,7 +101,7 @@ async fn auto_keeps_to_pages_once_a_whole_list_has_broken_off() {
     let mut options = ListOptions::default();
     (options.gzip, options.page_size) = (false, 10.try_into().unwrap());
     let store = lister(api.clone(), ListStrategy::Auto).1;
-    let lister = Lister::new(Arc::new(api), kubecache_store::StoreReader::collection(&store), options);
+    let lister = Lister::new(Arc::new(api), store.collection(), options);
     assert!(lister.list(None, &store).await.is_err());
     lister.list(None, &store).await.unwrap();
     assert_eq!(store.status().items, 35);

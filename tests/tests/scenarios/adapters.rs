@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube_client::ResourceExt;
-use kube_runtime::{reflector::ObjectRef, watcher::Event};
+use kube_runtime::{controller::Action, reflector::ObjectRef, watcher::Event};
 use kubecache::{Entry, Scope, runtime};
 use kubecache_testkit::Fault;
 use serde_json::json;
@@ -87,5 +87,25 @@ async fn a_child_that_changes_hands_triggers_both_owners_and_one_that_is_unwatch
     owners.sort();
     assert_eq!(owners, ["new", "old"]);
     assert_eq!(own.collect::<Vec<_>>().await, [ObjectRef::new("child").within("a")]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn kubes_stable_reflector_and_applier_run_on_one_shared_watch() -> Outcome {
+    let api = api_with(&["a/one"]);
+    let (cache, _) = synced(builder(&api)).await;
+    let store = cache.store::<ConfigMap>()?;
+    let (copy, writer) = kube_runtime::reflector::store();
+    tokio::spawn(kube_runtime::reflector(writer, runtime::events(&store)).count());
+
+    let (reader, queue) = runtime::reflect(&store, store.subscribe());
+    let reconcile = |_, _| std::future::ready(Ok::<_, std::io::Error>(Action::await_change()));
+    let applier = kube_runtime::applier(reconcile, |_, _, _| Action::await_change(), ().into(), reader, queue, Default::default());
+    let mut reconciled = applier.map(|outcome| outcome.unwrap().0.name).boxed();
+    assert_eq!(reconciled.next().await.unwrap(), "one");
+    put(&api, "a/two", "web");
+    assert_eq!(reconciled.next().await.unwrap(), "two");
+    pass(1).await;
+    assert_eq!((copy.len(), api.open_watches()), (2, 1));
     Ok(())
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::{Node, Pod};
 use kubecache::{
-    Cache, CacheBuilder, Entry, ReadErrorKind, Scope, SetupErrorKind, State, Tier, WaitErrorKind,
+    Cache, CacheBuilder, Entry, ReadErrorKind, Scope, SetupErrorKind, State, Tier, Verb, WaitErrorKind,
     diagnostics::Phase,
 };
-use kubecache_testkit::FakeApi;
+use kubecache_testkit::{FakeApi, Fault};
 
 use crate::support::*;
 
@@ -74,6 +74,20 @@ async fn the_28_kinds_load_tier_by_tier() {
     assert_eq!(cache.first_paint().await.unwrap().after, Duration::from_secs(3));
     cache.all_synced().await.unwrap();
     assert_eq!((cache.snapshot().phase, cache.status().counts().len()), (Phase::Complete, 28));
+}
+
+#[tokio::test(start_paused = true)]
+async fn under_a_cap_on_lists_a_critical_kind_goes_before_those_that_wait() -> Outcome {
+    let api = FakeApi::new();
+    api.inject(Fault::trickle(1000, Duration::from_secs(1)).verb(Verb::List));
+    let deferred = ["secrets", "limitranges", "resourcequotas"].map(Entry::named);
+    let (cache, _) = start(Cache::builder(api.client()).entries(deferred).lists_in_flight(1.try_into()?));
+    tokio::time::sleep(Duration::from_millis(10)).await;
+    cache.add(Entry::of::<Pod>())?;
+    cache.all_synced().await?;
+    let lists: Vec<_> = api.requests().into_iter().filter(|request| request.verb == Verb::List).collect();
+    assert_eq!((&*lists[1].kind, api.most_open_lists()), ("pods", 1));
+    Ok(())
 }
 
 #[tokio::test(start_paused = true)]

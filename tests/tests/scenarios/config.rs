@@ -127,6 +127,7 @@ spec:
     absent: {apiVersion: example.com/v1, resources: widgets, optional: true}
 "#
     .parse()?;
+    assert_eq!(config.clone().with_selected_pods_key("mine").entries().len(), config.entries().len() + 1);
     let mut results = Vec::new();
     for protobuf in [true, false] {
         let api = api_with(&["a/plain"]);
