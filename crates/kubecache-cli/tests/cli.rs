@@ -282,9 +282,12 @@ fn control_characters_never_reach_the_terminal_and_survive_in_json_and_yaml() ->
 fn the_list_options_reach_the_server() -> Result<()> {
     let server = Server::new()?;
     assert_eq!(server.run("sync cm --page-size 1 --encoding json").code, 0);
-    let lists: Vec<_> = server.api.requests().into_iter().filter(|request| request.verb == Verb::List).collect();
+    let lists: Vec<_> =
+        server.api.requests().into_iter().filter(|request| request.verb == Verb::List).collect();
     assert_eq!(lists.len(), 3);
-    assert!(lists.iter().all(|list| list.accept == "application/json" && list.parameter("limit").unwrap() == "1"));
+    assert!(
+        lists.iter().all(|list| list.accept == "application/json" && list.parameter("limit").unwrap() == "1")
+    );
     Ok(())
 }
 

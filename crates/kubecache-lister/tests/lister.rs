@@ -57,7 +57,13 @@ async fn empty_pages_null_items_and_an_empty_last_token_make_a_complete_list() {
 async fn a_streaming_list_that_modifies_and_deletes_before_its_bookmark_lands_as_one_final_set() {
     let event = |kind, name, version| json!({"type": kind, "object": {"metadata": {"namespace": "a", "name": name, "resourceVersion": version}}});
     let end = json!({"type": "BOOKMARK", "object": {"metadata": {"resourceVersion": "9", "annotations": {"k8s.io/initial-events-end": "true"}}}});
-    let events = [event("ADDED", "kept", "1"), event("ADDED", "gone", "2"), event("MODIFIED", "kept", "3"), event("DELETED", "gone", "4"), end];
+    let events = [
+        event("ADDED", "kept", "1"),
+        event("ADDED", "gone", "2"),
+        event("MODIFIED", "kept", "3"),
+        event("DELETED", "gone", "4"),
+        end,
+    ];
     let body = futures::stream::iter(events).then(async |event| {
         tokio::time::sleep(Duration::from_secs(1)).await;
         Ok(format!("{event}\n").into())

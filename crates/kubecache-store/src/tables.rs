@@ -76,11 +76,13 @@ impl Tables {
         &self.definitions
     }
 
+    #[inline]
     pub(crate) fn find(&self, namespace: &str, name: &str) -> Option<Slot> {
         let key = (namespace, name);
         self.by_name.find(self.hasher.hash_one(key), |&slot| self.at(slot).sort_key() == key).copied()
     }
 
+    #[inline]
     pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<&Object> {
         self.find(namespace, name).map(|slot| self.at(slot))
     }
@@ -93,10 +95,6 @@ impl Tables {
     /// Every slot, by namespace and name.
     pub(crate) fn order(&self) -> &[Slot] {
         &self.order
-    }
-
-    pub(crate) fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.slots.iter().flatten()
     }
 
     fn occupied(&self) -> impl Iterator<Item = Slot> {

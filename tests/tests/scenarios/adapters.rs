@@ -100,7 +100,14 @@ async fn kubes_stable_reflector_and_applier_run_on_one_shared_watch() -> Outcome
 
     let (reader, queue) = runtime::reflect(&store, store.subscribe());
     let reconcile = |_, _| std::future::ready(Ok::<_, std::io::Error>(Action::await_change()));
-    let applier = kube_runtime::applier(reconcile, |_, _, _| Action::await_change(), ().into(), reader, queue, Default::default());
+    let applier = kube_runtime::applier(
+        reconcile,
+        |_, _, _| Action::await_change(),
+        ().into(),
+        reader,
+        queue,
+        Default::default(),
+    );
     let mut reconciled = applier.map(|outcome| outcome.unwrap().0.name).boxed();
     assert_eq!(reconciled.next().await.unwrap(), "one");
     put(&api, "a/two", "web");

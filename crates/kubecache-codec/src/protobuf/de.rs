@@ -127,8 +127,19 @@ impl<'de> Deserializer<'de> for Node<'de> {
         visitor.visit_unit()
     }
 
+    /// Most values are strings.
+    #[inline]
+    fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self {
+            Self::Value(Type::String, Payload::Bytes(bytes)) => {
+                Text(wire::text(bytes)).deserialize_any(visitor)
+            }
+            _ => self.deserialize_any(visitor),
+        }
+    }
+
     serde::forward_to_deserialize_any! {
-        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf unit
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str bytes byte_buf unit
         unit_struct seq tuple tuple_struct map struct identifier
     }
 }
@@ -144,16 +155,22 @@ impl<'a> Run<'a> {
         Self { value_type, fields: Fields::new(bytes) }
     }
 
-    fn next_entry(&mut self) -> Result<Option<(Node<'a>, Node<'a>)>> {
+    fn next_entry(&mut self) -> Result<Option<(&'a [u8], Node<'a>)>> {
         let entry = match self.fields.next().transpose()? {
             Some((_, Payload::Bytes(entry))) => entry,
             Some(_) => return Err(BAD_PROTOBUF.into()),
             None => return Ok(None),
         };
-        let part = |value_type, number| {
-            wire::bytes_field(entry, number).map(|bytes| Node::Value(value_type, Payload::Bytes(bytes)))
-        };
-        Ok(Some((part(Type::String, 1)?, part(self.value_type, 2)?)))
+        let (mut key, mut value) = (&[][..], &[][..]);
+        for part in Fields::new(entry) {
+            match part? {
+                (1, Payload::Bytes(bytes)) => key = bytes,
+                (2, Payload::Bytes(bytes)) => value = bytes,
+                (1 | 2, _) => return Err(BAD_PROTOBUF.into()),
+                _ => {}
+            }
+        }
+        Ok(Some((key, Node::Value(self.value_type, Payload::Bytes(value)))))
     }
 }
 
@@ -189,6 +206,7 @@ impl<'a> Cursor<'a> {
     }
 
     /// The next field that JSON would show.
+    #[inline(always)]
     fn next(&mut self) -> Result<Option<(&'static Field, Node<'a>)>> {
         loop {
             let mut ahead = self.fields;
@@ -273,14 +291,18 @@ impl<'a> Entries<'a> {
         Self { map: Some(run), ..Self::empty() }
     }
 
-    fn next_entry(&mut self) -> Result<Option<(Node<'a>, Node<'a>)>> {
+    /// Gives the next key, and leaves its value in `value`.
+    fn advance(&mut self) -> Result<Option<Cow<'a, str>>> {
         if let Some(map) = &mut self.map {
-            return map.next_entry();
+            let Some((key, value)) = map.next_entry()? else { return Ok(None) };
+            self.value = value;
+            return Ok(Some(wire::text(key)));
         }
         if let Some((&key, later)) = self.added.split_first() {
             self.added = later;
             let (api_version, kind) = self.type_names;
-            return Ok(Some((Node::Name(key), Node::Name(if key == "kind" { kind } else { api_version }))));
+            self.value = Node::Name(if key == "kind" { kind } else { api_version });
+            return Ok(Some(key.into()));
         }
         while let Some(cursor) = self.cursors.last_mut() {
             match cursor.next()? {
@@ -289,7 +311,10 @@ impl<'a> Entries<'a> {
                 {
                     self.cursors.push(Cursor::new(id.get(), bytes));
                 }
-                Some((field, value)) => return Ok(Some((Node::Name(field.name), value))),
+                Some((field, value)) => {
+                    self.value = value;
+                    return Ok(Some(field.name.into()));
+                }
                 None => drop(self.cursors.pop()),
             }
         }
@@ -297,13 +322,39 @@ impl<'a> Entries<'a> {
     }
 }
 
+/// A key or a string, which goes straight to its visitor.
+struct Text<'a>(Cow<'a, str>);
+
+impl<'de> Deserializer<'de> for Text<'de> {
+    type Error = Error;
+
+    #[inline]
+    fn deserialize_any<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
+        match self.0 {
+            Cow::Borrowed(text) => visitor.visit_borrowed_str(text),
+            Cow::Owned(text) => visitor.visit_string(text),
+        }
+    }
+
+    fn deserialize_newtype_struct<V: Visitor<'de>>(self, _: &str, visitor: V) -> Result<V::Value> {
+        visitor.visit_newtype_struct(self)
+    }
+
+    fn deserialize_enum<V: Visitor<'de>>(self, _: &str, _: &[&str], visitor: V) -> Result<V::Value> {
+        self.deserialize_any(AsEnum(visitor))
+    }
+
+    serde::forward_to_deserialize_any! {
+        bool i8 i16 i32 i64 i128 u8 u16 u32 u64 u128 f32 f64 char str string bytes byte_buf option unit
+        unit_struct seq tuple tuple_struct map struct identifier ignored_any
+    }
+}
+
 impl<'de> MapAccess<'de> for Entries<'de> {
     type Error = Error;
 
     fn next_key_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<Option<S::Value>> {
-        let Some((key, value)) = self.next_entry()? else { return Ok(None) };
-        self.value = value;
-        seed.deserialize(key).map(Some)
+        self.advance()?.map(|key| seed.deserialize(Text(key))).transpose()
     }
 
     fn next_value_seed<S: DeserializeSeed<'de>>(&mut self, seed: S) -> Result<S::Value> {

@@ -57,11 +57,6 @@ impl Staged {
         self.tables.remove(namespace, name);
     }
 
-    /// The staged objects, in no order.
-    pub fn objects(&self) -> impl Iterator<Item = &Object> {
-        self.tables.objects()
-    }
-
     /// How many objects are staged.
     pub fn len(&self) -> usize {
         self.tables.len()

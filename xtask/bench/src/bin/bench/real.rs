@@ -24,10 +24,11 @@ use crate::{
 
 /// From before whole lists were streamed, and before consistent lists came from the watch cache.
 pub(crate) const OLD_KUBERNETES: &str = "1.29.4";
-const FLAGS: &[&str] = &["--event-ttl=2400h"];
+/// Compacting often brings on within [`IDLE`] what a server with the default of 5 min does after ten.
+const FLAGS: &[&str] = &["--event-ttl=2400h", "--etcd-compaction-interval=45s"];
 const EVENTS: usize = 1000;
 const TIMED_WRITES: usize = 300;
-const IDLE: Duration = Duration::from_secs(180);
+const IDLE: Duration = Duration::from_secs(130);
 
 pub(crate) struct Server {
     cluster: Cluster,

@@ -61,7 +61,7 @@ fn against_rivals(samples: &Samples) -> Vec<String> {
         format!(
             "| {title} | {} | {} | {} | {} |",
             cell(ours),
-            cell(go),
+            if figure == "remembered_ns" { "–".into() } else { cell(go) },
             cell(rust),
             verdict(divide(ours, best), most)
         )
@@ -140,17 +140,21 @@ fn costs(samples: &Samples, pods: usize) -> Vec<String> {
 }
 
 fn strategies(samples: &Samples) -> Vec<String> {
-    let mut lines = vec!["| Listing pods: seconds, server CPU seconds, server RSS growth in MiB | Paged by 500 | Whole | Streaming |".into(), "|---|---|---|---|".into()];
+    let mut lines = vec!["| Listing pods: seconds, server CPU seconds, largest growth of the server's RSS in MiB | Paged by 500 | Whole | Streaming |".into(), "|---|---|---|---|".into()];
     let states = [
         ("busy", format!("{DEFAULT_KUBERNETES}, just after a write")),
-        ("idle", format!("{DEFAULT_KUBERNETES}, idle for minutes")),
+        ("idle", format!("{DEFAULT_KUBERNETES}, idle since etcd was compacted")),
         ("old", OLD_KUBERNETES.into()),
     ];
     lines.extend(states.map(|(state, title)| {
         let cells = ["paged", "whole", "streaming"].map(|way| {
-            let figures = ["synced_s", "server_cpu_s", "server_growth_mib"]
-                .map(|figure| samples.median(&format!("{state}/{way}/{figure}")));
-            match figures {
+            let name = |figure| format!("{state}/{way}/{figure}");
+            // A Go heap that has grown once shows no growth in later runs.
+            match [
+                samples.median(&name("synced_s")),
+                samples.median(&name("server_cpu_s")),
+                samples.largest(&name("server_growth_mib")),
+            ] {
                 [Some(time), Some(cpu), Some(growth)] => format!("{time:.2}, {cpu:.2}, {growth:.0}"),
                 _ => cell(None),
             }

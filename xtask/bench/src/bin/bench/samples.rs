@@ -29,6 +29,10 @@ impl Samples {
         Ok(std::fs::write(&self.file, serde_json::to_vec(&self.values)?)?)
     }
 
+    pub(crate) fn largest(&self, name: &str) -> Option<f64> {
+        self.values.get(name)?.iter().copied().max_by(f64::total_cmp)
+    }
+
     pub(crate) fn median(&self, name: &str) -> Option<f64> {
         let mut values = self.values.get(name)?.clone();
         values.sort_by(f64::total_cmp);
