@@ -80,6 +80,14 @@ fn expected(mut item: Value, resource: &kubecache::Resource) -> Value {
     item
 }
 
+/// Older servers write these into templates. Their protobuf is the same as a new server's, which leaves them out.
+fn remove_null_creation_times(value: &mut Value) {
+    if let Some(fields) = value.as_object_mut() {
+        fields.retain(|key, value| key != "creationTimestamp" || !value.is_null());
+        fields.values_mut().for_each(remove_null_creation_times);
+    }
+}
+
 fn first_difference(path: String, ours: &Value, theirs: &Value) -> Option<String> {
     match (ours, theirs) {
         _ if ours == theirs => None,
@@ -107,6 +115,7 @@ async fn all_28_kinds_equal_what_the_server_returns_in_protobuf_and_json() -> Ou
     }
     admin.delete(&awkward_objects()[0]).await?;
 
+    let minor: u32 = admin.get("/version").await?["minor"].as_str().unwrap().trim_end_matches('+').parse()?;
     let mut differences = std::collections::BTreeSet::new();
     for (protobuf, strategy) in
         [(true, ListStrategy::Auto), (false, ListStrategy::Auto), (true, ListStrategy::Streaming)]
@@ -121,6 +130,8 @@ async fn all_28_kinds_equal_what_the_server_returns_in_protobuf_and_json() -> Ou
                 ["namespace", "name"].map(|field| item["metadata"][field].as_str().map(String::from))
             });
             let held = cache.store_named(resource.plural())?.list()?;
+            // They had a status then, which the protobuf table no longer knows.
+            let protobuf = protobuf && !(minor < 28 && resource.kind() == "NetworkPolicy");
             assert!(
                 !held.is_empty()
                     && held.iter().all(|object| (object.encoding() == Encoding::Protobuf) == protobuf),
@@ -128,10 +139,14 @@ async fn all_28_kinds_equal_what_the_server_returns_in_protobuf_and_json() -> Ou
             );
             assert_eq!(held.len(), served.len(), "{resource}");
             for (ours, theirs) in held.iter().zip(served) {
+                let mut theirs = expected(theirs, resource);
+                if protobuf && minor < 34 {
+                    remove_null_creation_times(&mut theirs);
+                }
                 differences.extend(first_difference(
                     format!("{} {resource}", ours.encoding()),
                     &ours.view()?,
-                    &expected(theirs, resource),
+                    &theirs,
                 ));
             }
         }
