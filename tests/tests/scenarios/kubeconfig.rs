@@ -71,3 +71,25 @@ async fn a_kubeconfig_that_cannot_work_names_the_cause_and_quotes_no_credential(
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_proxy_in_the_kubeconfig_carries_the_requests() -> Outcome {
+    use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
+
+    let server = api_with(&["a/one"]).listen().await?;
+    let (proxy, upstream) =
+        (tokio::net::TcpListener::bind("127.0.0.1:0").await?, server.url().replace("http://", ""));
+    let proxied = format!("{}\n    proxy-url: http://me:word@{}", server.url(), proxy.local_addr()?);
+    let client = connect(&server.kubeconfig().replace(&server.url(), &proxied), None).await?;
+    let tunnel = tokio::spawn(async move {
+        let (mut near, mut head) = (BufReader::new(proxy.accept().await?.0), String::new());
+        while near.read_line(&mut head).await? > 2 {}
+        near.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+        let mut far = tokio::net::TcpStream::connect(&upstream).await?;
+        tokio::spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
+        anyhow::Ok(head.starts_with(&format!("CONNECT {upstream} ")) && head.contains("Basic bWU6d29yZA=="))
+    });
+    let (_cache, store) = synced(Cache::builder(client).entry(maps())).await;
+    assert_eq!((keys(&store), tunnel.await??), (vec!["a/one".into()], true));
+    Ok(())
+}
