@@ -48,13 +48,13 @@ impl Tables {
     }
 
     pub(crate) fn finish_staging(&mut self) {
-        let mut order: Vec<_> = self.occupied().collect();
+        let slots: Vec<_> = self.occupied().collect();
+        let mut order = slots.clone();
         // The server sends objects nearly sorted, and the stable sort makes use of that.
         order.sort_by(|&a, &b| self.at(a).sort_key().cmp(&self.at(b).sort_key()));
         (self.order, self.unordered) = (order, false);
         self.slots.shrink_to_fit();
         // Siblings arrive together and have the same keys, so each key is looked up once for all of them.
-        let slots: Vec<_> = self.occupied().collect();
         let runs: Vec<_> = slots.chunk_by(|&a, &b| are_siblings(self.at(a), self.at(b))).collect();
         for siblings in runs {
             self.post_header(&self.at(siblings[0]).clone(), |postings, key| postings.add_all(key, siblings));

@@ -6,7 +6,7 @@ use kube_client::{ResourceExt, core::ClusterResourceScope};
 use kubecache_fanout::SelfWrites;
 use serde::de::DeserializeOwned;
 
-use crate::{Object, Resource};
+use crate::{Object, OwnerRef, Resource};
 
 mod sealed {
     pub trait Sealed {}
@@ -32,6 +32,12 @@ pub(crate) fn resource_of<K: Kind>() -> Resource {
 
 pub(crate) fn is_type_of<K: Kind>(resource: &Resource) -> bool {
     resource.kind() == K::kind(&()) && resource.api_version() == K::api_version(&())
+}
+
+/// Whether `owner` is of this resource's kind, in whatever version.
+pub(crate) fn is_owner_of_kind(owner: &OwnerRef<'_>, resource: &Resource) -> bool {
+    let group = owner.api_version().split_once('/').map_or("", |(group, _)| group);
+    (group, owner.kind()) == (resource.group(), resource.kind())
 }
 
 /// Gives an object of any kind its Rust type.

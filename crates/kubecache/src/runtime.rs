@@ -78,11 +78,12 @@ pub fn owner_triggers<O: Kind, K: 'static>(
     let resource = crate::kind::resource_of::<O>();
     watched_changes(changes).flat_map(move |change| {
         let namespace = if resource.is_namespaced() { change.object().namespace() } else { "" };
-        let owners =
-            change.previous().into_iter().chain([change.object()]).flat_map(Object::owners).filter(|owner| {
-                let group = owner.api_version().split_once('/').map_or("", |(group, _)| group);
-                (group, owner.kind()) == (resource.group(), resource.kind())
-            });
+        let owners = change
+            .previous()
+            .into_iter()
+            .chain([change.object()])
+            .flat_map(Object::owners)
+            .filter(|owner| crate::kind::is_owner_of_kind(owner, &resource));
         let names: HashSet<_> = owners.map(|owner| owner.name()).collect();
         stream::iter(names.into_iter().map(|name| reference(name, namespace)).collect::<Vec<_>>())
     })

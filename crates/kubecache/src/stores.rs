@@ -2,7 +2,10 @@
 
 use std::{collections::HashSet, ops::Deref, sync::Arc};
 
-use crate::{Kind, Object, OwnerRef, ReadError, ReadErrorKind, Store, catalogue, kind::resource_of};
+use crate::{
+    Kind, Object, OwnerRef, ReadError, ReadErrorKind, Store, catalogue,
+    kind::{is_owner_of_kind, resource_of},
+};
 
 /// The stores of several entries: [live](crate::Cache::stores), [frozen](crate::Cache::freeze) or
 /// [fresh](crate::Cache::fresh). It is cheap to clone, and can be collected from fake stores.
@@ -91,11 +94,10 @@ impl Stores {
     /// # Errors
     /// As [`owner_of`](Self::owner_of).
     pub fn owner(&self, namespace: &str, owner: OwnerRef<'_>) -> Result<Option<Object>, ReadError> {
-        let group = owner.api_version().split_once('/').map_or("", |(group, _)| group);
         let mut answer = Err(ReadError::kind_not_watched(owner.kind()));
         for store in self.iter() {
             let collection = store.collection();
-            if (collection.resource().group(), collection.resource().kind()) != (group, owner.kind()) {
+            if !is_owner_of_kind(&owner, collection.resource()) {
                 continue;
             }
             let holds_all = collection.labels().is_empty()

@@ -11,6 +11,7 @@ use std::sync::{Arc, Weak};
 
 pub(crate) use announcer::Announcer;
 use kubecache_diagnostics::{EntryStatus, State};
+use kubecache_lister::compare_versions;
 use kubecache_store::{Commit, Partition, StoreReader};
 use kubecache_sync::Informer;
 use layout::Layout;
@@ -37,6 +38,11 @@ pub(crate) fn is_cluster_wide(key: &str) -> SetupError {
     SetupError::of_entry(SetupErrorKind::InvalidScope, key, problem)
 }
 
+/// Whether `version` is `wanted` or later. Versions that are no numbers can only be equal.
+pub(crate) fn has_reached(version: &str, wanted: &str) -> bool {
+    version == wanted || compare_versions(version, wanted).is_some_and(|order| order.is_ge())
+}
+
 impl Watched {
     pub(crate) fn new(spec: Spec, context: Arc<Context>) -> Arc<Self> {
         let topic = context.hub.topic(&spec.key, spec.topic.clone());
@@ -55,11 +61,10 @@ impl Watched {
 
     /// Changes the layout, has the partitions follow, and publishes the result, all as one step.
     fn rearrange<T>(&self, change: impl FnOnce(&mut Layout) -> T) -> T {
-        let mut change = Some(change);
         let (mut result, mut retired) = (None, Vec::new());
         self.announcer.topic.commit_alone(|| {
             let mut layout = self.layout.write();
-            result = change.take().map(|change| change(&mut layout));
+            result = Some(change(&mut layout));
             let commit;
             (commit, retired) = layout.arrange(self);
             self.announcer.forget_bodies(&commit);

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use kube_client::ResourceExt;
-use kubecache_lister::compare_versions;
 use kubecache_store::PartitionStatus;
 use serde::Serialize;
 use serde_json::Value;
@@ -101,10 +100,7 @@ impl CatchUp {
                 Err(error)
             };
         };
-        let has_reached = |version: &str| {
-            version == self.version
-                || compare_versions(version, &self.version).is_some_and(|order| order.is_ge())
-        };
+        let has_reached = |version: &str| crate::watched::has_reached(version, &self.version);
         let is_older = held.as_ref().is_some_and(|held| !has_reached(held.resource_version()));
         let is_alive =
             held.as_ref().is_some_and(|held| held.uid() == self.uid && held.deleted_at().is_none());

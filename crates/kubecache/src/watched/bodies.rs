@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use kubecache_lister::compare_versions;
 use kubecache_store::StoreReader;
 use quick_cache::{
     DefaultHashBuilder, OptionsBuilder, Weighter,
     sync::{Cache, DefaultLifecycle},
 };
 
-use super::{Watched, layout};
+use super::{Watched, has_reached, layout};
 use crate::{Cause, CauseKind, Change, FetchError, Object, ObjectKey};
 
 /// A merged fetch may have left before the version that is watched now; the next one cannot have.
@@ -53,11 +52,6 @@ impl Bodies {
     }
 }
 
-fn is_as_new(body: &Object, watched: &Object) -> bool {
-    let (ours, theirs) = (body.resource_version(), watched.resource_version());
-    ours == theirs || compare_versions(ours, theirs).is_some_and(|order| order.is_gt())
-}
-
 impl Watched {
     pub(crate) async fn fetch(&self, namespace: &str, name: &str) -> Result<Option<Object>, FetchError> {
         let watched = self.get(namespace, name)?;
@@ -73,7 +67,7 @@ impl Watched {
         };
         for _ in 0..ATTEMPTS {
             match bodies.get_or_insert_async(&key, request()).await {
-                Ok(body) if is_as_new(&body, watched) => {
+                Ok(body) if has_reached(body.resource_version(), watched.resource_version()) => {
                     if !matches!(self.get(namespace, name), Ok(Some(_))) {
                         bodies.remove(&key);
                     }

@@ -4,13 +4,13 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use futures::future::join_all;
 use kubecache_lister::Lister;
-use kubecache_store::{Activity, Membership, Partition, StoreReader, StoreWriter, Union};
+use kubecache_store::{Membership, Partition, StoreReader, Union};
 
 use super::{
     Watched,
     layout::{self, Plan, empty_partition},
 };
-use crate::{Cause, CauseKind, Health, State, scope::Reach};
+use crate::{Cause, State, scope::Reach};
 
 impl Watched {
     pub(crate) async fn fresh(&self) -> Arc<dyn StoreReader> {
@@ -65,13 +65,7 @@ async fn list_once(lister: &Result<Lister, Cause>, partition: Partition) -> Arc<
         Err(cause) => Err(cause.clone()),
     };
     if let Err(cause) = listed {
-        let state = match cause.kind() {
-            CauseKind::Forbidden => State::Forbidden,
-            CauseKind::NotServed | CauseKind::Ambiguous => State::NotServed,
-            _ => State::Overdue,
-        };
-        partition.note(Activity::Failure(cause.clone()));
-        partition.set_health(Health::new(state, Some(cause)));
+        layout::fail(&partition, layout::state_if_refused(&cause).unwrap_or(State::Overdue), cause);
     }
     Arc::new(partition)
 }

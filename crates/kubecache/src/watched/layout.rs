@@ -7,11 +7,11 @@ use std::{
 
 use kubecache_diagnostics::{PartitionStatus, Registration};
 use kubecache_lister::Lister;
-use kubecache_store::{Activity, Commit, Membership, Partition, StoreWriter, Union};
+use kubecache_store::{Activity, Commit, Membership, Partition, StoreReader, StoreWriter, Union};
 
 use super::Watched;
 use crate::{
-    Cause, Collection, Health, Index, Resource, State, Tier,
+    Cause, CauseKind, Collection, Health, Index, Resource, State, Tier,
     context::{Context, Task},
     entry::{Spec, Target},
     scope::Reach,
@@ -100,8 +100,7 @@ impl Layout {
 
     pub(super) fn refusal(&self, cause: Cause) -> Partition {
         let refusal = self.partition(None);
-        refusal.note(Activity::Failure(cause.clone()));
-        refusal.set_health(Health::new(State::Forbidden, Some(cause)));
+        fail(&refusal, State::Forbidden, cause);
         refusal
     }
 
@@ -113,27 +112,27 @@ impl Layout {
         if !self.may_narrow() {
             self.narrowed = None;
         }
-        let before = kubecache_store::StoreReader::partitions(&*self.union);
+        let before = self.union.partitions();
         let (plan, skipped) = self.plan(&watched.context);
         let collection = self.collection.clone();
         let is_outdated = |namespace: &Option<String>, part: &mut Part| {
-            !plan.contains_key(namespace)
-                || !Arc::ptr_eq(&kubecache_store::StoreReader::collection(&*part.partition), &collection)
+            !plan.contains_key(namespace) || !Arc::ptr_eq(&part.partition.collection(), &collection)
         };
         let old: Vec<_> = self.parts.extract_if(.., is_outdated).map(|(_, part)| part.partition).collect();
         let mut new = Vec::new();
         for (namespace, membership) in plan {
-            if !self.parts.contains_key(&namespace) {
-                let partition = self.partition(namespace.as_deref()).with_listener(watched.announcer.clone());
-                new.push(Arc::new(partition));
-                let part = Part { partition: new[new.len() - 1].clone(), membership, reflector: None };
-                self.parts.insert(namespace.clone(), part);
+            if let Some(part) = self.parts.get_mut(&namespace) {
+                part.membership = membership;
+            } else {
+                let partition =
+                    Arc::new(self.partition(namespace.as_deref()).with_listener(watched.announcer.clone()));
+                new.push(partition.clone());
+                self.parts.insert(namespace, Part { partition, membership, reflector: None });
             }
-            self.parts.entry(namespace).and_modify(|part| part.membership = membership);
         }
         let mut commit = Partition::hand_over(&old, &new);
         self.unite(skipped);
-        let after = kubecache_store::StoreReader::partitions(&*self.union);
+        let after = self.union.partitions();
         commit.states = self.differences(before, after);
         self.start_reflectors(watched);
         (commit, old)
@@ -214,7 +213,7 @@ impl Layout {
         let retired = self.partitions().cloned().collect();
         let stopped = self.partition(None);
         stopped.set_health(State::Stopped.into());
-        let before = kubecache_store::StoreReader::partitions(&*self.union);
+        let before = self.union.partitions();
         self.differences(before, Vec::new());
         self.union =
             Arc::new(Union::new(self.collection.clone()).with(None, Arc::new(stopped), Membership::Required));
@@ -222,6 +221,21 @@ impl Layout {
         (self.narrowed, self.steward, self.registration) = (None, None, None);
         self.is_stopped = true;
         retired
+    }
+}
+
+/// Counts a failure that no reflector reports, and enters the state that it leads to.
+pub(super) fn fail(partition: &Partition, state: State, cause: Cause) {
+    partition.note(Activity::Failure(cause.clone()));
+    partition.set_health(Health::new(state, Some(cause)));
+}
+
+/// The state that a failure settles on, if it says that there is nothing to be had.
+pub(super) fn state_if_refused(cause: &Cause) -> Option<State> {
+    match cause.kind() {
+        CauseKind::Forbidden => Some(State::Forbidden),
+        CauseKind::NotServed | CauseKind::Ambiguous => Some(State::NotServed),
+        _ => None,
     }
 }
 

@@ -11,7 +11,10 @@ use futures::FutureExt;
 use kubecache_lister::{Backoff, Discovery, Lister};
 use kubecache_store::{Activity, Partition, StoreWriter};
 
-use super::{Watched, layout::Narrowed};
+use super::{
+    Watched,
+    layout::{Narrowed, fail, state_if_refused},
+};
 use crate::{Cause, CauseKind, Health, Resource, State, context::Task, entry::Target};
 
 /// How long narrowing waits for the cluster's namespaces. Those that come later join later.
@@ -54,12 +57,8 @@ impl Watched {
                 Err(cause) => cause,
             };
             if !self.is_resolved() {
-                let state = match cause.kind() {
-                    CauseKind::NotServed | CauseKind::Ambiguous => State::NotServed,
-                    CauseKind::Forbidden => State::Forbidden,
-                    _ => Some(self.state()).filter(|state| state.is_settled()).unwrap_or(State::Loading),
-                };
-                self.report(state, &cause);
+                let settled = || Some(self.state()).filter(|state| state.is_settled());
+                self.report(state_if_refused(&cause).or_else(settled).unwrap_or(State::Loading), &cause);
             }
             self.pause(backoff.after(&cause)).await;
             if self.is_resolved() && self.state() != State::NotServed {
@@ -81,8 +80,7 @@ impl Watched {
 
     fn report(&self, state: State, cause: &Cause) {
         for partition in self.partitions_now() {
-            partition.note(Activity::Failure(cause.clone()));
-            partition.set_health(Health::new(state, Some(cause.clone())));
+            fail(&partition, state, cause.clone());
         }
     }
 
