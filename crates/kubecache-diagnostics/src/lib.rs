@@ -4,6 +4,8 @@
 mod cause;
 mod duration;
 mod health;
+#[doc(hidden)]
+pub mod internal;
 mod name;
 mod resource;
 mod state;

@@ -1,9 +1,9 @@
-use std::fmt;
+use std::{fmt, num::NonZeroU64, time::SystemTime};
 
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::Object;
+use crate::{Object, Revision};
 
 /// What happened to an object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
@@ -37,22 +37,30 @@ pub struct Change<K = Value> {
     previous: Option<Object<K>>,
     reason: Option<DeleteReason>,
     initial: bool,
+    pub(crate) stamp: Option<Stamp>,
+}
+
+/// A revision, and when the cache took it.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Stamp {
+    pub(crate) revision: NonZeroU64,
+    pub(crate) seen_at: SystemTime,
 }
 
 impl<K> Change<K> {
     /// An add. `initial` says that it comes from a first list or a replay.
     pub fn add(object: Object<K>, initial: bool) -> Self {
-        Self { object, previous: None, reason: None, initial }
+        Self { object, previous: None, reason: None, initial, stamp: None }
     }
 
     /// An update. From an object to itself, it is a resync.
     pub fn update(previous: Object<K>, object: Object<K>) -> Self {
-        Self { object, previous: Some(previous), reason: None, initial: false }
+        Self { object, previous: Some(previous), reason: None, initial: false, stamp: None }
     }
 
     /// A delete of what was held as `previous`, and whose last known state is `last`.
     pub fn delete(previous: Object<K>, last: Object<K>, reason: DeleteReason) -> Self {
-        Self { object: last, previous: Some(previous), reason: Some(reason), initial: false }
+        Self { object: last, previous: Some(previous), reason: Some(reason), initial: false, stamp: None }
     }
 
     /// What happened.
@@ -89,6 +97,19 @@ impl<K> Change<K> {
         self.reason.is_none() && self.previous.as_ref().is_some_and(|previous| previous.is_same(&self.object))
     }
 
+    /// Its place among all changes to its cache. A subscription delivers changes in this order.
+    ///
+    /// A change that stands for several, because they coalesced, has the place of the first. `None` for what
+    /// is read from a view instead of the log: a replay, a resync, or the differences to an old view.
+    pub fn revision(&self) -> Option<Revision> {
+        self.stamp.map(|stamp| stamp.revision.get().into())
+    }
+
+    /// When the cache stored it, if it has a [`revision`](Self::revision).
+    pub fn seen_at(&self) -> Option<SystemTime> {
+        self.stamp.map(|stamp| stamp.seen_at)
+    }
+
     /// The same change, with objects that decode to `T`.
     pub fn cast<T>(self) -> Change<T> {
         Change {
@@ -96,6 +117,7 @@ impl<K> Change<K> {
             previous: self.previous.map(Object::cast),
             reason: self.reason,
             initial: self.initial,
+            stamp: self.stamp,
         }
     }
 }
@@ -136,6 +158,7 @@ impl<K> fmt::Debug for Change<K> {
             .field("object", &self.object)
             .field("reason", &self.reason)
             .field("initial", &self.initial)
+            .field("revision", &self.revision())
             .finish_non_exhaustive()
     }
 }

@@ -8,8 +8,11 @@ pub struct Filter {
     pub(crate) namespaces: Option<BTreeSet<String>>,
     pub(crate) labels: Selector,
     pub(crate) lookups: Vec<Lookup>,
+    pub(crate) uids: Vec<String>,
     pub(crate) after: Option<ObjectKey>,
     pub(crate) limit: Option<usize>,
+    /// Set by a union whose page is full, to learn with a limit of 0 whether another page follows.
+    pub(crate) asks_for_more: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -37,6 +40,13 @@ impl Filter {
     #[must_use]
     pub fn labels(mut self, selector: Selector) -> Self {
         self.labels = self.labels.and(selector);
+        self
+    }
+
+    /// Only the object with this uid. An empty uid finds nothing.
+    #[must_use]
+    pub fn uid(mut self, uid: &str) -> Self {
+        self.uids.push(uid.into());
         self
     }
 

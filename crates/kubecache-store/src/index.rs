@@ -5,7 +5,7 @@ mod key;
 use std::{fmt, sync::Arc};
 
 pub use key::IndexKey;
-pub(crate) use key::{Searchable, encode};
+pub(crate) use key::encode;
 use kubecache_codec::{FieldPath, PathError};
 use kubecache_diagnostics::printable;
 use serde_json::Value;

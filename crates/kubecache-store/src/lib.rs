@@ -26,14 +26,20 @@
 mod change;
 mod collection;
 mod coverage;
+mod entry;
 mod error;
 mod field_selector;
 mod filter;
 mod index;
+#[doc(hidden)]
+pub mod internal;
 mod listing;
 mod object;
 mod packer;
 mod partition;
+mod persistent;
+mod reclaim;
+mod revision;
 mod selector;
 mod tables;
 mod traits;
@@ -54,6 +60,7 @@ pub use object::{
 };
 pub use packer::{Packed, Packer, Rules, Transform};
 pub use partition::{Partition, Staged};
+pub use revision::Revision;
 pub use selector::{Operator, Selector, SelectorError};
 pub use traits::{Activity, Commit, Listener, StoreReader, StoreWriter};
 pub use union::{Membership, Union};

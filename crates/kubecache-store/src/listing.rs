@@ -1,15 +1,20 @@
+mod total;
+
 use std::ops::Deref;
 
 use serde_json::Value;
+use total::Total;
 
-use crate::{Coverage, Health, Object, ObjectKey, ReadError, ReadErrorKind};
+use crate::{Coverage, Health, Object, ObjectKey, ReadError, ReadErrorKind, Revision};
 
 /// The objects that a read found, by namespace and then name, and what it could not see. It dereferences
 /// to a slice of them, and serializes as an array.
 pub struct Listing<K = Value> {
     pub(crate) objects: Vec<Object<K>>,
-    pub(crate) total: usize,
-    pub(crate) remaining: usize,
+    pub(crate) total: Total,
+    /// Whether a match follows the last object.
+    pub(crate) has_more: bool,
+    pub(crate) revision: Option<Revision>,
     pub(crate) gaps: Vec<ReadError>,
     pub(crate) stale: Option<Health>,
     pub(crate) coverage: Coverage,
@@ -17,7 +22,15 @@ pub struct Listing<K = Value> {
 
 impl Listing {
     pub(crate) fn empty(coverage: Coverage) -> Self {
-        Self { objects: Vec::new(), total: 0, remaining: 0, gaps: Vec::new(), stale: None, coverage }
+        Self {
+            objects: Vec::new(),
+            total: Total::default(),
+            has_more: false,
+            revision: None,
+            gaps: Vec::new(),
+            stale: None,
+            coverage,
+        }
     }
 
     /// Adds the listing of a partition that sorts after those so far.
@@ -27,8 +40,8 @@ impl Listing {
         } else {
             self.objects.append(&mut later.objects);
         }
-        self.total += later.total;
-        self.remaining += later.remaining;
+        self.total.extend(later.total);
+        self.has_more |= later.has_more;
         self.gaps.append(&mut later.gaps);
         self.stale = self.stale.take().into_iter().chain(later.stale).min_by_key(Health::since);
         self.coverage.extend(later.coverage);
@@ -36,14 +49,23 @@ impl Listing {
 }
 
 impl<K> Listing<K> {
-    /// How many objects match, on this page and all others.
+    /// How many objects match, on this page and all others, at the moment of the read.
+    ///
+    /// For one page of a query with several conditions, the first call counts them. Until then such a page
+    /// holds a snapshot of the store, as a frozen view does; keep its objects instead of it.
     pub fn total(&self) -> usize {
-        self.total
+        self.total.get()
+    }
+
+    /// The revision at which it was read: it shows every change up to that one, and none after. `None` if the
+    /// store is not a cache's own, as with a fresh or fake one.
+    pub fn revision(&self) -> Option<Revision> {
+        self.revision
     }
 
     /// What to pass as `after` for the next page, if there is one.
     pub fn next_page(&self) -> Option<ObjectKey> {
-        self.objects.last().filter(|_| self.remaining > 0).map(Object::key)
+        self.objects.last().filter(|_| self.has_more).map(Object::key)
     }
 
     /// What is missing: each partition that cannot be read, and each object that an index failed on.
@@ -76,11 +98,12 @@ impl<K> Listing<K> {
 
     /// The same listing, with objects that decode to `T`.
     pub fn cast<T>(self) -> Listing<T> {
-        let Self { objects, total, remaining, gaps, stale, coverage } = self;
+        let Self { objects, total, has_more, revision, gaps, stale, coverage } = self;
         Listing {
             objects: objects.into_iter().map(Object::cast).collect(),
             total,
-            remaining,
+            has_more,
+            revision,
             gaps,
             stale,
             coverage,
@@ -124,7 +147,7 @@ impl<K> std::fmt::Debug for Listing<K> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Listing")
             .field("objects", &self.objects)
-            .field("total", &self.total)
+            .field("total", &self.total())
             .field("gaps", &self.gaps)
             .finish_non_exhaustive()
     }

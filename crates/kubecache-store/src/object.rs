@@ -2,10 +2,10 @@
 
 mod body;
 mod decode;
-mod family;
 mod key;
 mod memory;
 mod record;
+mod shared_meta;
 
 use std::{
     fmt,
@@ -16,14 +16,14 @@ use std::{
 
 pub(crate) use body::Body;
 pub use decode::{DecodeError, DecodeErrorKind};
-pub(crate) use family::{Family, FamilyText};
-pub use family::{Labels, OwnerRef};
 pub use key::ObjectKey;
 use kubecache_codec::{Encoding, RawObject};
 use kubecache_diagnostics::Resource;
 pub use memory::DecodeMemory;
 pub(crate) use record::Record;
 use serde_json::Value;
+pub use shared_meta::{Labels, OwnerRef};
+pub(crate) use shared_meta::{SharedMeta, SharedMetaText};
 
 use crate::{Collection, Packer, Rules};
 
@@ -123,12 +123,12 @@ impl<K> Object<K> {
 
     /// `metadata.labels`
     pub fn labels(&self) -> Labels<'_> {
-        self.record.family.labels()
+        self.record.shared.labels()
     }
 
     /// `metadata.ownerReferences`
     pub fn owners(&self) -> impl ExactSizeIterator<Item = OwnerRef<'_>> {
-        self.record.family.owners()
+        self.record.shared.owners()
     }
 
     /// The owner that is its managing controller.
@@ -138,7 +138,7 @@ impl<K> Object<K> {
 
     /// The collection that it was stored for.
     pub fn collection(&self) -> &Collection {
-        &self.record.family.collection
+        &self.record.shared.collection
     }
 
     /// The key of the entry that holds it.

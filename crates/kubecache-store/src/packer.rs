@@ -1,7 +1,7 @@
 //! From scanned wire bytes to stored objects.
 
-mod shared;
 mod transform;
+mod weak_table;
 
 use std::{
     fmt,
@@ -10,12 +10,13 @@ use std::{
 };
 
 use kubecache_codec::{Encoding, FieldPath, Header, RawObject, Scanned, Trim, WireError};
-use shared::WeakTable;
 pub use transform::Transform;
+pub(crate) use weak_table::Listed;
+use weak_table::WeakTable;
 
 use crate::{
     Collection, Object,
-    object::{Body, Family, FamilyText, Record},
+    object::{Body, Record, SharedMeta, SharedMetaText},
 };
 
 /// lz4 hashes its dictionary anew for every object, so large objects do not serve as one.
@@ -56,12 +57,12 @@ pub struct Packer {
     collection: Arc<Collection>,
     rules: Rules,
     hasher: foldhash::fast::RandomState,
-    families: WeakTable<Family>,
+    shared_metas: WeakTable<SharedMeta>,
     /// By controller's uid. A collision only makes for a poorer dictionary.
     siblings: WeakTable<Body>,
     /// The first object, and its encoding.
     first: (Weak<Body>, Encoding),
-    scratch: FamilyText,
+    scratch: SharedMetaText,
 }
 
 impl Packer {
@@ -71,10 +72,10 @@ impl Packer {
             collection,
             rules,
             hasher: Default::default(),
-            families: WeakTable::default(),
+            shared_metas: WeakTable::default(),
             siblings: WeakTable::default(),
             first: Default::default(),
-            scratch: FamilyText::default(),
+            scratch: SharedMetaText::default(),
         }
     }
 
@@ -135,19 +136,21 @@ impl Packer {
         let body = raw.map(|raw| self.body(header, raw));
         Object::new(Record::new(
             header,
-            self.family(header),
+            self.shared_meta(header),
             raw.map(RawObject::encoding).unwrap_or_default(),
             body,
         ))
     }
 
-    fn family(&mut self, header: &Header<'_>) -> Arc<Family> {
+    fn shared_meta(&mut self, header: &Header<'_>) -> Arc<SharedMeta> {
         self.scratch.set(header);
         let hash = self.hasher.hash_one(&self.scratch);
-        self.families.get(hash).filter(|family| family.text == self.scratch).unwrap_or_else(|| {
-            let family = Arc::new(Family { collection: self.collection.clone(), text: self.scratch.clone() });
-            self.families.insert(hash, &family);
-            family
+        self.shared_metas.get(hash).filter(|shared| shared.text == self.scratch).unwrap_or_else(|| {
+            self.shared_metas.insert(hash, |listed| SharedMeta {
+                collection: self.collection.clone(),
+                text: self.scratch.clone(),
+                _listed: listed,
+            })
         })
     }
 
@@ -160,27 +163,29 @@ impl Packer {
         let controller = header.owners.iter().find(|owner| owner.controller);
         let controller = controller.map(|owner| self.hasher.hash_one((&owner.uid, raw.encoding())));
         if let Some(sibling) = controller.and_then(|controller| self.siblings.get(controller)) {
-            return against(bytes, sibling);
+            return Arc::new(against(bytes, sibling));
         }
         let can_be_base = bytes.len() <= LARGEST_DICTIONARY;
-        let body = match self.first.0.upgrade().filter(|_| self.first.1 == raw.encoding()) {
+        let first = self.first.0.upgrade().filter(|_| self.first.1 == raw.encoding());
+        let becomes_first = first.is_none() && can_be_base;
+        let body = match first {
             Some(first) => against(bytes, first),
-            None if can_be_base => {
-                let first = Arc::new(Body::plain(bytes));
-                self.first = (Arc::downgrade(&first), raw.encoding());
-                first
-            }
-            None => Arc::new(Body::compressed(bytes, None, &[])),
+            None if can_be_base => Body::plain(bytes),
+            None => Body::compressed(bytes, None, &[]),
         };
-        if let Some(controller) = controller.filter(|_| can_be_base) {
-            self.siblings.insert(controller, &body);
+        let body = match controller.filter(|_| can_be_base) {
+            Some(controller) => self.siblings.insert(controller, |listed| body.listed_as_base(listed)),
+            None => Arc::new(body),
+        };
+        if becomes_first {
+            self.first = (Arc::downgrade(&body), raw.encoding());
         }
         body
     }
 }
 
-fn against(bytes: &[u8], base: Arc<Body>) -> Arc<Body> {
-    Arc::new(Body::compressed(bytes, Some(base.clone()), &base.dictionary()))
+fn against(bytes: &[u8], base: Arc<Body>) -> Body {
+    Body::compressed(bytes, Some(base.clone()), &base.dictionary())
 }
 
 impl fmt::Debug for Packer {

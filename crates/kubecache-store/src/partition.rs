@@ -1,55 +1,34 @@
-//! One collection in one namespace, or in all: its objects, its indexes and its state under one lock.
+//! One collection in one namespace, or in all: the handle through which it is written and read.
 
 mod handover;
 mod read;
 mod staged;
+mod view;
 mod write;
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{fmt, sync::Arc};
 
-use parking_lot::RwLock;
+pub(crate) use handover::hand_over;
 pub use staged::Staged;
+pub use view::PartitionId;
+pub(crate) use view::PartitionView;
 
 use crate::{
-    Collection, Commit, Index, IndexError, Listener, PartitionStatus, State,
-    tables::{Indexed, Tables},
+    Collection, Commit, Coverage, Filter, Health, Index, IndexError, IndexKey, Listener, Listing, Object,
+    PartitionStatus, ReadError, State, StoreReader, entry::EntryStore, tables::Indexed,
 };
 
 /// The store of one collection in one namespace, or in all of them. It starts out loading.
 ///
-/// No user code runs while its lock is held: not index closures, and not the destructors of decoded objects.
+/// A query works on a snapshot, so however long it takes, it holds up neither the writer nor other readers.
+/// No user code runs under its lock: not index closures, and not the destructors of decoded objects.
 pub struct Partition {
+    /// Holds its objects and state. A partition that is made by itself has a store of its own.
+    store: Arc<EntryStore>,
+    id: PartitionId,
     collection: Arc<Collection>,
     namespace: Option<String>,
-    content: RwLock<Content>,
     listener: Option<Arc<dyn Listener>>,
-}
-
-#[derive(Clone)]
-struct Content {
-    /// Shared with frozen views, and copied by the first write after one is taken.
-    tables: Arc<Tables>,
-    /// Its `items` and `bytes` are left to the tables.
-    status: PartitionStatus,
-    /// Namespaces that can be read before the first list, because narrower partitions handed them over.
-    inherited: BTreeSet<String>,
-    /// Whether writes are ignored.
-    sealed: bool,
-}
-
-impl Content {
-    fn status(&self) -> PartitionStatus {
-        let mut status = self.status.clone();
-        (status.items, status.bytes) = (self.tables.len(), self.tables.bytes());
-        status
-    }
-}
-
-/// What a write did, and the tables that it replaced, which are dropped once the lock is released.
-#[derive(Default)]
-struct Written {
-    commit: Commit,
-    replaced: Option<Arc<Tables>>,
 }
 
 impl Partition {
@@ -57,14 +36,17 @@ impl Partition {
     pub fn new(collection: impl Into<Arc<Collection>>, namespace: Option<&str>) -> Self {
         let collection = collection.into();
         let namespace = namespace.filter(|_| collection.resource().is_namespaced());
-        let status = PartitionStatus::new(namespace, State::Loading);
-        let content = Content { tables: Arc::default(), status, inherited: BTreeSet::new(), sealed: false };
-        Self {
-            collection,
-            namespace: namespace.map(Into::into),
-            content: RwLock::new(content),
-            listener: None,
-        }
+        let view = PartitionView::new(collection, namespace, Arc::default());
+        Self::in_store(Arc::new(EntryStore::of_one(view.clone())), &view, None)
+    }
+
+    pub(crate) fn in_store(
+        store: Arc<EntryStore>,
+        view: &PartitionView,
+        listener: Option<Arc<dyn Listener>>,
+    ) -> Self {
+        let namespace = view.namespace().map(Into::into);
+        Self { store, id: view.id, collection: view.collection.clone(), namespace, listener }
     }
 
     /// Has every write go through `listener`.
@@ -81,7 +63,7 @@ impl Partition {
 
     /// Its status.
     pub fn status(&self) -> PartitionStatus {
-        self.content.read().status()
+        self.peek(|view| view.status())
     }
 
     /// Adds an index. If there are objects, queries of it answer "building" until
@@ -90,60 +72,72 @@ impl Partition {
     /// # Errors
     /// If its name is taken.
     pub fn add_index(&self, index: Index) -> Result<(), IndexError> {
-        let mut content = self.content.write();
-        let existing = content.tables.definitions().clone();
-        index.check_name(&existing)?;
-        Arc::make_mut(&mut content.tables).declare(existing.iter().cloned().chain([index]).collect());
-        Ok(())
+        self.store.add_index(index)
     }
 
     /// Works out the keys of objects that are older than an index. Reads and writes go on meanwhile.
     pub fn fill_indexes(&self) {
-        const BATCH: usize = 256;
+        /// Small, because the lock is held while a batch is entered.
+        const BATCH: usize = 64;
+        let mut next_slot = 0;
         loop {
-            let (definitions, pending) = {
-                let tables = &self.content.read().tables;
-                (tables.definitions().clone(), tables.pending(BATCH))
-            };
-            if pending.is_empty() {
-                return;
-            }
-            let keys: Vec<_> = pending
-                .iter()
-                .map(|(position, object)| Indexed::of(&definitions[*position], object))
-                .collect();
-            let mut content = self.content.write();
-            let tables = Arc::make_mut(&mut content.tables);
-            pending
-                .iter()
-                .zip(keys)
-                .for_each(|((position, object), keys)| tables.resolve(*position, object, keys));
+            let view = self.view();
+            let Some(position) = view.tables.first_building() else { return };
+            let index = view.tables.definitions()[position].clone();
+            let pending = view.tables.pending(position, next_slot).take(BATCH);
+            let pending: Vec<_> = pending.map(|(slot, object)| (slot, object.clone())).collect();
+            // While a snapshot is held, every write has to copy.
+            drop(view);
+            next_slot = pending.last().map_or(0, |(slot, _)| slot + 1);
+            let keys: Vec<_> = pending.iter().map(|(_, object)| Indexed::of(&index, object)).collect();
+            self.edit(|view| {
+                for ((slot, object), keys) in pending.iter().zip(keys) {
+                    view.tables.resolve(position, *slot, object, keys);
+                }
+                Commit::default()
+            });
         }
     }
 
     /// Makes it overdue, if it is still loading.
     pub fn mark_overdue(&self) {
-        self.commit(|content| match content.status.health.state() {
+        self.commit(|view| match view.status.health.state() {
             State::Loading => {
-                content.set_health(crate::Health::new(State::Overdue, content.status.health.cause().cloned()))
+                view.set_health(Health::new(State::Overdue, view.status.health.cause().cloned()))
             }
-            _ => Written::default(),
+            _ => Commit::default(),
         });
     }
 
-    fn definitions(&self) -> Arc<[Index]> {
-        self.content.read().tables.definitions().clone()
+    pub(crate) fn id(&self) -> PartitionId {
+        self.id
+    }
+
+    /// Runs a short `read` under the lock. A partition that has left its store reads as stopped.
+    #[inline]
+    fn peek<T>(&self, read: impl FnOnce(&Arc<PartitionView>) -> T) -> T {
+        self.store.peek(|entry| match entry.partition(self.namespace(), self.id) {
+            Some(view) => read(view),
+            None => read(&Arc::new(PartitionView::stopped(self.collection.clone(), self.namespace()))),
+        })
+    }
+
+    /// A snapshot.
+    pub(crate) fn view(&self) -> Arc<PartitionView> {
+        self.peek(Arc::clone)
+    }
+
+    /// Runs `edit` under the lock, unless the partition has left its store. The listener is not told.
+    fn edit(&self, edit: impl FnOnce(&mut PartitionView) -> Commit) -> Commit {
+        self.store.edit(|entry| entry.edit_partition(self.namespace(), self.id, edit).unwrap_or_default())
     }
 
     /// Runs `write` under the lock, unless the partition is sealed, and tells the listener.
-    fn commit(&self, write: impl FnOnce(&mut Content) -> Written) {
-        let (mut write, mut replaced) = (Some(write), None);
+    fn commit(&self, write: impl FnOnce(&mut PartitionView) -> Commit) {
+        // If it is not run, what it owns is dropped here, outside all locks.
+        let mut write = Some(write);
         let mut run = || {
-            let mut content = self.content.write();
-            let written =
-                write.take_if(|_| !content.sealed).map(|write| write(&mut content)).unwrap_or_default();
-            replaced = written.replaced;
-            written.commit
+            self.edit(|view| write.take_if(|_| !view.is_sealed).map(|write| write(view)).unwrap_or_default())
         };
         match &self.listener {
             Some(listener) => listener.commit(&mut run),
@@ -152,11 +146,38 @@ impl Partition {
     }
 }
 
+impl StoreReader for Partition {
+    fn collection(&self) -> Arc<Collection> {
+        self.collection.clone()
+    }
+
+    fn partitions(&self) -> Vec<PartitionStatus> {
+        vec![self.status()]
+    }
+
+    fn get(&self, namespace: &str, name: &str) -> Result<Option<Object>, ReadError> {
+        self.peek(|view| view.get(namespace, name))
+    }
+
+    fn select(&self, filter: &Filter) -> Result<Listing, ReadError> {
+        self.view().select(filter)
+    }
+
+    fn index_values(&self, index: &str) -> Result<Vec<IndexKey>, ReadError> {
+        self.view().index_values(index)
+    }
+
+    fn freeze(&self) -> Arc<dyn StoreReader> {
+        self.view()
+    }
+
+    fn coverage(&self) -> Coverage {
+        self.view().coverage()
+    }
+}
+
 impl fmt::Debug for Partition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Partition")
-            .field("key", &self.collection.key())
-            .field("status", &self.status())
-            .finish()
+        self.view().fmt(f)
     }
 }

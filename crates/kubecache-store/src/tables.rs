@@ -1,71 +1,84 @@
 //! The objects of one partition and their indexes. Nothing here locks, or runs a user's code.
+//!
+//! Each object has a numbered slot, and every index holds those numbers. So an update that keeps its labels
+//! and owners changes one pointer.
+//!
+//! ```text
+//!   objects      0: shop/web-1   1: db/pg-0   2: (vacant)   3: shop/web-0
+//!
+//!   by_name      hash of namespace and name ──▶ slot
+//!   by_uid       hash of uid ──▶ slot
+//!   order        [1, 3, 0]
+//!   namespaces   db ──▶ [1]          shop ──▶ [3, 0]
+//!   owners       owner's uid ──▶ [3, 0]
+//!   labels       app,pg ──▶ [1]      app,web ──▶ [3, 0]
+//!   label_keys   app ──▶ [1, 3, 0]
+//!   named        the same for each of the user's indexes
+//! ```
+//!
+//! Every list of slots is sorted by its objects' namespaces and names, as listings are. A namespace or a
+//! page is therefore a range of any list, which is found by bisection and counted without being walked.
+//!
+//! All parts are [persistent](crate::persistent), so a clone of the tables is a snapshot.
 
+mod candidates;
+mod conditions;
+mod differences;
+mod loader;
 mod named;
 mod postings;
 mod search;
+mod slot_list;
 
 use std::{hash::BuildHasher, sync::Arc};
 
-use hashbrown::HashTable;
+pub(crate) use conditions::{Conditions, IndexId, Wanted};
+pub(crate) use loader::Loader;
 pub(crate) use named::Indexed;
 use named::NamedIndex;
 use postings::Postings;
-pub(crate) use search::{IndexId, Wanted};
+use slot_list::{Objects, SlotList};
 
-use crate::{Index, Object, index::encode};
-
-/// An object's place in the tables. Indexes hold these instead of pointers or keys.
-pub(crate) type Slot = u32;
+use crate::{
+    Index, Object,
+    index::encode,
+    persistent::{HashIndex, Slot},
+    reclaim::{MOST_FREED_IN_PLACE, drop_elsewhere_if_large},
+};
 
 #[derive(Clone, Default)]
 pub(crate) struct Tables {
-    slots: Vec<Option<Object>>,
-    free: Vec<Slot>,
+    objects: Objects,
     hasher: foldhash::fast::RandomState,
-    by_name: HashTable<Slot>,
-    /// Every slot, by namespace and name. An add or a delete shifts it, which is a short `memmove`; in
-    /// return a namespace is a range, and a listing needs no sorting.
-    order: Vec<Slot>,
-    /// While a list is staged, `order` and the built-in indexes are left empty.
-    unordered: bool,
-    namespaces: Postings,
-    owners: Postings,
-    labels: Postings,
-    /// Only ever added to.
+    by_name: HashIndex,
+    by_uid: HashIndex,
+    order: SlotList,
+    header: HeaderIndexes,
+    /// The user's indexes. They are only ever added to.
     definitions: Arc<[Index]>,
     named: Vec<NamedIndex>,
     bytes: usize,
 }
 
+/// The built-in indexes, whose keys are all in an object's header.
+#[derive(Clone, Default)]
+struct HeaderIndexes {
+    namespaces: Postings,
+    owners: Postings,
+    labels: Postings,
+    /// For `key` and `!key`, which would otherwise have to visit every value of the key.
+    label_keys: Postings,
+}
+
 impl Tables {
     pub(crate) fn new(definitions: Arc<[Index]>) -> Self {
-        Self { named: vec![NamedIndex::default(); definitions.len()], definitions, ..Self::default() }
-    }
-
-    /// Tables for filling in bulk. Call [`finish_staging`](Self::finish_staging) before searching them.
-    pub(crate) fn staging(definitions: Arc<[Index]>) -> Self {
-        Self { unordered: true, ..Self::new(definitions) }
-    }
-
-    pub(crate) fn finish_staging(&mut self) {
-        let slots: Vec<_> = self.occupied().collect();
-        let mut order = slots.clone();
-        // The server sends objects nearly sorted, and the stable sort makes use of that.
-        order.sort_by(|&a, &b| self.at(a).sort_key().cmp(&self.at(b).sort_key()));
-        (self.order, self.unordered) = (order, false);
-        self.slots.shrink_to_fit();
-        // Siblings arrive together and have the same keys, so each key is looked up once for all of them.
-        let runs: Vec<_> = slots.chunk_by(|&a, &b| are_siblings(self.at(a), self.at(b))).collect();
-        for siblings in runs {
-            self.post_header(&self.at(siblings[0]).clone(), |postings, key| postings.add_all(key, siblings));
-        }
-        for postings in [&mut self.namespaces, &mut self.owners, &mut self.labels] {
-            postings.shrink();
-        }
+        let mut tables = Self::default();
+        tables.declare(definitions);
+        tables
     }
 
     pub(crate) fn len(&self) -> usize {
-        self.by_name.len()
+        self.objects.len()
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -77,154 +90,130 @@ impl Tables {
     }
 
     #[inline]
-    pub(crate) fn find(&self, namespace: &str, name: &str) -> Option<Slot> {
+    pub(crate) fn find(&self, namespace: &str, name: &str) -> Option<(Slot, &Object)> {
         let key = (namespace, name);
-        self.by_name.find(self.hasher.hash_one(key), |&slot| self.at(slot).sort_key() == key).copied()
+        let mut found =
+            self.by_name.find(self.hasher.hash_one(key)).map(|slot| (slot, self.objects.at(slot)));
+        found.find(|(_, object)| object.sort_key() == key)
     }
 
-    #[inline]
-    pub(crate) fn get(&self, namespace: &str, name: &str) -> Option<&Object> {
-        self.find(namespace, name).map(|slot| self.at(slot))
+    /// Every object, by namespace and name.
+    pub(crate) fn in_order(&self) -> impl Iterator<Item = (Slot, &Object)> {
+        self.order.range(0..self.len()).map(|slot| (slot, self.objects.at(slot)))
     }
 
-    #[inline]
-    pub(crate) fn at(&self, slot: Slot) -> &Object {
-        object_in(&self.slots, slot)
+    /// The objects of one namespace, by name.
+    pub(crate) fn in_namespace(&self, namespace: &str) -> impl Iterator<Item = (Slot, &Object)> {
+        let window = slot_list::Window { namespace: Some(namespace), after: None };
+        self.order
+            .range(window.range_in(&self.order, &self.objects))
+            .map(|slot| (slot, self.objects.at(slot)))
     }
 
-    /// Every slot, by namespace and name.
-    pub(crate) fn order(&self) -> &[Slot] {
-        &self.order
+    /// Every object, in no useful order, but faster than [`in_order`](Self::in_order).
+    pub(crate) fn by_slot(&self) -> impl Iterator<Item = (Slot, &Object)> {
+        self.objects.iter_from(0)
     }
 
-    fn occupied(&self) -> impl Iterator<Item = Slot> {
-        (0..).zip(&self.slots).filter_map(|(slot, object)| object.as_ref().map(|_| slot))
+    /// Adds an object, or replaces the one of its name and returns that. `keys` has one item for each of the
+    /// user's indexes; any that it lacks are left pending.
+    pub(crate) fn insert(&mut self, object: Object, keys: Vec<Option<Indexed>>) -> (Slot, Option<Object>) {
+        let Some((slot, _)) = self.find(object.namespace(), object.name()) else {
+            let slot = self.occupy_slot(object.clone(), keys);
+            self.header.for_each_key(&object, |postings, key| postings.insert(key, slot, &self.objects));
+            return (slot, None);
+        };
+        let previous = self.objects.replace(slot, object.clone());
+        self.bytes = self.bytes + object.packed_size() - previous.packed_size();
+        if previous.uid() != object.uid() {
+            self.unlist_uid(&previous, slot);
+            self.list_uid(slot);
+        }
+        if !are_siblings(&previous, &object) {
+            self.header.for_each_key(&previous, |postings, key| postings.remove(key, slot, &self.objects));
+            self.header.for_each_key(&object, |postings, key| postings.insert(key, slot, &self.objects));
+        }
+        self.set_keys(slot, keys);
+        (slot, Some(previous))
     }
 
-    /// Adds an object, or replaces the one of its name and returns that. `keys` has one item for each
-    /// named index; any that it lacks are left pending.
-    pub(crate) fn insert(&mut self, object: Object, keys: Vec<Indexed>) -> Option<Object> {
-        let slot = self.find(object.namespace(), object.name()).unwrap_or_else(|| self.claim(&object));
-        let previous = self.slots[slot as usize].replace(object.clone());
+    /// Adds an object of a new name to everything but the header indexes.
+    fn occupy_slot(&mut self, object: Object, keys: Vec<Option<Indexed>>) -> Slot {
+        let slot = self.objects.first_vacant();
         self.bytes += object.packed_size();
-        self.bytes -= previous.as_ref().map_or(0, Object::packed_size);
-        if !self.unordered && !previous.as_ref().is_some_and(|previous| are_siblings(previous, &object)) {
-            previous
-                .iter()
-                .for_each(|previous| self.post_header(previous, |postings, key| postings.remove(key, slot)));
-            self.post_header(&object, |postings, key| postings.add(key, slot));
-        }
-        let mut keys = keys.into_iter();
-        self.named.iter_mut().for_each(|index| index.set(slot, keys.next().unwrap_or(Indexed::Pending)));
-        previous
-    }
-
-    /// An empty slot, entered under the object's name.
-    fn claim(&mut self, object: &Object) -> Slot {
-        let slot = self.free.pop().unwrap_or_else(|| {
-            self.slots.push(None);
-            self.slots.len() as Slot - 1
-        });
-        if !self.unordered {
-            self.order.insert(self.position(object.sort_key()), slot);
-        }
-        let Self { by_name, hasher, slots, .. } = self;
-        by_name.insert_unique(hasher.hash_one(object.sort_key()), slot, |&slot| {
-            hasher.hash_one(object_in(slots, slot).sort_key())
-        });
+        self.objects.insert(slot, object);
+        let hash_of = |slot| self.hasher.hash_one(self.objects.at(slot).sort_key());
+        self.by_name.insert(hash_of(slot), slot, hash_of);
+        self.list_uid(slot);
+        self.order.insert(slot, &self.objects);
+        self.set_keys(slot, keys);
         slot
     }
 
     pub(crate) fn remove(&mut self, namespace: &str, name: &str) -> Option<Object> {
-        let slot = self.find(namespace, name)?;
-        if !self.unordered {
-            self.order.remove(self.position((namespace, name)));
-        }
-        self.by_name
-            .find_entry(self.hasher.hash_one((namespace, name)), |&other| other == slot)
-            .ok()?
-            .remove();
-        let object = self.slots[slot as usize].take()?;
-        self.free.push(slot);
+        let (slot, object) = self.find(namespace, name).map(|(slot, object)| (slot, object.clone()))?;
+        // The lists find a slot by its object's name, so the object goes last.
+        self.header.for_each_key(&object, |postings, key| postings.remove(key, slot, &self.objects));
+        self.set_keys(slot, Vec::new());
+        self.order.remove(slot, &self.objects);
+        let hash_of = |slot| self.hasher.hash_one(self.objects.at(slot).sort_key());
+        self.by_name.remove(hash_of(slot), slot, hash_of);
+        self.unlist_uid(&object, slot);
         self.bytes -= object.packed_size();
-        self.post_header(&object, |postings, key| postings.remove(key, slot));
-        self.named.iter_mut().for_each(|index| index.set(slot, Indexed::default()));
-        // Give back the room of a peak that has passed.
-        if !self.unordered && self.free.len() > 64 + 3 * self.len() {
-            *self = self.copy_of(&self.order);
+        self.objects.remove(slot)
+    }
+
+    // Some aggregated APIs give their objects no uid, and those would all have one hash.
+    fn list_uid(&mut self, slot: Slot) {
+        let hash_of = |slot| self.hasher.hash_one(self.objects.at(slot).uid());
+        if !self.objects.at(slot).uid().is_empty() {
+            self.by_uid.insert(hash_of(slot), slot, hash_of);
         }
-        Some(object)
     }
 
-    /// New tables with just these slots' objects.
-    pub(crate) fn copy_of(&self, slots: &[Slot]) -> Self {
-        let mut copy = Self::staging(self.definitions.clone());
-        for &slot in slots {
-            copy.insert(self.at(slot).clone(), self.keys(slot));
+    fn unlist_uid(&mut self, object: &Object, slot: Slot) {
+        let hash_of = |slot| self.hasher.hash_one(self.objects.at(slot).uid());
+        if !object.uid().is_empty() {
+            self.by_uid.remove(self.hasher.hash_one(object.uid()), slot, hash_of);
         }
-        copy.finish_staging();
-        copy
     }
 
-    /// Where `key` is, or would be, in the order.
-    fn position(&self, key: (&str, &str)) -> usize {
-        self.order.partition_point(|&slot| self.at(slot).sort_key() < key)
+    /// About how many objects dropping these tables would let go of, up to a little over `limit`.
+    pub(crate) fn unshared_objects(&self, limit: usize) -> usize {
+        self.objects.unshared(limit)
     }
+}
 
-    fn post_header(&mut self, object: &Object, post: impl Fn(&mut Postings, &str)) {
+impl HeaderIndexes {
+    /// Calls `visit` with each of the object's keys, and the index that it belongs in.
+    fn for_each_key(&mut self, object: &Object, mut visit: impl FnMut(&mut Postings, &str)) {
         let mut text = String::with_capacity(128);
-        let mut post_key = |postings: &mut Postings, components: &[&str]| {
+        let mut visit_key = |postings: &mut Postings, components: &[&str]| {
             encode(&mut text, components);
-            post(postings, &text);
+            visit(postings, &text);
         };
         if !object.namespace().is_empty() {
-            post_key(&mut self.namespaces, &[object.namespace()]);
+            visit_key(&mut self.namespaces, &[object.namespace()]);
         }
-        object.owners().for_each(|owner| post_key(&mut self.owners, &[owner.uid()]));
-        object.labels().iter().for_each(|(key, value)| post_key(&mut self.labels, &[key, value]));
-    }
-
-    /// An object's keys in each named index.
-    pub(crate) fn keys(&self, slot: Slot) -> Vec<Indexed> {
-        self.named.iter().map(|index| index.keys(slot).clone()).collect()
-    }
-
-    /// Takes on definitions that extend ours. Every object is pending in the new ones.
-    pub(crate) fn declare(&mut self, definitions: Arc<[Index]>) {
-        while self.named.len() < definitions.len() {
-            let mut index = NamedIndex::default();
-            self.occupied().for_each(|slot| index.set(slot, Indexed::Pending));
-            self.named.push(index);
+        for owner in object.owners() {
+            visit_key(&mut self.owners, &[owner.uid()]);
         }
-        self.definitions = definitions;
+        for (key, value) in object.labels().iter() {
+            visit_key(&mut self.labels, &[key, value]);
+            visit_key(&mut self.label_keys, &[key]);
+        }
     }
+}
 
-    /// Some of the objects whose keys are still to be worked out, with the position of their index.
-    pub(crate) fn pending(&self, at_most: usize) -> Vec<(usize, Object)> {
-        let all = self
-            .named
-            .iter()
-            .enumerate()
-            .flat_map(|(position, index)| index.pending().map(move |slot| (position, slot)));
-        all.take(at_most).map(|(position, slot)| (position, self.at(slot).clone())).collect()
-    }
-
-    /// Enters keys for a pending object, unless it has been replaced meanwhile.
-    pub(crate) fn resolve(&mut self, position: usize, object: &Object, keys: Indexed) {
-        if let Some(slot) =
-            self.find(object.namespace(), object.name()).filter(|&slot| self.at(slot).is_same(object))
-        {
-            self.named[position].set(slot, keys);
+impl Drop for Tables {
+    fn drop(&mut self) {
+        if self.len() > MOST_FREED_IN_PLACE {
+            drop_elsewhere_if_large(self.unshared_objects(MOST_FREED_IN_PLACE + 1), || std::mem::take(self));
         }
     }
 }
 
 /// Whether both have the very same namespace, labels and owners.
 fn are_siblings(a: &Object, b: &Object) -> bool {
-    Arc::ptr_eq(&a.record.family, &b.record.family)
-}
-
-#[inline]
-fn object_in(slots: &[Option<Object>], slot: Slot) -> &Object {
-    slots[slot as usize].as_ref().expect("the tables refer only to occupied slots")
+    Arc::ptr_eq(&a.record.shared, &b.record.shared)
 }

@@ -1,10 +1,10 @@
 use std::{fmt::Debug, sync::Arc};
 
-use kubecache_diagnostics::{Cause, Progress};
+use kubecache_diagnostics::{Cause, Progress, internal::EntrySummary};
 
 use crate::{
     Change, Collection, Coverage, Filter, Health, IndexKey, Listing, Object, PartitionStatus, ReadError,
-    Staged,
+    Revision, Staged, change::Stamp,
 };
 
 /// Reads the objects of one collection. It never passes off "don't know" as "nothing there".
@@ -41,6 +41,17 @@ pub trait StoreReader: Debug + Send + Sync + 'static {
     /// Where an empty answer means that there is nothing.
     fn coverage(&self) -> Coverage {
         Coverage::new(&self.collection(), &self.partitions())
+    }
+
+    /// The revision of the last change that it shows, if it is a cache's own store or a frozen view of one.
+    fn revision(&self) -> Option<Revision> {
+        None
+    }
+
+    /// Outside the compatibility promise. A cache's own stores answer this in constant time.
+    #[doc(hidden)]
+    fn summary(&self) -> EntrySummary {
+        EntrySummary::of(&self.partitions())
     }
 }
 
@@ -99,4 +110,6 @@ pub struct Commit {
     pub states: Vec<PartitionStatus>,
     /// Whether the changes come from a list, so that each may stand for several on the server.
     pub from_list: bool,
+    /// That of the first change. The other changes follow, and then the states, which share one revision.
+    pub(crate) stamp: Option<Stamp>,
 }

@@ -1,8 +1,4 @@
-use std::{
-    borrow::{Borrow, Cow},
-    fmt,
-    sync::Arc,
-};
+use std::{borrow::Cow, fmt, sync::Arc};
 
 /// Ends a component. It sorts before every other character, so keys sort component by component, and a
 /// key's leading components are a prefix of its text.
@@ -81,16 +77,6 @@ impl<S: AsRef<str>, const N: usize> From<[S; N]> for IndexKey {
 impl<S: AsRef<str>> From<Vec<S>> for IndexKey {
     fn from(components: Vec<S>) -> Self {
         Self::from_iter(components)
-    }
-}
-
-/// The text of a key, as the store's maps are searched by it.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Searchable(pub(crate) IndexKey);
-
-impl Borrow<str> for Searchable {
-    fn borrow(&self) -> &str {
-        self.0.text()
     }
 }
 

@@ -2,6 +2,8 @@ use std::{borrow::Cow, sync::Arc};
 
 use lz4_flex::block;
 
+use crate::packer::Listed;
+
 /// An object's bytes, compressed against those of a similar object.
 ///
 /// Bases form a chain of at most two: a sibling with the same controller, and under it the kind's first
@@ -11,12 +13,14 @@ pub(crate) struct Body {
     /// Unpacked. Equal to the length of `bytes` if they are not compressed.
     length: u32,
     base: Option<Arc<Body>>,
+    /// Set if its siblings use it as their base. Boxed, because few bodies are.
+    _listed: Option<Box<Listed<Self>>>,
 }
 
 impl Body {
     /// Not compressed, for the bottom of a chain, which is read with every object above it.
     pub(crate) fn plain(bytes: &[u8]) -> Self {
-        Self { bytes: bytes.into(), length: bytes.len() as u32, base: None }
+        Self { bytes: bytes.into(), length: bytes.len() as u32, base: None, _listed: None }
     }
 
     /// `dictionary` must be that of `base`, or empty without one.
@@ -24,10 +28,14 @@ impl Body {
         let mut room = vec![0; block::get_maximum_output_size(bytes.len())];
         match block::compress_into_with_dict(bytes, &mut room, dictionary) {
             Ok(size) if size < bytes.len() => {
-                Self { bytes: room[..size].into(), length: bytes.len() as u32, base }
+                Self { bytes: room[..size].into(), length: bytes.len() as u32, base, _listed: None }
             }
             _ => Self::plain(bytes),
         }
+    }
+
+    pub(crate) fn listed_as_base(self, listed: Listed<Self>) -> Self {
+        Self { _listed: Some(Box::new(listed)), ..self }
     }
 
     pub(crate) fn unpack(&self) -> Cow<'_, [u8]> {

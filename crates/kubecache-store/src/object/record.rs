@@ -5,14 +5,14 @@ use std::sync::{
 
 use kubecache_codec::{Encoding, Header};
 
-use super::{Body, Family};
+use super::{Body, SharedMeta};
 
 /// Stands for an absent time, which saves the word that an `Option` would take.
 const NO_TIME: i64 = i64::MIN;
 
 /// What an [`Object`](super::Object) points to. There is one for each object, so every byte counts.
 pub(crate) struct Record {
-    pub(crate) family: Arc<Family>,
+    pub(crate) shared: Arc<SharedMeta>,
     /// `None` if its transform failed.
     pub(crate) body: Option<Arc<Body>>,
     /// Namespace, name, uid and resourceVersion in one allocation, so that a lookup touches no other.
@@ -31,13 +31,13 @@ pub(crate) struct Record {
 impl Record {
     pub(crate) fn new(
         header: &Header<'_>,
-        family: Arc<Family>,
+        shared: Arc<SharedMeta>,
         encoding: Encoding,
         body: Option<Arc<Body>>,
     ) -> Self {
         let name_end = header.namespace.len() + header.name.len();
         Self {
-            family,
+            shared,
             body,
             identity: [&*header.namespace, &header.name, &header.uid, &header.resource_version]
                 .concat()
@@ -92,7 +92,7 @@ impl Record {
 impl Drop for Record {
     fn drop(&mut self) {
         if let Some(memory) =
-            self.family.collection.memory().filter(|_| self.remembered.load(Ordering::Relaxed))
+            self.shared.collection.memory().filter(|_| self.remembered.load(Ordering::Relaxed))
         {
             memory.forget(self.address());
         }

@@ -1,9 +1,9 @@
 //! Changing which partitions make up a store, without losing or repeating what is known.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
 
-use super::{Content, Partition};
-use crate::{Change, Commit, DeleteReason, Health, State, tables::Tables};
+use super::{Partition, PartitionView};
+use crate::{Change, Commit, PartitionStatus, State, tables::Loader};
 
 impl Partition {
     /// Has the fresh partitions `new` take over from `old`, so that their first lists land as a relist
@@ -14,77 +14,67 @@ impl Partition {
     /// covers, together with its switch to the new partitions.
     pub fn hand_over(old: &[Arc<Self>], new: &[Arc<Self>]) -> Commit {
         let old: Vec<_> = old.iter().map(|partition| partition.seal()).collect();
-        let mut commit = Commit::default();
-        for heir in new {
-            let mut content = heir.content.write();
-            content.inherit(&old, heir.namespace());
-            commit.states.push(content.status());
+        let mut heirs: Vec<_> = new.iter().map(|heir| PartitionView::clone(&heir.view())).collect();
+        let mut commit = Commit { changes: hand_over(&old, &mut heirs), ..Commit::default() };
+        for (partition, mut heir) in new.iter().zip(heirs) {
+            commit.states.push(heir.status());
+            partition.edit(|view| {
+                std::mem::swap(view, &mut heir);
+                Commit::default()
+            });
         }
-        let heirs: BTreeSet<_> = new.iter().map(|heir| heir.namespace()).collect();
-        for content in old.iter().filter(|_| !heirs.contains(&None)) {
-            let objects = content.tables.order().iter().map(|&slot| content.tables.at(slot));
-            let orphans = objects.filter(|object| !heirs.contains(&Some(object.namespace())));
-            commit
-                .changes
-                .extend(orphans.map(|object| Change::gone(object.clone(), DeleteReason::Unwatched)));
-        }
-        for content in old.iter().filter(|content| !heirs.contains(&content.status.namespace.as_deref())) {
-            commit
-                .states
-                .push(crate::PartitionStatus::new(content.status.namespace.as_deref(), State::Stopped));
-        }
+        let has_heir = |view: &PartitionView| new.iter().any(|heir| heir.namespace() == view.namespace());
+        let ended = old.iter().filter(|view| !has_heir(view));
+        commit.states.extend(ended.map(|view| PartitionStatus::new(view.namespace(), State::Stopped)));
         commit
     }
 
-    fn seal(&self) -> Content {
-        let mut content = self.content.write();
-        content.sealed = true;
-        content.clone()
+    fn seal(&self) -> Arc<PartitionView> {
+        self.edit(|view| {
+            view.is_sealed = true;
+            Commit::default()
+        });
+        self.view()
     }
 }
 
-impl Content {
-    fn inherit(&mut self, old: &[Self], namespace: Option<&str>) {
-        match namespace {
-            Some(namespace) => {
-                let Some(wider) = old.iter().find(|old| old.knows(namespace)) else { return };
-                self.tables = Arc::new(wider.tables.copy_of(wider.tables.in_namespace(namespace)));
-                self.status.health = wider.health_of_inherited();
-                self.status.synced_at = wider.status.synced_at.or(Some(std::time::SystemTime::now()));
-                self.status.resource_version.clone_from(&wider.status.resource_version);
-            }
-            None => {
-                let mut tables = Tables::staging(self.tables.definitions().clone());
-                for narrower in old {
-                    for &slot in narrower.tables.order() {
-                        tables.insert(narrower.tables.at(slot).clone(), narrower.tables.keys(slot));
-                    }
-                    let own = narrower
-                        .status
-                        .namespace
-                        .iter()
-                        .filter(|_| narrower.status.health.state().is_synced());
-                    self.inherited.extend(own.chain(&narrower.inherited).cloned());
-                }
-                tables.finish_staging();
-                self.tables = Arc::new(tables);
-            }
+/// Fills the `heirs` with what the `old` partitions know of their namespaces, and deletes the rest.
+pub(crate) fn hand_over(old: &[Arc<PartitionView>], heirs: &mut [PartitionView]) -> Vec<Change> {
+    for heir in &mut *heirs {
+        match heir.namespace().map(str::to_owned) {
+            Some(namespace) => heir.inherit_namespace(old, &namespace),
+            None => heir.inherit_all(old),
         }
     }
+    let covered: BTreeSet<_> = heirs.iter().map(PartitionView::namespace).collect();
+    if covered.contains(&None) {
+        return Vec::new();
+    }
+    old.iter().flat_map(|view| view.unwatch(|object| !covered.contains(&Some(object.namespace())))).collect()
+}
 
-    /// Whether it holds all of `namespace`.
-    pub(super) fn knows(&self, namespace: &str) -> bool {
-        let is_inside = self.status.namespace.as_deref().is_none_or(|own| own == namespace);
-        (is_inside && self.status.health.state().is_synced()) || self.inherited.contains(namespace)
+impl PartitionView {
+    fn inherit_namespace(&mut self, old: &[Arc<Self>], namespace: &str) {
+        let Some(wider) = old.iter().find(|old| old.knows(namespace)) else { return };
+        let indexes = self.tables.definitions().clone();
+        self.tables = wider.tables.copy_of(wider.tables.in_namespace(namespace));
+        self.tables.declare(indexes);
+        self.status.health = wider.health_of_known();
+        self.status.synced_at = wider.status.synced_at.or(Some(SystemTime::now()));
+        self.status.resource_version.clone_from(&wider.status.resource_version);
     }
 
-    /// How far the namespaces that it [`knows`](Self::knows) can be trusted.
-    pub(super) fn health_of_inherited(&self) -> Health {
-        let health = &self.status.health;
-        match (health.state().is_synced(), health.cause()) {
-            (true, _) => health.clone(),
-            (false, Some(cause)) => Health::new(State::Stale, Some(cause.clone())),
-            (false, None) => State::Ready.into(),
+    fn inherit_all(&mut self, old: &[Arc<Self>]) {
+        let mut loader = Loader::new(self.tables.clone());
+        for narrower in old {
+            for (slot, object) in narrower.tables.in_order() {
+                loader.insert(object.clone(), narrower.tables.keys(slot));
+            }
+            if narrower.state().is_synced() {
+                self.inherited.extend(narrower.status.namespace.clone());
+            }
+            self.inherited.extend(narrower.inherited.iter().cloned());
         }
+        self.tables = loader.finish();
     }
 }

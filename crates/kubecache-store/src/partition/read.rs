@@ -1,16 +1,16 @@
+//! Reading a partition: what it can answer for, and what it must name as a gap.
+
 use std::{collections::BTreeSet, sync::Arc};
 
-use parking_lot::RwLock;
-
-use super::{Content, Partition};
+use super::PartitionView;
 use crate::{
     Collection, Coverage, Filter, Index, IndexKey, Listing, Object, PartitionStatus, ReadError,
     ReadErrorKind, State, StoreReader,
     filter::{Lookup, LookupBy},
-    tables::{IndexId, Wanted},
+    tables::{Conditions, IndexId, Wanted},
 };
 
-impl StoreReader for Partition {
+impl StoreReader for PartitionView {
     fn collection(&self) -> Arc<Collection> {
         self.collection.clone()
     }
@@ -19,46 +19,43 @@ impl StoreReader for Partition {
         vec![self.status()]
     }
 
+    #[inline]
     fn get(&self, namespace: &str, name: &str) -> Result<Option<Object>, ReadError> {
-        let content = self.content.read();
         let namespace = if self.collection.resource().is_namespaced() {
-            self.check_namespace(&content, namespace)?;
+            self.check_namespace(namespace)?;
             namespace
         } else {
-            self.check_whole(&content)?;
+            self.check_whole()?;
             ""
         };
-        Ok(content.tables.get(namespace, name).cloned())
+        Ok(self.tables.find(namespace, name).map(|(_, object)| object.clone()))
     }
 
     fn select(&self, filter: &Filter) -> Result<Listing, ReadError> {
-        let definitions = self.definitions();
-        let lookups = filter
-            .lookups
-            .iter()
-            .map(|lookup| self.resolve(&definitions, lookup))
-            .collect::<Result<Vec<_>, _>>()?;
+        let lookups =
+            filter.lookups.iter().map(|lookup| self.resolve(lookup)).collect::<Result<Vec<_>, _>>()?;
         let mut listing = Listing::empty(Coverage::new(&self.collection, &[]));
-        let content = self.content.read();
-        let namespaces = self.readable_part(&content, filter, &mut listing);
+        let namespaces = self.readable_part(filter, &mut listing);
         if namespaces.as_ref().is_some_and(BTreeSet::is_empty) {
             return Ok(listing);
         }
         for (lookup, &(index, _)) in filter.lookups.iter().zip(&lookups) {
-            if let Err(building) = self.check_built(&content, &lookup.index, index) {
+            if let Err(building) = self.check_built(&lookup.index, index) {
                 listing.gaps.push(building);
                 return Ok(listing);
             }
+            let IndexId::Named(position) = index else { continue };
             let is_asked_for = |object: &&Object| {
                 namespaces.as_ref().is_none_or(|namespaces| namespaces.contains(object.namespace()))
                     && filter.labels.matches(object.labels())
+                    && filter.uids.iter().all(|uid| uid == object.uid())
             };
-            let failed = content.tables.failed(index).filter(is_asked_for);
+            let failed = self.tables.failed(position).filter(is_asked_for);
             listing.gaps.extend(failed.map(|object| ReadError::index_failed(&lookup.index, object)));
         }
-        content.tables.search(filter, namespaces.as_ref(), &lookups, &mut listing);
-        listing.stale = Some(content.health_of_inherited()).filter(|health| health.state() == State::Stale);
-        match namespaces.or_else(|| Some([self.namespace.clone()?].into())) {
+        self.search(filter, namespaces.as_ref(), lookups, &mut listing);
+        listing.stale = Some(self.health_of_known()).filter(|health| health.state() == State::Stale);
+        match namespaces.or_else(|| Some([self.namespace()?.to_owned()].into())) {
             Some(namespaces) => listing.coverage.namespaces = namespaces,
             None => listing.coverage.cluster_wide = true,
         }
@@ -66,50 +63,78 @@ impl StoreReader for Partition {
     }
 
     fn index_values(&self, index: &str) -> Result<Vec<IndexKey>, ReadError> {
-        let content = self.content.read();
-        let id = self.find_index(content.tables.definitions(), index)?;
-        self.check_whole(&content)?;
-        self.check_built(&content, index, id)?;
-        Ok(content.tables.values(id))
+        let id = self.find_index(index)?;
+        self.check_whole()?;
+        self.check_built(index, id)?;
+        Ok(self.tables.values(id))
     }
 
     fn freeze(&self) -> Arc<dyn StoreReader> {
-        let content = RwLock::new(Content { sealed: true, ..self.content.read().clone() });
-        Arc::new(Self {
-            collection: self.collection.clone(),
-            namespace: self.namespace.clone(),
-            content,
-            listener: None,
-        })
+        Arc::new(self.clone())
     }
 
     fn coverage(&self) -> Coverage {
-        let content = self.content.read();
-        let mut coverage = Coverage::new(&self.collection, std::slice::from_ref(&content.status));
-        coverage.namespaces.extend(content.inherited.iter().cloned());
+        let mut coverage = Coverage::new(&self.collection, std::slice::from_ref(&self.status));
+        coverage.namespaces.extend(self.inherited.iter().cloned());
         coverage
     }
 }
 
-impl Partition {
-    fn check_whole(&self, content: &Content) -> Result<(), ReadError> {
-        ReadError::of_partition(&self.collection, &content.status).map_or(Ok(()), Err)
+impl PartitionView {
+    /// Fills in the page, and the total or the means to work it out.
+    fn search(
+        &self,
+        filter: &Filter,
+        namespaces: Option<&BTreeSet<String>>,
+        lookups: Vec<(IndexId, Wanted)>,
+        listing: &mut Listing,
+    ) {
+        let conditions = Conditions { labels: &filter.labels, lookups: &lookups, uids: &filter.uids };
+        let mut search = self.tables.search(conditions, namespaces);
+        let cheap_total = search.cheap_total();
+        let limit = filter.limit.unwrap_or(usize::MAX);
+        let is_searched = limit > 0 || filter.asks_for_more;
+        if is_searched {
+            listing.objects.reserve_exact(cheap_total.unwrap_or(0).min(limit));
+            search.for_each_hit(filter.after.as_ref(), |object| {
+                listing.has_more = listing.objects.len() == limit;
+                if !listing.has_more {
+                    listing.objects.push(object.clone());
+                }
+                !listing.has_more
+            });
+        }
+        drop(search);
+        let holds_every_hit = is_searched && filter.after.is_none() && !listing.has_more;
+        if let Some(total) = cheap_total.or(holds_every_hit.then_some(listing.objects.len())) {
+            return listing.total.add(total);
+        }
+        let (tables, namespaces) = (self.tables.clone(), namespaces.cloned());
+        let (labels, uids) = (filter.labels.clone(), filter.uids.clone());
+        listing.total.add_when_asked(move || {
+            let mut total = 0;
+            let conditions = Conditions { labels: &labels, lookups: &lookups, uids: &uids };
+            tables.search(conditions, namespaces.as_ref()).for_each_hit(None, |_| {
+                total += 1;
+                true
+            });
+            total
+        });
     }
 
-    fn check_namespace(&self, content: &Content, namespace: &str) -> Result<(), ReadError> {
+    fn check_whole(&self) -> Result<(), ReadError> {
+        ReadError::of_partition(&self.collection, &self.status).map_or(Ok(()), Err)
+    }
+
+    fn check_namespace(&self, namespace: &str) -> Result<(), ReadError> {
         if namespace.is_empty() || self.namespace().is_some_and(|own| own != namespace) {
             return Err(ReadError::namespace_not_watched(&self.collection, namespace));
         }
-        if content.knows(namespace) { Ok(()) } else { self.check_whole(content) }
+        if self.knows(namespace) { Ok(()) } else { self.check_whole() }
     }
 
     /// Which namespaces to search, `None` being all that it holds. The rest go into the listing as gaps.
-    fn readable_part(
-        &self,
-        content: &Content,
-        filter: &Filter,
-        listing: &mut Listing,
-    ) -> Option<BTreeSet<String>> {
+    fn readable_part(&self, filter: &Filter, listing: &mut Listing) -> Option<BTreeSet<String>> {
         let mut add_gap = |gap: ReadError| {
             listing
                 .coverage
@@ -123,18 +148,16 @@ impl Partition {
             Some(asked) => Some(
                 asked
                     .iter()
-                    .filter(|namespace| {
-                        self.check_namespace(content, namespace).map_err(&mut add_gap).is_ok()
-                    })
+                    .filter(|namespace| self.check_namespace(namespace).map_err(&mut add_gap).is_ok())
                     .cloned()
                     .collect(),
             ),
-            None => self.check_whole(content).map_err(add_gap).err().map(|()| content.inherited.clone()),
+            None => self.check_whole().map_err(add_gap).err().map(|()| self.inherited.clone()),
         }
     }
 
-    fn check_built(&self, content: &Content, name: &str, index: IndexId) -> Result<(), ReadError> {
-        if content.tables.is_building(index) {
+    fn check_built(&self, name: &str, index: IndexId) -> Result<(), ReadError> {
+        if matches!(index, IndexId::Named(position) if self.tables.is_building(position)) {
             let problem = format!("the index `{name}` is still building; try again shortly");
             return Err(ReadError::new(ReadErrorKind::IndexBuilding, self.collection.key(), problem)
                 .in_namespace(self.namespace()));
@@ -142,7 +165,8 @@ impl Partition {
         Ok(())
     }
 
-    fn find_index(&self, definitions: &[Index], name: &str) -> Result<IndexId, ReadError> {
+    fn find_index(&self, name: &str) -> Result<IndexId, ReadError> {
+        let definitions = self.tables.definitions();
         IndexId::find(definitions, name).ok_or_else(|| {
             let known: Vec<_> = definitions
                 .iter()
@@ -154,14 +178,18 @@ impl Partition {
         })
     }
 
-    /// May run the user's code, so no lock may be held.
-    fn resolve(&self, definitions: &[Index], lookup: &Lookup) -> Result<(IndexId, Wanted), ReadError> {
-        let name = &lookup.index;
-        let index = self.find_index(definitions, name)?;
+    /// May run the user's code.
+    fn resolve(&self, lookup: &Lookup) -> Result<(IndexId, Wanted), ReadError> {
+        let (name, definitions) = (&lookup.index, self.tables.definitions());
+        let index = self.find_index(name)?;
         let wanted = match &lookup.by {
-            LookupBy::Sharing(object) => Wanted::AnyOf(
-                index.keys_of(definitions, object).ok_or_else(|| ReadError::index_failed(name, object))?,
-            ),
+            LookupBy::Sharing(object) => {
+                let mut keys = index
+                    .keys_of(definitions, object)
+                    .ok_or_else(|| ReadError::index_failed(name, object))?;
+                keys.sort();
+                Wanted::AnyOf(keys)
+            }
             LookupBy::Leading(leading) => {
                 if let Some(most) =
                     index.components(definitions).filter(|&most| leading.components().count() > most)

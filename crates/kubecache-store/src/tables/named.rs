@@ -1,23 +1,20 @@
-use std::collections::BTreeSet;
+//! The user's indexes, whose keys come from the user's code and may be added late.
+
+use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::{Postings, Slot};
-use crate::{Index, IndexKey, Object};
+use super::{Objects, Postings, Tables};
+use crate::{
+    Index, IndexKey, Object,
+    persistent::{Slot, SlotMap},
+};
 
-/// What a named index knows of one object.
+/// What an index made of one object.
 #[derive(Clone, PartialEq)]
 pub(crate) enum Indexed {
     Keys(SmallVec<[IndexKey; 1]>),
-    /// The index is newer than the object, and has not come to it yet.
-    Pending,
     Failed,
-}
-
-impl Default for Indexed {
-    fn default() -> Self {
-        Self::Keys(SmallVec::new())
-    }
 }
 
 impl Indexed {
@@ -25,46 +22,110 @@ impl Indexed {
     pub(crate) fn of(index: &Index, object: &Object) -> Self {
         index.keys(object).map_or(Self::Failed, |keys| Self::Keys(keys.into_iter().collect()))
     }
+
+    /// [`of`](Self::of) for each index.
+    pub(crate) fn of_each(indexes: &[Index], object: &Object) -> Vec<Option<Self>> {
+        indexes.iter().map(|index| Some(Self::of(index, object))).collect()
+    }
 }
 
 #[derive(Clone, Default)]
 pub(super) struct NamedIndex {
     pub(super) postings: Postings,
-    /// Kept so that removing an object need not run the user's code again.
-    by_slot: Vec<Indexed>,
-    pending: BTreeSet<Slot>,
-    pub(super) failed: BTreeSet<Slot>,
+    /// Kept so that removing an object need not run the user's code again. An object that is missing here is
+    /// pending: it is older than the index, which has not come to it yet.
+    by_slot: SlotMap<Indexed>,
+    pub(super) failed: SlotMap<()>,
 }
 
 impl NamedIndex {
-    pub(super) fn keys(&self, slot: Slot) -> &Indexed {
-        &self.by_slot[slot as usize]
+    pub(super) fn keys(&self, slot: Slot) -> &[IndexKey] {
+        match self.by_slot.get(slot) {
+            Some(Indexed::Keys(keys)) => keys,
+            _ => &[],
+        }
     }
 
-    pub(super) fn pending(&self) -> impl Iterator<Item = Slot> {
-        self.pending.iter().copied()
-    }
-
-    pub(super) fn set(&mut self, slot: Slot, mut next: Indexed) {
-        if self.by_slot.len() <= slot as usize {
-            self.by_slot.resize(slot as usize + 1, Indexed::default());
+    fn set(&mut self, slot: Slot, next: Option<Indexed>, objects: &Objects) {
+        if self.by_slot.get(slot) == next.as_ref() {
+            return;
         }
-        match &self.by_slot[slot as usize] {
-            same if *same == next => return,
-            Indexed::Keys(keys) => keys.iter().for_each(|key| self.postings.remove(key.text(), slot)),
-            Indexed::Pending => drop(self.pending.remove(&slot)),
-            Indexed::Failed => drop(self.failed.remove(&slot)),
+        match self.by_slot.remove(slot) {
+            Some(Indexed::Keys(keys)) => {
+                keys.iter().for_each(|key| self.postings.remove(key.text(), slot, objects))
+            }
+            Some(Indexed::Failed) => _ = self.failed.remove(slot),
+            None => {}
         }
+        let Some(mut next) = next else { return };
         match &mut next {
             Indexed::Keys(keys) => {
                 for key in keys {
-                    self.postings.add(key.text(), slot);
-                    *key = self.postings.shared_key(key.text()).unwrap_or(key).clone();
+                    self.postings.insert(key.text(), slot, objects);
+                    // All objects with this key share one allocation for it.
+                    if let Some((stored, _)) = self.postings.get(key) {
+                        *key = stored.clone();
+                    }
                 }
             }
-            Indexed::Pending => drop(self.pending.insert(slot)),
-            Indexed::Failed => drop(self.failed.insert(slot)),
+            Indexed::Failed => _ = self.failed.insert(slot, ()),
         }
-        self.by_slot[slot as usize] = next;
+        self.by_slot.insert(slot, next);
+    }
+}
+
+impl Tables {
+    /// An object's keys in each of the user's indexes, `None` being pending.
+    pub(crate) fn keys(&self, slot: Slot) -> Vec<Option<Indexed>> {
+        self.named.iter().map(|index| index.by_slot.get(slot).cloned()).collect()
+    }
+
+    pub(super) fn set_keys(&mut self, slot: Slot, keys: Vec<Option<Indexed>>) {
+        let mut keys = keys.into_iter();
+        for index in &mut self.named {
+            index.set(slot, keys.next().flatten(), &self.objects);
+        }
+    }
+
+    /// Takes on these definitions. Every object is pending in those that are new.
+    pub(crate) fn declare(&mut self, definitions: Arc<[Index]>) {
+        let kept = self.definitions.iter().zip(&*definitions).take_while(|(old, new)| old == new).count();
+        self.named.truncate(kept);
+        self.named.resize_with(definitions.len(), NamedIndex::default);
+        self.definitions = definitions;
+    }
+
+    /// Whether some objects are pending in the index at this position.
+    pub(crate) fn is_building(&self, position: usize) -> bool {
+        self.named[position].by_slot.len() < self.len()
+    }
+
+    /// The position of the first index that is building.
+    pub(crate) fn first_building(&self) -> Option<usize> {
+        (0..self.named.len()).find(|&position| self.is_building(position))
+    }
+
+    /// The objects from slot `first` on that are pending in the index at this position.
+    pub(crate) fn pending(&self, position: usize, first: Slot) -> impl Iterator<Item = (Slot, &Object)> {
+        let done = &self.named[position].by_slot;
+        self.objects.iter_from(first).filter(|(slot, _)| done.get(*slot).is_none())
+    }
+
+    /// Works out all pending keys. This runs the user's code, so it is for tables that are not shared yet.
+    pub(crate) fn fill_indexes(&mut self) {
+        while let Some(position) = self.first_building() {
+            let pending = self.pending(position, 0).map(|(slot, _)| slot).collect::<Vec<_>>();
+            for slot in pending {
+                let keys = Indexed::of(&self.definitions[position], self.objects.at(slot));
+                self.named[position].set(slot, Some(keys), &self.objects);
+            }
+        }
+    }
+
+    /// Enters the keys of a pending object, unless it has been replaced meanwhile.
+    pub(crate) fn resolve(&mut self, position: usize, slot: Slot, object: &Object, keys: Indexed) {
+        if self.objects.get(slot).is_some_and(|current| current.is_same(object)) {
+            self.named[position].set(slot, Some(keys), &self.objects);
+        }
     }
 }

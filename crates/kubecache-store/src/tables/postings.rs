@@ -1,71 +1,77 @@
-use std::{collections::BTreeMap, ops::Bound};
+//! One index: for each key, the objects that have it.
 
-use smallvec::SmallVec;
+use std::ops::Range;
 
-use super::Slot;
-use crate::{IndexKey, index::Searchable};
+use super::{Objects, SlotList};
+use crate::{
+    IndexKey,
+    persistent::{Slot, SortedList},
+};
 
-/// Sorted. Most keys have a few objects, which then need no allocation.
-type Slots = SmallVec<[Slot; 4]>;
-
-/// For each key, the objects that have it. A key goes with its last object.
+/// Keys are given as their [text](IndexKey::text), which needs no allocation. A key goes with its last object.
 #[derive(Clone, Default)]
-pub(super) struct Postings(BTreeMap<Searchable, Slots>);
+pub(super) struct Postings(SortedList<IndexKey, SlotList>);
 
 impl Postings {
-    pub(super) fn add(&mut self, key: &str, slot: Slot) {
-        self.add_all(key, &[slot]);
+    /// Where `key` is, or else where it belongs.
+    fn search(&self, key: &str) -> Result<usize, usize> {
+        let position = self.0.partition_point(|other| other.text() < key);
+        if self.0.get(position).is_some_and(|(found, _)| found.text() == key) {
+            Ok(position)
+        } else {
+            Err(position)
+        }
     }
 
-    /// `added` must be sorted.
-    pub(super) fn add_all(&mut self, key: &str, added: &[Slot]) {
-        let Some(slots) = self.0.get_mut(key) else {
-            self.0.insert(Searchable(IndexKey::from_text(key)), added.into());
-            return;
-        };
-        for &slot in added {
-            // A list fills slots in rising order.
-            if slots.last() < Some(&slot) {
-                slots.push(slot);
-            } else if let Err(position) = slots.binary_search(&slot) {
-                slots.insert(position, slot);
+    fn edit(&mut self, key: &str, edit: impl FnOnce(&mut SlotList)) {
+        match self.search(key) {
+            Ok(position) => {
+                let Some(slots) = self.0.get_mut(position) else { return };
+                edit(slots);
+                if slots.len() == 0 {
+                    self.0.remove(position);
+                }
+            }
+            Err(position) => {
+                let mut slots = SlotList::default();
+                edit(&mut slots);
+                if slots.len() > 0 {
+                    self.0.insert(position, IndexKey::from_text(key), slots);
+                }
             }
         }
     }
 
-    pub(super) fn remove(&mut self, key: &str, slot: Slot) {
-        let Some(slots) = self.0.get_mut(key) else { return };
-        if let Ok(position) = slots.binary_search(&slot) {
-            slots.remove(position);
-        }
-        if slots.is_empty() {
-            self.0.remove(key);
-        } else if slots.len() < slots.capacity() / 4 {
-            slots.shrink_to_fit();
-        }
+    pub(super) fn insert(&mut self, key: &str, slot: Slot, objects: &Objects) {
+        self.edit(key, |slots| slots.insert(slot, objects));
     }
 
-    pub(super) fn shrink(&mut self) {
-        // Built from sorted input, a B-tree's nodes are full.
-        self.0 = std::mem::take(&mut self.0).into_iter().collect();
-        self.0.values_mut().for_each(Slots::shrink_to_fit);
+    /// Adds slots whose objects sort after all others.
+    pub(super) fn append(&mut self, key: &str, added: &[Slot]) {
+        self.edit(key, |slots| slots.append(added));
     }
 
-    /// The stored copy of a key, so that holders can share one allocation.
-    pub(super) fn shared_key(&self, key: &str) -> Option<&IndexKey> {
-        self.0.get_key_value(key).map(|(key, _)| &key.0)
+    pub(super) fn remove(&mut self, key: &str, slot: Slot, objects: &Objects) {
+        self.edit(key, |slots| slots.remove(slot, objects));
     }
 
-    pub(super) fn exact(&self, key: &IndexKey) -> &[Slot] {
-        self.0.get(key.text()).map_or(&[], |slots| slots)
+    /// The stored copy of a key, and its objects.
+    pub(super) fn get(&self, key: &IndexKey) -> Option<&(IndexKey, SlotList)> {
+        self.0.get(self.search(key.text()).ok()?)
     }
 
-    pub(super) fn starting_with<'a>(
-        &'a self,
-        leading: &'a IndexKey,
-    ) -> impl Iterator<Item = (&'a IndexKey, &'a [Slot])> {
-        let from = self.0.range::<str, _>((Bound::Included(leading.text()), Bound::Unbounded));
-        from.map(|(key, slots)| (&key.0, slots.as_slice()))
-            .take_while(|(key, _)| key.text().starts_with(leading.text()))
+    /// The positions of the keys that start with these components.
+    pub(super) fn starting_with(&self, leading: &IndexKey) -> Range<usize> {
+        let leading = leading.text();
+        let start = self.0.partition_point(|key| key.text() < leading);
+        start..self.0.partition_point(|key| key.text() < leading || key.text().starts_with(leading))
+    }
+
+    pub(super) fn range(&self, positions: Range<usize>) -> impl Iterator<Item = &(IndexKey, SlotList)> {
+        self.0.iter_from(positions.start).take(positions.len())
+    }
+
+    pub(super) fn keys(&self) -> impl Iterator<Item = &IndexKey> {
+        self.0.iter().map(|(key, _)| key)
     }
 }

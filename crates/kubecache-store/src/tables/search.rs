@@ -1,184 +1,211 @@
-//! Answers filters from the indexes, touching no object that is not in the answer.
+//! Answers a query by starting from its most selective condition, and testing the rest on what that finds.
 
-use std::collections::BTreeSet;
+use std::{borrow::Cow, collections::BTreeSet, hash::BuildHasher, ops::Range};
 
-use fixedbitset::FixedBitSet;
+use super::{
+    Conditions, Postings, SlotList, Tables, Wanted, candidates::Candidates, conditions::Tester,
+    slot_list::Window,
+};
+use crate::{IndexKey, Object, ObjectKey, Operator, selector::Requirement};
 
-use super::{Postings, Slot, Tables};
-use crate::{Filter, Index, IndexKey, Listing, Object, Operator, selector::Requirement};
+/// A condition that spans more keys than this is not sized up before it is needed, as that visits each key.
+const FEW_KEYS: usize = 8;
 
-#[derive(Clone, Copy)]
-pub(crate) enum IndexId {
-    Namespace,
-    Owner,
-    Label,
-    Named(usize),
+/// A query that has been planned against one version of the tables.
+pub(crate) struct Search<'a> {
+    tables: &'a Tables,
+    conditions: Conditions<'a>,
+    /// `None` for all.
+    namespaces: Option<&'a BTreeSet<String>>,
+    /// Those of the most selective condition among the ones that span few keys.
+    candidates: Candidates<'a>,
+    /// Whether every candidate is a hit.
+    is_exact: bool,
+    /// The condition that spans the fewest keys, among the rest.
+    wide: Option<KeySpan<'a>>,
 }
 
-impl IndexId {
-    pub(crate) fn find(definitions: &[Index], name: &str) -> Option<Self> {
-        match name {
-            Index::NAMESPACE => Some(Self::Namespace),
-            Index::OWNER => Some(Self::Owner),
-            Index::LABEL => Some(Self::Label),
-            _ => definitions.iter().position(|index| index.name() == name).map(Self::Named),
+/// The keys of one index that a condition accepts.
+enum KeySpan<'a> {
+    /// For `>` and `<`, only those whose value meets the requirement.
+    Range(&'a Postings, Range<usize>, Option<&'a Requirement>),
+    Keys(&'a Postings, &'a [IndexKey]),
+    /// The values of an `in`.
+    Values(&'a Postings, &'a Requirement),
+}
+
+impl<'a> KeySpan<'a> {
+    fn keys(&self) -> usize {
+        match self {
+            Self::Range(_, positions, _) => positions.len(),
+            Self::Keys(_, keys) => keys.len(),
+            Self::Values(_, requirement) => requirement.values.len(),
         }
     }
 
-    pub(crate) fn components(self, definitions: &[Index]) -> Option<usize> {
-        match self {
-            Self::Namespace | Self::Owner => Some(1),
-            Self::Label => Some(2),
-            Self::Named(position) => definitions[position].components(),
-        }
-    }
-
-    /// Runs the user's code, so no lock may be held.
-    pub(crate) fn keys_of(self, definitions: &[Index], object: &Object) -> Option<Vec<IndexKey>> {
-        match self {
-            Self::Namespace => Some(vec![object.namespace().into()]),
-            Self::Owner => Some(object.owners().map(|owner| owner.uid().into()).collect()),
-            Self::Label => Some(object.labels().iter().map(|(key, value)| [key, value].into()).collect()),
-            Self::Named(position) => definitions[position].keys(object),
+    fn candidates(&self) -> Candidates<'a> {
+        match *self {
+            Self::Range(postings, ref positions, requirement) => {
+                let is_accepted = |key: &IndexKey| {
+                    requirement.is_none_or(|requirement| {
+                        key.components().nth(1).is_some_and(|value| requirement.names(&value))
+                    })
+                };
+                let accepted = postings.range(positions.clone()).filter(|(key, _)| is_accepted(key));
+                // An object has one value for a label, but may have many keys in another index.
+                Candidates::any_of(
+                    accepted.map(|(_, list)| list),
+                    requirement.is_some() || positions.is_empty(),
+                )
+            }
+            Self::Keys(postings, keys) => Candidates::any_of(
+                keys.iter().filter_map(|key| postings.get(key)).map(|(_, list)| list),
+                false,
+            ),
+            Self::Values(postings, requirement) => {
+                Candidates::any_of(lists_of_values(postings, requirement), true)
+            }
         }
     }
 }
 
-/// What is looked up in one index.
-pub(crate) enum Wanted {
-    Leading(IndexKey),
-    AnyOf(Vec<IndexKey>),
+fn lists_of_values<'a>(
+    labels: &'a Postings,
+    requirement: &'a Requirement,
+) -> impl Iterator<Item = &'a SlotList> {
+    let found = requirement.values.iter().filter_map(|value| labels.get(&[&requirement.key, value].into()));
+    found.map(|(_, list)| list)
 }
 
 impl Tables {
-    fn postings(&self, index: IndexId) -> &Postings {
-        match index {
-            IndexId::Namespace => &self.namespaces,
-            IndexId::Owner => &self.owners,
-            IndexId::Label => &self.labels,
-            IndexId::Named(position) => &self.named[position].postings,
+    pub(crate) fn search<'a>(
+        &'a self,
+        conditions: Conditions<'a>,
+        namespaces: Option<&'a BTreeSet<String>>,
+    ) -> Search<'a> {
+        let mut search = Search {
+            tables: self,
+            conditions,
+            namespaces,
+            candidates: Candidates::One(Cow::Borrowed(&self.order)),
+            is_exact: conditions.len() == 0,
+            wide: None,
+        };
+        for uid in conditions.uids {
+            search.consider(Candidates::One(Cow::Owned(self.with_uid(uid))), true);
+        }
+        for (index, wanted) in conditions.lookups {
+            let postings = self.postings(*index);
+            search.consider_span(match wanted {
+                Wanted::Leading(leading) => KeySpan::Range(postings, postings.starting_with(leading), None),
+                Wanted::AnyOf(keys) => KeySpan::Keys(postings, keys),
+            });
+        }
+        for requirement in &conditions.labels.requirements {
+            search.consider_requirement(requirement);
+        }
+        search
+    }
+
+    fn with_uid(&self, uid: &str) -> SlotList {
+        let mut list = SlotList::default();
+        for slot in
+            self.by_uid.find(self.hasher.hash_one(uid)).filter(|&slot| self.objects.at(slot).uid() == uid)
+        {
+            list.insert(slot, &self.objects);
+        }
+        list
+    }
+}
+
+impl<'a> Search<'a> {
+    /// Takes these candidates if they are no more than the best so far. `meet_their_condition` is false if
+    /// some of them may fail the condition that they come from.
+    fn consider(&mut self, candidates: Candidates<'a>, meet_their_condition: bool) {
+        if candidates.size(self.tables) <= self.candidates.size(self.tables) {
+            self.candidates = candidates;
+            self.is_exact = meet_their_condition && self.conditions.len() == 1;
         }
     }
 
-    pub(crate) fn values(&self, index: IndexId) -> Vec<IndexKey> {
-        self.postings(index).starting_with(&IndexKey::default()).map(|(key, _)| key.clone()).collect()
+    fn consider_span(&mut self, span: KeySpan<'a>) {
+        if span.keys() <= FEW_KEYS {
+            self.consider(span.candidates(), true);
+        } else if self.wide.as_ref().is_none_or(|wide| span.keys() < wide.keys()) {
+            self.wide = Some(span);
+        }
     }
 
-    pub(crate) fn is_building(&self, index: IndexId) -> bool {
-        matches!(index, IndexId::Named(position) if self.named[position].pending().next().is_some())
+    fn consider_requirement(&mut self, requirement: &'a Requirement) {
+        let header = &self.tables.header;
+        let key = || IndexKey::from(requirement.key.as_str());
+        let with_key = || header.label_keys.get(&key()).map(|(_, list)| list);
+        let all_but = |excluded: Option<&'a SlotList>| {
+            excluded.map_or(Candidates::One(Cow::Borrowed(&self.tables.order)), Candidates::AllBut)
+        };
+        match requirement.operator {
+            Operator::In => self.consider_span(KeySpan::Values(&header.labels, requirement)),
+            Operator::NotIn => {
+                let largest = lists_of_values(&header.labels, requirement).max_by_key(|list| list.len());
+                self.consider(all_but(largest), requirement.values.len() == 1);
+            }
+            Operator::Exists => self.consider(Candidates::any_of(with_key().into_iter(), true), true),
+            Operator::DoesNotExist => self.consider(all_but(with_key()), true),
+            Operator::GreaterThan | Operator::LessThan => {
+                let values = header.labels.starting_with(&key());
+                self.consider_span(KeySpan::Range(&header.labels, values, Some(requirement)));
+            }
+        }
     }
 
-    /// The objects that an index failed on.
-    pub(crate) fn failed(&self, index: IndexId) -> impl Iterator<Item = &Object> {
-        let named = if let IndexId::Named(position) = index { Some(&self.named[position]) } else { None };
-        named.into_iter().flat_map(|named| &named.failed).map(|&slot| self.at(slot))
+    fn windows(&self, after: Option<&'a ObjectKey>) -> impl Iterator<Item = Window<'a>> + use<'a> {
+        let after = after.map(|key| (key.namespace(), key.name()));
+        let everywhere = self.namespaces.is_none().then_some(None);
+        let named = self.namespaces.into_iter().flatten().map(|namespace| Some(namespace.as_str()));
+        everywhere.into_iter().chain(named).map(move |namespace| Window { namespace, after })
     }
 
-    /// The slots of one namespace, by name.
-    pub(crate) fn in_namespace(&self, namespace: &str) -> &[Slot] {
-        let from = &self.order[self.position((namespace, ""))..];
-        &from[..from.partition_point(|&slot| self.at(slot).namespace() == namespace)]
+    /// How many hits there are, if that can be told without visiting them.
+    pub(crate) fn cheap_total(&self) -> Option<usize> {
+        if self.candidates.size(self.tables) == 0 {
+            return Some(0);
+        }
+        if !self.is_exact {
+            return None;
+        }
+        self.windows(None).map(|window| self.candidates.count(self.tables, window)).sum()
     }
 
-    /// Fills in the objects and counts of `listing`. `namespaces` and `lookups` stand for the filter's.
-    pub(crate) fn search(
-        &self,
-        filter: &Filter,
-        namespaces: Option<&BTreeSet<String>>,
-        lookups: &[(IndexId, Wanted)],
-        listing: &mut Listing,
+    /// Calls `visit` for the hits after `after`, by namespace and name, while it returns true.
+    pub(crate) fn for_each_hit(
+        &mut self,
+        after: Option<&'a ObjectKey>,
+        mut visit: impl FnMut(&'a Object) -> bool,
     ) {
-        let mut runs = match namespaces {
-            Some(namespaces) => namespaces.iter().map(|namespace| self.in_namespace(namespace)).collect(),
-            None => vec![self.order()],
-        };
-        let matching;
-        if let Some(hits) = self.hits(filter, lookups) {
-            matching = self.in_order(&hits, &runs, namespaces);
-            runs = vec![&matching];
-        }
-        for mut run in runs {
-            listing.total += run.len();
-            if let Some(after) = &filter.after {
-                run = &run[run.partition_point(|&slot| {
-                    self.at(slot).sort_key() <= (after.namespace(), after.name())
-                })..];
+        let tables = self.tables;
+        let mut tester = (!self.is_exact).then(|| Tester::new(tables, self.conditions));
+        // Opening the wide condition's lists costs a step for each key. Until as many candidates have been
+        // tested, going on without them is no dearer, and a page is often full by then.
+        let mut until_switch = self.wide.as_ref().map_or(usize::MAX, KeySpan::keys);
+        for mut window in self.windows(after) {
+            loop {
+                let mut switch_after = None;
+                for slot in self.candidates.iter(tables, window) {
+                    let object = tables.objects.at(slot);
+                    if tester.as_mut().is_none_or(|tester| tester.matches(slot, object)) && !visit(object) {
+                        return;
+                    }
+                    until_switch -= 1;
+                    if until_switch == 0 {
+                        switch_after = Some(object.sort_key());
+                        break;
+                    }
+                }
+                let Some(wide) = self.wide.take_if(|_| switch_after.is_some()) else { break };
+                self.consider(wide.candidates(), true);
+                window.after = switch_after;
+                until_switch = usize::MAX;
             }
-            let room = filter.limit.map_or(usize::MAX, |limit| limit - listing.objects.len());
-            let (page, later) = run.split_at(room.min(run.len()));
-            listing.objects.extend(page.iter().map(|&slot| self.at(slot).clone()));
-            listing.remaining += later.len();
         }
-    }
-
-    /// The slots that meet every condition, or `None` if there is none to meet.
-    fn hits(&self, filter: &Filter, lookups: &[(IndexId, Wanted)]) -> Option<FixedBitSet> {
-        let looked_up = lookups.iter().map(|(index, wanted)| match wanted {
-            Wanted::Leading(leading) => {
-                self.set_of(self.postings(*index).starting_with(leading).map(|(_, slots)| slots))
-            }
-            Wanted::AnyOf(keys) => self.set_of(keys.iter().map(|key| self.postings(*index).exact(key))),
-        });
-        looked_up
-            .chain(filter.labels.requirements.iter().map(|requirement| self.meeting(requirement)))
-            .reduce(|mut all, next| {
-                all.intersect_with(&next);
-                all
-            })
-    }
-
-    fn meeting(&self, requirement: &Requirement) -> FixedBitSet {
-        let key = requirement.key.as_str();
-        let mut named = match requirement.operator {
-            Operator::In | Operator::NotIn => {
-                self.set_of(requirement.values.iter().map(|value| self.labels.exact(&[key, value].into())))
-            }
-            _ => {
-                let is_named = |label: &IndexKey| {
-                    label.components().nth(1).is_some_and(|value| requirement.names(&value))
-                };
-                self.set_of(
-                    self.labels
-                        .starting_with(&key.into())
-                        .filter(|(label, _)| is_named(label))
-                        .map(|(_, slots)| slots),
-                )
-            }
-        };
-        if requirement.is_negative() {
-            named.toggle_range(..);
-            self.free.iter().for_each(|&slot| named.remove(slot as usize));
-        }
-        named
-    }
-
-    fn set_of<'a>(&self, postings: impl Iterator<Item = &'a [Slot]>) -> FixedBitSet {
-        let mut set = FixedBitSet::with_capacity(self.slots.len());
-        postings.flatten().for_each(|&slot| set.insert(slot as usize));
-        set
-    }
-
-    fn in_order(
-        &self,
-        hits: &FixedBitSet,
-        runs: &[&[Slot]],
-        namespaces: Option<&BTreeSet<String>>,
-    ) -> Vec<Slot> {
-        // Comparing names costs about as much for each hit as testing this many bits.
-        const SORT_COST: usize = 200;
-        if hits.count_ones(..) * SORT_COST >= runs.iter().map(|run| run.len()).sum() {
-            return runs
-                .iter()
-                .copied()
-                .flatten()
-                .copied()
-                .filter(|&slot| hits.contains(slot as usize))
-                .collect();
-        }
-        let is_inside =
-            |&slot: &Slot| namespaces.is_none_or(|namespaces| namespaces.contains(self.at(slot).namespace()));
-        let mut slots: Vec<_> = hits.ones().map(|slot| slot as Slot).filter(is_inside).collect();
-        slots.sort_by_key(|&slot| self.at(slot).sort_key());
-        slots
     }
 }

@@ -4,25 +4,26 @@ use std::{fmt, sync::Arc};
 
 use kubecache_codec::Header;
 
-use crate::Collection;
+use crate::{Collection, packer::Listed};
 
 const PARTS_PER_OWNER: usize = 5;
 const CONTROLLER: &str = "c";
 
-pub(crate) struct Family {
+pub(crate) struct SharedMeta {
     pub(crate) collection: Arc<Collection>,
-    pub(crate) text: FamilyText,
+    pub(crate) text: SharedMetaText,
+    pub(crate) _listed: Listed<Self>,
 }
 
 /// Strings laid end to end: the namespace, each label's key and value, each owner's parts.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
-pub(crate) struct FamilyText {
+pub(crate) struct SharedMetaText {
     text: String,
     ends: Vec<u32>,
     labels: usize,
 }
 
-impl FamilyText {
+impl SharedMetaText {
     /// Overwrites this with a header's, reusing the room.
     pub(crate) fn set(&mut self, header: &Header<'_>) {
         self.text.clear();
@@ -51,7 +52,7 @@ impl FamilyText {
     }
 }
 
-impl Family {
+impl SharedMeta {
     pub(super) fn labels(&self) -> Labels<'_> {
         Labels(&self.text)
     }
@@ -66,7 +67,7 @@ impl Family {
 
 /// An object's labels, sorted by key.
 #[derive(Clone, Copy)]
-pub struct Labels<'a>(&'a FamilyText);
+pub struct Labels<'a>(&'a SharedMetaText);
 
 impl<'a> Labels<'a> {
     /// The value of one label.
@@ -105,7 +106,7 @@ impl serde::Serialize for Labels<'_> {
 /// One of an object's `ownerReferences`.
 #[derive(Clone, Copy)]
 pub struct OwnerRef<'a> {
-    text: &'a FamilyText,
+    text: &'a SharedMetaText,
     first: usize,
 }
 

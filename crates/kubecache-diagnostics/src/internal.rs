@@ -1,0 +1,121 @@
+//! What the other kubecache crates need, and users do not. It may change in any release.
+
+use crate::{PartitionStatus, Progress, State};
+
+/// The little of an entry's status that waits and deadlines depend on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct EntrySummary {
+    /// The state of its worst partition.
+    pub state: State,
+    /// Whether a partition is loading, and not overdue yet.
+    pub is_loading: bool,
+    /// Whether no partition is loading or overdue.
+    pub is_settled: bool,
+    /// As [`EntryStatus::progress`](crate::EntryStatus::progress).
+    pub progress: Progress,
+}
+
+impl EntrySummary {
+    /// The summary of these partitions, leaving out the excluded ones.
+    pub fn of(partitions: &[PartitionStatus]) -> Self {
+        let mut counts = PartitionCounts::default();
+        for partition in partitions.iter().filter(|partition| !partition.excluded) {
+            counts.add(PartitionCount::new(partition, partition.items));
+        }
+        counts.summary()
+    }
+}
+
+/// One partition's share of [`PartitionCounts`].
+#[derive(Clone, Copy, Debug)]
+pub struct PartitionCount {
+    state: State,
+    progress: Progress,
+}
+
+impl PartitionCount {
+    /// For a partition with this status that holds so many objects.
+    pub fn new(status: &PartitionStatus, items: usize) -> Self {
+        let state = status.health.state();
+        let held = Progress::new(items as u64, Some(items as u64));
+        Self { state, progress: if state.is_settled() { held } else { status.progress } }
+    }
+}
+
+const WORST_FIRST: [State; 7] = [
+    State::Stopped,
+    State::Forbidden,
+    State::NotServed,
+    State::Overdue,
+    State::Loading,
+    State::Stale,
+    State::Ready,
+];
+
+/// Running totals over partitions, from which a summary is read in constant time.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PartitionCounts {
+    by_state: [usize; WORST_FIRST.len()],
+    progress: ProgressSum,
+}
+
+impl PartitionCounts {
+    /// Counts one more partition.
+    pub fn add(&mut self, partition: PartitionCount) {
+        self.by_state[partition.state as usize] += 1;
+        self.progress.add(partition.progress);
+    }
+
+    /// Takes back what was added.
+    pub fn subtract(&mut self, partition: PartitionCount) {
+        self.by_state[partition.state as usize] -= 1;
+        self.progress.subtract(partition.progress);
+    }
+
+    /// Whether it counts no partition.
+    pub fn is_empty(&self) -> bool {
+        self.by_state == [0; WORST_FIRST.len()]
+    }
+
+    /// The summary of the counted partitions.
+    pub fn summary(&self) -> EntrySummary {
+        let has = |state: State| self.by_state[state as usize] > 0;
+        EntrySummary {
+            state: WORST_FIRST.into_iter().find(|&state| has(state)).unwrap_or_default(),
+            is_loading: has(State::Loading),
+            is_settled: !has(State::Loading) && !has(State::Overdue),
+            progress: self.progress.total(),
+        }
+    }
+}
+
+/// A sum of [`Progress`]es that they can be taken out of again.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ProgressSum {
+    objects: u64,
+    /// Wide, because a server may claim any number.
+    expected: u128,
+    /// How many parts do not know what to expect.
+    unknown: usize,
+}
+
+impl ProgressSum {
+    /// Adds one part.
+    pub fn add(&mut self, part: Progress) {
+        self.objects = self.objects.wrapping_add(part.objects);
+        self.expected += u128::from(part.expected.unwrap_or(0));
+        self.unknown += usize::from(part.expected.is_none());
+    }
+
+    /// Takes back what was added.
+    pub fn subtract(&mut self, part: Progress) {
+        self.objects = self.objects.wrapping_sub(part.objects);
+        self.expected -= u128::from(part.expected.unwrap_or(0));
+        self.unknown -= usize::from(part.expected.is_none());
+    }
+
+    /// The sum, whose `expected` is known only if every part's is.
+    pub fn total(&self) -> Progress {
+        Progress::new(self.objects, (self.unknown == 0).then(|| self.expected.try_into().unwrap_or(u64::MAX)))
+    }
+}

@@ -1,0 +1,178 @@
+//! Changing which partitions an entry has.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use kubecache_diagnostics::Cause;
+
+use super::{EntryStore, EntryView};
+use crate::{
+    Change, Collection, Commit, Health, Membership, PartitionStatus, State, StoreReader,
+    partition::{PartitionView, hand_over},
+    union::Member,
+};
+
+/// The partitions that an entry should have.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct PartitionSet {
+    /// Those to be filled, by namespace, `None` being all.
+    pub watched: BTreeMap<Option<String>, Membership>,
+    /// Why the other namespaces cannot be read, if the cluster-wide list was refused.
+    pub refusal: Option<Cause>,
+    /// Candidate namespaces that are over the limit.
+    pub skipped: BTreeSet<String>,
+}
+
+/// A change of partitions that has been [prepared](EntryStore::prepare), and is yet to be applied.
+#[derive(Debug)]
+pub struct Rearrangement {
+    /// The new view, as far as it is made of new partitions.
+    next: EntryView,
+    /// The partitions that stay. They are written to until the last moment.
+    kept: Vec<(Option<String>, Membership)>,
+    unwatched: Vec<Change>,
+}
+
+impl EntryStore {
+    /// Does the slow part of changing to `set`, while readers and the partitions that stay go on. Those that
+    /// go ignore writes from now on, and the new ones inherit their objects.
+    ///
+    /// The caller must [`apply`](Self::apply) the result before it prepares another, or adds an index.
+    pub fn prepare(&self, collection: &Arc<Collection>, set: &PartitionSet) -> Rearrangement {
+        let current = self.view();
+        let mut next = EntryView::new(collection.clone(), current.indexes.clone());
+        next.members.skipped = Arc::new(set.skipped.clone());
+        let empty = |namespace| PartitionView::new(collection.clone(), namespace, current.indexes.clone());
+
+        let is_same_collection = Arc::ptr_eq(&current.members.collection, collection);
+        let is_kept = |namespace: Option<&str>| {
+            let is_wanted = |member: &Member<PartitionView>| match member.reader.is_refusal {
+                true => set.refusal.is_some(),
+                false => set.watched.contains_key(&namespace.map(Into::into)),
+            };
+            is_same_collection && current.members.get(namespace).is_some_and(is_wanted)
+        };
+        let retired = current.members.iter().filter(|(namespace, _)| !is_kept(*namespace));
+        let retired: Vec<_> = retired.filter_map(|(_, member)| self.seal(&member.reader)).collect();
+
+        let (mut kept, mut heirs, mut memberships) = (Vec::new(), Vec::new(), Vec::new());
+        for (namespace, &membership) in &set.watched {
+            if is_kept(namespace.as_deref()) {
+                kept.push((namespace.clone(), membership));
+            } else {
+                heirs.push(empty(namespace.as_deref()));
+                memberships.push(membership);
+            }
+        }
+        let unwatched = hand_over(&retired, &mut heirs);
+        match &set.refusal {
+            Some(_) if is_kept(None) => kept.push((None, Membership::Candidate)),
+            Some(cause) => {
+                let mut refusal = empty(None);
+                refusal.is_refusal = true;
+                refusal.status.record_failure(cause.clone());
+                refusal.set_health(Health::new(State::Forbidden, Some(cause.clone())));
+                heirs.push(refusal);
+                memberships.push(Membership::Candidate);
+            }
+            None => {}
+        }
+        for (heir, membership) in heirs.into_iter().zip(memberships) {
+            next.insert(Arc::new(heir), membership);
+        }
+        Rearrangement { next, kept, unwatched }
+    }
+
+    /// Replaces all partitions with those of `set`, which must be others, before anybody follows the store.
+    pub fn start_with(&self, set: &PartitionSet) {
+        let mut next = self.prepare(&self.collection(), set).next;
+        Arc::make_mut(&mut self.view.write()).switch_to(&mut next);
+    }
+
+    fn seal(&self, partition: &PartitionView) -> Option<Arc<PartitionView>> {
+        let (namespace, id) = (partition.namespace(), partition.id);
+        let mut view = self.view.write();
+        Arc::make_mut(&mut view).edit_partition(namespace, id, |partition| partition.is_sealed = true);
+        view.partition(namespace, id).cloned()
+    }
+
+    /// Switches to the new partitions in one step. Gives what to publish, and the old view, which should be
+    /// dropped once no lock is held.
+    pub fn apply(&self, rearrangement: Rearrangement) -> (Commit, EntryView) {
+        let Rearrangement { mut next, kept, unwatched } = rearrangement;
+        let commit = self.edit(|view| {
+            for (namespace, membership) in kept {
+                if let Some(member) = view.members.get(namespace.as_deref()) {
+                    next.insert(member.reader.clone(), membership);
+                }
+            }
+            view.switch_to(&mut next);
+            Commit { changes: unwatched, states: view.states_changed_since(&next), ..Commit::default() }
+        });
+        (commit, next)
+    }
+
+    /// Leaves one stopped partition, and tells nobody. Gives the old view, as [`apply`](Self::apply) does.
+    pub fn stop(&self) -> EntryView {
+        let mut view = self.view.write();
+        let mut other = view.stopped();
+        Arc::make_mut(&mut view).switch_to(&mut other);
+        other
+    }
+
+    /// Does the slow part of [`stop_and_unwatch`](Self::stop_and_unwatch), as [`prepare`](Self::prepare) does.
+    pub fn prepare_to_stop(&self) -> Vec<Change> {
+        self.prepare(&self.collection(), &PartitionSet::default()).unwatched
+    }
+
+    /// Like [`stop`](Self::stop), with a commit that says that every object is no longer watched.
+    pub fn stop_and_unwatch(&self, unwatched: Vec<Change>) -> (Commit, EntryView) {
+        let mut other = self.peek(EntryView::stopped);
+        let commit = self.edit(|view| {
+            view.switch_to(&mut other);
+            let ended =
+                other.members.iter().map(|(namespace, _)| PartitionStatus::new(namespace, State::Stopped));
+            Commit { changes: unwatched, states: ended.collect(), ..Commit::default() }
+        });
+        (commit, other)
+    }
+}
+
+impl EntryView {
+    fn stopped(&self) -> Self {
+        let mut partition = PartitionView::stopped(self.collection(), None);
+        partition.tables.declare(self.indexes.clone());
+        let mut stopped = Self::new(self.collection(), self.indexes.clone());
+        stopped.insert(Arc::new(partition), Membership::Required);
+        stopped
+    }
+
+    /// Swaps places with `next`, which takes over the revision and the counters.
+    fn switch_to(&mut self, next: &mut Self) {
+        let sum = |view: &Self, count: fn(&PartitionStatus) -> u64| {
+            view.members.iter().map(|(_, member)| count(&member.reader.status)).sum::<u64>()
+        };
+        // A new refusal repeats the failure of the partition that it replaces, which must count once.
+        let lost = |count| sum(self, count).saturating_sub(sum(next, count));
+        let mut past = self.past;
+        past.errors += lost(|status| status.errors);
+        past.relists += lost(|status| status.relists);
+        past.forbidden_seen |= self.members.iter().any(|(_, member)| member.reader.status.forbidden_seen);
+        next.past = past;
+        next.revision = self.revision;
+        std::mem::swap(self, next);
+    }
+
+    /// The partitions whose state is new, and those that are gone as stopped.
+    fn states_changed_since(&self, before: &Self) -> Vec<PartitionStatus> {
+        let state_in =
+            |view: &Self, namespace: Option<&str>| Some(view.members.get(namespace)?.reader.state());
+        let mut changed = self.partitions();
+        changed.retain(|status| state_in(before, status.namespace.as_deref()) != Some(status.health.state()));
+        let gone = before.members.iter().filter(|(namespace, _)| state_in(self, *namespace).is_none());
+        changed.extend(gone.map(|(namespace, _)| PartitionStatus::new(namespace, State::Stopped)));
+        changed
+    }
+}

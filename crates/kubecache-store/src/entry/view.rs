@@ -1,0 +1,184 @@
+//! An entry at one revision.
+
+use std::{fmt, sync::Arc};
+
+use kubecache_diagnostics::internal::{EntrySummary, PartitionCounts};
+
+use crate::{
+    Collection, Coverage, Filter, Index, IndexKey, Listing, Membership, Object, PartitionStatus, ReadError,
+    Revision, StoreReader,
+    partition::{PartitionId, PartitionView},
+    reclaim::{MOST_FREED_IN_PLACE, drop_elsewhere_if_large},
+    union::{Member, Members},
+};
+
+/// All of an entry's partitions at one moment. It never changes while it is shared.
+#[derive(Clone)]
+pub struct EntryView {
+    pub(super) members: Members<PartitionView>,
+    pub(super) revision: Option<Revision>,
+    pub(super) indexes: Arc<[Index]>,
+    pub(super) past: PastCounters,
+    /// The partitions that count towards the entry's state.
+    counted: PartitionCounts,
+    /// The candidates that are left out, which count only if there are no others.
+    excluded: PartitionCounts,
+}
+
+/// What the partitions that an entry no longer has add to its status.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PastCounters {
+    /// Failed requests.
+    pub errors: u64,
+    /// Lists that landed after a first.
+    pub relists: u64,
+    /// Whether any request got 401 or 403.
+    pub forbidden_seen: bool,
+}
+
+impl EntryView {
+    pub(super) fn new(collection: Arc<Collection>, indexes: Arc<[Index]>) -> Self {
+        Self {
+            members: Members::new(collection),
+            revision: None,
+            indexes,
+            past: PastCounters::default(),
+            counted: PartitionCounts::default(),
+            excluded: PartitionCounts::default(),
+        }
+    }
+
+    /// The user's indexes.
+    pub fn indexes(&self) -> &[Index] {
+        &self.indexes
+    }
+
+    /// The counters of the partitions that are gone.
+    pub fn past(&self) -> PastCounters {
+        self.past
+    }
+
+    /// The status of the partition that answers for `namespace`, but for its `excluded`.
+    pub fn partition_for(&self, namespace: &str) -> Option<PartitionStatus> {
+        let member = self.members.get(Some(namespace)).or(self.members.get(None))?;
+        Some(member.reader.status())
+    }
+
+    /// How many objects it holds, readable or not.
+    pub fn objects(&self) -> usize {
+        self.members.iter().map(|(_, member)| member.reader.tables.len()).sum()
+    }
+
+    #[inline]
+    pub(crate) fn partition(&self, namespace: Option<&str>, id: PartitionId) -> Option<&Arc<PartitionView>> {
+        self.members.get(namespace).map(|member| &member.reader).filter(|partition| partition.id == id)
+    }
+
+    /// `None` if the entry no longer has that partition.
+    pub(crate) fn edit_partition<T>(
+        &mut self,
+        namespace: Option<&str>,
+        id: PartitionId,
+        edit: impl FnOnce(&mut PartitionView) -> T,
+    ) -> Option<T> {
+        let member = self.members.get_mut(namespace).filter(|member| member.reader.id == id)?;
+        let was_excluded = is_excluded(member);
+        let partition = Arc::make_mut(&mut member.reader);
+        let before = partition.count();
+        let result = edit(partition);
+        let (after, is_excluded) = (partition.count(), is_excluded(member));
+        self.counts(was_excluded).subtract(before);
+        self.counts(is_excluded).add(after);
+        Some(result)
+    }
+
+    /// There must be no partition for its namespace yet.
+    pub(super) fn insert(&mut self, partition: Arc<PartitionView>, membership: Membership) {
+        let member = Member { reader: partition.clone(), membership };
+        self.counts(is_excluded(&member)).add(partition.count());
+        self.members.insert(partition.namespace(), member);
+    }
+
+    pub(super) fn add_index(&mut self, index: Index) {
+        self.indexes = self.indexes.iter().cloned().chain([index]).collect();
+        for (namespace, _) in self.members.clone().iter() {
+            if let Some(member) = self.members.get_mut(namespace) {
+                Arc::make_mut(&mut member.reader).tables.declare(self.indexes.clone());
+            }
+        }
+    }
+
+    fn counts(&mut self, is_excluded: bool) -> &mut PartitionCounts {
+        if is_excluded { &mut self.excluded } else { &mut self.counted }
+    }
+}
+
+fn is_excluded(member: &Member<PartitionView>) -> bool {
+    member.membership.leaves_out(Some(member.reader.state()))
+}
+
+impl StoreReader for EntryView {
+    fn collection(&self) -> Arc<Collection> {
+        self.members.collection.clone()
+    }
+
+    fn partitions(&self) -> Vec<PartitionStatus> {
+        self.members.partitions()
+    }
+
+    #[inline]
+    fn get(&self, namespace: &str, name: &str) -> Result<Option<Object>, ReadError> {
+        self.members.member_for(namespace)?.reader.get(namespace, name)
+    }
+
+    fn select(&self, filter: &Filter) -> Result<Listing, ReadError> {
+        let mut listing = self.members.select(filter)?;
+        listing.revision = self.revision;
+        Ok(listing)
+    }
+
+    fn index_values(&self, index: &str) -> Result<Vec<IndexKey>, ReadError> {
+        self.members.index_values(index)
+    }
+
+    fn freeze(&self) -> Arc<dyn StoreReader> {
+        Arc::new(self.clone())
+    }
+
+    fn coverage(&self) -> Coverage {
+        self.members.coverage()
+    }
+
+    fn revision(&self) -> Option<Revision> {
+        self.revision
+    }
+
+    fn summary(&self) -> EntrySummary {
+        if self.counted.is_empty() { self.excluded.summary() } else { self.counted.summary() }
+    }
+}
+
+/// Many small partitions take as long to free as one large one.
+impl Drop for EntryView {
+    fn drop(&mut self) {
+        let mut objects = 0;
+        self.members.for_each_unshared(|partition| {
+            if objects <= MOST_FREED_IN_PLACE {
+                objects += partition.tables.unshared_objects(MOST_FREED_IN_PLACE + 1);
+            }
+        });
+        drop_elsewhere_if_large(objects, || {
+            let empty = Members::new(self.collection());
+            std::mem::replace(&mut self.members, empty)
+        });
+    }
+}
+
+impl fmt::Debug for EntryView {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EntryView")
+            .field("key", &self.members.collection.key())
+            .field("revision", &self.revision)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,63 @@
+//! What the other kubecache crates need, and users do not. It may change in any release.
+
+use std::{ops::RangeInclusive, time::SystemTime};
+
+use crate::{Change, Commit, Partition, Revision, Staged, change::Stamp};
+pub use crate::{
+    entry::{EntryStore, EntryView, PartitionSet, PastCounters, Rearrangement},
+    partition::PartitionId,
+    persistent::{Iter, SortedList},
+    reclaim::{MOST_FREED_IN_PLACE, drop_elsewhere_if_large},
+    revision::RevisionCounter,
+};
+
+/// Gives a commit one revision for each change and one for its states, unless it has them already. Tells
+/// which it has: none if it is empty.
+pub fn assign_revisions(commit: &mut Commit, counter: &RevisionCounter) -> Option<RangeInclusive<Revision>> {
+    let count = commit.changes.len() as u64 + u64::from(!commit.states.is_empty());
+    if count == 0 {
+        return None;
+    }
+    let stamp = commit
+        .stamp
+        .get_or_insert_with(|| Stamp { revision: counter.take(count), seen_at: SystemTime::now() });
+    let first = stamp.revision.get();
+    Some(first.into()..=(first + count - 1).into())
+}
+
+/// The change at `position`, with its revision and time. A commit stamps none of its changes itself, so that
+/// landing a large list takes constant time under the lock.
+pub fn stamped_change(commit: &Commit, position: usize) -> Change {
+    let mut change = commit.changes[position].clone();
+    change.stamp =
+        commit.stamp.map(|first| Stamp { revision: first.revision.saturating_add(position as u64), ..first });
+    change
+}
+
+/// `change`, with the revision and time of `original`.
+pub fn in_place_of(original: &Change, mut change: Change) -> Change {
+    change.stamp = original.stamp;
+    change
+}
+
+/// Whether landing this list may take more than about a millisecond.
+pub fn is_slow_to_land(list: &Staged) -> bool {
+    // Removing an object from every index takes several times as long as telling of one.
+    list.len() > MOST_FREED_IN_PLACE || list.unlisted() > MOST_FREED_IN_PLACE / 16
+}
+
+/// What tells a partition from an earlier one for the same namespace.
+pub fn partition_id(partition: &Partition) -> PartitionId {
+    partition.id()
+}
+
+/// Whether [`Partition::fill_indexes`] has anything to do.
+pub fn has_unfilled_indexes(partition: &Partition) -> bool {
+    partition.view().tables.first_building().is_some()
+}
+
+/// Whether it takes writes, and does not merely stand for a refusal.
+pub fn is_to_be_filled(partition: &Partition) -> bool {
+    let view = partition.view();
+    !view.is_sealed && !view.is_refusal
+}

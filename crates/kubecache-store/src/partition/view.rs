@@ -1,0 +1,131 @@
+//! A partition at one moment.
+
+use std::{
+    collections::BTreeSet,
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+use kubecache_diagnostics::internal::PartitionCount;
+
+use crate::{Collection, Commit, Health, Index, PartitionStatus, State, tables::Tables};
+
+/// Tells a partition from an earlier one for the same namespace.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PartitionId(u64);
+
+/// Objects, indexes and state are one value, so a read never sees data with the wrong state.
+#[derive(Clone)]
+pub(crate) struct PartitionView {
+    pub(crate) id: PartitionId,
+    pub(crate) collection: Arc<Collection>,
+    pub(crate) tables: Tables,
+    /// Its `items` and `bytes` are left to the tables.
+    pub(crate) status: PartitionStatus,
+    /// Namespaces that can be read before the first list, because narrower partitions handed them over.
+    pub(super) inherited: BTreeSet<String>,
+    /// Whether writes are ignored.
+    pub(crate) is_sealed: bool,
+    /// Whether it only tells why the namespaces that have no partition cannot be read, and is not to be filled.
+    pub(crate) is_refusal: bool,
+}
+
+impl PartitionView {
+    /// Empty, and loading.
+    pub(crate) fn new(collection: Arc<Collection>, namespace: Option<&str>, indexes: Arc<[Index]>) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        Self {
+            id: PartitionId(NEXT_ID.fetch_add(1, Ordering::Relaxed)),
+            collection,
+            tables: Tables::new(indexes),
+            status: PartitionStatus::new(namespace, State::Loading),
+            inherited: BTreeSet::new(),
+            is_sealed: false,
+            is_refusal: false,
+        }
+    }
+
+    pub(crate) fn stopped(collection: Arc<Collection>, namespace: Option<&str>) -> Self {
+        let mut view = Self::new(collection, namespace, Arc::default());
+        view.set_health(State::Stopped.into());
+        view
+    }
+
+    pub(crate) fn namespace(&self) -> Option<&str> {
+        self.status.namespace.as_deref()
+    }
+
+    pub(crate) fn state(&self) -> State {
+        self.status.health.state()
+    }
+
+    pub(crate) fn status(&self) -> PartitionStatus {
+        let mut status = self.status.clone();
+        status.items = self.tables.len();
+        status.bytes = self.tables.bytes();
+        status
+    }
+
+    pub(crate) fn count(&self) -> PartitionCount {
+        PartitionCount::new(&self.status, self.tables.len())
+    }
+
+    pub(super) fn advance_to(&mut self, resource_version: &str) {
+        resource_version.clone_into(self.status.resource_version.get_or_insert_default());
+    }
+
+    /// If the new state [drops the objects](drops_objects), the caller must have emptied the tables.
+    pub(crate) fn set_health(&mut self, mut health: Health) -> Commit {
+        let before = self.state();
+        // A reflector that has not listed yet knows neither of deadlines nor of inherited objects.
+        if health.state() == State::Loading && (before == State::Overdue || before.is_synced()) {
+            health = Health::new(before.max(State::Stale), health.cause().cloned());
+        }
+        let state = health.state();
+        self.status.health.update(health);
+        self.is_sealed |= state == State::Stopped;
+        if drops_objects(state) {
+            self.inherited.clear();
+            self.status.resource_version = None;
+        }
+        let mut commit = Commit::default();
+        if state != before {
+            commit.states.push(self.status());
+        }
+        commit
+    }
+
+    /// Whether it holds all of `namespace`.
+    #[inline]
+    pub(super) fn knows(&self, namespace: &str) -> bool {
+        let is_inside = self.namespace().is_none_or(|own| own == namespace);
+        (is_inside && self.state().is_synced()) || self.inherited.contains(namespace)
+    }
+
+    /// How far the namespaces that it [`knows`](Self::knows) can be trusted.
+    pub(super) fn health_of_known(&self) -> Health {
+        let health = &self.status.health;
+        match (health.state().is_synced(), health.cause()) {
+            (true, _) => health.clone(),
+            (false, Some(cause)) => Health::new(State::Stale, Some(cause.clone())),
+            (false, None) => State::Ready.into(),
+        }
+    }
+}
+
+/// Whether a partition in this state holds nothing: forbidden, not served or stopped.
+pub(super) fn drops_objects(state: State) -> bool {
+    state.is_settled() && !state.is_synced()
+}
+
+impl fmt::Debug for PartitionView {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Partition")
+            .field("key", &self.collection.key())
+            .field("status", &self.status())
+            .finish()
+    }
+}

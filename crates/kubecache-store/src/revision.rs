@@ -1,0 +1,55 @@
+//! A cache's own count of its changes.
+
+use std::{
+    fmt,
+    num::NonZeroU64,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+/// A place in the history of one cache. Every change to any of its entries gets the next one.
+///
+/// It is not a resourceVersion, and means nothing to another cache or process. It converts to and from a
+/// number, so that a front end can hand it back.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+pub struct Revision(u64);
+
+impl From<u64> for Revision {
+    fn from(number: u64) -> Self {
+        Self(number)
+    }
+}
+
+impl From<Revision> for u64 {
+    fn from(revision: Revision) -> Self {
+        revision.0
+    }
+}
+
+impl fmt::Display for Revision {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// Hands out the revisions of one cache, from 1 on. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub struct RevisionCounter(Arc<AtomicU64>);
+
+impl RevisionCounter {
+    /// The last revision that was handed out.
+    pub fn latest(&self) -> Revision {
+        Revision(self.0.load(Ordering::SeqCst))
+    }
+
+    /// Takes the next `count` revisions, and gives the first of them.
+    pub(crate) fn take(&self, count: u64) -> NonZeroU64 {
+        NonZeroU64::MIN.saturating_add(self.0.fetch_add(count, Ordering::SeqCst))
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}

@@ -1,0 +1,186 @@
+//! Lists of slots, sorted by the namespaces and names of the objects in them.
+
+use std::ops::Range;
+
+use crate::{
+    Object,
+    persistent::{self, Slot, SlotMap, SortedList},
+};
+
+/// The objects by slot.
+pub(super) type Objects = SlotMap<Object>;
+
+impl Objects {
+    #[inline]
+    pub(super) fn at(&self, slot: Slot) -> &Object {
+        self.get(slot).expect("the indexes refer only to occupied slots")
+    }
+
+    pub(super) fn replace(&mut self, slot: Slot, object: Object) -> Object {
+        self.insert(slot, object).expect("the indexes refer only to occupied slots")
+    }
+}
+
+/// So many slots fit beside the tag, in the room that a tree's pointer takes anyway.
+const MOST_INLINE: usize = 3;
+
+#[derive(Clone)]
+pub(super) enum SlotList {
+    /// Most keys of an index have one object, which then needs no allocation.
+    Inline {
+        len: u8,
+        slots: [Slot; MOST_INLINE],
+    },
+    Tree(SortedList<Slot>),
+}
+
+impl Default for SlotList {
+    fn default() -> Self {
+        Self::Inline { len: 0, slots: [0; MOST_INLINE] }
+    }
+}
+
+impl SlotList {
+    pub(super) fn len(&self) -> usize {
+        match self {
+            Self::Inline { len, .. } => usize::from(*len),
+            Self::Tree(slots) => slots.len(),
+        }
+    }
+
+    pub(super) fn get(&self, position: usize) -> Option<Slot> {
+        match self {
+            Self::Inline { slots, .. } => slots[..self.len()].get(position).copied(),
+            Self::Tree(slots) => slots.get(position).map(|item| item.0),
+        }
+    }
+
+    pub(super) fn last(&self) -> Option<Slot> {
+        self.get(self.len().checked_sub(1)?)
+    }
+
+    pub(super) fn range(&self, positions: Range<usize>) -> Slots<'_> {
+        match self {
+            Self::Inline { slots, .. } => Slots::Inline(slots[positions].iter()),
+            Self::Tree(slots) => Slots::Tree(slots.iter_from(positions.start).take(positions.len())),
+        }
+    }
+
+    fn partition_point(&self, mut is_before: impl FnMut(Slot) -> bool) -> usize {
+        match self {
+            Self::Inline { slots, .. } => slots[..self.len()].partition_point(|&slot| is_before(slot)),
+            Self::Tree(slots) => slots.partition_point(|&slot| is_before(slot)),
+        }
+    }
+
+    /// Where `slot` is, or else where it belongs.
+    fn search(&self, slot: Slot, objects: &Objects) -> Result<usize, usize> {
+        let key = objects.at(slot).sort_key();
+        let is_before = |other| other != slot && objects.at(other).sort_key() < key;
+        // Lists arrive sorted, so most objects belong at the end.
+        if self.last().is_none_or(is_before) {
+            return Err(self.len());
+        }
+        let position = self.partition_point(is_before);
+        if self.get(position) == Some(slot) { Ok(position) } else { Err(position) }
+    }
+
+    /// Does nothing if it is there already.
+    pub(super) fn insert(&mut self, slot: Slot, objects: &Objects) {
+        if let Err(position) = self.search(slot, objects) {
+            self.insert_at(position, slot);
+        }
+    }
+
+    /// Adds slots whose objects sort after all others, in the order given.
+    pub(super) fn append(&mut self, added: &[Slot]) {
+        if self.len() + added.len() > MOST_INLINE {
+            return self.as_tree().extend(added.iter().map(|&slot| (slot, ())));
+        }
+        for &slot in added {
+            self.insert_at(self.len(), slot);
+        }
+    }
+
+    fn insert_at(&mut self, position: usize, slot: Slot) {
+        match self {
+            Self::Inline { len, slots } if usize::from(*len) < MOST_INLINE => {
+                slots.copy_within(position..usize::from(*len), position + 1);
+                slots[position] = slot;
+                *len += 1;
+            }
+            _ => self.as_tree().insert(position, slot, ()),
+        }
+    }
+
+    fn as_tree(&mut self) -> &mut SortedList<Slot> {
+        if let Self::Inline { .. } = self {
+            let mut tree = SortedList::default();
+            tree.extend(self.range(0..self.len()).map(|slot| (slot, ())));
+            *self = Self::Tree(tree);
+        }
+        match self {
+            Self::Tree(tree) => tree,
+            Self::Inline { .. } => unreachable!("it has just been made a tree"),
+        }
+    }
+
+    /// Does nothing if it is not there.
+    pub(super) fn remove(&mut self, slot: Slot, objects: &Objects) {
+        let Ok(position) = self.search(slot, objects) else { return };
+        match self {
+            Self::Inline { len, slots } => {
+                slots.copy_within(position + 1.., position);
+                *len -= 1;
+            }
+            Self::Tree(slots) => _ = slots.remove(position),
+        }
+    }
+}
+
+/// Some consecutive slots of a [`SlotList`].
+pub(super) enum Slots<'a> {
+    Inline(std::slice::Iter<'a, Slot>),
+    Tree(std::iter::Take<persistent::Iter<'a, Slot>>),
+}
+
+impl Iterator for Slots<'_> {
+    type Item = Slot;
+
+    #[inline]
+    fn next(&mut self) -> Option<Slot> {
+        match self {
+            Self::Inline(slots) => slots.next().copied(),
+            Self::Tree(slots) => slots.next().map(|item| item.0),
+        }
+    }
+}
+
+/// A stretch of the order of names.
+#[derive(Clone, Copy)]
+pub(super) struct Window<'a> {
+    /// `None` for all namespaces.
+    pub(super) namespace: Option<&'a str>,
+    /// The namespace and name that it starts after.
+    pub(super) after: Option<(&'a str, &'a str)>,
+}
+
+impl Window<'_> {
+    /// The positions of `list` that are inside.
+    pub(super) fn range_in(self, list: &SlotList, objects: &Objects) -> Range<usize> {
+        let is_before_start = |slot| {
+            let key = objects.at(slot).sort_key();
+            self.namespace.is_some_and(|namespace| key.0 < namespace)
+                || self.after.is_some_and(|after| key <= after)
+        };
+        let start = match (self.namespace, self.after) {
+            (None, None) => 0,
+            _ => list.partition_point(is_before_start),
+        };
+        let end = match self.namespace {
+            Some(namespace) => list.partition_point(|slot| objects.at(slot).namespace() <= namespace),
+            None => list.len(),
+        };
+        start.min(end)..end
+    }
+}
