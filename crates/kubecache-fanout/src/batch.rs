@@ -2,19 +2,18 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
+    fmt,
+    pin::Pin,
+    task::{Context, Poll},
     time::Duration,
 };
 
-use futures::{StreamExt, stream::BoxStream};
+use futures::{Stream, StreamExt, stream::BoxStream};
 use kubecache_store::{ObjectKey, Operation};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::{
-    mailbox::{Delivery, Item},
-    reader::Reader,
-    stream::{boxed_stream, sleep_until},
-};
+use crate::reader::{Delivery, Item, Reader};
 
 /// The debounce window of an entry and a subscription that set none: 100 ms.
 pub const DEFAULT_DEBOUNCE: Duration = Duration::from_millis(100);
@@ -56,10 +55,23 @@ pub enum BatchNotice {
 /// which opens the next window.
 #[must_use = "dropping it ends the subscription"]
 pub struct Batches {
+    /// The mutex is never locked; it only makes the type `Sync`.
     stream: Mutex<BoxStream<'static, BatchNotice>>,
 }
 
-boxed_stream!(Batches, BatchNotice);
+impl Stream for Batches {
+    type Item = BatchNotice;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<BatchNotice>> {
+        self.get_mut().stream.get_mut().poll_next_unpin(context)
+    }
+}
+
+impl fmt::Debug for Batches {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Batches").finish_non_exhaustive()
+    }
+}
 
 impl Batches {
     pub(crate) fn new(reader: Reader, window: Option<Duration>) -> Self {
@@ -93,12 +105,16 @@ impl Debouncer {
             tokio::select! {
                 biased;
                 () = sleep_until(deadline) => {}
-                item = self.reader.next() => match item {
+                item = std::future::poll_fn(|context| self.reader.poll_next(context)) => match item {
                     Some(item) => self.take_in(item),
                     None => return self.windows.values_mut().find_map(|window| window.batch.take()).map(BatchNotice::Changed),
                 },
             }
-            self.reader.available().await.into_iter().for_each(|item| self.take_in(item));
+            // What arrives from now on is left for the next batch.
+            let until = self.reader.latest_revision();
+            while let Some(item) = self.reader.next_waiting(until).await {
+                self.take_in(item);
+            }
             let now = Instant::now();
             self.windows.retain(|_, window| {
                 window.ends.is_none_or(|ends| ends > now) || window.fire(&mut self.fired)
@@ -127,10 +143,12 @@ impl Debouncer {
                 }
             }
             Item::EntrySynced(topic, count) => {
-                self.windows.get_mut(topic.key()).map(|window| window.fire(&mut self.fired));
+                if let Some(window) = self.windows.get_mut(topic.key()) {
+                    window.fire(&mut self.fired);
+                }
                 self.fired.push_back(BatchNotice::Synced { entry: topic.key().into(), count });
             }
-            Item::State(..) | Item::Missed(_) | Item::Synced(_) => {}
+            Item::State(..) | Item::Missed(_) | Item::Synced(..) => {}
         }
     }
 }
@@ -142,5 +160,13 @@ impl Window {
         fired.push_back(BatchNotice::Changed(batch));
         self.ends = Instant::now().checked_add(self.length);
         true
+    }
+}
+
+/// Sleeps until `deadline`, or for ever without one.
+async fn sleep_until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline).await,
+        None => std::future::pending().await,
     }
 }

@@ -9,7 +9,7 @@ use kubecache_store::{Change, Object, Operation};
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::interest::is_event;
+use crate::filters::is_event;
 
 const MASK: &str = "(masked)";
 

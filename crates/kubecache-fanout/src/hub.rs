@@ -1,54 +1,77 @@
-//! Where writes meet subscribers.
+//! Where topics and subscribers find each other.
 
-mod topic;
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use std::{fmt, sync::Arc};
+use kubecache_store::{Commit, Revision, StoreReader, internal::RevisionCounter};
 
-use kubecache_diagnostics::DropReason;
-use kubecache_store::{Commit, Object, Operation, StoreReader};
-use parking_lot::RwLock;
-pub use topic::{Topic, TopicOptions};
-
-use crate::{Subscribe, mailbox::Mailbox, observer::Observing};
-
-/// A change that did not reach one subscriber.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct Dropped {
-    /// The object, which tells its entry, kind, namespace and name.
-    pub object: Object,
-    /// What had happened to it.
-    pub operation: Operation,
-    /// Why it was dropped.
-    pub reason: DropReason,
-}
+use crate::{
+    Dropped, Subscribe, Topic, TopicOptions,
+    filters::EnqueueFilter,
+    inbox::Inbox,
+    observer::Observing,
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+};
 
 type DropHook = dyn Fn(&Dropped) + Send + Sync;
 
 /// Passes the changes of many stores to many subscribers. Clones share it.
 #[derive(Clone, Default)]
-pub struct Hub(Arc<Shared>);
+pub struct Hub(pub(crate) Arc<Shared>);
 
 #[derive(Default)]
-struct Shared {
-    /// Writers share this lock while they write and post; a subscriber takes it alone to replay and join.
-    /// That is what makes replay and stream meet exactly. No user code runs under it.
-    registry: RwLock<Registry>,
+pub(crate) struct Shared {
+    /// Taken when a topic or a subscriber comes or goes, and never by a write. It comes before a topic's lock.
+    registry: Mutex<Registry>,
+    revisions: RevisionCounter,
+    /// How many revisions are in their topics' logs. If that is all of them, no write is under way.
+    published: AtomicU64,
     drop_hook: Option<Box<DropHook>>,
 }
 
 #[derive(Default)]
 pub(crate) struct Registry {
-    pub(crate) topics: Vec<Topic>,
-    pub(crate) mailboxes: Vec<Arc<Mailbox>>,
-    pub(crate) observers: Arc<Vec<Arc<Observing>>>,
+    /// By key. Nothing keeps two topics from having the same one.
+    topics: BTreeMap<String, Vec<Topic>>,
+    topics_made: u64,
+    pub(crate) inboxes: Vec<Arc<Inbox>>,
+    pub(crate) observers: Vec<Arc<Observing>>,
+    /// When a topic was last closed. Its changes went with it.
+    pub(crate) last_closing: Revision,
     pub(crate) is_closed: bool,
 }
 
 impl Registry {
-    /// Takes `&mut` to prove that no store is being written.
-    fn look_for_markers(&mut self) {
-        self.mailboxes.iter().for_each(|mailbox| mailbox.look_for_markers(&self.topics));
+    /// The topics that a subscriber with this filter wants.
+    pub(crate) fn topics_for(&self, filter: &EnqueueFilter) -> Vec<&Topic> {
+        match &filter.keys {
+            Some(keys) => keys.iter().filter_map(|key| self.topics.get(key)).flatten().collect(),
+            None => self.topics.values().flatten().collect(),
+        }
+    }
+
+    /// Connects a topic to those who want it, unless it is connected.
+    fn register(&mut self, topic: &Topic) {
+        if self.is_closed || !topic.begin_log(self.last_closing) {
+            return;
+        }
+        self.topics.entry(topic.key().into()).or_default().push(topic.clone());
+        for inbox in self.inboxes.iter().filter(|inbox| inbox.filter.wants(topic) && !inbox.is_closed()) {
+            topic.attach_at_end(inbox);
+        }
+        for observer in self.observers.iter().filter(|observer| observer.enqueue_filter.wants(topic)) {
+            topic.add_observer(observer);
+        }
+    }
+
+    fn unregister(&mut self, topic: &Topic) {
+        let Some(namesakes) = self.topics.get_mut(topic.key()) else { return };
+        namesakes.retain(|other| !other.is(topic));
+        if namesakes.is_empty() {
+            self.topics.remove(topic.key());
+        }
     }
 }
 
@@ -66,34 +89,48 @@ impl Hub {
     /// A topic for the store with this key. Make it the listener of the store's partitions, and then
     /// [`open`](Self::open) it.
     pub fn topic(&self, key: &str, options: TopicOptions) -> Topic {
-        Topic::new(self, key, options)
+        let mut registry = self.registry().lock();
+        registry.topics_made += 1;
+        let topic = Topic::new(self, registry.topics_made, key, options);
+        registry.register(&topic);
+        topic
     }
 
     /// Lets subscribers replay `topic` from `store`. Open it before the store is written to.
     pub fn open(&self, topic: &Topic, store: Arc<dyn StoreReader>) {
-        let mut commit = Commit::default();
-        commit.states = store.partitions();
-        topic.set_store(Some(store));
-        self.registry().write().topics.push(topic.clone());
-        topic.commit_alone(|| commit);
+        self.registry().lock().register(topic);
+        topic.commit_alone(|| {
+            let mut commit = Commit::default();
+            commit.states = store.partitions();
+            topic.set_store(Some(store));
+            commit
+        });
     }
 
     /// Takes a topic away. Subscriptions to it alone end once they have been read to the end.
     pub fn close_topic(&self, topic: &Topic) {
-        let mut registry = self.registry().write();
-        registry.topics.retain(|other| !other.is(topic));
-        registry.look_for_markers();
-        topic.set_store(None);
+        let mut registry = self.registry().lock();
+        registry.unregister(topic);
+        let closed = topic.close();
+        registry.last_closing = self.revisions().latest();
+        for cursor in closed.cursors() {
+            cursor.inbox.detach(topic, registry.last_closing);
+        }
+        drop(registry);
     }
 
     /// Ends every subscription once it has been read to the end, and every observer now.
     pub fn close(&self) {
-        let closed = std::mem::replace(
-            &mut *self.registry().write(),
+        let registry = std::mem::replace(
+            &mut *self.registry().lock(),
             Registry { is_closed: true, ..Registry::default() },
         );
-        closed.mailboxes.iter().for_each(|mailbox| mailbox.close());
-        closed.topics.iter().for_each(|topic| topic.set_store(None));
+        for topic in registry.topics.values().flatten() {
+            topic.close();
+        }
+        for inbox in &registry.inboxes {
+            inbox.close();
+        }
     }
 
     /// Begins a subscription to every topic, present and future.
@@ -101,11 +138,26 @@ impl Hub {
         Subscribe::new(self.clone())
     }
 
-    pub(crate) fn registry(&self) -> &RwLock<Registry> {
+    pub(crate) fn registry(&self) -> &Mutex<Registry> {
         &self.0.registry
     }
 
-    pub(crate) fn wants_drops(&self) -> bool {
+    pub(crate) fn revisions(&self) -> &RevisionCounter {
+        &self.0.revisions
+    }
+
+    pub(crate) fn note_published(&self, revisions: u64) {
+        self.0.published.fetch_add(revisions, Ordering::SeqCst);
+    }
+
+    /// The latest revision, and whether every one up to it is in its topic's log.
+    pub(crate) fn latest_revision(&self) -> (Revision, bool) {
+        let published = Revision::from(self.0.published.load(Ordering::SeqCst));
+        let latest = self.revisions().latest();
+        (latest, published == latest)
+    }
+
+    pub(crate) fn has_drop_hook(&self) -> bool {
         self.0.drop_hook.is_some()
     }
 

@@ -25,24 +25,34 @@
 //! ```
 
 mod batch;
+mod cursor;
 mod diff;
+mod drops;
+mod filters;
 mod hub;
-mod interest;
-mod mailbox;
+mod inbox;
+#[cfg(test)]
+mod interleavings;
+#[doc(hidden)]
+pub mod internal;
+mod log;
 mod notice;
 mod observer;
 mod reader;
 mod self_write;
-mod stream;
 mod subscribe;
 mod subscription;
+mod sync;
+mod topic;
 mod unique;
 
 pub use batch::{Batch, BatchNotice, Batches, DEFAULT_DEBOUNCE};
 pub use diff::{Diff, Differ, FieldChange};
-pub use hub::{Dropped, Hub, Topic, TopicOptions};
+pub use drops::Dropped;
+pub use hub::Hub;
 pub use notice::{Notice, StateChange, Synced};
 pub use observer::Observer;
 pub use self_write::{SelfWrite, SelfWrites};
-pub use subscribe::{DEFAULT_QUEUE, Subscribe};
+pub use subscribe::{DEFAULT_QUEUE, RevisionError, Subscribe};
 pub use subscription::Subscription;
+pub use topic::{Topic, TopicOptions};

@@ -1,6 +1,6 @@
 use std::{fmt, sync::Arc};
 
-use kubecache_store::{Change, Collection, Health, ReadError};
+use kubecache_store::{Change, Collection, Health, PartitionStatus, ReadError};
 use serde_json::Value;
 
 /// One item of a [`Subscription`](crate::Subscription).
@@ -59,12 +59,16 @@ pub struct Synced {
 /// A partition's new state.
 #[derive(Clone, Debug)]
 pub struct StateChange {
-    pub(crate) collection: Arc<Collection>,
-    pub(crate) namespace: Option<String>,
-    pub(crate) health: Health,
+    collection: Arc<Collection>,
+    namespace: Option<String>,
+    health: Health,
 }
 
 impl StateChange {
+    pub(crate) fn new(collection: Arc<Collection>, partition: &PartitionStatus) -> Self {
+        Self { collection, namespace: partition.namespace.clone(), health: partition.health.clone() }
+    }
+
     /// The key of its entry.
     pub fn entry(&self) -> &str {
         self.collection.key()

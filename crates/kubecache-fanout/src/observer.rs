@@ -1,13 +1,16 @@
 //! Callbacks that run as changes are written.
 
+mod dispatcher;
+
 use std::{fmt, sync::Arc};
 
+pub(crate) use dispatcher::Dispatcher;
 use kubecache_diagnostics::DropReason;
-use kubecache_store::{Change, Commit};
+use kubecache_store::{Change, Commit, internal::stamped_change};
 
 use crate::{
     Hub, SelfWrites, Topic,
-    interest::{Interest, Sieve},
+    filters::{DequeueFilter, EnqueueFilter},
     self_write::Echo,
 };
 
@@ -16,8 +19,8 @@ use crate::{
 pub struct Observer(Option<(Hub, Arc<Observing>)>);
 
 pub(crate) struct Observing {
-    pub(crate) interest: Interest,
-    pub(crate) sieve: Sieve,
+    pub(crate) enqueue_filter: EnqueueFilter,
+    pub(crate) dequeue_filter: DequeueFilter,
     pub(crate) self_writes: Option<SelfWrites>,
     pub(crate) see: Box<dyn Fn(Change) + Send + Sync>,
 }
@@ -25,12 +28,14 @@ pub(crate) struct Observing {
 impl Observer {
     pub(crate) fn new(hub: Hub, observing: Observing) -> Self {
         let observing = Arc::new(observing);
-        {
-            let mut registry = hub.registry().write();
-            if !registry.is_closed {
-                Arc::make_mut(&mut registry.observers).push(observing.clone());
+        let mut registry = hub.registry().lock();
+        if !registry.is_closed {
+            for topic in registry.topics_for(&observing.enqueue_filter) {
+                topic.add_observer(&observing);
             }
+            registry.observers.push(observing.clone());
         }
+        drop(registry);
         Self(Some((hub, observing)))
     }
 
@@ -42,9 +47,11 @@ impl Observer {
 
 impl Drop for Observer {
     fn drop(&mut self) {
-        if let Some((hub, observing)) = &self.0 {
-            Arc::make_mut(&mut hub.registry().write().observers)
-                .retain(|other| !Arc::ptr_eq(other, observing));
+        let Some((hub, observing)) = &self.0 else { return };
+        let mut registry = hub.registry().lock();
+        registry.observers.retain(|other| !Arc::ptr_eq(other, observing));
+        for topic in registry.topics_for(&observing.enqueue_filter) {
+            topic.remove_observer(observing);
         }
     }
 }
@@ -57,26 +64,26 @@ impl fmt::Debug for Observer {
 
 impl Observing {
     /// Runs the user's code, so no lock may be held.
-    pub(crate) fn see(&self, hub: &Hub, topic: &Topic, commit: &Commit) {
-        let mut on_drop = |change: &Change, reason| hub.report(&topic.count_drop(change, reason));
+    fn see(&self, topic: &Topic, commit: &Commit) {
         let is_echo = |change: &Change| {
             !commit.from_list
                 && self.self_writes.as_ref().is_some_and(|writes| writes.judge(change) == Echo::Yes)
         };
-        for change in commit.changes.iter().filter(|_| self.interest.wants(topic)) {
-            let Some(narrowed) =
-                self.interest.narrow(change, &mut on_drop).and_then(|change| self.sieve.narrow(change))
-            else {
-                continue;
-            };
-            match self
-                .sieve
-                .reason_to_drop(&narrowed, false)
-                .or_else(|| is_echo(&narrowed).then_some(DropReason::SelfWrite))
-            {
-                Some(reason) => on_drop(&narrowed, reason),
-                None => drop(change.object().collection().guard("observer", || (self.see)(narrowed))),
+        let mut drops = topic.drops();
+        for position in 0..commit.changes.len() {
+            let change = self.enqueue_filter.narrow(stamped_change(commit, position), &mut drops);
+            let Some(change) = change.and_then(|change| self.dequeue_filter.narrow(change)) else { continue };
+            let reason = self.dequeue_filter.reason_to_drop(&change, false);
+            match reason.or_else(|| is_echo(&change).then_some(DropReason::SelfWrite)) {
+                Some(reason) => drops.add(&change, reason),
+                None => {
+                    _ = commit.changes[position]
+                        .object()
+                        .collection()
+                        .guard("observer", || (self.see)(change))
+                }
             }
         }
+        topic.report(drops);
     }
 }

@@ -1,99 +1,188 @@
-//! The subscriber's side of a mailbox, where its own code runs.
+//! The subscriber's side of a subscription, where its own code runs.
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+mod merge;
 
+use std::{
+    collections::VecDeque,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, ready},
+    time::Duration,
+};
+
+use futures::{FutureExt, future::BoxFuture};
 use kubecache_diagnostics::DropReason;
-use kubecache_store::{Change, Operation};
-use tokio::time::Instant;
+use kubecache_store::{Change, Operation, ReadError, Revision};
+use merge::{Merge, Merged};
+use tokio::time::{Instant, Sleep};
 
 use crate::{
-    Hub, Topic,
-    interest::Sieve,
-    mailbox::{Delivery, Item, Mailbox},
-    self_write::{Echo, Holding},
-    stream::sleep_until,
+    Hub, StateChange, Topic,
+    cursor::{Difference, Event, ViewDifferences},
+    filters::DequeueFilter,
+    inbox::{Inbox, Marker, Parked},
+    self_write::{Echo, HeldEchoes},
+    subscribe::Options,
     unique::Seen,
 };
 
+pub(crate) struct Delivery {
+    pub(crate) topic: Topic,
+    pub(crate) change: Change,
+    /// Whether it is one write on the server, and cannot stand for several.
+    pub(crate) is_one_write: bool,
+}
+
+/// What has passed all filters.
+pub(crate) enum Item {
+    Change(Delivery),
+    State(StateChange),
+    Missed(u64),
+    EntrySynced(Topic, usize),
+    /// With the adds less the deletes so far.
+    Synced(usize, Vec<ReadError>),
+}
+
 pub(crate) struct Reader {
-    pub(crate) hub: Hub,
-    pub(crate) mailbox: Arc<Mailbox>,
-    pub(crate) sieve: Sieve,
-    pub(crate) holding: Option<Holding>,
-    pub(crate) seen: Option<Seen>,
+    hub: Hub,
+    pub(crate) inbox: Arc<Inbox>,
+    merge: Merge,
+    filter: DequeueFilter,
+    makes_batches: bool,
+    held_echoes: Option<HeldEchoes>,
+    seen: Option<Seen>,
+    /// For a unique subscription that has overflowed: every object that there is, to find the missed ones.
+    roll_call: VecDeque<(Topic, ViewDifferences)>,
     /// The period, and when it next ends.
-    pub(crate) resync: Option<(Duration, Option<Instant>)>,
-    pub(crate) makes_batches: bool,
-    /// Items that have passed the filters.
-    pub(crate) ready: VecDeque<Item>,
+    resync: Option<(Duration, Option<Instant>)>,
+    ready: VecDeque<Item>,
     /// Adds less deletes so far.
-    pub(crate) count: usize,
+    count: usize,
+    /// What wakes the subscriber besides news: a resync, or the end of a write whose echo is held.
+    timer: Option<Pin<Box<Sleep>>>,
+    outcome: Option<BoxFuture<'static, ()>>,
 }
 
 impl Reader {
-    /// The next item, or `None` at the end. Cancelling this loses nothing.
-    pub(crate) async fn next(&mut self) -> Option<Item> {
+    pub(crate) fn new(options: &Options, inbox: Arc<Inbox>) -> Self {
+        Self {
+            hub: options.hub.clone(),
+            inbox,
+            merge: Merge::default(),
+            filter: options.dequeue_filter.clone(),
+            makes_batches: options.makes_batches,
+            held_echoes: options.self_writes.clone().map(HeldEchoes::new),
+            seen: options.is_unique.then(Seen::default),
+            roll_call: VecDeque::new(),
+            resync: options.resync.map(|period| (period, Instant::now().checked_add(period))),
+            ready: VecDeque::new(),
+            count: 0,
+            timer: None,
+            outcome: None,
+        }
+    }
+
+    pub(crate) fn latest_revision(&self) -> Revision {
+        self.hub.revisions().latest()
+    }
+
+    /// The next item, or `None` at the end. It yields to other tasks during long work.
+    pub(crate) fn poll_next(&mut self, context: &mut Context<'_>) -> Poll<Option<Item>> {
         loop {
-            tokio::task::coop::consume_budget().await;
+            ready!(tokio::task::coop::poll_proceed(context)).made_progress();
+            let is_busy = !self.ready.is_empty() || self.work(None);
             if let Some(item) = self.ready.pop_front() {
-                return Some(item);
+                return Poll::Ready(Some(item));
             }
-            if self.take_one() {
+            if is_busy {
                 continue;
             }
-            let held_until = self.holding.as_ref().and_then(Holding::deadline);
-            if held_until.is_none() && self.mailbox.has_ended() {
-                return None;
-            }
-            let resync_at = self.resync.and_then(|(_, at)| at);
-            tokio::select! {
-                () = self.mailbox.arrived.notified() => {}
-                () = sleep_until(held_until.into_iter().chain(resync_at).min()) => {}
-                Some(()) = async { self.holding.as_mut()?.outcome_known().await; Some(()) } => {}
+            let held_until = self.held_echoes.as_ref().and_then(HeldEchoes::deadline);
+            match self.inbox.park(context.waker()) {
+                Parked::HasNews => {}
+                Parked::Closed if held_until.is_none() => return Poll::Ready(None),
+                Parked::Closed | Parked::Waiting => ready!(self.poll_timers(held_until, context)),
             }
         }
     }
 
-    /// The items that can be had without waiting. Those that arrive meanwhile are left for next time.
-    pub(crate) async fn available(&mut self) -> VecDeque<Item> {
-        for _ in 0..self.mailbox.waiting() {
+    fn poll_timers(&mut self, held_until: Option<Instant>, context: &mut Context<'_>) -> Poll<()> {
+        if let Some(held) = self.held_echoes.as_ref().filter(|_| held_until.is_some())
+            && self.outcome.insert(held.outcome_known().boxed()).poll_unpin(context).is_ready()
+        {
+            return Poll::Ready(());
+        }
+        let Some(deadline) = held_until.into_iter().chain(self.resync.and_then(|(_, at)| at)).min() else {
+            return Poll::Pending;
+        };
+        self.timer.take_if(|timer| timer.deadline() != deadline);
+        self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline))).poll_unpin(context)
+    }
+
+    /// The next item up to revision `until`, if one waits. It yields to other tasks during long work.
+    pub(crate) async fn next_waiting(&mut self, until: Revision) -> Option<Item> {
+        loop {
             tokio::task::coop::consume_budget().await;
-            self.take_one();
+            if !self.ready.is_empty() || !self.work(Some(until)) {
+                return self.ready.pop_front();
+            }
         }
-        std::mem::take(&mut self.ready)
     }
 
-    /// Tells whether it got anywhere.
-    fn take_one(&mut self) -> bool {
-        self.resync_if_due();
-        for (delivery, echo) in self.holding.as_mut().map(Holding::take_decided).unwrap_or_default() {
+    /// Like [`next_waiting`](Self::next_waiting), without yielding.
+    pub(crate) fn take_waiting(&mut self, until: Revision) -> Option<Item> {
+        while self.ready.is_empty() && self.work(Some(until)) {}
+        self.ready.pop_front()
+    }
+
+    /// Does a bounded amount of work, which may add to `ready`. Tells whether there was any to do.
+    fn work(&mut self, until: Option<Revision>) -> bool {
+        // A caller with a limit must come to an end, which it would not if a round of resync outlasted its period.
+        if until.is_none() {
+            self.resync_if_due();
+        }
+        for (delivery, echo) in self.held_echoes.as_mut().map(HeldEchoes::take_decided).unwrap_or_default() {
             self.pass_or_drop(delivery, (echo == Echo::Yes).then_some(DropReason::SelfWrite));
         }
-        match self.mailbox.take() {
-            Some(Item::Change(delivery)) => self.sift(delivery),
-            Some(Item::Missed(count)) => {
-                self.ready.push_back(Item::Missed(count));
-                self.catch_up_from_the_stores();
+        if !self.roll_call.is_empty() {
+            self.continue_roll_call();
+            return true;
+        }
+        match self.merge.next(&self.hub, &self.inbox, until) {
+            Merged::Event(topic, Event::Change { change, is_one_write }) => {
+                self.filter(Delivery { topic, change, is_one_write });
             }
-            Some(other) => self.ready.push_back(other),
-            None => return !self.ready.is_empty(),
+            Merged::Event(_, Event::State(state)) => self.ready.push_back(Item::State(*state)),
+            Merged::Event(_, Event::Missed(count)) => {
+                self.ready.push_back(Item::Missed(count));
+                self.begin_roll_call();
+            }
+            Merged::Marker(Marker::Synced(gaps)) => self.ready.push_back(Item::Synced(self.count, gaps)),
+            Merged::Marker(Marker::EntrySynced(topic, listing)) => {
+                self.ready.push_back(Item::EntrySynced(topic, listing.total()));
+            }
+            Merged::Busy => {}
+            Merged::Idle => return false,
         }
         true
     }
 
-    fn resync_if_due(&mut self) {
+    pub(crate) fn resync_if_due(&mut self) {
         if let Some((period, at)) = &mut self.resync
             && at.is_some_and(|at| at <= Instant::now())
         {
             *at = Instant::now().checked_add(*period);
-            self.mailbox.resync(&self.hub.registry().write().topics);
+            for cursor in self.inbox.cursors() {
+                cursor.begin_resync();
+                self.merge.look_at(cursor);
+            }
         }
     }
 
-    fn sift(&mut self, Delivery { topic, change, is_one_write }: Delivery) {
+    fn filter(&mut self, Delivery { topic, change, is_one_write }: Delivery) {
         let narrowed = match &mut self.seen {
-            Some(seen) => seen.first_sight(&change, &self.sieve),
-            None => self.sieve.narrow(change),
+            Some(seen) => seen.first_sight(&change, &self.filter),
+            None => self.filter.narrow(change),
         };
         let Some(change) = narrowed else { return };
         match change.operation() {
@@ -103,16 +192,16 @@ impl Reader {
         }
         // Changes to one object stay in order. A subscriber is woken by this one anyway.
         if let Some(earlier) =
-            self.holding.as_mut().and_then(|holding| holding.release(&topic, change.object()))
+            self.held_echoes.as_mut().and_then(|held| held.release(&topic, change.object()))
         {
             self.pass_or_drop(earlier, None);
         }
         let skips_unchanged = self.makes_batches && topic.options().batches_skip_unchanged;
-        let reason = self.sieve.reason_to_drop(&change, skips_unchanged);
+        let reason = self.filter.reason_to_drop(&change, skips_unchanged);
         let delivery = Delivery { topic, change, is_one_write };
-        match (reason, &mut self.holding) {
-            (None, Some(holding)) => match holding.judge(&delivery) {
-                Echo::Perhaps(until) => holding.hold(delivery, until),
+        match (reason, &mut self.held_echoes) {
+            (None, Some(held)) => match held.judge(&delivery) {
+                Echo::Perhaps(until) => held.hold(delivery, until),
                 echo => self.pass_or_drop(delivery, (echo == Echo::Yes).then_some(DropReason::SelfWrite)),
             },
             _ => self.pass_or_drop(delivery, reason),
@@ -120,30 +209,47 @@ impl Reader {
     }
 
     fn pass_or_drop(&mut self, delivery: Delivery, reason: Option<DropReason>) {
-        match reason {
-            Some(reason) => self.hub.report(&delivery.topic.count_drop(&delivery.change, reason)),
-            None => self.ready.push_back(Item::Change(delivery)),
-        }
+        let Some(reason) = reason else { return self.ready.push_back(Item::Change(delivery)) };
+        let mut drops = delivery.topic.drops();
+        drops.add(&delivery.change, reason);
+        delivery.topic.report(drops);
     }
 
     /// Of the objects that a unique subscription has missed, those that still exist can be found.
-    fn catch_up_from_the_stores(&mut self) {
+    fn begin_roll_call(&mut self) {
         let Some(seen) = &mut self.seen else { return };
-        let topics: Vec<Topic> = self.hub.registry().read().topics.clone();
-        let present: Vec<_> = self.mailbox.present(&topics).collect();
-        seen.keep_only(present.iter().map(|(_, object)| object));
-        for (topic, object) in present {
-            self.sift(Delivery {
-                topic: topic.clone(),
-                change: Change::add(object, false),
-                is_one_write: false,
-            });
+        seen.begin_roll_call();
+        for cursor in self.inbox.cursors() {
+            if let Some(store) = cursor.topic.store() {
+                let objects = ViewDifferences::replay(store.freeze(), self.inbox.filter.as_filter());
+                self.roll_call.push_back((cursor.topic.clone(), objects));
+            }
+        }
+    }
+
+    fn continue_roll_call(&mut self) {
+        let Some((topic, objects)) = self.roll_call.front_mut() else { return };
+        if let Difference::Change(add) = objects.next() {
+            let (topic, change) = (topic.clone(), Change::add(add.object().clone(), false));
+            return self.filter(Delivery { topic, change, is_one_write: false });
+        }
+        self.roll_call.pop_front();
+        if let Some(seen) = self.seen.as_mut().filter(|_| self.roll_call.is_empty()) {
+            seen.end_roll_call();
         }
     }
 }
 
 impl Drop for Reader {
     fn drop(&mut self) {
-        self.hub.registry().write().mailboxes.retain(|other| !Arc::ptr_eq(other, &self.mailbox));
+        self.hub.registry().lock().inboxes.retain(|other| !Arc::ptr_eq(other, &self.inbox));
+        for cursor in self.inbox.close() {
+            cursor.topic.detach(&cursor);
+            let mut drops = cursor.topic.drops();
+            cursor.finish(&mut drops);
+            cursor.topic.report(drops);
+        }
+        // The inbox and its cursors point at each other.
+        self.inbox.take_news(&mut Default::default());
     }
 }

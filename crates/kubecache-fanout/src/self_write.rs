@@ -7,7 +7,7 @@ use kubecache_store::{Change, Object, Operation};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
-use crate::{Topic, mailbox::Delivery};
+use crate::{Topic, reader::Delivery};
 
 /// The longest that an echo waits for its write's response.
 const LONGEST_HOLD: Duration = Duration::from_secs(5);
@@ -79,7 +79,8 @@ impl SelfWrites {
 
     /// Call this before sending a write to the object with this uid, which was last seen at `base_version`.
     pub fn begin(&self, uid: &str, base_version: &str) -> SelfWrite {
-        let (ledger, began) = (&mut *self.0.ledger.lock(), Instant::now());
+        let ledger = &mut *self.0.ledger.lock();
+        let began = Instant::now();
         if ledger.swept_at.is_none_or(|at| began - at >= MEMORY) {
             ledger.swept_at = Some(began);
             ledger
@@ -136,13 +137,13 @@ impl Drop for SelfWrite {
 }
 
 /// The changes that one subscriber holds back until it knows whether they are echoes.
-pub(crate) struct Holding {
+pub(crate) struct HeldEchoes {
     writes: SelfWrites,
     outcomes: watch::Receiver<()>,
     held: Vec<(Delivery, Instant)>,
 }
 
-impl Holding {
+impl HeldEchoes {
     pub(crate) fn new(writes: SelfWrites) -> Self {
         Self { outcomes: writes.0.outcomes.subscribe(), writes, held: Vec::new() }
     }
@@ -164,6 +165,7 @@ impl Holding {
     }
 
     pub(crate) fn take_decided(&mut self) -> Vec<(Delivery, Echo)> {
+        self.outcomes.mark_unchanged();
         let mut decided = Vec::new();
         for (delivery, until) in std::mem::take(&mut self.held) {
             match self.judge(&delivery) {
@@ -178,9 +180,10 @@ impl Holding {
         self.held.iter().map(|&(_, until)| until).min()
     }
 
-    /// Returns when some write has ended.
-    pub(crate) async fn outcome_known(&mut self) {
+    /// Returns when some write has ended since the last [`take_decided`](Self::take_decided).
+    pub(crate) fn outcome_known(&self) -> impl Future<Output = ()> + use<> {
+        let mut outcomes = self.outcomes.clone();
         // `self.writes` holds the sender.
-        let _ = self.outcomes.changed().await;
+        async move { _ = outcomes.changed().await }
     }
 }

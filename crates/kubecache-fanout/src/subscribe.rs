@@ -1,19 +1,18 @@
 //! Says what a subscriber wants.
 
-use std::{fmt, marker::PhantomData, sync::Arc, time::Duration};
+mod join;
 
-use kubecache_store::{Change, Object, Selector};
+use std::{collections::BTreeMap, fmt, marker::PhantomData, sync::Arc, time::Duration};
+
+pub use join::RevisionError;
+use kubecache_store::{Change, Object, Revision, Selector, StoreReader};
 use serde_json::Value;
-use tokio::time::Instant;
 
 use crate::{
     Batches, Hub, Observer, SelfWrites, Subscription,
-    interest::{Interest, Sieve, is_heartbeat},
-    mailbox::{Extras, Mailbox, WhenFull},
+    cursor::WhenFull,
+    filters::{DequeueFilter, EnqueueFilter, is_heartbeat},
     observer::Observing,
-    reader::Reader,
-    self_write::Holding,
-    unique::Seen,
 };
 
 /// A fitting capacity for [`Subscribe::every_change`].
@@ -27,101 +26,109 @@ pub const DEFAULT_QUEUE: usize = 10_000;
 /// delete.
 #[must_use = "nothing is delivered until `start`, `batches` or `observe` is called"]
 pub struct Subscribe<K = Value> {
-    plan: Plan,
+    options: Options,
     decodes_to: PhantomData<fn() -> K>,
 }
 
-#[derive(Clone)]
-struct Plan {
-    hub: Hub,
-    interest: Interest,
-    sieve: Sieve,
-    extras: Extras,
+/// All that a subscriber has asked for.
+#[derive(Clone, Default)]
+pub(crate) struct Options {
+    pub(crate) hub: Hub,
+    enqueue_filter: EnqueueFilter,
+    pub(crate) dequeue_filter: DequeueFilter,
+    replays: bool,
+    /// The frozen views that the subscriber has, by their entries' keys.
+    since: BTreeMap<String, Arc<dyn StoreReader>>,
     when_full: Option<WhenFull>,
-    self_writes: Option<SelfWrites>,
-    resync: Option<Duration>,
+    pub(crate) self_writes: Option<SelfWrites>,
+    pub(crate) resync: Option<Duration>,
     debounce: Option<Duration>,
-    is_unique: bool,
+    pub(crate) is_unique: bool,
+    pub(crate) makes_batches: bool,
 }
 
 impl Subscribe {
     pub(crate) fn new(hub: Hub) -> Self {
-        let (interest, sieve, extras) = Default::default();
-        let plan = Plan {
-            hub,
-            interest,
-            sieve,
-            extras,
-            when_full: None,
-            self_writes: None,
-            resync: None,
-            debounce: None,
-            is_unique: false,
-        };
-        Self { plan, decodes_to: PhantomData }
+        Self { options: Options { hub, ..Options::default() }, decodes_to: PhantomData }
     }
 }
 
 impl<K: 'static> Subscribe<K> {
-    fn with(mut self, change: impl FnOnce(&mut Plan)) -> Self {
-        change(&mut self.plan);
+    fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
+        change(&mut self.options);
         self
     }
 
     /// The same, with objects that decode to `T`.
     pub fn cast<T>(self) -> Subscribe<T> {
-        Subscribe { plan: self.plan, decodes_to: PhantomData }
+        Subscribe { options: self.options, decodes_to: PhantomData }
     }
 
     /// Only the entries with these keys, and any given before.
     pub fn entries(self, keys: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.with(|plan| plan.interest.keys.get_or_insert_default().extend(keys.into_iter().map(Into::into)))
+        self.with(|options| {
+            options.enqueue_filter.keys.get_or_insert_default().extend(keys.into_iter().map(Into::into))
+        })
     }
 
     /// Only these namespaces, and any given before. Cluster-scoped objects are not affected.
     pub fn namespaces(self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
-        self.with(|plan| {
-            plan.interest.namespaces.get_or_insert_default().extend(namespaces.into_iter().map(Into::into))
+        self.with(|options| {
+            options
+                .enqueue_filter
+                .namespaces
+                .get_or_insert_default()
+                .extend(namespaces.into_iter().map(Into::into))
         })
     }
 
     /// Only objects whose labels match.
     pub fn labels(self, selector: Selector) -> Self {
-        self.with(|plan| plan.interest.labels = std::mem::take(&mut plan.interest.labels).and(selector))
+        self.with(|options| {
+            options.enqueue_filter.labels = std::mem::take(&mut options.enqueue_filter.labels).and(selector)
+        })
     }
 
     /// Only objects for which `matches` holds. It runs as the subscriber reads, and must depend on the
     /// object alone. If it panics, the object does not match.
     pub fn matching(self, matches: impl Fn(&Object<K>) -> bool + Send + Sync + 'static) -> Self {
-        self.with(|plan| plan.sieve.predicates.push(Arc::new(move |object| matches(&object.clone().cast()))))
+        self.with(|options| {
+            options.dequeue_filter.predicates.push(Arc::new(move |object| matches(&object.clone().cast())))
+        })
     }
 
     /// Begins with an add for every object there is, meets the live changes with no gap or repeat, and marks
     /// the point where all has loaded with [`Notice::Synced`](crate::Notice::Synced).
     pub fn replay(self) -> Self {
-        self.with(|plan| (plan.extras.replay, plan.interest.skips_initial) = (true, false))
+        self.with(|options| {
+            options.replays = true;
+            options.enqueue_filter.skips_initial = false;
+        })
     }
 
     /// The opposite of [`replay`](Self::replay): leaves out the adds of each partition's first list, however
     /// late that comes.
     pub fn skip_initial(self) -> Self {
-        self.with(|plan| (plan.extras.replay, plan.interest.skips_initial) = (false, true))
+        self.with(|options| {
+            options.replays = false;
+            options.enqueue_filter.skips_initial = true;
+        })
     }
 
     /// Includes each partition's state now, and whenever it changes. Where changes coalesce, so do states.
     pub fn states(self) -> Self {
-        self.with(|plan| plan.extras.states = true)
+        self.with(|options| options.enqueue_filter.wants_states = true)
     }
 
     /// Never coalesces. While `capacity` changes wait, more are lost, and a
     /// [`Notice::Missed`](crate::Notice::Missed) takes their place. First lists and replays always fit.
     pub fn every_change(self, capacity: usize) -> Self {
-        self.with(|plan| plan.when_full = Some(WhenFull::Drop(capacity.max(1))))
+        self.with(|options| options.when_full = Some(WhenFull::Drop(capacity.max(1))))
     }
 
     /// Coalesces only while `backlog` changes wait, so that a subscriber that keeps up sees every one.
     pub fn coalesce_after(self, backlog: usize) -> Self {
-        self.with(|plan| plan.when_full = Some(WhenFull::Coalesce(backlog)))
+        self.with(|options| options.when_full = Some(WhenFull::Coalesce(backlog)))
     }
 
     /// Delivers each matching object once, by uid, as an add: those that exist, those that live only for a
@@ -131,107 +138,100 @@ impl<K: 'static> Subscribe<K> {
     /// An object that leaves the selector and returns is not delivered again, unless 65,536 others have gone
     /// meanwhile. After an overflow, missed objects that still exist are delivered.
     pub fn unique(self) -> Self {
-        self.replay().with(|plan| plan.is_unique = true)
+        self.replay().with(|options| options.is_unique = true)
     }
 
     /// Drops the changes for which `is_noise` holds. Events are never dropped.
     pub fn skip(self, is_noise: impl Fn(&Change<K>) -> bool + Send + Sync + 'static) -> Self {
-        self.with(|plan| plan.sieve.noise.push(Arc::new(move |change| is_noise(&change.clone().cast()))))
+        self.with(|options| {
+            options.dequeue_filter.noise.push(Arc::new(move |change| is_noise(&change.clone().cast())))
+        })
     }
 
     /// Drops updates to Leases, Endpoints and EndpointSlices.
     pub fn skip_heartbeats(self) -> Self {
-        self.with(|plan| plan.sieve.noise.push(Arc::new(is_heartbeat)))
+        self.with(|options| options.dequeue_filter.noise.push(Arc::new(is_heartbeat)))
     }
 
     /// Drops updates that touch only trimmed or ignored fields. It does nothing for metadata-only entries,
     /// where a real change looks the same.
     pub fn skip_unchanged(self) -> Self {
-        self.with(|plan| plan.sieve.skips_unchanged = true)
+        self.with(|options| options.dequeue_filter.skips_unchanged = true)
     }
 
     /// Drops the echoes of the writes that `writes` brackets.
     pub fn skip_self_writes(self, writes: &SelfWrites) -> Self {
-        self.with(|plan| plan.self_writes = Some(writes.clone()))
+        self.with(|options| options.self_writes = Some(writes.clone()))
     }
 
     /// Delivers every object again each `period`, from the store, as an update that
     /// [`is_resync`](Change::is_resync). Zero turns it off.
     pub fn resync(self, period: Duration) -> Self {
-        self.with(|plan| plan.resync = Some(period).filter(|period| !period.is_zero()))
+        self.with(|options| options.resync = Some(period).filter(|period| !period.is_zero()))
     }
 
     /// The window of its [`batches`](Self::batches), in place of each entry's. Zero gives one for each change.
     pub fn debounce(self, window: Duration) -> Self {
-        self.with(|plan| plan.debounce = Some(window))
+        self.with(|options| options.debounce = Some(window))
+    }
+
+    /// Begins with what has changed since `view`, a frozen view of one entry, in place of a replay of that entry.
+    /// Call it once for each entry that you have a view of.
+    ///
+    /// This works however old the view is. If the entry's log no longer reaches back to it, the view is
+    /// compared with the store: an object that is gone then has the reason `vanished`, or `unwatched` if its
+    /// namespace cannot be read, and changes in between are not told.
+    pub fn since(self, view: &Arc<dyn StoreReader>) -> Self {
+        self.with(|options| _ = options.since.insert(view.collection().key().into(), view.freeze()))
     }
 
     /// Subscribes now, whenever the stream is first polled.
     pub fn start(self) -> Subscription<K> {
-        let when_full = match (self.plan.when_full, self.plan.is_unique) {
-            (None, false) => WhenFull::Coalesce(0),
-            (None | Some(WhenFull::Coalesce(_)), true) => WhenFull::Drop(DEFAULT_QUEUE),
-            (Some(chosen), _) => chosen,
-        };
-        Subscription::new(self.plan.join(when_full))
+        Subscription::new(self.options.join())
+    }
+
+    /// Subscribes from just after `revision`, such as a [listing's](kubecache_store::Listing::revision), in place
+    /// of a replay. Once this has succeeded, the subscriber may be as slow as any other.
+    ///
+    /// # Errors
+    /// If an entry's log no longer reaches back that far. It holds the last 1,024 changes or 1 MiB of objects,
+    /// and no Secret. [`since`](Self::since) takes a frozen view instead, and cannot fail.
+    pub fn start_after(self, revision: Revision) -> Result<Subscription<K>, RevisionError> {
+        self.options.join_after(revision).map(Subscription::new)
     }
 
     /// Subscribes now, for debounced batches in place of single changes. A reader that falls behind gets
     /// larger batches, and loses nothing.
     pub fn batches(mut self) -> Batches {
-        self.plan.extras = Extras { entry_synced: true, states: false, ..self.plan.extras };
-        let window = self.plan.debounce;
-        Batches::new(self.plan.join(WhenFull::Coalesce(DEFAULT_QUEUE)), window)
+        self.options.makes_batches = true;
+        self.options.enqueue_filter.wants_states = false;
+        let window = self.options.debounce;
+        Batches::new(self.options.join(), window)
     }
 
     /// Calls `see` for every change from now on that passes the filters; set none to see them all. It runs
     /// on the writer's task, after the store is updated, and must not block.
     ///
+    /// It hears each entry's changes in order, one at a time. If another thread is calling that entry's observers,
+    /// or an observer itself causes a change, the news is passed on when the running call returns.
+    ///
     /// Nothing waits for an observer, so replay, states, resync and `unique` do not apply, and a self-write
     /// is dropped only if its response came before its echo.
     pub fn observe(self, see: impl Fn(&Change<K>) + Send + Sync + 'static) -> Observer {
-        let Plan { hub, interest, sieve, self_writes, .. } = self.plan;
-        Observer::new(
-            hub,
-            Observing { interest, sieve, self_writes, see: Box::new(move |change| see(&change.cast())) },
-        )
-    }
-}
-
-impl Plan {
-    fn join(self, when_full: WhenFull) -> Reader {
-        let mailbox = Arc::new(Mailbox::new(self.interest, self.extras, when_full));
-        {
-            let mut registry = self.hub.registry().write();
-            if registry.is_closed {
-                mailbox.close();
-            } else {
-                mailbox.join(&registry.topics);
-                registry.mailboxes.push(mailbox.clone());
-            }
-        }
-        Reader {
-            hub: self.hub,
-            mailbox,
-            sieve: self.sieve,
-            holding: self.self_writes.map(Holding::new),
-            seen: self.is_unique.then(Seen::default),
-            resync: self.resync.map(|period| (period, Instant::now().checked_add(period))),
-            makes_batches: self.extras.entry_synced,
-            ready: Default::default(),
-            count: 0,
-        }
+        let Options { hub, enqueue_filter, dequeue_filter, self_writes, .. } = self.options;
+        let see = Box::new(move |change: Change| see(&change.cast()));
+        Observer::new(hub, Observing { enqueue_filter, dequeue_filter, self_writes, see })
     }
 }
 
 impl<K> Clone for Subscribe<K> {
     fn clone(&self) -> Self {
-        Self { plan: self.plan.clone(), decodes_to: PhantomData }
+        Self { options: self.options.clone(), decodes_to: PhantomData }
     }
 }
 
 impl<K> fmt::Debug for Subscribe<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Subscribe").field("interest", &self.plan.interest).finish_non_exhaustive()
+        f.debug_struct("Subscribe").field("filter", &self.options.enqueue_filter).finish_non_exhaustive()
     }
 }

@@ -1,32 +1,80 @@
-use futures::{StreamExt, stream::BoxStream};
+use std::{
+    fmt,
+    marker::PhantomData,
+    pin::Pin,
+    task::{Context, Poll, ready},
+};
+
+use futures::Stream;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use crate::{Notice, Synced, mailbox::Item, reader::Reader, stream::boxed_stream};
+use crate::{
+    Notice, Synced,
+    reader::{Item, Reader},
+};
 
 /// A `Stream` of [`Notice`]s. It ends at shutdown, or when its entries are removed, once all that came
 /// before has been read. Dropping it unsubscribes, and cancelling a `next()` loses nothing.
 #[must_use = "dropping a subscription ends it"]
 pub struct Subscription<K = Value> {
-    stream: Mutex<BoxStream<'static, Notice<K>>>,
+    /// `None` once it has ended. The mutex is never locked; it only makes the type `Sync`.
+    reader: Mutex<Option<Box<Reader>>>,
+    decodes_to: PhantomData<fn() -> K>,
 }
 
-boxed_stream!(Subscription<K>, Notice<K>);
-
-impl<K: 'static> Subscription<K> {
+impl<K> Subscription<K> {
     pub(crate) fn new(reader: Reader) -> Self {
-        let notices = futures::stream::unfold(reader, |mut reader| async move {
-            loop {
-                let notice = match reader.next().await? {
-                    Item::Change(delivery) => Notice::Change(delivery.change.cast()),
-                    Item::State(_, state) => Notice::State(state),
-                    Item::Missed(count) => Notice::Missed(count),
-                    Item::Synced(gaps) => Notice::Synced(Synced { count: reader.count, gaps }),
-                    Item::EntrySynced(..) => continue,
-                };
-                return Some((notice, reader));
-            }
+        Self { reader: Mutex::new(Some(Box::new(reader))), decodes_to: PhantomData }
+    }
+
+    /// The notices that wait now, without waiting for more. Those that you do not take stay for later.
+    ///
+    /// Use this instead of `next().now_or_never()`, which looks empty once a task has used up its turn. It needs
+    /// no runtime, and so never yields to other tasks: take a long replay in parts, or from the stream.
+    pub fn drain(&mut self) -> impl Iterator<Item = Notice<K>> {
+        let mut reader = self.reader.get_mut().as_deref_mut().map(|reader| {
+            reader.resync_if_due();
+            let until = reader.latest_revision();
+            (reader, until)
         });
-        Self { stream: Mutex::new(notices.fuse().boxed()) }
+        let items = std::iter::from_fn(move || {
+            let (reader, until) = reader.as_mut()?;
+            reader.take_waiting(*until)
+        });
+        items.filter_map(notice)
+    }
+}
+
+fn notice<K>(item: Item) -> Option<Notice<K>> {
+    match item {
+        Item::Change(delivery) => Some(Notice::Change(delivery.change.cast())),
+        Item::State(state) => Some(Notice::State(state)),
+        Item::Missed(count) => Some(Notice::Missed(count)),
+        Item::Synced(count, gaps) => Some(Notice::Synced(Synced { count, gaps })),
+        Item::EntrySynced(..) => None,
+    }
+}
+
+impl<K> Stream for Subscription<K> {
+    type Item = Notice<K>;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Notice<K>>> {
+        let reader = self.get_mut().reader.get_mut();
+        while let Some(item) =
+            ready!(reader.as_mut().map_or(Poll::Ready(None), |reader| reader.poll_next(context)))
+        {
+            if let Some(notice) = notice(item) {
+                return Poll::Ready(Some(notice));
+            }
+        }
+        *reader = None;
+        Poll::Ready(None)
+    }
+}
+
+impl<K> fmt::Debug for Subscription<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Subscription").finish_non_exhaustive()
     }
 }

@@ -1,56 +1,85 @@
 //! Remembers which objects a unique subscription has delivered.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::{BTreeMap, VecDeque},
+    sync::Arc,
+};
 
-use foldhash::{HashMap, HashSet};
-use kubecache_store::{Change, Object, Operation};
+use kubecache_store::{
+    Change, Object, Operation,
+    internal::{drop_elsewhere_if_large, in_place_of},
+};
 
-use crate::interest::Sieve;
+use crate::filters::DequeueFilter;
 
 /// A watch shows leaving its selector as a deletion, so the uids of the departed must be kept for a while.
 const DEPARTED_KEPT: usize = 1 << 16;
 
 #[derive(Default)]
 pub(crate) struct Seen {
-    /// With the number of its departure, if it has gone.
-    uids: HashMap<Arc<str>, Option<u64>>,
+    /// A B-tree, because a hash table that grows rehashes everything at once.
+    uids: BTreeMap<Arc<str>, Presence>,
     departed: VecDeque<(Arc<str>, u64)>,
     departures: u64,
+    roll_calls: u64,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Presence {
+    /// It was last seen after so many roll calls had begun.
+    Present(u64),
+    /// With the number of its departure.
+    Departed(u64),
 }
 
 impl Seen {
     /// An add, if this change shows its object to match for the first time.
-    pub(crate) fn first_sight(&mut self, change: &Change, sieve: &Sieve) -> Option<Change> {
+    pub(crate) fn first_sight(&mut self, change: &Change, filter: &DequeueFilter) -> Option<Change> {
         let object = change.object();
         let uid = identity(object);
         let is_new = !self.uids.contains_key(&*uid);
-        if is_new && !sieve.matches(object) {
+        if is_new && !filter.matches(object) {
             return None;
         }
-        self.uids.insert(uid.clone(), None);
+        self.uids.insert(uid.clone(), Presence::Present(self.roll_calls));
         if change.operation() == Operation::Delete {
             self.depart(uid);
         }
-        is_new.then(|| Change::add(object.clone(), change.is_initial()))
+        is_new.then(|| in_place_of(change, Change::add(object.clone(), change.is_initial())))
     }
 
-    /// All others have departed unannounced.
-    pub(crate) fn keep_only<'o>(&mut self, present: impl Iterator<Item = &'o Object>) {
-        let present: HashSet<_> = present.map(identity).collect();
-        let gone = self.uids.iter().filter(|&(uid, departure)| departure.is_none() && !present.contains(uid));
-        gone.map(|(uid, _)| uid.clone()).collect::<Vec<_>>().into_iter().for_each(|uid| self.depart(uid));
+    /// Call this before showing it every object that there is.
+    pub(crate) fn begin_roll_call(&mut self) {
+        self.roll_calls += 1;
+    }
+
+    /// The objects that were not shown have departed unannounced.
+    pub(crate) fn end_roll_call(&mut self) {
+        let is_absent =
+            |presence: &Presence| matches!(presence, Presence::Present(at) if *at < self.roll_calls);
+        let absent: Vec<_> =
+            self.uids.iter().filter(|(_, seen)| is_absent(seen)).map(|(uid, _)| uid.clone()).collect();
+        for uid in absent {
+            self.depart(uid);
+        }
     }
 
     fn depart(&mut self, uid: Arc<str>) {
         self.departures += 1;
-        self.uids.insert(uid.clone(), Some(self.departures));
+        self.uids.insert(uid.clone(), Presence::Departed(self.departures));
         self.departed.push_back((uid, self.departures));
         if self.departed.len() > DEPARTED_KEPT
             && let Some((oldest, departure)) = self.departed.pop_front()
-            && self.uids.get(&oldest) == Some(&Some(departure))
+            && self.uids.get(&oldest) == Some(&Presence::Departed(departure))
         {
             self.uids.remove(&oldest);
         }
+    }
+}
+
+impl Drop for Seen {
+    fn drop(&mut self) {
+        drop_elsewhere_if_large(self.uids.len(), || std::mem::take(self));
     }
 }
 
@@ -70,7 +99,7 @@ mod tests {
     #[test]
     fn only_the_latest_departures_are_remembered() {
         let mut seen = Seen::default();
-        seen.uids.insert("alive".into(), None);
+        seen.uids.insert("alive".into(), Presence::Present(0));
         (0..2 * DEPARTED_KEPT).for_each(|number| seen.depart(number.to_string().into()));
         assert_eq!(seen.uids.len(), DEPARTED_KEPT + 1);
         assert!(seen.uids.contains_key("alive") && !seen.uids.contains_key("0"));

@@ -3,21 +3,24 @@
 use std::{collections::BTreeSet, sync::Arc};
 
 use kubecache_diagnostics::DropReason;
-use kubecache_store::{Change, DeleteReason, Filter, Object, Operation, Selector};
+use kubecache_store::{
+    Change, Commit, DeleteReason, Filter, Object, Operation, PartitionStatus, Selector, internal::in_place_of,
+};
 use serde_json::Value;
 
-use crate::Topic;
+use crate::{Topic, drops::Drops};
 
-/// The filters that run no user code, and so are applied as a change is posted.
+/// The filters that run no user code, and so are applied before a change is queued.
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Interest {
+pub(crate) struct EnqueueFilter {
     pub(crate) keys: Option<BTreeSet<String>>,
     pub(crate) namespaces: Option<BTreeSet<String>>,
     pub(crate) labels: Selector,
     pub(crate) skips_initial: bool,
+    pub(crate) wants_states: bool,
 }
 
-impl Interest {
+impl EnqueueFilter {
     pub(crate) fn wants(&self, topic: &Topic) -> bool {
         self.keys.as_ref().is_none_or(|keys| keys.contains(topic.key()))
     }
@@ -26,6 +29,32 @@ impl Interest {
     pub(crate) fn wants_namespace(&self, namespace: Option<&str>) -> bool {
         let namespace = namespace.filter(|namespace| !namespace.is_empty());
         self.namespaces.as_ref().zip(namespace).is_none_or(|(wanted, namespace)| wanted.contains(namespace))
+    }
+
+    pub(crate) fn wants_state_of(&self, partition: &PartitionStatus) -> bool {
+        self.wants_states && self.wants_namespace(partition.namespace.as_deref())
+    }
+
+    /// Whether the subscriber must look at this commit, to deliver some of it or to count a drop.
+    pub(crate) fn may_want(&self, commit: &Commit) -> bool {
+        let concerns = |change: &Change| {
+            self.wants_namespace(Some(change.object().namespace()))
+                && change
+                    .previous()
+                    .into_iter()
+                    .chain([change.object()])
+                    .any(|object| self.labels.matches(object.labels()))
+        };
+        commit.changes.iter().any(concerns) || commit.states.iter().any(|state| self.wants_state_of(state))
+    }
+
+    /// All that decides what passes of a topic that is wanted.
+    pub(crate) fn within_a_topic(&self) -> impl std::hash::Hash + Eq {
+        (&self.namespaces, &self.labels, self.skips_initial, self.wants_states)
+    }
+
+    pub(crate) fn passes_the_same_as(&self, other: &Self) -> bool {
+        self.within_a_topic() == other.within_a_topic()
     }
 
     pub(crate) fn as_filter(&self) -> Filter {
@@ -37,17 +66,13 @@ impl Interest {
     }
 
     /// The change as this subscriber should see it.
-    pub(crate) fn narrow(
-        &self,
-        change: &Change,
-        on_drop: &mut dyn FnMut(&Change, DropReason),
-    ) -> Option<Change> {
+    pub(crate) fn narrow(&self, change: Change, drops: &mut Drops) -> Option<Change> {
         if !self.wants_namespace(Some(change.object().namespace())) {
             return None;
         }
-        let change = through(change.clone(), |object| self.labels.matches(object.labels()))?;
+        let change = through(change, |object| self.labels.matches(object.labels()))?;
         if self.skips_initial && change.is_initial() {
-            on_drop(&change, DropReason::Initial);
+            drops.add(&change, DropReason::Initial);
             return None;
         }
         Some(change)
@@ -58,27 +83,28 @@ impl Interest {
 fn through(change: Change, matches: impl Fn(&Object) -> bool) -> Option<Change> {
     let matched = change.previous().is_some_and(&matches);
     let matches_now = change.operation() != Operation::Delete && matches(change.object());
-    match (change.previous(), matched, matches_now) {
-        (_, false, false) => None,
-        (Some(_), false, true) => Some(Change::add(change.object().clone(), false)),
+    let seen_as = match (change.previous(), matched, matches_now) {
+        (_, false, false) => return None,
+        (Some(_), false, true) => Change::add(change.object().clone(), false),
         (Some(previous), true, false) if change.operation() == Operation::Update => {
-            Some(Change::delete(previous.clone(), change.object().clone(), DeleteReason::Deleted))
+            Change::delete(previous.clone(), change.object().clone(), DeleteReason::Deleted)
         }
-        _ => Some(change),
-    }
+        _ => return Some(change),
+    };
+    Some(in_place_of(&change, seen_as))
 }
 
 type Test<T> = Arc<dyn Fn(&T) -> bool + Send + Sync>;
 
 /// The filters that run user code or decode, and so are applied as the subscriber reads.
 #[derive(Clone, Default)]
-pub(crate) struct Sieve {
+pub(crate) struct DequeueFilter {
     pub(crate) predicates: Vec<Test<Object>>,
     pub(crate) noise: Vec<Test<Change>>,
     pub(crate) skips_unchanged: bool,
 }
 
-impl Sieve {
+impl DequeueFilter {
     /// A predicate that panics does not match.
     pub(crate) fn matches(&self, object: &Object) -> bool {
         self.predicates

@@ -1,0 +1,163 @@
+//! One subscriber's place in one topic. What waits for the subscriber is, in this order:
+//!
+//! 1. the [`Opening`]: a replay, read page by page from a frozen view, and the partitions' states;
+//! 2. the [`Queue`]: changes that have been taken off the [log](crate::log), and may have coalesced;
+//! 3. the rest of the log.
+//!
+//! Before a change is handed out, the rest of the log is merged into the queue, so that the subscriber skips
+//! the versions that it is too late for.
+
+mod markers;
+mod opening;
+mod pending;
+mod queue;
+mod shared_merges;
+mod take;
+mod view_differences;
+
+use std::{sync::Arc, task::Waker};
+
+use kubecache_store::{Change, Revision};
+pub(crate) use opening::Opening;
+use pending::Pending;
+pub(crate) use queue::WhenFull;
+pub(crate) use shared_merges::SharedMerges;
+use take::Resync;
+pub(crate) use view_differences::{Difference, ViewDifferences};
+
+use crate::{
+    StateChange, Topic,
+    inbox::Inbox,
+    log::Position,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering},
+    },
+};
+
+/// Where an item comes in a subscription, among those of all its topics.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Place {
+    Replay,
+    OpeningStates,
+    At(Revision),
+}
+
+/// What a cursor hands out.
+#[derive(Clone)]
+pub(crate) enum Event {
+    Change {
+        change: Change,
+        /// Whether it is one write on the server, and cannot stand for several.
+        is_one_write: bool,
+    },
+    State(Box<StateChange>),
+    Missed(u64),
+}
+
+pub(crate) struct Cursor {
+    pub(crate) topic: Topic,
+    pub(crate) inbox: Arc<Inbox>,
+    /// Only the subscriber waits for this lock. It comes before the topic's.
+    state: Mutex<State>,
+    /// Whether it is in the inbox's list of cursors with news.
+    is_marked: AtomicBool,
+    /// Whether batches are still to be told that the entry has synced.
+    awaits_entry_synced: AtomicBool,
+    /// Copies from `state`, for the status: the changes in the opening and the queue, and the log's items passed.
+    waiting: AtomicUsize,
+    passed: AtomicU64,
+}
+
+struct State {
+    opening: Opening,
+    pending: Pending,
+    /// How far the log must be merged before the next item is handed out. Fixing this keeps a fast writer from
+    /// starving the subscriber.
+    merge_goal: Option<u64>,
+    resync: Option<Resync>,
+}
+
+impl Cursor {
+    pub(crate) fn new(
+        topic: Topic,
+        inbox: Arc<Inbox>,
+        position: Position,
+        offset: usize,
+        opening: Opening,
+    ) -> Self {
+        let pending = Pending::new(position, offset);
+        Self {
+            is_marked: AtomicBool::new(false),
+            awaits_entry_synced: AtomicBool::new(inbox.wants_entry_synced),
+            waiting: AtomicUsize::new(0),
+            passed: AtomicU64::new(pending.passed()),
+            state: Mutex::new(State { opening, pending, merge_goal: None, resync: None }),
+            topic,
+            inbox,
+        }
+    }
+
+    /// Tells the subscriber of the commit after `start`, if it wants any of it. Gives its waker, if it waits.
+    pub(crate) fn announce(self: &Arc<Self>, start: &Position) -> Option<Waker> {
+        let (record, end) = start.next()?;
+        if self.is_marked.load(Ordering::SeqCst)
+            || record.is_large()
+            || self.inbox.filter.may_want(&record.commit)
+        {
+            return self.mark();
+        }
+        if self.passed.load(Ordering::SeqCst) == start.items()
+            && let Some(mut state) = self.state.try_lock()
+            && state.pending.passed() == start.items()
+        {
+            state.pending.skip_to(end);
+            self.publish_counts(&state);
+        }
+        None
+    }
+
+    /// Puts it in the inbox's list of cursors with news. Gives the subscriber's waker, if it waits.
+    pub(crate) fn mark(self: &Arc<Self>) -> Option<Waker> {
+        if self.is_marked.swap(true, Ordering::SeqCst) { None } else { self.inbox.add_news(self.clone()) }
+    }
+
+    /// The subscriber calls this before it looks, so that any later commit marks the cursor again.
+    pub(crate) fn unmark(&self) {
+        self.is_marked.swap(false, Ordering::SeqCst);
+    }
+
+    /// How many changes wait. Those that are still on the log count as if all were wanted.
+    pub(crate) fn backlog(&self) -> usize {
+        let on_log = self.topic.logged().saturating_sub(self.passed.load(Ordering::SeqCst));
+        self.waiting.load(Ordering::SeqCst) + on_log as usize
+    }
+
+    pub(crate) fn has_read_all_before(&self, position: &Position) -> bool {
+        self.waiting.load(Ordering::SeqCst) == 0 && self.passed.load(Ordering::SeqCst) >= position.items()
+    }
+
+    /// Merges at most `budget` of the log's first `until` items into the queue, unless the cursor is locked.
+    pub(crate) fn try_to_merge(&self, until: u64, budget: u64, merges: &mut SharedMerges) {
+        if self.passed.load(Ordering::SeqCst) < until
+            && let Some(mut state) = self.state.try_lock()
+        {
+            let until = until.min(state.pending.passed() + budget);
+            merges.merge(&mut state.pending, until, &self.inbox);
+            self.publish_counts(&state);
+        }
+    }
+
+    /// Finds out how long the replay is, unless the cursor is locked. Only the status needs to know.
+    pub(crate) fn try_to_count_replay(&self) {
+        if let Some(mut state) = self.state.try_lock() {
+            state.opening.count_replay();
+            self.publish_counts(&state);
+        }
+    }
+
+    fn publish_counts(&self, state: &State) {
+        self.waiting.store(state.opening.changes_left() + state.pending.queued_changes(), Ordering::SeqCst);
+        self.passed.store(state.pending.passed(), Ordering::SeqCst);
+    }
+}

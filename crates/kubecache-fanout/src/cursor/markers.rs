@@ -1,0 +1,60 @@
+//! Notices when a topic has loaded. This runs under the topic's lock, so a marker follows just the right commit.
+
+use std::task::Waker;
+
+use kubecache_store::{PartitionStatus, Revision, StoreReader};
+
+use super::Cursor;
+use crate::{inbox::Marker, sync::atomic::Ordering};
+
+impl Cursor {
+    /// After a commit that changed these partitions' states.
+    pub(crate) fn look_for_markers(
+        &self,
+        store: &dyn StoreReader,
+        changed: &[PartitionStatus],
+        revision: Revision,
+    ) -> Option<Waker> {
+        if !self.awaits_entry_synced.load(Ordering::SeqCst) && !self.inbox.awaits_synced() {
+            return None;
+        }
+        let filter = &self.inbox.filter;
+        let is_concerned =
+            changed.iter().any(|partition| filter.wants_namespace(partition.namespace.as_deref()));
+        if !is_concerned && !store.summary().is_settled {
+            return None;
+        }
+        self.check_markers(store, revision)
+    }
+
+    /// Places the markers that are due after `revision`.
+    pub(crate) fn check_markers(&self, store: &dyn StoreReader, revision: Revision) -> Option<Waker> {
+        let awaits_entry_synced = self.awaits_entry_synced.load(Ordering::SeqCst);
+        if !awaits_entry_synced && !self.inbox.awaits_synced() {
+            return None;
+        }
+        let is_settled = self.has_settled(store);
+        let mut waker = None;
+        if awaits_entry_synced
+            && is_settled
+            && let Ok(listing) = store.select(&self.inbox.filter.as_filter().limit(0))
+            && let Ok(listing) = listing.complete()
+        {
+            self.awaits_entry_synced.store(false, Ordering::SeqCst);
+            waker =
+                self.inbox.add_marker(revision, Marker::EntrySynced(self.topic.clone(), Box::new(listing)));
+        }
+        waker.or(self.inbox.note_settled(&self.topic, is_settled, revision))
+    }
+
+    fn has_settled(&self, store: &dyn StoreReader) -> bool {
+        let filter = &self.inbox.filter;
+        let is_settled = |partition: &PartitionStatus| {
+            partition.excluded
+                || partition.health.state().is_settled()
+                || !filter.wants_namespace(partition.namespace.as_deref())
+        };
+        store.summary().is_settled
+            || (filter.namespaces.is_some() && store.partitions().iter().all(is_settled))
+    }
+}

@@ -1,0 +1,52 @@
+//! Lets subscribers that are stuck at one revision share the work and the memory of falling behind.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use super::Pending;
+use crate::{drops::Drops, inbox::Inbox};
+
+/// The merges of one sweep. Cursors with equal filters, at one place in the log and with the very same queue
+/// get the same result, so it is worked out for the first, and the others take a pointer to it.
+pub(crate) struct SharedMerges {
+    drops: Drops,
+    /// By the filter's hash, the place in the log and the queue's address. `None` if there is just one cursor.
+    done: Option<HashMap<(u64, u64, usize), Merge>>,
+}
+
+struct Merge {
+    inbox: Arc<Inbox>,
+    /// Keeps the address of the old queue from being used again during the sweep.
+    _before: Pending,
+    after: Pending,
+    drops: Drops,
+}
+
+impl SharedMerges {
+    pub(crate) fn new(drops: Drops, cursors: usize) -> Self {
+        Self { drops, done: (cursors > 1).then(HashMap::default) }
+    }
+
+    pub(super) fn merge(&mut self, pending: &mut Pending, until: u64, inbox: &Arc<Inbox>) {
+        // A queue with a capacity depends on the subscriber's other topics.
+        let address = pending.shared_queue_address().filter(|_| inbox.coalesces_always());
+        let (Some(done), Some(address)) = (&mut self.done, address) else {
+            return pending.merge(until, inbox, &mut self.drops);
+        };
+        let merge = done.entry((inbox.filter_hash, pending.passed(), address)).or_insert_with(|| {
+            let (mut after, mut drops) = (pending.clone(), Drops::new(self.drops.each.is_some()));
+            after.merge(until, inbox, &mut drops);
+            Merge { inbox: inbox.clone(), _before: pending.clone(), after, drops }
+        });
+        if !merge.inbox.filter.passes_the_same_as(&inbox.filter) {
+            return pending.merge(until, inbox, &mut self.drops);
+        }
+        *pending = merge.after.clone();
+        self.drops.extend(&merge.drops);
+    }
+
+    pub(crate) fn into_drops(self) -> Drops {
+        self.drops
+    }
+}

@@ -1,0 +1,159 @@
+//! The subscriber's side of a cursor. Each call does a bounded amount of work.
+
+use kubecache_store::{Change, ObjectKey, Revision};
+
+use super::{Cursor, Difference, Event, Place, State, view_differences::PAGE};
+use crate::drops::Drops;
+
+/// How many of the log's items, or pairs of objects in two views, one call passes at most. A task gets 128 calls
+/// before it must yield.
+const ITEMS_PER_CALL: u64 = 8;
+
+/// A round of resync that is under way.
+pub(super) struct Resync {
+    /// The last object that has been queued.
+    after: Option<ObjectKey>,
+}
+
+impl Cursor {
+    /// Nothing that waits comes before this. `None` if nothing waits.
+    pub(crate) fn first_place(&self) -> Option<Place> {
+        self.state.lock().first_place()
+    }
+
+    /// Works towards the next event, and gives it if it is ready and does not come after `place`. Also gives the
+    /// new [`first_place`](Self::first_place).
+    pub(crate) fn take(&self, place: Place, drops: &mut Drops) -> (Option<Event>, Option<Place>) {
+        let mut state = self.state.lock();
+        let event = self.take_from(&mut state, place, drops);
+        if event.is_some() {
+            state.merge_goal = None;
+        }
+        self.publish_counts(&state);
+        (event, state.first_place())
+    }
+
+    fn take_from(&self, state: &mut State, place: Place, drops: &mut Drops) -> Option<Event> {
+        if state.opening.differences.is_some() {
+            return self.take_difference(state, drops);
+        }
+        if state.is_due_a_resync_page() {
+            self.queue_resync_page(state, drops);
+            return None;
+        }
+        if !state.has_opening_state_first() && state.pending.is_in_last_commit() {
+            for _ in 0..ITEMS_PER_CALL {
+                let is_next = state.pending.is_in_last_commit()
+                    && state.pending.first_revision().map(Place::At)? <= place;
+                if is_next && let Some((_, event)) = state.pending.pass_one(&self.inbox, drops)? {
+                    return Some(event);
+                }
+            }
+            return None;
+        }
+        if !self.merge_some(state, drops) || state.first_place()? > place {
+            return None;
+        }
+        if state.has_opening_state_first() {
+            let opening = state.opening.states.pop_front()?;
+            let is_outdated = self.inbox.coalesces_always() && state.pending.has_later_state(&opening);
+            return (!is_outdated).then(|| Event::State(Box::new(opening)));
+        }
+        state.pending.pop(&self.inbox)
+    }
+
+    /// Tells whether the log has been merged as far as it went when the subscriber began to wait for this event.
+    fn merge_some(&self, state: &mut State, drops: &mut Drops) -> bool {
+        let goal = *state.merge_goal.get_or_insert_with(|| self.topic.logged());
+        let passed = state.pending.passed();
+        // The count may lag behind a commit that is on the log already.
+        let goal = goal.max(passed + u64::from(state.pending.is_queue_empty()));
+        state.pending.merge(goal.min(passed + ITEMS_PER_CALL), &self.inbox, drops);
+        let is_done = state.pending.passed() >= goal || !state.pending.has_more_on_log();
+        if is_done {
+            state.merge_goal = None;
+        }
+        is_done
+    }
+
+    fn take_difference(&self, state: &mut State, drops: &mut Drops) -> Option<Event> {
+        if state.opening.differences.take_if(|differences| differences.has_ended()).is_some() {
+            return None;
+        }
+        let coalesces = self.inbox.coalesces_always();
+        if coalesces && !self.merge_some(state, drops) {
+            return None;
+        }
+        for _ in 0..ITEMS_PER_CALL {
+            let Difference::Change(mut change) = state.opening.differences.as_mut()?.next() else { continue };
+            if coalesces {
+                change = state.pending.coalesce_into(change, &self.inbox, drops)?;
+            }
+            return Some(Event::Change { change, is_one_write: false });
+        }
+        None
+    }
+
+    /// Begins to queue every object as an update to itself, unless the last round or a replay still waits.
+    pub(crate) fn begin_resync(&self) {
+        let mut state = self.state.lock();
+        if state.opening.differences.is_none() && !state.pending.has_queued_resyncs() {
+            state.resync.get_or_insert(Resync { after: None });
+        }
+    }
+
+    /// Each page is read from the store as it is at the queue's end. An older view could show the subscriber a
+    /// version that it has passed.
+    fn queue_resync_page(&self, state: &mut State, drops: &mut Drops) {
+        let Some((view, logged, revision)) = self.topic.freeze() else {
+            state.resync = None;
+            return;
+        };
+        state.pending.merge(logged.min(state.pending.passed() + ITEMS_PER_CALL), &self.inbox, drops);
+        let Some(resync) = state.resync.take_if(|_| state.pending.passed() >= logged) else { return };
+        let mut filter = self.inbox.filter.as_filter().limit(PAGE);
+        if let Some(after) = resync.after {
+            filter = filter.after(after);
+        }
+        let Ok(page) = view.select(&filter) else { return };
+        state.resync = page.next_page().map(|last| Resync { after: Some(last) });
+        for object in page {
+            let event = Event::Change { change: Change::update(object.clone(), object), is_one_write: false };
+            state.pending.push(revision, event, &self.inbox, drops);
+        }
+    }
+
+    /// Counts what would have coalesced, when the subscription ends.
+    pub(crate) fn finish(&self, drops: &mut Drops) {
+        let mut state = self.state.lock();
+        let until = state.pending.passed() + crate::log::MAX_ITEMS;
+        state.pending.merge(until, &self.inbox, drops);
+    }
+}
+
+impl State {
+    fn first_place(&self) -> Option<Place> {
+        if self.opening.differences.is_some() {
+            return Some(Place::Replay);
+        }
+        if self.is_due_a_resync_page() {
+            return Some(Place::At(Revision::default()));
+        }
+        if self.has_opening_state_first() {
+            return Some(self.opening.place_of_states);
+        }
+        self.pending.first_revision().map(Place::At)
+    }
+
+    fn has_opening_state_first(&self) -> bool {
+        !self.opening.states.is_empty()
+            && self
+                .pending
+                .first_revision()
+                .is_none_or(|first| Place::At(first) > self.opening.place_of_states)
+    }
+
+    fn is_due_a_resync_page(&self) -> bool {
+        self.resync.is_some() && !self.pending.has_queued_resyncs()
+    }
+}

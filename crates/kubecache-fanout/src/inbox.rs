@@ -1,0 +1,236 @@
+//! What the topics know of one subscriber: its filter, and how to tell it that there is news.
+//!
+//! The changes themselves wait in the [cursors](crate::cursor). So a subscriber to several kinds gives their
+//! writers nothing in common but this lock, which is held to push one pointer.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+    task::Waker,
+};
+
+use kubecache_store::{Listing, ReadError, Revision};
+
+use crate::{
+    Topic,
+    cursor::{Cursor, WhenFull},
+    filters::EnqueueFilter,
+    sync::{
+        Mutex,
+        atomic::{AtomicBool, AtomicUsize, Ordering},
+    },
+};
+
+pub(crate) struct Inbox {
+    pub(crate) filter: EnqueueFilter,
+    pub(crate) filter_hash: u64,
+    pub(crate) wants_entry_synced: bool,
+    when_full: WhenFull,
+    /// The events in all its cursors' queues that take up capacity.
+    queued: AtomicUsize,
+    /// Whether `Inside::loading` is set, for writers to check without the lock.
+    awaits_synced: AtomicBool,
+    /// It comes after a topic's lock.
+    inside: Mutex<Inside>,
+}
+
+#[derive(Default)]
+struct Inside {
+    /// By their topics' ids.
+    cursors: BTreeMap<u64, Arc<Cursor>>,
+    news: News,
+    /// Set until the replay's end has been marked.
+    loading: Option<Loading>,
+    has_joined: bool,
+    is_closed: bool,
+    waker: Option<Waker>,
+}
+
+/// What has happened since the subscriber last looked.
+#[derive(Default)]
+pub(crate) struct News {
+    pub(crate) cursors: Vec<Arc<Cursor>>,
+    /// Each follows the events of its revision.
+    pub(crate) markers: Vec<(Revision, Marker)>,
+}
+
+pub(crate) enum Marker {
+    /// With a listing that tells the count.
+    EntrySynced(Topic, Box<Listing>),
+    Synced(Vec<ReadError>),
+}
+
+#[derive(Default)]
+struct Loading {
+    /// The ids of the open topics that have not settled.
+    topics: BTreeSet<u64>,
+    /// The revision at which the last one did.
+    settled_at: Revision,
+}
+
+impl Inbox {
+    pub(crate) fn new(
+        filter: EnqueueFilter,
+        when_full: WhenFull,
+        wants_synced: bool,
+        wants_entry_synced: bool,
+    ) -> Self {
+        let filter_hash = BuildHasherDefault::<DefaultHasher>::new().hash_one(filter.within_a_topic());
+        Self {
+            filter,
+            filter_hash,
+            wants_entry_synced,
+            when_full,
+            queued: AtomicUsize::new(0),
+            awaits_synced: AtomicBool::new(wants_synced),
+            inside: Mutex::new(Inside { loading: wants_synced.then(Loading::default), ..Inside::default() }),
+        }
+    }
+
+    /// Whether this is the default delivery, which has no queue of a given size.
+    pub(crate) fn coalesces_always(&self) -> bool {
+        self.when_full == WhenFull::Coalesce(0)
+    }
+
+    pub(crate) fn policy_if_full(&self) -> Option<WhenFull> {
+        let (WhenFull::Coalesce(capacity) | WhenFull::Drop(capacity)) = self.when_full;
+        (self.queued.load(Ordering::Relaxed) >= capacity).then_some(self.when_full)
+    }
+
+    /// One cursor's queue has gone from `before` to `after` events that take up capacity.
+    pub(crate) fn note_queued(&self, before: usize, after: usize) {
+        if !self.coalesces_always() {
+            // Adding with wrap-around subtracts too.
+            self.queued.fetch_add(after.wrapping_sub(before), Ordering::Relaxed);
+        }
+    }
+
+    pub(crate) fn attach(&self, cursor: Arc<Cursor>) {
+        self.inside.lock().cursors.insert(cursor.topic.id(), cursor);
+    }
+
+    /// Call this once it has a cursor in each of its topics. Tells whether it is still open.
+    pub(crate) fn finish_joining(&self) -> bool {
+        let mut inside = self.inside.lock();
+        inside.has_joined = true;
+        self.mark_synced_if_due(&mut inside);
+        inside.is_closed |= self.has_no_topic_left(&inside);
+        !inside.is_closed
+    }
+
+    /// One of its topics has closed at `revision`.
+    pub(crate) fn detach(&self, topic: &Topic, revision: Revision) {
+        let mut inside = self.inside.lock();
+        let _cursor = inside.cursors.remove(&topic.id());
+        if let Some(loading) = &mut inside.loading
+            && loading.topics.remove(&topic.id())
+        {
+            loading.settled_at = revision;
+        }
+        self.mark_synced_if_due(&mut inside);
+        inside.is_closed |= self.has_no_topic_left(&inside);
+        let waker = inside.waker.take();
+        drop(inside);
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    /// The subscription ends once it has been read to the end. Gives the cursors that it had.
+    pub(crate) fn close(&self) -> Vec<Arc<Cursor>> {
+        let mut inside = self.inside.lock();
+        inside.is_closed = true;
+        let (cursors, waker) = (std::mem::take(&mut inside.cursors), inside.waker.take());
+        drop(inside);
+        waker.into_iter().for_each(Waker::wake);
+        cursors.into_values().collect()
+    }
+
+    pub(crate) fn is_closed(&self) -> bool {
+        self.inside.lock().is_closed
+    }
+
+    pub(crate) fn cursors(&self) -> Vec<Arc<Cursor>> {
+        self.inside.lock().cursors.values().cloned().collect()
+    }
+
+    /// Gives the subscriber's waker, if it waits.
+    pub(crate) fn add_news(&self, cursor: Arc<Cursor>) -> Option<Waker> {
+        let mut inside = self.inside.lock();
+        inside.news.cursors.push(cursor);
+        inside.waker.take()
+    }
+
+    /// Gives the subscriber's waker, if it waits.
+    pub(crate) fn add_marker(&self, revision: Revision, marker: Marker) -> Option<Waker> {
+        let mut inside = self.inside.lock();
+        inside.news.markers.push((revision, marker));
+        inside.waker.take()
+    }
+
+    /// Swaps the news for `empty`, whose room is used again.
+    pub(crate) fn take_news(&self, empty: &mut News) {
+        std::mem::swap(&mut self.inside.lock().news, empty);
+    }
+
+    /// Has `waker` woken at the next news, unless there is some already.
+    pub(crate) fn park(&self, waker: &Waker) -> Parked {
+        let mut inside = self.inside.lock();
+        if !inside.news.cursors.is_empty() || !inside.news.markers.is_empty() {
+            return Parked::HasNews;
+        }
+        inside.waker = Some(waker.clone());
+        if inside.is_closed { Parked::Closed } else { Parked::Waiting }
+    }
+
+    pub(crate) fn awaits_synced(&self) -> bool {
+        self.awaits_synced.load(Ordering::SeqCst)
+    }
+
+    /// Says whether an open topic has settled as of `revision`. Gives the waker if that completes the replay.
+    pub(crate) fn note_settled(&self, topic: &Topic, is_settled: bool, revision: Revision) -> Option<Waker> {
+        let mut inside = self.inside.lock();
+        let loading = inside.loading.as_mut()?;
+        if !is_settled {
+            loading.topics.insert(topic.id());
+            return None;
+        }
+        loading.topics.remove(&topic.id());
+        loading.settled_at = loading.settled_at.max(revision);
+        self.mark_synced_if_due(&mut inside);
+        if inside.loading.is_none() { inside.waker.take() } else { None }
+    }
+
+    fn mark_synced_if_due(&self, inside: &mut Inside) {
+        let Some(loading) = inside.loading.take_if(|loading| inside.has_joined && loading.topics.is_empty())
+        else {
+            return;
+        };
+        self.awaits_synced.store(false, Ordering::SeqCst);
+        let only_gaps = self.filter.as_filter().limit(0);
+        let stores = inside.cursors.values().filter_map(|cursor| cursor.topic.store());
+        let listings = stores.filter_map(|store| store.select(&only_gaps).ok());
+        let mut gaps: Vec<_> = listings.flat_map(|listing| listing.gaps().to_vec()).collect();
+        gaps.extend(self.keys_without_topic(inside).map(|key| ReadError::kind_not_watched(key)));
+        inside.news.markers.push((loading.settled_at, Marker::Synced(gaps)));
+    }
+
+    /// The entries that were asked for by key, and have no open topic.
+    fn keys_without_topic<'a>(&'a self, inside: &'a Inside) -> impl Iterator<Item = &'a String> {
+        self.filter.keys.iter().flat_map(|keys| {
+            let topics = inside.cursors.values().map(|cursor| &cursor.topic);
+            let open: BTreeSet<_> = topics.filter(|topic| topic.store().is_some()).map(Topic::key).collect();
+            keys.iter().filter(move |key| !open.contains(key.as_str()))
+        })
+    }
+
+    fn has_no_topic_left(&self, inside: &Inside) -> bool {
+        self.filter.keys.as_ref().is_some_and(|keys| self.keys_without_topic(inside).count() == keys.len())
+    }
+}
+
+/// What came of trying to wait.
+pub(crate) enum Parked {
+    Waiting,
+    HasNews,
+    Closed,
+}

@@ -1,0 +1,10 @@
+//! What the other kubecache crates need, and users do not. It may change in any release.
+
+use kubecache_store::internal::RevisionCounter;
+
+use crate::Hub;
+
+/// The counter that the hub's revisions come from. A store that draws from it can tell the revision of a read.
+pub fn revision_counter(hub: &Hub) -> RevisionCounter {
+    hub.revisions().clone()
+}

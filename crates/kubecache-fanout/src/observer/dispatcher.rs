@@ -1,0 +1,66 @@
+//! Calls a topic's observers in the order of its commits, with no lock held.
+
+use std::{cell::Cell, collections::VecDeque, sync::Arc};
+
+use super::Observing;
+use crate::{
+    Topic,
+    log::{MAX_ITEMS, Position},
+    sync::{Condvar, Mutex, thread_local},
+};
+
+thread_local! {
+    /// Whether this thread is inside an observer.
+    static IS_OBSERVING: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Commits are lined up under the topic's lock. The first writer to get here afterwards calls the observers for
+/// its own commit, and for all that other writers, or the observers themselves, line up meanwhile.
+#[derive(Default)]
+pub(crate) struct Dispatcher {
+    line: Mutex<Line>,
+    shortened: Condvar,
+}
+
+#[derive(Default)]
+struct Line {
+    /// The place before each commit, and the observers that there were at the time.
+    commits: VecDeque<(Position, Arc<Vec<Arc<Observing>>>)>,
+    is_running: bool,
+}
+
+impl Dispatcher {
+    pub(crate) fn push(&self, start: Position, observers: Arc<Vec<Arc<Observing>>>) {
+        self.line.lock().commits.push_back((start, observers));
+    }
+
+    pub(crate) fn run(&self, topic: &Topic) {
+        if std::mem::replace(&mut self.line.lock().is_running, true) {
+            return;
+        }
+        let was_observing = IS_OBSERVING.with(|is_observing| is_observing.replace(true));
+        while let Some((start, observers)) = self.pop_or_stop() {
+            self.shortened.notify_all();
+            if let Some((record, _)) = start.next() {
+                observers.iter().for_each(|observer| observer.see(topic, &record.commit));
+            }
+        }
+        IS_OBSERVING.with(|is_observing| is_observing.set(was_observing));
+    }
+
+    fn pop_or_stop(&self) -> Option<(Position, Arc<Vec<Arc<Observing>>>)> {
+        let mut line = self.line.lock();
+        let next = line.commits.pop_front();
+        line.is_running = next.is_some();
+        next
+    }
+
+    /// Slows a writer down to its observers' pace, as it would be if it called them itself. Otherwise the line
+    /// could grow without end. An observer never waits here, as it might be waiting for itself.
+    pub(crate) fn wait_if_far_behind(&self) {
+        let mut line = self.line.lock();
+        while line.commits.len() as u64 > MAX_ITEMS && !IS_OBSERVING.with(Cell::get) {
+            line = self.shortened.wait(line);
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Connects a subscriber to its topics.
+
+use std::sync::Arc;
+
+use kubecache_diagnostics::printable;
+use kubecache_store::Revision;
+
+use super::{DEFAULT_QUEUE, Options};
+use crate::{cursor::WhenFull, hub::Registry, inbox::Inbox, reader::Reader, topic::Start};
+
+/// Why a subscription cannot start from a revision.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RevisionError {
+    /// Some of the changes after it are no longer on the log.
+    #[error(
+        "the log of {} no longer reaches back to revision {revision}; read again and start from there, or use `since` with a frozen view",
+        entry.as_deref().map_or("an entry that was removed".into(), printable)
+    )]
+    #[non_exhaustive]
+    Expired {
+        /// The key of the entry, unless that has been removed.
+        entry: Option<String>,
+        /// The revision that was asked for.
+        revision: Revision,
+    },
+    /// The cache has not reached it.
+    #[error(
+        "the cache has not reached revision {0}; use one that this cache gave out, and subscribe to a live store"
+    )]
+    Unknown(Revision),
+}
+
+impl Options {
+    pub(super) fn join(self) -> Reader {
+        let reader = Reader::new(&self, self.inbox());
+        let mut registry = self.hub.registry().lock();
+        for topic in registry.topics_for(&reader.inbox.filter) {
+            let start = match self.since.get(topic.key()) {
+                Some(view) => Start::Since(view),
+                None if self.replays => Start::Replay,
+                None => Start::Now,
+            };
+            // Only a start from a revision can fail.
+            let _ = topic.attach(&reader.inbox, start);
+        }
+        finish_joining(&mut registry, &reader.inbox);
+        drop(registry);
+        reader
+    }
+
+    pub(super) fn join_after(self, revision: Revision) -> Result<Reader, RevisionError> {
+        if revision > self.hub.revisions().latest() {
+            return Err(RevisionError::Unknown(revision));
+        }
+        // The reader is declared first, because dropping it takes the registry's lock.
+        let reader = Reader::new(&self, self.inbox());
+        let mut registry = self.hub.registry().lock();
+        let filter = &reader.inbox.filter;
+        let topics = registry.topics_for(filter);
+        let may_miss_a_topic = filter.keys.as_ref().is_none_or(|keys| keys.len() > topics.len());
+        if may_miss_a_topic && revision < registry.last_closing {
+            return Err(RevisionError::Expired { entry: None, revision });
+        }
+        for topic in topics {
+            let expired = || RevisionError::Expired { entry: Some(topic.key().into()), revision };
+            topic.attach(&reader.inbox, Start::After(revision)).ok_or_else(expired)?;
+        }
+        finish_joining(&mut registry, &reader.inbox);
+        drop(registry);
+        Ok(reader)
+    }
+
+    fn inbox(&self) -> Arc<Inbox> {
+        let when_full = match self.when_full {
+            _ if self.makes_batches => WhenFull::Coalesce(DEFAULT_QUEUE),
+            None | Some(WhenFull::Coalesce(_)) if self.is_unique => WhenFull::Drop(DEFAULT_QUEUE),
+            None => WhenFull::Coalesce(0),
+            Some(chosen) => chosen,
+        };
+        Arc::new(Inbox::new(self.enqueue_filter.clone(), when_full, self.replays, self.makes_batches))
+    }
+}
+
+fn finish_joining(registry: &mut Registry, inbox: &Arc<Inbox>) {
+    if registry.is_closed {
+        inbox.close();
+        return;
+    }
+    if inbox.finish_joining() {
+        registry.inboxes.push(inbox.clone());
+    }
+}

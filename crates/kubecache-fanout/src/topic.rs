@@ -1,0 +1,285 @@
+//! One store's log, and those who follow it.
+//!
+//! A write:
+//! 1. takes the topic's lock, writes the store, and appends the commit to the log. A joining subscriber takes
+//!    the same lock to freeze the store and note the log's end, which is why replay has no gap or repeat;
+//! 2. marks the cursors that want the commit, and releases the lock;
+//! 3. wakes their subscribers, [moves on](sweep) the cursors that may not stay behind, and calls the observers.
+
+mod join;
+mod sweep;
+
+use std::{
+    collections::BTreeMap,
+    fmt,
+    sync::{Arc, Weak},
+    task::Waker,
+    time::Duration,
+};
+
+pub(crate) use join::Start;
+use kubecache_diagnostics::DropReason;
+use kubecache_store::{Commit, Listener, Revision, StoreReader, internal::assign_revisions};
+
+use crate::{
+    Hub,
+    cursor::Cursor,
+    drops::Drops,
+    hub::Shared,
+    log::{Log, Position, Record},
+    observer::{Dispatcher, Observing},
+    sync::{
+        Mutex,
+        atomic::{AtomicU64, Ordering},
+    },
+};
+
+/// What a topic's subscribers get unless they ask otherwise. Start from the default and set fields.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TopicOptions {
+    /// The window of its batches, if not [`DEFAULT_DEBOUNCE`](crate::DEFAULT_DEBOUNCE).
+    pub debounce: Option<Duration>,
+    /// Whether its batches leave out updates that touch only trimmed fields.
+    pub batches_skip_unchanged: bool,
+}
+
+/// One store's way into a [`Hub`]. It is the [`Listener`] of that store's partitions. Clones share it.
+#[derive(Clone)]
+pub struct Topic(Arc<Inner>);
+
+struct Inner {
+    hub: Weak<Shared>,
+    /// Counts up in the order in which topics are made.
+    id: u64,
+    key: String,
+    options: TopicOptions,
+    /// `None` while the topic is closed.
+    followed: Mutex<Option<Followed>>,
+    /// The store holds its listener, so this is cleared when the topic closes.
+    store: Mutex<Option<Arc<dyn StoreReader>>>,
+    /// How many changes and states the log has had.
+    logged: AtomicU64,
+    /// Held during a [`sweep`].
+    sweeping: Mutex<()>,
+    dispatcher: Dispatcher,
+    dropped: [AtomicU64; DropReason::ALL.len()],
+}
+
+struct Followed {
+    log: Log,
+    /// Shared with the writes that are still visiting them.
+    cursors: Arc<Vec<Arc<Cursor>>>,
+    observers: Arc<Vec<Arc<Observing>>>,
+}
+
+/// What a closed topic held. Dropping it frees objects, so it should be done with no lock held.
+pub(crate) struct Closed {
+    followed: Option<Followed>,
+    _store: Option<Arc<dyn StoreReader>>,
+}
+
+impl Closed {
+    pub(crate) fn cursors(&self) -> impl Iterator<Item = &Arc<Cursor>> {
+        self.followed.iter().flat_map(|followed| followed.cursors.iter())
+    }
+}
+
+/// What is left to do for a commit once the lock is released.
+struct Appended {
+    /// The place just before the commit.
+    start: Position,
+    /// How many items came before the log's oldest.
+    oldest: u64,
+    cursors: Arc<Vec<Arc<Cursor>>>,
+    wakers: Vec<Waker>,
+    has_observers: bool,
+    _evicted: Position,
+}
+
+impl Topic {
+    pub(crate) fn new(hub: &Hub, id: u64, key: &str, options: TopicOptions) -> Self {
+        Self(Arc::new(Inner {
+            hub: Arc::downgrade(&hub.0),
+            id,
+            key: key.into(),
+            options,
+            followed: Mutex::default(),
+            store: Mutex::default(),
+            logged: AtomicU64::default(),
+            sweeping: Mutex::default(),
+            dispatcher: Dispatcher::default(),
+            dropped: Default::default(),
+        }))
+    }
+
+    /// The key of its store.
+    pub fn key(&self) -> &str {
+        &self.0.key
+    }
+
+    /// How many of its changes wait, summed over all subscribers.
+    pub fn backlog(&self) -> usize {
+        let cursors = self.bring_counts_up_to_date();
+        cursors.iter().map(|cursor| cursor.backlog()).sum()
+    }
+
+    /// How many of its changes were dropped, by reason, summed over all subscribers.
+    pub fn dropped(&self) -> BTreeMap<DropReason, u64> {
+        self.bring_counts_up_to_date();
+        let counts = self.0.dropped.iter().map(|count| count.load(Ordering::Relaxed));
+        DropReason::ALL.iter().copied().zip(counts).filter(|&(_, count)| count > 0).collect()
+    }
+
+    /// Like [`Listener::commit`], for changing which partitions there are. No other write to this topic goes
+    /// on meanwhile.
+    ///
+    /// Observers may be called before this returns, so the caller must hold no lock that they might need.
+    pub fn commit_alone(&self, write: impl FnOnce() -> Commit) {
+        let Some(hub) = self.hub() else { return drop(write()) };
+        let Some(appended) = self.write_and_append(&hub, write) else { return };
+        appended.wakers.iter().for_each(Waker::wake_by_ref);
+        self.sweep_after_write(&appended);
+        if appended.has_observers {
+            self.0.dispatcher.run(self);
+        }
+    }
+
+    fn write_and_append(&self, hub: &Hub, write: impl FnOnce() -> Commit) -> Option<Appended> {
+        let mut guard = self.0.followed.lock();
+        let mut commit = write();
+        let revisions = assign_revisions(&mut commit, hub.revisions())?;
+        let count = u64::from(*revisions.end()) - u64::from(*revisions.start()) + 1;
+        let Some(followed) = &mut *guard else {
+            hub.note_published(count);
+            // The commit frees objects.
+            drop(guard);
+            return None;
+        };
+        let store = if commit.states.is_empty() { None } else { self.store() };
+        let start = followed.log.newest().clone();
+        let evicted = followed.log.append(Record::new(
+            commit,
+            revisions,
+            store.as_ref().map(|store| store.collection()),
+        ));
+        self.0.logged.store(followed.log.newest().items(), Ordering::SeqCst);
+
+        let (record, _) = start.next()?;
+        let mut wakers = Vec::new();
+        for cursor in followed.cursors.iter() {
+            wakers.extend(cursor.announce(&start));
+            if let Some(store) = &store {
+                wakers.extend(cursor.look_for_markers(
+                    &**store,
+                    &record.commit.states,
+                    record.last_revision(),
+                ));
+            }
+        }
+        let has_observers = !followed.observers.is_empty() && !record.commit.changes.is_empty();
+        if has_observers {
+            self.0.dispatcher.push(start.clone(), followed.observers.clone());
+        }
+        hub.note_published(count);
+        let (oldest, cursors) = (followed.log.oldest().items(), followed.cursors.clone());
+        Some(Appended { start, oldest, cursors, wakers, has_observers, _evicted: evicted })
+    }
+
+    /// Returns once the write that is under way, if any, is in the log.
+    pub(crate) fn wait_for_write(&self) {
+        drop(self.0.followed.lock());
+    }
+
+    /// Counts drops, and passes them to the hook. This runs the user's code, so no lock may be held.
+    pub(crate) fn report(&self, drops: Drops) {
+        for (total, count) in self.0.dropped.iter().zip(drops.counts).filter(|(_, count)| *count > 0) {
+            total.fetch_add(count, Ordering::Relaxed);
+        }
+        if let Some(each) = drops.each.filter(|each| !each.is_empty())
+            && let Some(hub) = self.hub()
+        {
+            each.iter().for_each(|dropped| hub.report(dropped));
+        }
+    }
+
+    /// An empty collection of drops, to [`report`](Self::report).
+    pub(crate) fn drops(&self) -> Drops {
+        Drops::new(self.hub().is_some_and(|hub| hub.has_drop_hook()))
+    }
+
+    /// Tells whether it was closed until now.
+    pub(crate) fn begin_log(&self, complete_after: Revision) -> bool {
+        let mut followed = self.0.followed.lock();
+        if followed.is_some() {
+            return false;
+        }
+        self.0.logged.store(0, Ordering::SeqCst);
+        *followed = Some(Followed {
+            log: Log::new(complete_after),
+            cursors: Arc::default(),
+            observers: Arc::default(),
+        });
+        true
+    }
+
+    /// Ends the log. Its cursors can still be read to that end.
+    pub(crate) fn close(&self) -> Closed {
+        Closed { followed: self.0.followed.lock().take(), _store: self.0.store.lock().take() }
+    }
+
+    pub(crate) fn add_observer(&self, observer: &Arc<Observing>) {
+        if let Some(followed) = &mut *self.0.followed.lock() {
+            Arc::make_mut(&mut followed.observers).push(observer.clone());
+        }
+    }
+
+    pub(crate) fn remove_observer(&self, observer: &Arc<Observing>) {
+        if let Some(followed) = &mut *self.0.followed.lock() {
+            Arc::make_mut(&mut followed.observers).retain(|other| !Arc::ptr_eq(other, observer));
+        }
+    }
+
+    fn hub(&self) -> Option<Hub> {
+        self.0.hub.upgrade().map(Hub)
+    }
+
+    pub(crate) fn id(&self) -> u64 {
+        self.0.id
+    }
+
+    pub(crate) fn options(&self) -> &TopicOptions {
+        &self.0.options
+    }
+
+    /// How many changes and states the log has had.
+    pub(crate) fn logged(&self) -> u64 {
+        self.0.logged.load(Ordering::SeqCst)
+    }
+
+    /// `None` unless the topic is open.
+    pub(crate) fn store(&self) -> Option<Arc<dyn StoreReader>> {
+        self.0.store.lock().clone()
+    }
+
+    pub(crate) fn set_store(&self, store: Option<Arc<dyn StoreReader>>) {
+        let _old = std::mem::replace(&mut *self.0.store.lock(), store);
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Listener for Topic {
+    fn commit(&self, write: &mut dyn FnMut() -> Commit) {
+        self.commit_alone(write);
+        self.0.dispatcher.wait_if_far_behind();
+    }
+}
+
+impl fmt::Debug for Topic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Topic").field(&self.0.key).finish()
+    }
+}

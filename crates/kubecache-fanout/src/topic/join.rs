@@ -1,0 +1,105 @@
+//! Subscribers that come and go.
+
+use std::sync::Arc;
+
+use kubecache_store::{Revision, StoreReader};
+
+use super::{Followed, Topic};
+use crate::{
+    StateChange,
+    cursor::{Cursor, Opening, Place, ViewDifferences},
+    inbox::Inbox,
+};
+
+/// What a new subscriber knows of a topic already.
+#[derive(Clone, Copy)]
+pub(crate) enum Start<'a> {
+    /// It does not care about the past.
+    Now,
+    /// Nothing, so it needs an add for every object.
+    Replay,
+    After(Revision),
+    Since(&'a Arc<dyn StoreReader>),
+}
+
+impl Topic {
+    /// Gives the subscriber a cursor. `None` if the log no longer reaches back to a [`Start::After`].
+    #[must_use]
+    pub(crate) fn attach(&self, inbox: &Arc<Inbox>, start: Start<'_>) -> Option<()> {
+        let mut guard = self.0.followed.lock();
+        let Some(followed) = &mut *guard else { return Some(()) };
+        let store = self.store();
+        let in_log = match start {
+            Start::Now | Start::Replay => None,
+            Start::After(revision) => Some(followed.log.seek(revision)?),
+            Start::Since(view) => {
+                // The revision of another cache's view would mean nothing here.
+                let is_ours =
+                    store.as_ref().is_some_and(|store| Arc::ptr_eq(&store.collection(), &view.collection()));
+                view.revision().filter(|_| is_ours).and_then(|revision| followed.log.seek(revision))
+            }
+        };
+        let now = self.hub().map(|hub| hub.revisions().latest()).unwrap_or_default();
+        // What is said of the present comes before all changes, unless some of them are in the past.
+        let present = if in_log.is_some() { Place::At(now) } else { Place::OpeningStates };
+        let mut opening = Opening::new(present);
+        if let Some(store) = &store {
+            let filter = || inbox.filter.as_filter();
+            opening.differences = match (start, &in_log) {
+                (Start::Replay, _) => Some(ViewDifferences::replay(store.freeze(), filter())),
+                (Start::Since(view), None) => {
+                    Some(ViewDifferences::between(view.clone(), store.freeze(), filter()))
+                }
+                _ => None,
+            };
+            if inbox.filter.wants_states {
+                let partitions = store.partitions();
+                let wanted = partitions.iter().filter(|partition| inbox.filter.wants_state_of(partition));
+                opening.states =
+                    wanted.map(|partition| StateChange::new(store.collection(), partition)).collect();
+            }
+        }
+        let markers_at = if in_log.is_some() { now } else { Revision::default() };
+        let (position, offset) = in_log.unwrap_or_else(|| (followed.log.newest().clone(), 0));
+        let cursor = followed.add(Cursor::new(self.clone(), inbox.clone(), position, offset, opening));
+        cursor.mark();
+        if let Some(store) = &store {
+            cursor.check_markers(&**store, markers_at);
+        }
+        Some(())
+    }
+
+    /// For a topic that is newer than the subscriber, and has had no write yet.
+    pub(crate) fn attach_at_end(&self, inbox: &Arc<Inbox>) {
+        if let Some(followed) = &mut *self.0.followed.lock() {
+            let (position, opening) = (followed.log.newest().clone(), Opening::new(Place::OpeningStates));
+            followed.add(Cursor::new(self.clone(), inbox.clone(), position, 0, opening));
+        }
+    }
+
+    pub(crate) fn detach(&self, cursor: &Arc<Cursor>) {
+        if let Some(followed) = &mut *self.0.followed.lock() {
+            Arc::make_mut(&mut followed.cursors).retain(|other| !Arc::ptr_eq(other, cursor));
+        }
+    }
+
+    /// The store as it is now, with how many items the log has had and the cache's revision. `None` unless the
+    /// topic is open.
+    pub(crate) fn freeze(&self) -> Option<(Arc<dyn StoreReader>, u64, Revision)> {
+        let followed = self.0.followed.lock();
+        Some((
+            self.store()?.freeze(),
+            followed.as_ref()?.log.newest().items(),
+            self.hub()?.revisions().latest(),
+        ))
+    }
+}
+
+impl Followed {
+    fn add(&mut self, cursor: Cursor) -> Arc<Cursor> {
+        let cursor = Arc::new(cursor);
+        Arc::make_mut(&mut self.cursors).push(cursor.clone());
+        cursor.inbox.attach(cursor.clone());
+        cursor
+    }
+}
