@@ -1,6 +1,6 @@
 use std::fmt::Debug;
 
-use kubecache_diagnostics::EntryStatus;
+use kubecache_diagnostics::{EntryStatus, State, internal::EntrySummary};
 use tokio::sync::watch;
 
 /// One entry, as the orchestrator sees it. It must tell its [`Notifier`] whenever its state changes.
@@ -15,6 +15,18 @@ pub trait Informer: Debug + Send + Sync + 'static {
 
     /// Its deadline has passed: partitions that are still loading become overdue.
     fn mark_overdue(&self);
+
+    /// Outside the compatibility promise. A cache's own informers answer this in constant time.
+    #[doc(hidden)]
+    fn summary(&self) -> EntrySummary {
+        EntrySummary::of(&self.status().partitions)
+    }
+
+    /// Outside the compatibility promise. The state of the partition that answers for `namespace`.
+    #[doc(hidden)]
+    fn state_in(&self, namespace: &str) -> Option<State> {
+        self.status().partition_for(namespace).map(|partition| partition.health.state())
+    }
 }
 
 /// How informers wake the orchestrator and those who wait on it.

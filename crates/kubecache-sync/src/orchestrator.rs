@@ -1,18 +1,23 @@
-//! Starts informers and passes deadlines, as the plan says.
+//! Holds the informers, and answers how far they are.
+
+mod driver;
+mod members;
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering},
-    },
+    sync::{Arc, Weak},
     time::{Duration, SystemTime},
 };
 
-use kubecache_diagnostics::{EntryStatus, State, Status, Tier};
-use parking_lot::Mutex;
+use driver::Driver;
+use kubecache_diagnostics::{State, Status};
+use members::{MemberId, Members};
+use parking_lot::{Mutex, MutexGuard};
 use tokio::time::Instant;
 
-use crate::{FirstPaint, Informer, Notifier, Schedule, plan};
+use crate::{
+    FirstPaint, Informer, Notifier, Schedule,
+    census::{Census, EntryFacts},
+};
 
 /// Starts critical informers at once and the rest at first paint, and answers how far they are. Clones
 /// share it.
@@ -23,55 +28,64 @@ pub struct Orchestrator(Arc<Shared>);
 struct Shared {
     schedule: Schedule,
     notifier: Notifier,
-    course: Mutex<Course>,
+    startup: Mutex<StartupState>,
 }
 
-/// What has happened so far.
-#[derive(Clone, Debug, Default)]
-struct Course {
-    members: Vec<Arc<Member>>,
+#[derive(Debug, Default)]
+struct StartupState {
+    members: Members,
     started: Option<(Instant, SystemTime)>,
     paint: Option<FirstPaint>,
     promoted_kinds: Vec<String>,
     is_stopped: bool,
 }
 
-#[derive(Debug)]
-struct Member {
-    key: String,
-    informer: Arc<dyn Informer>,
-    is_started: AtomicBool,
-    is_promoted: AtomicBool,
-    has_synced: AtomicBool,
-    /// Counted from the start, and no earlier than first paint.
-    loading_since: Mutex<Option<Duration>>,
-}
-
-impl Member {
-    fn start(&self) {
-        if !self.is_started.swap(true, Ordering::Relaxed) {
-            self.informer.start();
-        }
-    }
-
-    fn status(&self) -> EntryStatus {
-        let mut status = self.informer.status();
-        status.promoted = self.is_promoted.load(Ordering::Relaxed);
-        status
-    }
-}
-
-/// The status, with what waits need besides.
+/// The status, with what waits need besides. It takes time in proportion to the partitions.
 pub(crate) struct Observation {
     pub(crate) status: Status,
     pub(crate) paint: Option<FirstPaint>,
     pub(crate) is_stopped: bool,
 }
 
+/// How far start-up has come. It takes constant time, and may lag a moment behind the stores.
+pub(crate) struct Milestones {
+    pub(crate) census: Census,
+    pub(crate) is_started: bool,
+    pub(crate) is_painted: bool,
+    pub(crate) is_stopped: bool,
+}
+
+/// How one informer tells the orchestrator of its changes.
+#[derive(Debug)]
+pub struct Reporter {
+    /// The orchestrator holds the informer, which holds this.
+    orchestrator: Weak<Shared>,
+    id: MemberId,
+}
+
+impl Reporter {
+    /// As [`Notifier::state_changed`].
+    pub fn state_changed(&self) {
+        self.report(Notifier::state_changed);
+    }
+
+    /// As [`Notifier::progressed`].
+    pub fn progressed(&self) {
+        self.report(Notifier::progressed);
+    }
+
+    fn report(&self, notify: fn(&Notifier)) {
+        if let Some(shared) = self.orchestrator.upgrade() {
+            shared.startup.lock().members.refresh(self.id);
+            notify(&shared.notifier);
+        }
+    }
+}
+
 impl Orchestrator {
     /// An orchestrator with no informers.
     pub fn new(schedule: Schedule) -> Self {
-        Self(Arc::new(Shared { schedule, notifier: Notifier::default(), course: Mutex::default() }))
+        Self(Arc::new(Shared { schedule, notifier: Notifier::default(), startup: Mutex::default() }))
     }
 
     /// What its informers must notify.
@@ -85,25 +99,19 @@ impl Orchestrator {
 
     /// Adds an informer, at any time, in place of any with its key. It starts as soon as its tier has.
     pub fn add(&self, informer: Arc<dyn Informer>) {
-        let key = informer.status().key;
-        let [is_started, is_promoted, has_synced] = Default::default();
-        let member = Arc::new(Member {
-            key: key.clone(),
-            informer,
-            is_started,
-            is_promoted,
-            has_synced,
-            loading_since: Mutex::default(),
-        });
-        self.change(|course| {
-            course.members.retain(|member| member.key != key);
-            course.members.push(member);
-        });
+        self.add_member(informer, false);
+    }
+
+    pub(crate) fn add_member(&self, informer: Arc<dyn Informer>, reports: bool) -> Reporter {
+        let status = informer.status();
+        let facts = reports.then(|| EntryFacts::of(&status, self.schedule()));
+        let (id, _replaced) = self.change(|startup| startup.members.add(status.key, informer, facts));
+        Reporter { orchestrator: Arc::downgrade(&self.0), id }
     }
 
     /// Forgets an informer. Stopping it is up to the caller.
     pub fn remove(&self, key: &str) {
-        self.change(|course| course.members.retain(|member| member.key != key));
+        self.change(|startup| startup.members.remove(key));
     }
 
     /// Starts the critical informers, and returns the future that does the rest, which the caller must
@@ -111,134 +119,108 @@ impl Orchestrator {
     #[must_use]
     pub fn start(&self) -> Option<impl Future<Output = ()> + Send + use<>> {
         let now = Instant::now();
-        let is_first = self.change(|course| {
-            let is_first = course.started.is_none() && !course.is_stopped;
-            course.started = course.started.or(is_first.then(|| (now, SystemTime::now())));
-            is_first
-        });
-        if !is_first {
-            return None;
-        }
-        tracing::info!(entries = self.course().members.len(), "starting the critical kinds");
-        let (this, mut changes) = (self.clone(), self.0.notifier.states.subscribe());
-        let mut next = self.advance(Duration::ZERO);
+        let entries = self.change(|startup| {
+            if startup.started.is_some() || startup.is_stopped {
+                return None;
+            }
+            startup.started = Some((now, SystemTime::now()));
+            Some(startup.members.all().len())
+        })?;
+        tracing::info!(entries, "starting the critical kinds");
+        let mut changes = self.0.notifier.states.subscribe();
+        let mut driver = Driver::new(self.clone());
+        let mut next = driver.advance(Duration::ZERO);
         Some(async move {
-            while !this.course().is_stopped {
+            while !driver.is_stopped() {
                 match next.and_then(|deadline| now.checked_add(deadline)) {
                     Some(deadline) => drop(tokio::time::timeout_at(deadline, changes.changed()).await),
                     None => drop(changes.changed().await),
                 }
-                next = this.advance(now.elapsed());
+                next = driver.advance(now.elapsed());
             }
         })
     }
 
     /// Ends every wait, and starts nothing more.
     pub fn stop(&self) {
-        self.change(|course| course.is_stopped = true);
+        self.change(|startup| startup.is_stopped = true);
     }
 
     /// The status now. This does not walk the objects.
     pub fn status(&self) -> Status {
-        self.observe().status
+        self.observe(None).status
     }
 
-    pub(crate) fn observe(&self) -> Observation {
-        let Course { members, started, paint, promoted_kinds, is_stopped } = self.course();
+    /// With a key, the status has only that entry.
+    pub(crate) fn observe(&self, key: Option<&str>) -> Observation {
+        let startup = self.startup();
+        let members = match key {
+            Some(key) => Vec::from_iter(startup.members.get(key)),
+            None => startup.members.all(),
+        };
+        let (started, paint, is_stopped) = (startup.started, startup.paint.clone(), startup.is_stopped);
         let mut status = Status::default();
+        status.promoted_kinds.clone_from(&startup.promoted_kinds);
+        drop(startup);
+
         status.entries = members.iter().map(|member| member.status()).collect();
-        status.phase = plan::phase(started.is_some(), paint.is_some(), &status.entries);
+        let mut census = Census::default();
+        for entry in &status.entries {
+            census.add(&EntryFacts::of(entry, self.schedule()));
+        }
+        status.phase = census.phase(started.is_some(), paint.is_some());
         status.started_at = started.map(|(_, at)| at);
         status.elapsed = started.map(|(at, _)| at.elapsed()).unwrap_or_default();
-        status.promoted_kinds = promoted_kinds;
         Observation { status, paint, is_stopped }
     }
 
+    pub(crate) fn milestones(&self) -> Milestones {
+        let startup = self.startup();
+        let (mut census, not_reporting) = startup.members.census();
+        let (is_started, is_painted, is_stopped) =
+            (startup.started.is_some(), startup.paint.is_some(), startup.is_stopped);
+        drop(startup);
+        for member in not_reporting {
+            census.add(&EntryFacts::of(&member.status(), self.schedule()));
+        }
+        Milestones { census, is_started, is_painted, is_stopped }
+    }
+
+    pub(crate) fn paint(&self) -> Option<FirstPaint> {
+        self.startup().paint.clone()
+    }
+
+    /// Counts the objects again. Informers report their lists, but not what their watches bring.
+    pub(crate) fn refresh_census(&self) {
+        self.startup().members.refresh_all();
+    }
+
+    /// The state of one entry, or of one of its namespaces. `None` if that is not watched, or all is stopped.
+    pub(crate) fn state_of(&self, key: &str, namespace: Option<&str>) -> Option<State> {
+        let member = Some(self.startup()).filter(|startup| !startup.is_stopped)?.members.get(key)?;
+        match namespace {
+            Some(namespace) => member.informer.state_in(namespace),
+            None => Some(member.informer.summary().state),
+        }
+    }
+
     /// Starts one informer ahead of its tier.
-    pub(crate) fn hurry(&self, key: &str) {
-        let course = self.course();
-        course
-            .members
-            .iter()
-            .filter(|member| member.key == key && !course.is_stopped)
-            .for_each(|member| member.start());
+    pub(crate) fn start_now(&self, key: &str) {
+        let member = Some(self.startup())
+            .filter(|startup| !startup.is_stopped)
+            .and_then(|startup| startup.members.get(key));
+        if let Some(member) = member {
+            member.start();
+        }
     }
 
-    fn course(&self) -> Course {
-        self.0.course.lock().clone()
+    fn startup(&self) -> MutexGuard<'_, StartupState> {
+        self.0.startup.lock()
     }
 
-    fn change<T>(&self, change: impl FnOnce(&mut Course) -> T) -> T {
-        let result = change(&mut self.0.course.lock());
+    fn change<T>(&self, change: impl FnOnce(&mut StartupState) -> T) -> T {
+        let result = change(&mut self.startup());
         self.0.notifier.state_changed();
         result
-    }
-
-    /// Does whatever is due, and tells when to look again if no state changes before.
-    fn advance(&self, elapsed: Duration) -> Option<Duration> {
-        let Course { members, paint, is_stopped: false, .. } = self.course() else { return None };
-        let entries: Vec<_> = members.iter().map(|member| member.status()).collect();
-        for (member, entry) in members.iter().zip(&entries) {
-            if entry.state().is_synced() && !member.has_synced.swap(true, Ordering::Relaxed) {
-                tracing::info!(key = entry.key, tier = %entry.tier, items = entry.items(), ?elapsed, "synced");
-            }
-            if entry.tier == Tier::Critical {
-                member.start();
-            }
-        }
-        if paint.is_none() && !self.try_to_paint(&members, &entries, elapsed) {
-            return self.schedule().next_paint_deadline(elapsed);
-        }
-        members.iter().for_each(|member| member.start());
-        members
-            .iter()
-            .zip(&entries)
-            .filter_map(|(member, entry)| self.enforce_deadline(member, entry, elapsed))
-            .min()
-    }
-
-    fn try_to_paint(&self, members: &[Arc<Member>], entries: &[EntryStatus], elapsed: Duration) -> bool {
-        let schedule = self.schedule();
-        let Some(paint) = schedule.paint(entries, elapsed) else {
-            let waiting_for: Vec<_> =
-                schedule.blockers(entries, elapsed).iter().map(|entry| &entry.key).collect();
-            if schedule.patience.is_some_and(|patience| elapsed >= patience) {
-                tracing::info!(?waiting_for, ?elapsed, "first paint is blocked");
-            } else {
-                tracing::debug!(?waiting_for, ?elapsed, "waiting for the critical kinds");
-            }
-            return false;
-        };
-        tracing::info!(reason = ?paint.reason, promoted = ?paint.promoted, ?elapsed, "first paint; starting the deferred kinds");
-        self.change(|course| {
-            members.iter().for_each(|member| {
-                member.is_promoted.store(paint.promoted.contains(&member.key), Ordering::Relaxed)
-            });
-            course.promoted_kinds =
-                plan::unsettled_critical(entries).map(|entry| entry.resource.kind().into()).collect();
-            course.paint = Some(paint);
-        });
-        true
-    }
-
-    /// Gives the member's deadline if it is still ahead.
-    fn enforce_deadline(&self, member: &Member, entry: &EntryStatus, elapsed: Duration) -> Option<Duration> {
-        let is_loading = entry
-            .partitions
-            .iter()
-            .any(|partition| !partition.excluded && partition.health.state() == State::Loading);
-        let since = {
-            let mut since = member.loading_since.lock();
-            *since = (is_loading && entry.tier != Tier::Background).then(|| since.unwrap_or(elapsed));
-            (*since)?
-        };
-        let deadline = since.checked_add(self.schedule().deferred_deadline?)?;
-        if deadline > elapsed {
-            return Some(deadline);
-        }
-        let cause = entry.last_error().map(|failure| failure.cause.to_string());
-        tracing::warn!(key = entry.key, cause, ?elapsed, "overdue; it keeps trying");
-        member.informer.mark_overdue();
-        None
     }
 }

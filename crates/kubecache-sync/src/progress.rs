@@ -5,7 +5,7 @@ use std::{
 };
 
 use futures::{Stream, StreamExt, stream::BoxStream};
-use kubecache_diagnostics::{EntryStatus, Phase, Progress, Totals};
+use kubecache_diagnostics::{Phase, Progress, Totals};
 use parking_lot::Mutex;
 
 use crate::{FirstPaint, Orchestrator};
@@ -37,16 +37,18 @@ impl Orchestrator {
     pub fn progress(&self) -> ProgressStream {
         let start = (self.clone(), self.notifier().progress.subscribe(), None);
         let reports = futures::stream::unfold(start, |(this, mut changes, last)| async move {
+            if last.is_none() {
+                this.refresh_census();
+            }
             loop {
-                let seen = this.observe();
-                let is_over =
-                    seen.is_stopped || (seen.paint.is_some() && seen.status.pending().next().is_none());
+                let seen = this.milestones();
+                let is_over = seen.is_stopped || (seen.is_painted && seen.census.unsettled == 0);
                 let progress = SyncProgress {
-                    phase: seen.status.phase,
-                    totals: seen.status.totals(),
-                    minimal_set_ready: this.schedule().unsettled_minimal(&seen.status.entries).is_empty(),
-                    objects: seen.status.entries.iter().map(EntryStatus::progress).sum(),
-                    first_paint: seen.paint,
+                    phase: seen.census.phase(seen.is_started, seen.is_painted),
+                    totals: seen.census.totals,
+                    minimal_set_ready: seen.census.has_minimal_set_settled(),
+                    objects: seen.census.objects.total(),
+                    first_paint: this.paint().filter(|_| seen.is_painted),
                 };
                 if !seen.is_stopped && last.as_ref() != Some(&progress) {
                     return Some((progress.clone(), (this, changes, Some(progress))));

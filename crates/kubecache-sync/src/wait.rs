@@ -8,15 +8,20 @@ pub use error::{WaitError, WaitErrorKind};
 use futures::future::BoxFuture;
 use kubecache_diagnostics::{EntryStatus, PartitionStatus, State, Tier};
 
-use crate::{FirstPaint, Orchestrator, orchestrator::Observation};
+use crate::{
+    FirstPaint, Orchestrator,
+    orchestrator::{Milestones, Observation},
+};
 
 /// A milestone. Await it, from any number of tasks and at any time, or [`check`](Self::check) it.
 #[must_use = "a wait does nothing until it is awaited or checked"]
 pub struct Wait<T> {
     orchestrator: Orchestrator,
     judge: Box<Judge<T>>,
-    /// The entry to start when this is awaited.
-    hurry: Option<String>,
+    /// Tells in constant time that it is too early to ask the judge, who reads every partition's status.
+    is_too_early: Box<dyn Fn(&Orchestrator) -> bool + Send + Sync>,
+    /// The one entry that it is about. That is started when this is awaited.
+    entry: Option<String>,
     timeout: Option<Duration>,
 }
 
@@ -41,7 +46,7 @@ impl<T> Wait<T> {
     }
 
     fn verdict(&self) -> Result<T, WaitError> {
-        let seen = self.orchestrator.observe();
+        let seen = self.orchestrator.observe(self.entry.as_deref());
         (self.judge)(&seen).map_err(|error| if seen.is_stopped { WaitError::stopped() } else { error })
     }
 }
@@ -57,10 +62,14 @@ impl<T: Send + 'static> IntoFuture for Wait<T> {
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
             let mut changes = self.orchestrator.notifier().states.subscribe();
-            self.hurry.iter().for_each(|key| self.orchestrator.hurry(key));
+            if let Some(key) = &self.entry {
+                self.orchestrator.start_now(key);
+            }
             let decided = async {
                 loop {
-                    if let Some(verdict) = self.check() {
+                    if !(self.is_too_early)(&self.orchestrator)
+                        && let Some(verdict) = self.check()
+                    {
                         return verdict;
                     }
                     changes.changed().await.map_err(|_| WaitError::stopped())?;
@@ -85,23 +94,35 @@ impl<T> fmt::Debug for Wait<T> {
 impl Orchestrator {
     fn wait<T>(
         &self,
+        is_too_early: fn(&Milestones) -> bool,
         judge: impl Fn(&Observation) -> Result<T, WaitError> + Send + Sync + 'static,
     ) -> Wait<T> {
-        Wait { orchestrator: self.clone(), judge: Box::new(judge), hurry: None, timeout: None }
+        let is_too_early = Box::new(move |orchestrator: &Self| {
+            let milestones = orchestrator.milestones();
+            !milestones.is_stopped && is_too_early(&milestones)
+        });
+        Wait { orchestrator: self.clone(), judge: Box::new(judge), is_too_early, entry: None, timeout: None }
     }
 
     /// First paint.
     pub fn first_paint(&self) -> Wait<FirstPaint> {
         let schedule = self.schedule().clone();
-        self.wait(move |seen| {
-            let blockers = || schedule.blockers(&seen.status.entries, seen.status.elapsed);
-            seen.paint.clone().ok_or_else(|| WaitError::pending(blockers()))
-        })
+        self.wait(
+            |now| !now.is_painted,
+            move |seen| {
+                let blockers = || schedule.blockers(&seen.status.entries, seen.status.elapsed);
+                seen.paint.clone().ok_or_else(|| WaitError::pending(blockers()))
+            },
+        )
     }
 
     /// Every critical and deferred entry has settled. It fails once only overdue ones are left.
     pub fn deferred_done(&self) -> Wait<()> {
-        self.wait(|seen| {
+        let is_too_early = |now: &Milestones| match now.census.unsettled_foreground {
+            0 => !now.is_painted,
+            unsettled => now.census.overdue_foreground < unsettled,
+        };
+        self.wait(is_too_early, |seen| {
             let pending: Vec<_> =
                 seen.status.pending().filter(|entry| entry.tier != Tier::Background).collect();
             match pending.first() {
@@ -115,26 +136,38 @@ impl Orchestrator {
 
     /// Every entry has settled, for better or worse. It waits for overdue ones too.
     pub fn settled(&self) -> Wait<()> {
-        self.wait(|seen| nothing_pending(seen, seen.status.pending().collect()))
+        self.wait(is_anything_pending, |seen| nothing_pending(seen, seen.status.pending().collect()))
     }
 
     /// Every entry can be read, optional ones that are not served aside. It fails as soon as one is
     /// forbidden, not served or overdue.
     pub fn all_synced(&self) -> Wait<()> {
-        self.wait(|seen| {
-            match seen.status.entries.iter().find(|entry| entry.state().is_failed() && !entry.is_satisfied())
+        self.wait(
+            |now| now.census.failed == 0 && is_anything_pending(now),
+            |seen| match seen
+                .status
+                .entries
+                .iter()
+                .find(|entry| entry.state().is_failed() && !entry.is_satisfied())
             {
                 Some(failed) => Err(WaitError::of_entry(failed)),
                 None => nothing_pending(seen, seen.status.pending().collect()),
-            }
-        })
+            },
+        )
     }
 
     /// One entry can be read, as a whole or in one namespace. It fails as soon as that is forbidden, not
     /// served or overdue. Awaiting it starts the entry ahead of its tier.
     pub fn synced(&self, key: &str, namespace: Option<&str>) -> Wait<()> {
-        let (hurry, key, namespace) = (Some(key.to_owned()), key.to_owned(), namespace.map(str::to_owned));
-        let wait = self.wait(move |seen| {
+        let (key, namespace) = (key.to_owned(), namespace.map(str::to_owned));
+        let entry = Some(key.clone());
+        let is_too_early = Box::new({
+            let (key, namespace) = (key.clone(), namespace.clone());
+            move |orchestrator: &Self| {
+                orchestrator.state_of(&key, namespace.as_deref()) == Some(State::Loading)
+            }
+        });
+        let judge = Box::new(move |seen: &Observation| {
             let not_watched = || WaitError::not_watched(&key, namespace.as_deref());
             let entry = seen.status.entries.iter().find(|entry| entry.key == key).ok_or_else(not_watched)?;
             let partition = match &namespace {
@@ -146,8 +179,12 @@ impl Orchestrator {
                 partition => Err(WaitError::of_partition(&key, partition)),
             }
         });
-        Wait { hurry, ..wait }
+        Wait { orchestrator: self.clone(), judge, is_too_early, entry, timeout: None }
     }
+}
+
+fn is_anything_pending(now: &Milestones) -> bool {
+    now.census.unsettled > 0 || !now.is_painted
 }
 
 fn nothing_pending(seen: &Observation, pending: Vec<&EntryStatus>) -> Result<(), WaitError> {

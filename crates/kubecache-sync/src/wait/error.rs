@@ -72,7 +72,7 @@ impl WaitError {
         )
     }
 
-    /// Names the entry that has most to say for itself.
+    /// Names one of them, preferring an entry with a recorded error.
     pub(super) fn pending(entries: Vec<&EntryStatus>) -> Self {
         let named = entries.into_iter().map(Self::of_entry).min_by_key(|error| error.cause.is_none());
         Self { kind: WaitErrorKind::TimedOut, ..named.unwrap_or_else(Self::stopped) }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kubecache_diagnostics::{EntryStatus, Phase, Tier};
+use kubecache_diagnostics::{EntryStatus, Tier};
 
 use crate::Schedule;
 
@@ -42,7 +42,7 @@ fn has_passed(deadline: Option<Duration>, elapsed: Duration) -> bool {
 
 impl Schedule {
     /// The entries that must settle whatever the patience: the minimal set, or without one all critical.
-    pub(crate) fn unsettled_minimal<'e>(&self, entries: &'e [EntryStatus]) -> Vec<&'e EntryStatus> {
+    fn unsettled_minimal<'e>(&self, entries: &'e [EntryStatus]) -> Vec<&'e EntryStatus> {
         let has_minimal_set =
             entries.iter().any(|entry| entry.tier == Tier::Critical && self.is_minimal(&entry.key));
         unsettled_critical(entries).filter(|entry| !has_minimal_set || self.is_minimal(&entry.key)).collect()
@@ -74,16 +74,5 @@ impl Schedule {
     /// When the answer of [`paint`](Self::paint) can next change by time alone.
     pub(crate) fn next_paint_deadline(&self, elapsed: Duration) -> Option<Duration> {
         [self.patience, self.backstop].into_iter().flatten().filter(|&deadline| deadline > elapsed).min()
-    }
-}
-
-pub(crate) fn phase(is_started: bool, is_painted: bool, entries: &[EntryStatus]) -> Phase {
-    match (is_started, is_painted) {
-        (false, _) => Phase::NotStarted,
-        (true, false) => Phase::SyncingCritical,
-        _ if entries.iter().all(|entry| entry.tier == Tier::Background || entry.state().is_settled()) => {
-            Phase::Complete
-        }
-        _ => Phase::SyncingDeferred,
     }
 }
