@@ -1,6 +1,7 @@
 //! The requests for one collection, and what its partitions learn together.
 
 mod list;
+mod pace;
 mod watch;
 
 use std::sync::{
@@ -11,13 +12,14 @@ use std::sync::{
 use kubecache_codec::{RawObject, WireError};
 use kubecache_diagnostics::{Cause, Encoding, State, Verb};
 use kubecache_store::{Collection, Object, Packed, Packer, Rules, StoreWriter};
-pub(crate) use list::{ListFailure, Session};
+pub(crate) use list::{ListFailure, Listed, Session};
 use parking_lot::Mutex;
 use tokio::sync::watch::Sender;
-pub(crate) use watch::{Watch, Watched};
+pub(crate) use watch::{Watch, WatchOutcome};
 
 use crate::{
-    ListLimiter, ListOptions, ListStrategy, Reflector, Source, limiter::Lane, reply::Reply, request::Target,
+    ListLimiter, ListOptions, ListStrategy, Reflector, Source, limiter::Lane, reply::Reply,
+    request::RequestUrl,
 };
 
 /// Reads one collection from a [`Source`]. Clones share what they learn: which strategy works, and whether
@@ -28,10 +30,10 @@ pub struct Lister {
     pub(crate) collection: Arc<Collection>,
     pub(crate) options: ListOptions,
     rules: Rules,
-    lane: Lane,
+    pub(crate) lane: Lane,
     learned: Arc<Learned>,
     /// Counts the relists that were asked for. Any change cuts a pause short.
-    pub(crate) nudges: Sender<u64>,
+    pub(crate) relist_signal: Sender<u64>,
 }
 
 #[derive(Debug, Default)]
@@ -39,7 +41,7 @@ struct Learned {
     fallback: Mutex<Option<ListStrategy>>,
     needs_json: AtomicBool,
     /// Whether `Auto` turns to a whole list after its first page. Unknown until there has been a second.
-    whole_pays: Mutex<Option<bool>>,
+    prefer_unpaged: Mutex<Option<bool>>,
 }
 
 impl Lister {
@@ -53,7 +55,7 @@ impl Lister {
             rules: Rules::default(),
             lane,
             learned: Arc::default(),
-            nudges: Sender::new(0),
+            relist_signal: Sender::new(0),
         }
     }
 
@@ -83,6 +85,7 @@ impl Lister {
     pub async fn list(&self, namespace: Option<&str>, store: &dyn StoreWriter) -> Result<(), Cause> {
         let mut session = self.session(namespace);
         let mut strategy = self.strategy().max(ListStrategy::Paged);
+        let _turn = self.lane.enter().await;
         loop {
             match session.list(strategy, false, store).await {
                 Ok(listed) => {
@@ -111,9 +114,9 @@ impl Lister {
     /// # Errors
     /// Why the request failed.
     pub async fn get(&self, namespace: &str, name: &str) -> Result<Option<Object>, Cause> {
-        let target = Target::new(self.collection.resource(), Some(namespace)).named(name);
+        let url = RequestUrl::new(self.collection.resource(), Some(namespace)).named(name);
         let fetched = async {
-            let body = self.open(target, Verb::Get, Encoding::Json).await?.read_all().await?;
+            let body = self.open(url, Verb::Get, Encoding::Json).await?.read_all().await?;
             Ok(self.packer().pack(&RawObject::new(Encoding::Json, &body).scan()?)?)
         };
         match fetched.await.map_err(|cause: Cause| cause.with_verb(Verb::Get)) {
@@ -125,12 +128,12 @@ impl Lister {
 
     /// Has every reflector of this lister list again now.
     pub fn relist(&self) {
-        self.nudges.send_modify(|relists| *relists += 1);
+        self.relist_signal.send_modify(|relists| *relists += 1);
     }
 
     /// Has every reflector that is waiting to retry do so now.
     pub fn retry_now(&self) {
-        self.nudges.send_modify(|_| {});
+        self.relist_signal.send_modify(|_| {});
     }
 
     /// How objects travel now.
@@ -154,15 +157,15 @@ impl Lister {
 
     /// Later pages may each cost the server a read of etcd. A whole list comes from its cache, and from 1.33
     /// on is encoded item by item, in little memory.
-    async fn prefers_whole(&self) -> bool {
+    async fn should_list_unpaged(&self) -> bool {
         if self.options.strategy != ListStrategy::Auto {
             return false;
         }
-        if self.learned.whole_pays.lock().is_none() {
+        if self.learned.prefer_unpaged.lock().is_none() {
             let minor = crate::discovery::minor_version(&*self.source, self.options.stall_timeout).await;
-            self.learned.whole_pays.lock().get_or_insert(minor >= Some(33));
+            self.learned.prefer_unpaged.lock().get_or_insert(minor >= Some(33));
         }
-        *self.learned.whole_pays.lock() == Some(true)
+        *self.learned.prefer_unpaged.lock() == Some(true)
     }
 
     pub(crate) fn fall_back_to(&self, strategy: ListStrategy) {
@@ -187,11 +190,16 @@ impl Lister {
     }
 
     fn session(&self, namespace: Option<&str>) -> Session {
-        Session { lister: self.clone(), namespace: namespace.map(Into::into), packer: self.packer() }
+        Session {
+            lister: self.clone(),
+            namespace: namespace.map(Into::into),
+            packer: self.packer(),
+            most_stored: 0,
+        }
     }
 
-    async fn open(&self, target: Target, verb: Verb, encoding: Encoding) -> Result<Reply, Cause> {
-        let mut request = target.request(verb, encoding, self.collection.is_metadata_only());
+    async fn open(&self, url: RequestUrl, verb: Verb, encoding: Encoding) -> Result<Reply, Cause> {
+        let mut request = url.request(verb, encoding, self.collection.is_metadata_only());
         request.gzip = self.options.gzip && verb != Verb::Watch;
         let reply = Reply::open(&*self.source, request, self.options.stall_timeout).await?;
         match (encoding, reply.encoding) {

@@ -14,11 +14,15 @@ use kubecache_diagnostics::{Cause, CauseKind, Encoding};
 use crate::{Request, Source};
 
 const ERROR_BODY_LIMIT: usize = 64 << 10;
+/// A reader can yield only between chunks, so larger ones are cut.
+const LARGEST_CHUNK: usize = 32 << 10;
 
 pub(crate) struct Reply {
     pub(crate) encoding: Encoding,
     body: Fuse<BoxStream<'static, Result<Bytes, Cause>>>,
     gzip: Option<Inflater>,
+    /// What is left of a chunk that was cut.
+    rest: Bytes,
     /// How long the next chunk may take, if silence is a fault.
     pub(crate) stall_timeout: Option<Duration>,
 }
@@ -36,6 +40,7 @@ impl Reply {
             encoding: encoding.unwrap_or_default(),
             body: response.body.fuse(),
             gzip: response.gzip.then(Inflater::default),
+            rest: Bytes::new(),
             stall_timeout: Some(stall_timeout),
         };
         if !(200..300).contains(&response.code) {
@@ -59,6 +64,14 @@ impl Reply {
 
     /// The next part of the body, or `None` at its end.
     pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, Cause> {
+        if self.rest.is_empty() {
+            let Some(chunk) = self.whole_chunk().await? else { return Ok(None) };
+            self.rest = chunk;
+        }
+        Ok(Some(self.rest.split_to(self.rest.len().min(LARGEST_CHUNK))))
+    }
+
+    async fn whole_chunk(&mut self) -> Result<Option<Bytes>, Cause> {
         loop {
             if let Some(inflated) = self.gzip.as_mut().map(Inflater::inflate_some).transpose()?.flatten() {
                 return Ok(Some(inflated));

@@ -23,12 +23,12 @@ pub(crate) fn group_version_path(api_version: &str) -> String {
 }
 
 /// A request for a resource, being put together.
-pub(crate) struct Target {
+pub(crate) struct RequestUrl {
     path: String,
     query: Vec<(&'static str, String)>,
 }
 
-impl Target {
+impl RequestUrl {
     pub(crate) fn new(resource: &Resource, namespace: Option<&str>) -> Self {
         let mut path = group_version_path(resource.api_version());
         if let Some(namespace) = namespace.filter(|_| resource.is_namespaced()) {
@@ -91,9 +91,9 @@ mod tests {
     #[test]
     fn a_name_cannot_change_the_path_or_the_query() {
         let pods = Resource::namespaced("v1", "Pod", "pods");
-        let target = Target::new(&pods, Some("a/../b?x")).named("..").with("continue", "a&b=c#");
+        let url = RequestUrl::new(&pods, Some("a/../b?x")).named("..").with("continue", "a&b=c#");
         assert_eq!(
-            target.request(Verb::Get, Encoding::Json, false).uri(),
+            url.request(Verb::Get, Encoding::Json, false).uri(),
             "/api/v1/namespaces/a%2F..%2Fb%3Fx/pods/%2E%2E?continue=a%26b%3Dc%23"
         );
     }

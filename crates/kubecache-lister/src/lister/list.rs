@@ -4,11 +4,8 @@ use kubecache_codec::{ListFrame, ListFramer, ListMetadata, Scanned, WireError};
 use kubecache_diagnostics::{Cause, CauseKind, Encoding, Progress, Verb};
 use kubecache_store::{Activity, Packed, Packer, Staged, StoreWriter};
 
-use super::Lister;
-use crate::{ListStrategy, reply::Reply, request::Target};
-
-/// How many bytes are read between two reports of progress. Servers send chunks of a few kilobytes.
-const STRIDE: usize = 128 << 10;
+use super::{Lister, pace::Pace};
+use crate::{ListStrategy, reply::Reply, request::RequestUrl};
 
 /// One partition's use of a lister.
 #[derive(Debug)]
@@ -16,6 +13,8 @@ pub(crate) struct Session {
     pub(crate) lister: Lister,
     pub(crate) namespace: Option<String>,
     pub(super) packer: Packer,
+    /// The store holds no more objects than this: those of the last list, and one for each add since.
+    pub(crate) most_stored: usize,
 }
 
 /// A complete list that has not landed yet.
@@ -51,29 +50,27 @@ impl From<WireError> for Halt {
 }
 
 impl Session {
-    pub(super) fn target(&self) -> Target {
-        Target::of(&self.lister.collection, self.namespace.as_deref())
+    pub(super) fn url(&self) -> RequestUrl {
+        RequestUrl::of(&self.lister.collection, self.namespace.as_deref())
     }
 
     /// Lists without a `resourceVersion`, which gives the current state. `reuse` carries over stored objects
-    /// by their version alone.
+    /// by their version alone. The caller must have its turn in the limiter.
     pub(crate) async fn list(
         &mut self,
         strategy: ListStrategy,
         reuse: bool,
         store: &dyn StoreWriter,
     ) -> Result<Listed, ListFailure> {
-        let lane = self.lister.lane.clone();
-        let _turn = lane.enter().await;
         let mut limit = (strategy != ListStrategy::Whole).then_some(self.lister.options.page_size);
         let mut objects = store.stage();
         let (mut token, mut expected) = (None::<String>, None);
         loop {
-            let target = self.target().with_any("limit", limit).with_any("continue", token.as_ref());
+            let url = self.url().with_any("limit", limit).with_any("continue", token.as_ref());
             let report = |objects: &Staged| {
                 store.note(Activity::Progress(Progress::new(objects.len() as u64, expected)))
             };
-            let page = match self.page(target, &mut objects, reuse, report).await {
+            let page = match self.page(url, &mut objects, reuse, report).await {
                 Ok(page) => page,
                 Err(Halt::NeedsJson) => {
                     // A first page is asked for at a new version; later ones come from the same snapshot.
@@ -89,7 +86,7 @@ impl Session {
                 Err(Halt::Failed(cause)) => {
                     if limit.is_none() {
                         // The server gives one request a minute, which a slow link may never make.
-                        *self.lister.learned.whole_pays.lock() = Some(false);
+                        *self.lister.learned.prefer_unpaged.lock() = Some(false);
                     }
                     return Err(ListFailure::Other(cause.with_verb(Verb::List)));
                 }
@@ -105,8 +102,9 @@ impl Session {
                             .with_verb(Verb::List),
                     ));
                 }
-                _ if token.is_none() && limit.is_some() && self.lister.prefers_whole().await => {
-                    (limit, objects) = (None, store.stage());
+                _ if token.is_none() && limit.is_some() && self.lister.should_list_unpaged().await => {
+                    limit = None;
+                    objects = store.stage();
                 }
                 next => token = next,
             }
@@ -115,27 +113,25 @@ impl Session {
 
     async fn page(
         &mut self,
-        target: Target,
+        url: RequestUrl,
         objects: &mut Staged,
         reuse: bool,
         report: impl Fn(&Staged),
     ) -> Result<ListMetadata, Halt> {
-        let mut reply = self.lister.open(target, Verb::List, self.lister.encoding()).await?;
+        let mut reply = self.lister.open(url, Verb::List, self.lister.encoding()).await?;
         let mut framer = ListFramer::new(reply.encoding);
-        let (mut metadata, mut unreported) = (ListMetadata::default(), 0);
+        let (mut metadata, mut pace) = (ListMetadata::default(), Pace::default());
         while let Some(chunk) = reply.chunk().await? {
             framer.push(&chunk);
             while let Some(frame) = framer.next_frame()? {
+                pace.count_object();
                 match frame {
                     ListFrame::Metadata(found) => metadata = found,
                     ListFrame::Item(raw) => self.stage(&raw.scan()?, objects, reuse)?,
                 }
             }
-            unreported += chunk.len();
-            if unreported >= STRIDE {
-                unreported = 0;
+            if pace.should_yield_after(&chunk) {
                 report(objects);
-                // A fast server always has the next chunk ready, and other kinds need this thread too.
                 tokio::task::yield_now().await;
             }
         }
@@ -167,9 +163,9 @@ impl Session {
     /// The server's current version. Selectors are left out, or it might scan everything to fill the page.
     pub(crate) async fn probe(&self) -> Result<String, Cause> {
         let Lister { collection, source, options, .. } = &self.lister;
-        let target = Target::new(collection.resource(), self.namespace.as_deref())
+        let url = RequestUrl::new(collection.resource(), self.namespace.as_deref())
             .fields(&collection.fields().names_only());
-        let mut request = target.with("limit", 1).request(Verb::List, Encoding::Json, true);
+        let mut request = url.with("limit", 1).request(Verb::List, Encoding::Json, true);
         request.accept += ",application/json";
         let mut reply = Reply::open(&**source, request, options.stall_timeout).await?;
         let mut framer = ListFramer::new(reply.encoding);

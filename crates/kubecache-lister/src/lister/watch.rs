@@ -7,8 +7,11 @@ use kubecache_diagnostics::{Cause, CauseKind, Progress, State, Verb};
 use kubecache_store::{Activity, Packed, Staged, StoreWriter};
 use tokio::time::{Instant, sleep_until};
 
-use super::list::{Halt, ListFailure, Listed, Session};
-use crate::{reply::Reply, request::Target};
+use super::{
+    list::{Halt, ListFailure, Listed, Session},
+    pace::Pace,
+};
+use crate::{reply::Reply, request::RequestUrl};
 
 /// How long past its `timeoutSeconds` a watch may stay open before it counts as dead.
 const OVERTIME: Duration = Duration::from_secs(10);
@@ -26,7 +29,7 @@ pub(crate) struct Watch {
 
 /// How a watch went.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Watched {
+pub(crate) struct WatchOutcome {
     /// The last version that it brought, if any.
     pub(crate) reached: Option<String>,
     /// Whether it brought something or outlived its probation.
@@ -37,12 +40,12 @@ pub(crate) struct Watched {
 }
 
 impl Session {
-    async fn open_watch(&self, target: Target, timeout: Duration) -> Result<Watch, Cause> {
-        let target = target
+    async fn open_watch(&self, url: RequestUrl, timeout: Duration) -> Result<Watch, Cause> {
+        let url = url
             .with("watch", true)
             .with("allowWatchBookmarks", true)
             .with("timeoutSeconds", timeout.as_secs());
-        let reply = self.lister.open(target, Verb::Watch, self.lister.encoding()).await?;
+        let reply = self.lister.open(url, Verb::Watch, self.lister.encoding()).await?;
         Ok(Watch { framer: WatchFramer::new(reply.encoding), reply, ends_at: Instant::now() + timeout })
     }
 
@@ -52,50 +55,59 @@ impl Session {
         version: &str,
         timeout: Duration,
         store: &dyn StoreWriter,
-    ) -> Watched {
-        match self.open_watch(self.target().with("resourceVersion", version), timeout).await {
+    ) -> WatchOutcome {
+        // Boxed, so that an open watch does not hold the memory of opening it.
+        match Box::pin(self.open_watch(self.url().with("resourceVersion", version), timeout)).await {
             Ok(watch) => self.follow(watch, store).await,
-            Err(cause) => Watched { failure: Some(cause.with_verb(Verb::Watch)), ..Watched::default() },
+            Err(cause) => {
+                WatchOutcome { failure: Some(cause.with_verb(Verb::Watch)), ..WatchOutcome::default() }
+            }
         }
     }
 
-    pub(crate) async fn follow(&mut self, mut watch: Watch, store: &dyn StoreWriter) -> Watched {
-        let (began, mut watched) = (Instant::now(), Watched::default());
+    pub(crate) async fn follow(&mut self, mut watch: Watch, store: &dyn StoreWriter) -> WatchOutcome {
+        let (began, mut outcome) = (Instant::now(), WatchOutcome::default());
         // Bookmarks are no heartbeat, so silence says nothing until the watch should have ended.
         watch.reply.stall_timeout = None;
-        match self.apply_until_end(&mut watch, store, &mut watched).await {
+        match self.apply_until_end(&mut watch, store, &mut outcome).await {
             Ok(()) => {}
-            Err(Halt::NeedsJson) => watched.needs_json = true,
-            Err(Halt::Failed(cause)) => watched.failure = Some(cause.with_verb(Verb::Watch)),
+            Err(Halt::NeedsJson) => outcome.needs_json = true,
+            Err(Halt::Failed(cause)) => outcome.failure = Some(cause.with_verb(Verb::Watch)),
         }
-        watched.lasted = began.elapsed();
-        watched
+        outcome.lasted = began.elapsed();
+        outcome
     }
 
     async fn apply_until_end(
         &mut self,
         watch: &mut Watch,
         store: &dyn StoreWriter,
-        watched: &mut Watched,
+        outcome: &mut WatchOutcome,
     ) -> Result<(), Halt> {
         let mut probation =
             std::pin::pin!(sleep_until((Instant::now() + PROBATION).min(watch.ends_at - PROBATION / 4)));
         let mut overtime = std::pin::pin!(sleep_until(watch.ends_at + OVERTIME));
+        let mut pace = Pace::default();
         loop {
             while let Some(frame) = watch.framer.next_frame()? {
-                self.apply(frame, store, &mut watched.reached)?;
+                pace.count_object();
+                self.apply(frame, store, &mut outcome.reached)?;
             }
-            if !watched.accepted && (watched.reached.is_some() || probation.is_elapsed()) {
-                watched.accepted = true;
+            if !outcome.accepted && (outcome.reached.is_some() || probation.is_elapsed()) {
+                outcome.accepted = true;
                 store.set_health(State::Ready.into());
             }
-            tokio::task::coop::consume_budget().await;
             tokio::select! {
                 biased;
-                () = &mut probation, if !watched.accepted => {}
+                () = &mut probation, if !outcome.accepted => {}
                 () = &mut overtime => return Err(Cause::new(CauseKind::Stalled, "the connection went silent").into()),
                 chunk = watch.reply.chunk() => match chunk? {
-                    Some(chunk) => watch.framer.push(&chunk),
+                    Some(chunk) => {
+                        watch.framer.push(&chunk);
+                        if pace.should_yield_after(&chunk) {
+                            tokio::task::yield_now().await;
+                        }
+                    }
                     None => return Ok(watch.framer.finish()?),
                 },
             }
@@ -116,6 +128,7 @@ impl Session {
         if version.is_empty() {
             return Err(Cause::new(CauseKind::Malformed, "an event has no resourceVersion").into());
         }
+        self.most_stored += usize::from(event == EventType::Added);
         match event {
             EventType::Bookmark => store.note(Activity::Bookmark(version.into())),
             _ => match self.pack(&scanned)? {
@@ -127,20 +140,18 @@ impl Session {
         Ok(())
     }
 
-    /// Lists through a watch, which is left open just after the list's end.
+    /// Lists through a watch, which is left open just after the list's end. The caller must have its turn in
+    /// the limiter.
     pub(crate) async fn stream(
         &mut self,
         reuse: bool,
         timeout: Duration,
         store: &dyn StoreWriter,
     ) -> Result<(Listed, Watch), ListFailure> {
-        let lane = self.lister.lane.clone();
-        let _turn = lane.enter().await;
         loop {
-            let target =
-                self.target().with("sendInitialEvents", true).with("resourceVersionMatch", "NotOlderThan");
+            let url = self.url().with("sendInitialEvents", true).with("resourceVersionMatch", "NotOlderThan");
             let mut watch =
-                self.open_watch(target, timeout).await.map_err(|cause| streaming_failure(cause, false))?;
+                self.open_watch(url, timeout).await.map_err(|cause| streaming_failure(cause, false))?;
             let mut objects = store.stage();
             match self.stage_until_bookmark(&mut watch, &mut objects, reuse, store).await {
                 Ok(version) => return Ok((Listed { objects, version }, watch)),

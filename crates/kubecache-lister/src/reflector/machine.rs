@@ -1,4 +1,28 @@
 //! The reflector's decisions, with no I/O and no clock.
+//!
+//! It begins with a list. Each action has an outcome, which leads to the next action and may change the
+//! partition's state. A failure is followed by a growing pause, unless the table says "at once".
+//!
+//! | Action | Outcome | State | Next |
+//! |---|---|---|---|
+//! | List | It landed | ready, or stale if the watch after the last list failed | Watch |
+//! | List | It landed, with no resourceVersion | stale | List: the kind is polled |
+//! | List | The strategy failed, and there is another | | List that way, at once |
+//! | List | 403, with objects held and grace left | stale | List |
+//! | List | 403 otherwise | forbidden | List |
+//! | List | 404 | not served | List |
+//! | List | Any other failure | stale with objects held, loading before the first list | List |
+//! | Watch | It ended in time, after events | | Watch |
+//! | Watch | It ended in time, with no event | | Check |
+//! | Watch | Protobuf had an unknown field | | Watch as JSON, at once |
+//! | Watch | It broke, stalled or was closed at once; 401, 429, or a 5xx but 500 | stale, if it stalled or never worked | Check |
+//! | Watch | Any other failure, such as 410, 403 or no connection | stale | List |
+//! | Check | The server is at our version or later, or refuses the check | | Watch |
+//! | Check | The server is behind us, as after restoring etcd | stale | List, at once |
+//! | Check | Any other failure | as for a watch that never worked | as for a watch |
+//! | Any | A relist was asked for | | List, at once |
+//!
+//! A watch makes the partition ready as soon as it brings an event, or has lasted for a second.
 
 use std::time::Duration;
 
@@ -7,7 +31,7 @@ use kubecache_diagnostics::{Cause, CauseKind, Health, State, Verb};
 use super::Backoff;
 use crate::{
     ListOptions, ListStrategy, compare_versions,
-    lister::{ListFailure, Watched},
+    lister::{ListFailure, WatchOutcome},
 };
 
 /// Watches that end sooner than this are reopened no more often than this.
@@ -35,13 +59,13 @@ pub(super) enum Outcome {
     ListFailed(ListStrategy, ListFailure),
     /// The server's current version.
     Checked(Result<String, Cause>),
-    Watched(Watched),
+    Watched(WatchOutcome),
     RelistAsked,
 }
 
 /// What to report, and what to do next.
 #[derive(Debug, PartialEq)]
-pub(super) struct Step {
+pub(super) struct Decision {
     pub(super) failure: Option<Cause>,
     /// The state that the failure leads to, if it is another.
     pub(super) state: Option<State>,
@@ -50,7 +74,7 @@ pub(super) struct Step {
     pub(super) action: Action,
 }
 
-impl From<Action> for Step {
+impl From<Action> for Decision {
     fn from(action: Action) -> Self {
         Self { failure: None, state: None, fall_back_to: None, delay: Duration::ZERO, action }
     }
@@ -58,7 +82,7 @@ impl From<Action> for Step {
 
 /// What the store holds.
 #[derive(Debug, PartialEq)]
-enum Holding {
+enum Stored {
     /// No list has landed yet.
     Nothing,
     /// The server has said that there is nothing to have: forbidden, or not served.
@@ -67,7 +91,7 @@ enum Holding {
 }
 
 pub(super) struct Machine {
-    holding: Holding,
+    stored: Stored,
     backoff: Backoff,
     watch_timeout: Duration,
     forbidden_grace: Duration,
@@ -84,7 +108,7 @@ pub(super) struct Machine {
 impl Machine {
     pub(super) fn new(options: &ListOptions, seed: u64) -> Self {
         Self {
-            holding: Holding::Nothing,
+            stored: Stored::Nothing,
             backoff: Backoff::new(seed),
             watch_timeout: options.watch_timeout.clamp(SHORTEST_ROUND, LONGEST_WATCH),
             forbidden_grace: options.forbidden_grace,
@@ -95,12 +119,12 @@ impl Machine {
         }
     }
 
-    pub(super) fn start(&self) -> Step {
+    pub(super) fn start(&self) -> Decision {
         LIST.into()
     }
 
     pub(super) fn version(&self) -> &str {
-        if let Holding::Version(version) = &self.holding { version } else { "" }
+        if let Stored::Version(version) = &self.stored { version } else { "" }
     }
 
     pub(super) fn is_ahead_of(&self, server_version: &str) -> bool {
@@ -129,7 +153,7 @@ impl Machine {
     }
 
     /// `now` may count from any fixed moment.
-    pub(super) fn next(&mut self, outcome: Outcome, now: Duration) -> Step {
+    pub(super) fn next(&mut self, outcome: Outcome, now: Duration) -> Decision {
         match outcome {
             Outcome::Listed(strategy, version) => self.listed(strategy, version),
             Outcome::ListFailed(strategy, ListFailure::Strategy(cause))
@@ -138,7 +162,7 @@ impl Machine {
                 let at_least = next_strategy(strategy);
                 // A 403 on a watch says nothing about streaming once the right is granted.
                 let fall_back_to = (cause.kind() != CauseKind::Forbidden).then_some(at_least);
-                Step { failure: Some(cause), fall_back_to, ..Action::List { at_least }.into() }
+                Decision { failure: Some(cause), fall_back_to, ..Action::List { at_least }.into() }
             }
             Outcome::ListFailed(_, ListFailure::Strategy(cause) | ListFailure::Other(cause)) => {
                 self.list_failed(cause, now)
@@ -152,10 +176,12 @@ impl Machine {
         }
     }
 
-    fn listed(&mut self, strategy: ListStrategy, version: String) -> Step {
+    fn listed(&mut self, strategy: ListStrategy, version: String) -> Decision {
         let can_watch = !version.is_empty();
-        self.holding = Holding::Version(version);
-        (self.trusts_versions, self.forbidden_since, self.unwatched_list) = (true, None, Some(strategy));
+        self.stored = Stored::Version(version);
+        self.trusts_versions = true;
+        self.forbidden_since = None;
+        self.unwatched_list = Some(strategy);
         if can_watch {
             return Action::Watch.into();
         }
@@ -166,30 +192,31 @@ impl Machine {
         )
     }
 
-    fn list_failed(&mut self, cause: Cause, now: Duration) -> Step {
+    fn list_failed(&mut self, cause: Cause, now: Duration) -> Decision {
         let mut delay = self.backoff.after(&cause);
         let forbidden_since = self.forbidden_since.take().unwrap_or(now);
         let grace_left = self.forbidden_grace.saturating_sub(now - forbidden_since);
-        let state = match (cause.kind(), &self.holding) {
-            (CauseKind::Forbidden, Holding::Version(_)) if !grace_left.is_zero() => {
+        let state = match (cause.kind(), &self.stored) {
+            (CauseKind::Forbidden, Stored::Version(_)) if !grace_left.is_zero() => {
                 self.forbidden_since = Some(forbidden_since);
                 delay = delay.min(grace_left);
                 Some(State::Stale)
             }
             (CauseKind::Forbidden, _) => Some(State::Forbidden),
             (CauseKind::NotServed, _) => Some(State::NotServed),
-            (_, Holding::Version(_)) => Some(State::Stale),
-            (_, Holding::Nothing) => Some(State::Loading),
-            (_, Holding::Refusal) => None,
+            (_, Stored::Version(_)) => Some(State::Stale),
+            (_, Stored::Nothing) => Some(State::Loading),
+            (_, Stored::Refusal) => None,
         };
         if state.is_some_and(State::is_failed) {
-            (self.holding, self.watch_trouble) = (Holding::Refusal, None);
+            self.stored = Stored::Refusal;
+            self.watch_trouble = None;
         }
         self.trusts_versions &= cause.kind() != CauseKind::Unreachable;
-        Step { failure: Some(cause), state, delay, ..LIST.into() }
+        Decision { failure: Some(cause), state, delay, ..LIST.into() }
     }
 
-    fn checked(&mut self, result: Result<String, Cause>) -> Step {
+    fn checked(&mut self, result: Result<String, Cause>) -> Decision {
         match result {
             Ok(server) if self.is_ahead_of(&server) => {
                 self.trusts_versions = false;
@@ -197,7 +224,7 @@ impl Machine {
                     "the server is at version {server}, behind the cache's {}; was etcd restored?",
                     self.version()
                 );
-                Step {
+                Decision {
                     failure: Some(Cause::new(CauseKind::Rewound, problem)),
                     state: Some(State::Stale),
                     ..LIST.into()
@@ -220,13 +247,14 @@ impl Machine {
         }
     }
 
-    fn watched(&mut self, watched: Watched) -> Step {
+    fn watched(&mut self, watched: WatchOutcome) -> Decision {
         let was_quiet = watched.reached.is_none();
         if let Some(version) = watched.reached {
-            self.holding = Holding::Version(version);
+            self.stored = Stored::Version(version);
         }
         if watched.accepted {
-            (self.unwatched_list, self.watch_trouble) = (None, None);
+            self.unwatched_list = None;
+            self.watch_trouble = None;
             if watched.lasted >= HEALTHY_WATCH.min(self.watch_timeout.mul_f64(0.75)) {
                 self.backoff.reset();
             }
@@ -240,12 +268,12 @@ impl Machine {
             ),
             None => {
                 let action = if was_quiet { Action::CheckVersion } else { Action::Watch };
-                Step { delay: SHORTEST_ROUND.saturating_sub(watched.lasted), ..action.into() }
+                Decision { delay: SHORTEST_ROUND.saturating_sub(watched.lasted), ..action.into() }
             }
         }
     }
 
-    fn watch_failed(&mut self, cause: Cause, was_accepted: bool) -> Step {
+    fn watch_failed(&mut self, cause: Cause, was_accepted: bool) -> Decision {
         let action = match cause.kind() {
             CauseKind::Interrupted | CauseKind::Stalled | CauseKind::Throttled | CauseKind::Unauthorized => {
                 Action::CheckVersion
@@ -272,7 +300,13 @@ impl Machine {
         // A working watch that breaks has lost nothing yet. Failing to resume it has.
         let state =
             (!was_accepted || action == LIST || cause.kind() == CauseKind::Stalled).then_some(State::Stale);
-        Step { delay: self.backoff.before_poll(&cause), failure: Some(cause), state, fall_back_to, action }
+        Decision {
+            delay: self.backoff.before_poll(&cause),
+            failure: Some(cause),
+            state,
+            fall_back_to,
+            action,
+        }
     }
 }
 
