@@ -1,16 +1,15 @@
-use std::{num::NonZeroUsize, sync::Arc, time::Duration};
+use std::{collections::HashMap, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use kubecache_diagnostics::CacheName;
 use kubecache_fanout::{Dropped, Hub};
+use kubecache_informer::internal::{CandidateRules, ClusterNamespaces, Context, EntrySpec, Tasks};
 use kubecache_lister::{ClientSource, ListLimiter, Source};
 use kubecache_store::{DecodeMemory, Rules};
 use kubecache_sync::{Orchestrator, Schedule};
 
 use crate::{
     Cache, Entry, ListOptions, Scope, SetupError, SetupErrorKind, Tier, Transform, catalogue,
-    context::{ClusterNamespaces, Context, Settings, Tasks},
-    entry::Spec,
-    scope::Reach,
+    entry::EntryDefaults,
 };
 
 const DEFAULT_MAX_PARTITIONS: usize = 512;
@@ -21,8 +20,11 @@ const DEFAULT_MAX_PARTITIONS: usize = 512;
 pub struct CacheBuilder {
     source: Arc<dyn Source>,
     client: Option<Arc<ClientSource>>,
-    settings: Settings,
+    defaults: EntryDefaults,
+    list_options: ListOptions,
     entries: Vec<Entry>,
+    /// Where each key is in `entries`.
+    positions: HashMap<String, usize>,
     namespaces_by_key: Vec<(String, Scope)>,
     schedule: Schedule,
     limiter: ListLimiter,
@@ -33,18 +35,17 @@ pub struct CacheBuilder {
 
 impl CacheBuilder {
     pub(crate) fn new(source: Arc<dyn Source>, client: Option<Arc<ClientSource>>) -> Self {
-        let settings = Settings {
-            reach: Reach::Cluster,
-            rules: Rules::default(),
-            list: ListOptions::default(),
+        let candidates = CandidateRules {
             max_partitions: DEFAULT_MAX_PARTITIONS,
             own_namespace: source.default_namespace().unwrap_or_else(|| "default".into()),
         };
         Self {
             source,
             client,
-            settings,
+            defaults: EntryDefaults { scope: Scope::cluster(), rules: Rules::default(), candidates },
+            list_options: ListOptions::default(),
             entries: Vec::new(),
+            positions: HashMap::new(),
             namespaces_by_key: Vec::new(),
             schedule: Schedule::default(),
             limiter: ListLimiter::default(),
@@ -62,7 +63,8 @@ impl CacheBuilder {
     /// Watches one entry. If an earlier one has its key, this refines that: selectors, indexes and transforms
     /// add up, and of other settings the later wins.
     pub fn entry(mut self, entry: Entry) -> Self {
-        match self.entries.iter_mut().find(|earlier| earlier.key == entry.key) {
+        let position = *self.positions.entry(entry.key.clone()).or_insert(self.entries.len());
+        match self.entries.get_mut(position) {
             Some(earlier) => *earlier = earlier.clone().refined_by(entry),
             None => self.entries.push(entry),
         }
@@ -76,7 +78,7 @@ impl CacheBuilder {
 
     /// Where entries look unless they say otherwise. Default: the whole cluster.
     pub fn scope(mut self, scope: Scope) -> Self {
-        self.settings.reach = scope.0;
+        self.defaults.scope = scope;
         self
     }
 
@@ -88,7 +90,7 @@ impl CacheBuilder {
 
     /// Changes the objects of every entry before they are trimmed and stored.
     pub fn transform(mut self, transform: Transform) -> Self {
-        self.settings.rules.transforms.push(transform);
+        self.defaults.rules.transforms.push(transform);
         self
     }
 
@@ -126,7 +128,7 @@ impl CacheBuilder {
 
     /// Strategies and deadlines for listing and watching.
     pub fn list_options(mut self, options: ListOptions) -> Self {
-        self.settings.list = options;
+        self.list_options = options;
         self
     }
 
@@ -138,7 +140,7 @@ impl CacheBuilder {
 
     /// How many namespaces one entry may watch singly. Default: 512.
     pub fn max_partitions(mut self, partitions: NonZeroUsize) -> Self {
-        self.settings.max_partitions = partitions.get();
+        self.defaults.candidates.max_partitions = partitions.get();
         self
     }
 
@@ -172,36 +174,36 @@ impl CacheBuilder {
         let orchestrator = Orchestrator::new(self.schedule);
         let context = Context {
             name: self.name.as_deref().map(CacheName::reserve).transpose().map_err(crate::error::of_name)?,
-            namespaces: ClusterNamespaces::new(self.source.clone(), self.settings.list.clone()),
-            settings: self.settings,
+            namespaces: ClusterNamespaces::new(self.source.clone(), self.list_options.clone()),
+            list_options: self.list_options,
+            candidates: self.defaults.candidates.clone(),
             source: self.source,
             limiter: self.limiter,
             memory: DecodeMemory::new(self.decode_budget),
             hub: self.hub,
-            notifier: orchestrator.notifier().clone(),
             tasks: Tasks::on(runtime),
         };
-        Ok(Cache::new(context, orchestrator, self.client, specs))
+        Ok(Cache::new(context, self.defaults, orchestrator, self.client, specs))
     }
 
-    fn specs(&mut self) -> Result<Vec<Spec>, SetupError> {
-        let Settings { reach, own_namespace, max_partitions, .. } = &self.settings;
-        reach
+    fn specs(&mut self) -> Result<Vec<EntrySpec>, SetupError> {
+        self.defaults
+            .scope
             .clone()
-            .checked(own_namespace, *max_partitions)
+            .resolve(&self.defaults.candidates)
             .map_err(|problem| SetupError::new(SetupErrorKind::InvalidScope, problem))?;
         for (key, scope) in self.namespaces_by_key.drain(..) {
-            let entry = self.entries.iter_mut().find(|entry| entry.key == key);
+            let entry = self.positions.get(&key).map(|&position| &mut self.entries[position]);
             let entry = entry.ok_or_else(|| SetupError::not_watched(&key))?;
-            if entry.scope == Some(Scope::cluster()) || !entry.content.target.stand_in().is_namespaced() {
-                return Err(crate::watched::is_cluster_wide(&key));
+            if entry.scope == Some(Scope::cluster()) || !entry.selection.resource.stand_in().is_namespaced() {
+                return Err(SetupError::cluster_wide(&key));
             }
             entry.scope = Some(scope);
         }
-        self.entries.drain(..).map(|entry| Spec::new(entry, &self.settings)).collect()
+        self.entries.drain(..).map(|entry| self.defaults.spec_of(entry)).collect()
     }
 
-    fn check_minimal_set(&self, specs: &[Spec]) -> Result<(), SetupError> {
+    fn check_minimal_set(&self, specs: &[EntrySpec]) -> Result<(), SetupError> {
         let is_critical =
             |key: &&String| specs.iter().any(|spec| spec.key == **key && spec.tier == Tier::Critical);
         self.schedule.minimal_set.iter().flatten().find(|key| !is_critical(key)).map_or(Ok(()), |key| {

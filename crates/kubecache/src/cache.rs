@@ -7,13 +7,14 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use kube_client::Client;
 use kubecache_fanout::Subscribe;
+use kubecache_informer::internal::{Context, EntrySpec};
 use kubecache_lister::{ClientSource, Source};
 use kubecache_sync::Orchestrator;
 use parking_lot::{ReentrantMutex, RwLock};
 
 use crate::{
     CacheBuilder, Kind, Object, Owned, ReadError, SetupError, SetupErrorKind, Status, Store, Stores,
-    context::Context, diagnostics::Snapshot, entry::Spec, watched::Watched,
+    diagnostics::Snapshot, entry::EntryDefaults, store::LiveEntry,
 };
 
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
@@ -25,6 +26,7 @@ pub struct Cache(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub(crate) context: Arc<Context>,
+    defaults: EntryDefaults,
     pub(crate) orchestrator: Orchestrator,
     client: Option<Arc<ClientSource>>,
     running: RwLock<bool>,
@@ -50,14 +52,16 @@ impl Cache {
 
     pub(crate) fn new(
         context: Context,
+        defaults: EntryDefaults,
         orchestrator: Orchestrator,
         client: Option<Arc<ClientSource>>,
-        specs: Vec<Spec>,
+        specs: Vec<EntrySpec>,
     ) -> Self {
         let (stores, changing) = Default::default();
         let running = RwLock::new(true);
         let cache = Self(Arc::new(Shared {
             context: Arc::new(context),
+            defaults,
             orchestrator,
             client,
             running,
@@ -121,21 +125,22 @@ impl Cache {
         self.stores().owner_of(object)
     }
 
-    /// These entries as they are now, for good: one indexed view for a whole render. An entry that cannot be
-    /// read now gives the same error there.
+    /// These entries as they are at one moment, for good: one indexed view for a whole render. An entry that
+    /// cannot be read now gives the same error there.
     ///
     /// # Errors
     /// If one is not watched.
     pub fn freeze(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Stores, ReadError> {
-        names.into_iter().map(|name| Ok(self.store_named(name.as_ref())?.freeze())).collect()
+        let stores = names.into_iter().map(|name| self.store_named(name.as_ref()));
+        Ok(stores.collect::<Result<Stores, _>>()?.freeze())
     }
 
     /// Every entry straight from the server, once, with the same scopes, filters, trimming and indexes. The
     /// live stores are left alone, and the cache need not have been started. A list that fails is not
     /// retried: its store gives the error when read.
     pub async fn fresh(&self) -> Stores {
-        let watched = self.0.watched();
-        let readers = futures::future::join_all(watched.iter().map(|watched| watched.fresh())).await;
+        let entries = self.0.entries();
+        let readers = futures::future::join_all(entries.iter().map(|entry| entry.informer.fresh())).await;
         readers.into_iter().map(Store::from_reader).collect()
     }
 
@@ -181,7 +186,7 @@ impl Cache {
             .as_ref()
             .ok_or_else(|| SetupError::new(SetupErrorKind::NoClient, problem))?
             .replace(client);
-        self.0.watched().iter().for_each(|watched| watched.retry_now());
+        self.0.entries().iter().for_each(|entry| entry.informer.retry_now());
         Ok(())
     }
 
@@ -196,12 +201,14 @@ impl Shared {
         self.stores.read().clone()
     }
 
-    pub(crate) fn watched(&self) -> Vec<Arc<Watched>> {
-        self.stores().iter().filter_map(Store::watched).cloned().collect()
+    pub(crate) fn entries(&self) -> Vec<Arc<LiveEntry>> {
+        self.stores().iter().filter_map(Store::live_entry).cloned().collect()
     }
 
     fn release_name(&self) {
-        self.context.name.iter().for_each(|name| name.release());
+        if let Some(name) = &self.context.name {
+            name.release();
+        }
         #[cfg(feature = "prometheus")]
         crate::metrics::forget_released();
     }
@@ -212,7 +219,7 @@ impl Shared {
             self.orchestrator.stop();
             // Closed first, so that subscriptions just end, without a delete for every object.
             self.context.hub.close();
-            self.watched().iter().for_each(|watched| watched.stop());
+            self.entries().iter().for_each(|entry| entry.informer.stop());
             self.release_name();
         }
     }

@@ -4,11 +4,12 @@ mod spec;
 
 use std::{fmt, time::Duration};
 
+use kubecache_informer::internal::{ResourceRef, Selection};
 use kubecache_lister::Discovery;
 use kubecache_store::Rules;
 #[cfg(feature = "config")]
 pub(crate) use spec::check;
-pub(crate) use spec::{Content, Spec, Target};
+pub(crate) use spec::{EntryDefaults, check_held};
 
 use crate::{FieldSelector, Index, IntoSelector, Kind, Resource, Scope, Tier, Transform, catalogue};
 
@@ -20,7 +21,7 @@ use crate::{FieldSelector, Index, IntoSelector, Kind, Resource, Scope, Tier, Tra
 #[must_use]
 pub struct Entry {
     pub(crate) key: String,
-    pub(crate) content: Content,
+    pub(crate) selection: Selection,
     pub(crate) scope: Option<Scope>,
     /// Whether the cache's `widest_allowed` may apply to it.
     pub(crate) may_narrow: bool,
@@ -36,10 +37,10 @@ pub struct Entry {
 }
 
 impl Entry {
-    fn new(key: String, target: Target) -> Self {
+    fn new(key: String, resource: ResourceRef) -> Self {
         Self {
             key,
-            content: Content::all_of(target),
+            selection: Selection::all_of(resource),
             scope: None,
             may_narrow: true,
             tier: None,
@@ -60,7 +61,7 @@ impl Entry {
 
     /// A resource that needs no discovery. Its key is as for [`of`](Self::of).
     pub fn resource(resource: Resource) -> Self {
-        Self::new(catalogue::default_key(&resource), Target::Known(resource))
+        Self::new(catalogue::default_key(&resource), ResourceRef::Known(resource))
     }
 
     /// A kind in any spelling that kubectl takes: `po`, `Pod`, `certificates.cert-manager.io`.
@@ -70,7 +71,7 @@ impl Entry {
     pub fn named(name: &str) -> Self {
         match Discovery::builtin().resolve(name) {
             Ok(resource) => Self::resource(resource.clone()),
-            Err(_) => Self::new(name.trim().to_lowercase(), Target::Named(name.trim().into())),
+            Err(_) => Self::new(name.trim().to_lowercase(), ResourceRef::Named(name.trim().into())),
         }
     }
 
@@ -81,8 +82,8 @@ impl Entry {
         if let Some(known) = catalogue::builtin().find(is_meant) {
             return Self::resource(known.clone());
         }
-        let target = Target::Versions(api_versions, plural.into());
-        Self::new(catalogue::default_key(&target.stand_in()), target)
+        let resource = ResourceRef::Versions(api_versions, plural.into());
+        Self::new(catalogue::default_key(&resource.stand_in()), resource)
     }
 
     /// Its key.
@@ -117,7 +118,7 @@ impl Entry {
     /// Only objects whose labels match. The server applies this.
     pub fn labels(self, selector: impl IntoSelector) -> Self {
         self.try_with(selector.into_selector(), |entry, selector| {
-            entry.content.labels = std::mem::take(&mut entry.content.labels).and(selector);
+            entry.selection.labels = std::mem::take(&mut entry.selection.labels).and(selector);
         })
     }
 
@@ -125,7 +126,7 @@ impl Entry {
     /// each kind.
     pub fn fields(self, selector: &str) -> Self {
         self.try_with(selector.parse::<FieldSelector>(), |entry, selector| {
-            entry.content.fields = std::mem::take(&mut entry.content.fields).and(selector);
+            entry.selection.fields = std::mem::take(&mut entry.selection.fields).and(selector);
         })
     }
 
@@ -133,7 +134,7 @@ impl Entry {
     /// field does not match.
     pub fn local_fields(self, selector: &str) -> Self {
         self.try_with(selector.parse::<FieldSelector>(), |entry, selector| {
-            entry.content.local_fields = std::mem::take(&mut entry.content.local_fields).and(selector);
+            entry.selection.local_fields = std::mem::take(&mut entry.selection.local_fields).and(selector);
         })
     }
 
@@ -150,7 +151,7 @@ impl Entry {
 
     /// Changes objects before they are trimmed and stored, after the cache's own transforms.
     pub fn transform(mut self, transform: Transform) -> Self {
-        self.content.rules.transforms.push(transform);
+        self.selection.rules.transforms.push(transform);
         self
     }
 
@@ -158,30 +159,30 @@ impl Entry {
     pub fn ignore_fields(self, paths: impl IntoIterator<Item: AsRef<str>>) -> Self {
         let paths: Result<Vec<crate::FieldPath>, _> =
             paths.into_iter().map(|path| path.as_ref().parse()).collect();
-        self.try_with(paths, |entry, paths| entry.content.rules.ignored_fields.extend(paths))
+        self.try_with(paths, |entry, paths| entry.selection.rules.ignored_fields.extend(paths))
     }
 
     /// Keeps `metadata.managedFields`.
     pub fn keep_managed_fields(mut self) -> Self {
-        self.content.rules.trim.keep_managed_fields = true;
+        self.selection.rules.trim.keep_managed_fields = true;
         self
     }
 
     /// Keeps kubectl's last-applied annotation.
     pub fn keep_last_applied(mut self) -> Self {
-        self.content.rules.trim.keep_last_applied = true;
+        self.selection.rules.trim.keep_last_applied = true;
         self
     }
 
     /// Treats its objects as Secrets: no dictionary, no decode memory, and no values in errors or diffs.
     pub fn sensitive(mut self) -> Self {
-        self.content.is_sensitive = true;
+        self.selection.is_sensitive = true;
         self
     }
 
     /// Watches only metadata. Bodies come on demand, from [`Store::fetch`](crate::Store::fetch).
     pub fn metadata_only(mut self) -> Self {
-        self.content.is_metadata_only = true;
+        self.selection.is_metadata_only = true;
         self
     }
 
@@ -213,11 +214,12 @@ impl Entry {
 
     /// Adds what a later entry with the same key says.
     pub(crate) fn refined_by(self, later: Self) -> Self {
-        let clash = (!self.content.target.is_same_kind(&later.content.target))
+        let kind = |entry: &Self| entry.selection.resource.stand_in().to_string();
+        let clash = (kind(&self) != kind(&later))
             .then(|| "two resources have this key; give one another with `with_key`".to_owned());
         Self {
             key: self.key,
-            content: self.content.refined_by(later.content),
+            selection: refine(self.selection, later.selection),
             scope: later.scope.or(self.scope),
             may_narrow: self.may_narrow && later.may_narrow,
             tier: later.tier.or(self.tier),
@@ -229,6 +231,18 @@ impl Entry {
             start_delay: later.start_delay.or(self.start_delay),
             problem: self.problem.or(later.problem).or(clash),
         }
+    }
+}
+
+fn refine(earlier: Selection, later: Selection) -> Selection {
+    Selection {
+        resource: later.resource,
+        labels: earlier.labels.and(later.labels),
+        fields: earlier.fields.and(later.fields),
+        local_fields: earlier.local_fields.and(later.local_fields),
+        rules: chain_rules(earlier.rules, later.rules),
+        is_sensitive: earlier.is_sensitive || later.is_sensitive,
+        is_metadata_only: earlier.is_metadata_only || later.is_metadata_only,
     }
 }
 

@@ -47,6 +47,12 @@ impl SetupError {
         Self::of_entry(SetupErrorKind::NotWatched, key, "it is not watched; add it first")
     }
 
+    pub(crate) fn cluster_wide(key: &str) -> Self {
+        let problem =
+            "it is cluster-wide, so it has no list of namespaces; give it a scope of namespaces instead";
+        Self::of_entry(SetupErrorKind::InvalidScope, key, problem)
+    }
+
     pub(crate) fn stopped() -> Self {
         Self::new(SetupErrorKind::Stopped, "the cache was shut down; build another")
     }

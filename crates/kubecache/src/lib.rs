@@ -48,7 +48,6 @@ mod catalogue;
 mod config;
 #[cfg(feature = "connect")]
 mod connect;
-mod context;
 mod entry;
 mod error;
 mod kind;
@@ -62,7 +61,6 @@ mod selector;
 mod store;
 mod stores;
 mod unique;
-mod watched;
 #[cfg(any(feature = "config", feature = "connect"))]
 mod yaml;
 
@@ -81,7 +79,7 @@ pub use kubecache_lister::{Discovery, ListOptions, ListStrategy, ServedResource}
 pub use kubecache_store::{
     CallbackError, Change, Collection, Coverage, DecodeError, DecodeErrorKind, DeleteReason, FieldPath,
     FieldSelector, Index, IndexError, IndexKey, InvalidObject, Labels, Listing, Object, ObjectKey, Operation,
-    Operator, OwnerRef, PathError, ReadError, ReadErrorKind, Selector, SelectorError, Transform,
+    Operator, OwnerRef, PathError, ReadError, ReadErrorKind, Revision, Selector, SelectorError, Transform,
 };
 pub use kubecache_sync::{Wait, WaitError, WaitErrorKind};
 pub use query::Query;
@@ -95,7 +93,7 @@ pub use unique::{Unique, UniqueError, UniqueWatcher};
 pub mod changes {
     pub use kubecache_fanout::{
         Batch, BatchNotice, Batches, DEFAULT_DEBOUNCE, DEFAULT_QUEUE, Diff, Differ, Dropped, FieldChange,
-        Observer, SelfWrite, SelfWrites, StateChange, Subscribe, Subscription, Synced,
+        Observer, RevisionError, SelfWrite, SelfWrites, StateChange, Subscribe, Subscription, Synced,
     };
 }
 

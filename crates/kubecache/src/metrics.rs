@@ -9,6 +9,7 @@ use std::{
 
 use dashmap::DashMap;
 use kubecache_diagnostics::{CacheName, DropReason, EntryStatus};
+use kubecache_informer::internal::LatencyHook;
 use kubecache_sync::Informer;
 use prometheus_client::{
     encoding::{DescriptorEncoder, EncodeMetric},
@@ -19,7 +20,7 @@ use prometheus_client::{
     registry::Registry,
 };
 
-use crate::{Cache, State, cache::Shared, watched::Watched};
+use crate::{Cache, State, cache::Shared, store::LiveEntry};
 
 static NAMED: LazyLock<DashMap<String, (CacheName, Weak<Shared>)>> = LazyLock::new(DashMap::new);
 
@@ -35,9 +36,10 @@ const STATES: [State; 7] = [
 
 pub(crate) type Latency = Histogram;
 
-/// From 10 µs to 10 s.
-pub(crate) fn latency() -> Latency {
-    Histogram::new(exponential_buckets(1e-5, 10.0, 7))
+/// A histogram from 10 µs to 10 s, and the hook that fills it.
+pub(crate) fn latency() -> (Latency, LatencyHook) {
+    let histogram = Histogram::new(exponential_buckets(1e-5, 10.0, 7));
+    (histogram.clone(), Box::new(move |took| histogram.observe(took.as_secs_f64())))
 }
 
 pub(crate) fn enrol(cache: &Cache) {
@@ -79,7 +81,7 @@ type LabelSet = Vec<(&'static str, String)>;
 
 struct Sample {
     cache: String,
-    watched: Arc<Watched>,
+    entry: Arc<LiveEntry>,
     status: EntryStatus,
 }
 
@@ -90,11 +92,11 @@ impl Sample {
         named.sort_by(|a, b| a.0.as_str().cmp(b.0.as_str()));
         let mut samples = Vec::new();
         for (name, cache) in named.iter().filter(|(name, _)| name.is_held()) {
-            let entries = cache.upgrade().map(|cache| cache.watched()).unwrap_or_default();
-            samples.extend(entries.into_iter().map(|watched| Self {
+            let entries = cache.upgrade().map(|cache| cache.entries()).unwrap_or_default();
+            samples.extend(entries.into_iter().map(|entry| Self {
                 cache: name.as_str().into(),
-                status: watched.status(),
-                watched,
+                status: entry.informer.status(),
+                entry,
             }));
         }
         samples
@@ -141,7 +143,7 @@ fn encode_numbers(
 }
 
 fn encode_informer_metrics(encoder: &mut DescriptorEncoder<'_>, samples: &[Sample]) -> fmt::Result {
-    let samples: Vec<_> = samples.iter().filter(|sample| sample.watched.publishes()).collect();
+    let samples: Vec<_> = samples.iter().filter(|sample| sample.entry.informer.publishes_metrics()).collect();
     encode_numbers(
         encoder,
         ("informer_queued_items", "Changes that wait for subscribers.", MetricType::Gauge),
@@ -164,7 +166,7 @@ fn encode_informer_metrics(encoder: &mut DescriptorEncoder<'_>, samples: &[Sampl
         MetricType::Histogram,
     )?;
     for sample in samples {
-        if let Some(latency) = &sample.watched.announcer.latency {
+        if let Some(latency) = &sample.entry.latency {
             latency.encode(family.encode_family(&sample.by_resource())?)?;
         }
     }

@@ -39,6 +39,11 @@ impl<K> Query<K> {
         self
     }
 
+    /// Only the object with this uid. An empty uid finds nothing.
+    pub fn uid(self, uid: &str) -> Self {
+        self.with(|filter| filter.uid(uid))
+    }
+
     /// Only objects that name this uid as an owner.
     pub fn owner(self, uid: &str) -> Self {
         self.with(|filter| filter.owner(uid))

@@ -6,9 +6,9 @@
 //! When objects stop being watched, because rights were revoked or a scope changed, these streams give an
 //! error and never a `Delete`: clean-up code must not run for objects that still exist.
 
-mod steps;
+mod updates;
 
-use std::collections::HashSet;
+use std::{collections::HashSet, task::Poll};
 
 use futures::{Stream, StreamExt, future::ready, stream};
 use kube_client::core::Status;
@@ -17,7 +17,7 @@ use kube_runtime::{
     watcher::{self, Event},
 };
 use kubecache_fanout::Subscribe;
-use steps::{Step, steps};
+use updates::{Update, objects_of, updates};
 
 use crate::{Change, DeleteReason, Kind, Object, Store};
 
@@ -26,7 +26,7 @@ use crate::{Change, DeleteReason, Kind, Object, Store};
 /// One `Init` to `InitDone` spans all namespaces, and comes only when all can be read. It comes again after
 /// objects have stopped being watched. An object that does not fit `K` is an error of its own.
 pub fn events<K: Kind>(store: &Store<K>) -> impl Stream<Item = watcher::Result<Event<K>>> + Send + use<K> {
-    steps(store).flat_map(|step| stream::iter(events_of(step)))
+    yielding(updates(store).flat_map(|update| stream::iter(events_of(update))))
 }
 
 /// What `applier` needs: kube's store of `K`, and a stream that fills it and names the objects to reconcile.
@@ -38,32 +38,39 @@ pub fn reflect<K: Kind + Clone>(
     triggers: Subscribe<K>,
 ) -> (reflector::Store<K>, impl Stream<Item = watcher::Result<ObjectRef<K>>> + Send + use<K>) {
     let (reader, mut writer) = reflector::store();
-    let (live, steps) = (store.clone(), steps(store));
+    let (live, updates) = (store.clone(), updates(store));
     let triggers = triggers.skip_initial().start().filter_map(move |notice| {
         let key = notice
             .into_change()
             .filter(|change| change.reason().is_none())
             .map(|change| change.object().key());
         let current = key.and_then(|key| live.get(key.namespace(), key.name()).ok().flatten());
-        ready(current.map(|object| Step::Apply { object, is_trigger: true }))
+        ready(current.map(|object| Update::Apply { object, is_trigger: true }))
     });
-    let requests = stream::select(steps, triggers).flat_map(move |step| {
-        let is_trigger = matches!(step, Step::Reset(_) | Step::Apply { is_trigger: true, .. });
-        let mut requests = Vec::new();
-        for event in events_of(step) {
-            match event {
-                Ok(event) => {
-                    writer.apply_watcher_event(&event);
-                    if let (Event::Apply(object) | Event::InitApply(object), true) = (&event, is_trigger) {
-                        requests.push(Ok(ObjectRef::from_obj(object)));
+    let events = stream::select(updates, triggers).flat_map(|update| {
+        let is_trigger = matches!(update, Update::Reset(_) | Update::Apply { is_trigger: true, .. });
+        stream::iter(events_of(update).map(move |event| (event, is_trigger)))
+    });
+    // kube's store shows a reset only once it is done, so its requests are held until then.
+    let (mut held, mut is_resetting) = (Vec::new(), false);
+    let requests = yielding(events).flat_map(move |(event, is_trigger)| {
+        match event {
+            Ok(event) => {
+                writer.apply_watcher_event(&event);
+                match &event {
+                    Event::Init => is_resetting = true,
+                    Event::InitDone => is_resetting = false,
+                    Event::Apply(object) | Event::InitApply(object) if is_trigger => {
+                        held.push(Ok(ObjectRef::from_obj(object)));
                     }
+                    _ => {}
                 }
-                Err(error) => requests.push(Err(error)),
             }
+            Err(error) => held.push(Err(error)),
         }
-        stream::iter(requests)
+        stream::iter(if is_resetting { Vec::new() } else { std::mem::take(&mut held) })
     });
-    (reader, requests)
+    (reader, yielding(requests))
 }
 
 /// The objects that change, deleted ones included. This decodes nothing.
@@ -114,19 +121,36 @@ fn reference<K: Kind>(name: &str, namespace: &str) -> ObjectRef<K> {
     if namespace.is_empty() { ObjectRef::new(name) } else { ObjectRef::new(name).within(namespace) }
 }
 
-fn events_of<K: Kind>(step: Step<K>) -> Box<dyn Iterator<Item = watcher::Result<Event<K>>> + Send> {
+fn events_of<K: Kind>(update: Update<K>) -> Box<dyn Iterator<Item = watcher::Result<Event<K>>> + Send> {
     let decode =
         |object: Object<K>| object.view::<K>().map_err(|error| failure(422, "Invalid", &error.to_string()));
     let only = |event| Box::new(std::iter::once(event));
-    match step {
-        Step::Apply { object, .. } => only(decode(object).map(Event::Apply)),
-        Step::Delete(object) => only(decode(object).map(Event::Delete)),
-        Step::Lost { code, message } => only(Err(failure(code, "Unwatched", &message))),
-        Step::Reset(listing) => {
-            let objects = listing.into_iter().map(move |object| decode(object).map(Event::InitApply));
+    match update {
+        Update::Apply { object, .. } => only(decode(object).map(Event::Apply)),
+        Update::Delete(object) => only(decode(object).map(Event::Delete)),
+        Update::Lost { code, message } => only(Err(failure(code, "Unwatched", &message))),
+        Update::Reset(view) => {
+            let objects = objects_of(view).map(move |object| decode(object).map(Event::InitApply));
             Box::new(only(Ok(Event::Init)).chain(objects).chain([Ok(Event::InitDone)]))
         }
     }
+}
+
+/// Lets other tasks run now and then. Decoding a whole kind takes seconds, and its stream is always ready.
+fn yielding<S: Stream + Send>(stream: S) -> impl Stream<Item = S::Item> + Send + use<S> {
+    /// About a millisecond of decoding.
+    const ITEMS_PER_TURN: usize = 24;
+    let (mut stream, mut in_a_row) = (Box::pin(stream), 0);
+    stream::poll_fn(move |context| {
+        if in_a_row == ITEMS_PER_TURN {
+            in_a_row = 0;
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+        let item = stream.poll_next_unpin(context);
+        in_a_row = if item.is_ready() { in_a_row + 1 } else { 0 };
+        item
+    })
 }
 
 fn failure(code: u16, reason: &str, message: &str) -> watcher::Error {

@@ -2,6 +2,7 @@
 
 mod catch_up;
 mod fetch;
+mod live;
 
 use std::{fmt, marker::PhantomData, sync::Arc};
 
@@ -9,14 +10,13 @@ pub use catch_up::{CatchUp, CaughtUp};
 pub use fetch::FetchError;
 use kubecache_fanout::{Hub, Subscribe};
 use kubecache_store::{PartitionStatus, StoreReader};
-use kubecache_sync::Orchestrator;
+pub(crate) use live::LiveEntry;
 use serde_json::Value;
 
 use crate::{
     Collection, Coverage, Health, Index, IndexKey, Kind, Listing, Object, Query, ReadError, ReadErrorKind,
-    Resource, SetupError, SetupErrorKind, State, WaitError, catalogue,
+    Resource, Revision, SetupError, SetupErrorKind, State, WaitError, catalogue,
     kind::{is_type_of, resource_of},
-    watched::Watched,
 };
 
 /// The objects of one entry, which decode to `K`, or to JSON. It is cheap to clone, and does not keep the
@@ -27,7 +27,7 @@ pub struct Store<K = Value> {
     key: Arc<str>,
     reader: Arc<dyn StoreReader>,
     /// `None` for a frozen, fresh or fake store.
-    live: Option<(Arc<Watched>, Orchestrator)>,
+    live: Option<Arc<LiveEntry>>,
     decodes_to: PhantomData<fn() -> K>,
 }
 
@@ -38,12 +38,13 @@ impl<K> Store<K> {
         Self { key: reader.collection().key().into(), reader, live: None, decodes_to: PhantomData }
     }
 
-    pub(crate) fn live(watched: Arc<Watched>, orchestrator: Orchestrator) -> Self {
-        Self { live: Some((watched.clone(), orchestrator)), ..Self::from_reader(watched) }
+    pub(crate) fn live(entry: Arc<LiveEntry>) -> Self {
+        let reader = entry.informer.store().clone();
+        Self { live: Some(entry), ..Self::from_reader(reader) }
     }
 
-    pub(crate) fn watched(&self) -> Option<&Arc<Watched>> {
-        self.live.as_ref().map(|(watched, _)| watched)
+    pub(crate) fn live_entry(&self) -> Option<&Arc<LiveEntry>> {
+        self.live.as_ref()
     }
 
     /// The key of its entry.
@@ -67,6 +68,16 @@ impl<K> Store<K> {
     /// If that namespace is not watched, or cannot be read now.
     pub fn get(&self, namespace: &str, name: &str) -> Result<Option<Object<K>>, ReadError> {
         Ok(self.reader.get(namespace, name)?.map(Object::cast))
+    }
+
+    /// The object with this uid, in whatever namespace, or `None` if the entry is known not to hold it.
+    ///
+    /// # Errors
+    /// If it is not found, and a watched namespace cannot be read now.
+    pub fn by_uid(&self, uid: &str) -> Result<Option<Object<K>>, ReadError> {
+        let found = self.query().uid(uid).partial()?;
+        let found = if found.is_empty() { found.complete()? } else { found };
+        Ok(found.into_iter().next())
     }
 
     /// Every object, by namespace and then name.
@@ -104,15 +115,15 @@ impl<K> Store<K> {
     /// If another index has its name, or the store is not live.
     pub fn add_index(&self, index: Index) -> Result<(), SetupError> {
         let problem = "this store is not live; add the index to the cache's entry";
-        let watched = self
-            .watched()
+        let entry = self
+            .live_entry()
             .ok_or_else(|| SetupError::of_entry(SetupErrorKind::NotWatched, &self.key, problem));
-        watched?.add_index(index)
+        entry?.add_index(index)
     }
 
     /// The state of its worst partition.
     pub fn state(&self) -> State {
-        self.health().state()
+        self.reader.summary().state
     }
 
     /// That state, since when and why.
@@ -124,7 +135,20 @@ impl<K> Store<K> {
 
     /// The state in one namespace, or `None` if that is not watched.
     pub fn state_in(&self, namespace: &str) -> Option<State> {
-        PartitionStatus::answering_for(&self.reader.partitions(), namespace).map(|found| found.health.state())
+        self.partition_for(namespace).map(|found| found.health.state())
+    }
+
+    fn partition_for(&self, namespace: &str) -> Option<PartitionStatus> {
+        match &self.live {
+            Some(entry) => entry.informer.store().peek(|view| view.partition_for(namespace)),
+            None => PartitionStatus::answering_for(&self.reader.partitions(), namespace).cloned(),
+        }
+    }
+
+    /// The revision of the last change that it shows, which stays the same while the entry does. `None` for a
+    /// fresh or fake store.
+    pub fn revision(&self) -> Option<Revision> {
+        self.reader.revision()
     }
 
     /// Where an empty answer means that there is nothing.
@@ -140,8 +164,8 @@ impl<K> Store<K> {
         let partitions = self.reader.partitions();
         match (PartitionStatus::worst(&partitions), &self.live) {
             (Some(worst), _) if worst.health.state().is_synced() => Ok(()),
-            (Some(worst), Some((_, orchestrator))) if worst.health.state() != State::Stopped => {
-                orchestrator.synced(&self.key, None).await
+            (Some(worst), Some(entry)) if worst.health.state() != State::Stopped => {
+                entry.orchestrator.synced(&self.key, None).await
             }
             (Some(worst), _) => Err(WaitError::of_partition(&self.key, worst)),
             (None, _) => Err(WaitError::not_watched(&self.key, None)),
@@ -153,17 +177,19 @@ impl<K> Store<K> {
     where
         K: 'static,
     {
-        let hub = self.watched().map_or_else(Hub::new, |watched| watched.context.hub.clone());
+        let hub = self.live_entry().map_or_else(Hub::new, |entry| entry.informer.context().hub.clone());
         hub.subscribe().entries([self.key()]).cast()
     }
 
     /// Has its entry list again now. Readers keep the old view until the new list lands.
     pub fn relist(&self) {
-        self.watched().into_iter().for_each(|watched| watched.relist());
+        if let Some(entry) = &self.live {
+            entry.informer.relist();
+        }
     }
 
-    /// The store as it is now, for good, with its indexes. This copies nothing; the next write to each live
-    /// partition copies that partition's tables.
+    /// The store as it is now, for good, with its indexes. This copies one pointer. The view
+    /// shares all that has not changed since with the live store, and keeps the rest alive until it is dropped.
     pub fn freeze(&self) -> Self {
         Self::from_reader(self.reader.freeze())
     }
@@ -192,7 +218,7 @@ impl<K> Store<K> {
     }
 
     fn may_hold<T: Kind>(&self, held: &Resource, wanted: &Resource) -> bool {
-        let is_unresolved = self.watched().is_some_and(|watched| !watched.is_resolved());
+        let is_unresolved = self.live_entry().is_some_and(|entry| !entry.informer.is_resolved());
         is_type_of::<T>(held)
             || (is_unresolved && catalogue::default_key(held) == catalogue::default_key(wanted))
     }

@@ -1,16 +1,39 @@
 //! Reads that span entries.
 
-use std::{collections::HashSet, ops::Deref, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    ops::Deref,
+    sync::Arc,
+};
+
+use kubecache_store::internal::EntryStore;
 
 use crate::{
-    Kind, Object, OwnerRef, ReadError, ReadErrorKind, Store, catalogue,
+    Kind, Object, OwnerRef, ReadError, ReadErrorKind, Revision, Store, catalogue,
     kind::{is_owner_of_kind, resource_of},
 };
 
 /// The stores of several entries: [live](crate::Cache::stores), [frozen](crate::Cache::freeze) or
 /// [fresh](crate::Cache::fresh). It is cheap to clone, and can be collected from fake stores.
 #[derive(Clone, Debug, Default)]
-pub struct Stores(Arc<[Store]>);
+pub struct Stores {
+    list: Arc<StoreList>,
+    /// Set if all were frozen at one moment of one cache.
+    frozen_at: Option<Revision>,
+}
+
+#[derive(Clone, Default)]
+struct StoreList {
+    stores: Vec<Store>,
+    /// Where the first store with each key is.
+    positions: HashMap<String, usize>,
+}
+
+impl std::fmt::Debug for StoreList {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.stores.fmt(f)
+    }
+}
 
 /// The objects that name one owner, each uid once, and what could not be searched. It dereferences to a slice.
 #[derive(Clone, Debug)]
@@ -22,7 +45,17 @@ pub struct Owned {
 impl Stores {
     /// Each store, in the order that its entry was added.
     pub fn iter(&self) -> std::slice::Iter<'_, Store> {
-        self.0.iter()
+        self.list.stores.iter()
+    }
+
+    pub(crate) fn push(&mut self, store: Store) {
+        let list = Arc::make_mut(&mut self.list);
+        list.positions.entry(store.key().into()).or_insert(list.stores.len());
+        list.stores.push(store);
+    }
+
+    pub(crate) fn with_key(&self, key: &str) -> Option<&Store> {
+        self.list.positions.get(key).map(|&position| &self.list.stores[position])
     }
 
     /// The store of `K`'s default entry, or else the first that holds `K`.
@@ -31,7 +64,7 @@ impl Stores {
     /// If none does.
     pub fn store<K: Kind>(&self) -> Result<Store<K>, ReadError> {
         let key = catalogue::default_key(&resource_of::<K>());
-        match self.iter().find(|store| store.key() == key).map(Store::typed) {
+        match self.with_key(&key).map(Store::typed) {
             Some(Ok(store)) => Ok(store),
             default => self
                 .iter()
@@ -51,14 +84,29 @@ impl Stores {
             let collection = store.collection();
             collection.resource().kind() == name || collection.resource().plural() == name
         };
-        let found = self.iter().find(|store| store.key() == name).or_else(|| self.iter().find(is_called));
+        let found = self.with_key(name).or_else(|| self.iter().find(is_called));
         found.cloned().ok_or_else(|| ReadError::kind_not_watched(name))
     }
 
-    /// All of them as they are now, for good.
+    /// All of them as they are now, for good. The live stores of a cache are frozen at one moment of that cache.
     #[must_use]
     pub fn freeze(&self) -> Self {
-        self.iter().map(Store::freeze).collect()
+        let live: Vec<_> =
+            self.iter().filter_map(Store::live_entry).map(|entry| &**entry.informer.store()).collect();
+        let (views, revision) = EntryStore::views_at_one_moment(&live);
+        let mut views = views.into_iter();
+        let frozen = self.iter().map(|store| match store.live_entry().and_then(|_| views.next()) {
+            Some(view) => Store::from_reader(view),
+            None => store.freeze(),
+        });
+        let revision = revision.filter(|_| live.len() == self.iter().len());
+        Self { frozen_at: revision.or(self.frozen_at), ..frozen.collect() }
+    }
+
+    /// The revision at which they were [frozen](Self::freeze) together: they show every change to their entries up
+    /// to that one, and none after. `None` for live, fresh and collected stores.
+    pub fn revision(&self) -> Option<Revision> {
+        self.frozen_at
     }
 
     /// The objects of any kind that name this uid as an owner.
@@ -122,7 +170,9 @@ impl Stores {
 
 impl FromIterator<Store> for Stores {
     fn from_iter<I: IntoIterator<Item = Store>>(stores: I) -> Self {
-        Self(stores.into_iter().collect())
+        let mut collected = Self::default();
+        stores.into_iter().for_each(|store| collected.push(store));
+        collected
     }
 }
 

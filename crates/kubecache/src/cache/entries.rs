@@ -2,34 +2,31 @@
 
 use std::sync::Arc;
 
-use crate::{
-    Cache, Entry, Scope, SetupError, SetupErrorKind, Store,
-    entry::Spec,
-    scope::Reach,
-    watched::{Watched, is_cluster_wide},
-};
+use kubecache_informer::internal::{EntrySpec, ResolvedScope};
+
+use crate::{Cache, Entry, Scope, SetupError, SetupErrorKind, Store, store::LiveEntry};
 
 impl Cache {
     /// Watches one more entry, which starts as soon as its tier has. No other entry lists again.
     ///
     /// Asking again for an entry with the same key and rules shares its watches, and adds any namespaces and
-    /// indexes that are new. Askers are not counted: one [`remove`](Self::remove) ends it for all.
+    /// indexes that are new. Entries are not reference-counted: one [`remove`](Self::remove) ends it for all.
     ///
     /// # Errors
     /// If the entry is bad, its key is taken by one with other rules, or the cache was shut down.
     pub fn add(&self, entry: Entry) -> Result<Store, SetupError> {
-        let spec = Spec::new(entry, &self.0.context.settings)?;
+        let spec = self.0.defaults.spec_of(entry)?;
         let _changing = self.0.changing.lock();
         let Some(existing) = self.find(&spec.key)? else { return Ok(self.insert(spec)) };
-        if existing.spec.content != spec.content {
+        if existing.informer.spec().selection != spec.selection {
             let problem =
                 "it is watched already, with another resource or other rules; give this one another key";
             return Err(SetupError::of_entry(SetupErrorKind::KeyTaken, &spec.key, problem));
         }
         existing.check_indexes(&spec.indexes)?;
-        existing.change_reach(|reach| Ok(reach.joined(spec.reach)))?;
+        self.change_scope(&existing, |scope| Ok(Scope(Some(scope.joined(spec.scope)))))?;
         spec.indexes.into_iter().try_for_each(|index| existing.add_index(index))?;
-        Ok(Store::live(existing, self.0.orchestrator.clone()))
+        Ok(Store::live(existing))
     }
 
     /// Stops watching an entry. Subscribers get its objects as deletes with the reason `unwatched`, and its
@@ -39,11 +36,11 @@ impl Cache {
     /// If there is no entry with this key, or the cache was shut down.
     pub fn remove(&self, key: &str) -> Result<(), SetupError> {
         let _changing = self.0.changing.lock();
-        let watched = self.require(key)?;
+        let entry = self.require(key)?;
         let rest = self.stores().iter().filter(|store| store.key() != key).cloned().collect();
         *self.0.stores.write() = rest;
         self.0.orchestrator.remove(key);
-        watched.remove();
+        entry.informer.remove();
         Ok(())
     }
 
@@ -53,7 +50,7 @@ impl Cache {
     /// # Errors
     /// If there is no entry with this key, the scope is bad, or the cache was shut down.
     pub fn set_scope(&self, key: &str, scope: Scope) -> Result<(), SetupError> {
-        self.require(key)?.change_reach(|_| Ok(scope.0))
+        self.change_scope(&*self.require(key)?, |_| Ok(scope))
     }
 
     /// Adds a namespace to an entry's scope, or to its candidates. If it is there already, nothing happens.
@@ -81,34 +78,42 @@ impl Cache {
         key: &str,
         change: impl FnOnce(&mut std::collections::BTreeSet<String>),
     ) -> Result<(), SetupError> {
-        let watched = self.require(key)?;
-        let is_namespaced = watched.resource().is_namespaced();
-        watched.change_reach(|mut reach| match &mut reach {
-            Reach::Namespaces(names) | Reach::Widest(names) if is_namespaced => {
+        let entry = self.require(key)?;
+        let is_namespaced = entry.informer.resource().is_namespaced();
+        self.change_scope(&entry, |mut scope| match &mut scope {
+            ResolvedScope::Namespaces(names) | ResolvedScope::Widest(names) if is_namespaced => {
                 change(names);
-                Ok(reach)
+                Ok(Scope(Some(scope)))
             }
-            _ => Err(is_cluster_wide(key)),
+            _ => Err(SetupError::cluster_wide(key)),
         })
     }
 
-    pub(super) fn insert(&self, spec: Spec) -> Store {
-        let watched = Watched::new(spec, self.0.context.clone());
-        let store = Store::live(watched.clone(), self.0.orchestrator.clone());
-        let all = self.stores().iter().cloned().chain([store.clone()]).collect();
-        *self.0.stores.write() = all;
-        self.0.orchestrator.add(watched);
+    fn change_scope(
+        &self,
+        entry: &LiveEntry,
+        change: impl FnOnce(ResolvedScope) -> Result<Scope, SetupError>,
+    ) -> Result<(), SetupError> {
+        let key = &entry.informer.spec().key;
+        entry.informer.change_scope(|scope| self.0.defaults.resolve_scope(key, change(scope)?))
+    }
+
+    pub(super) fn insert(&self, spec: EntrySpec) -> Store {
+        let entry = Arc::new(LiveEntry::new(spec, &self.0.context, &self.0.orchestrator));
+        let store = Store::live(entry.clone());
+        self.0.stores.write().push(store.clone());
+        entry.informer.add_to(&self.0.orchestrator);
         store
     }
 
-    fn find(&self, key: &str) -> Result<Option<Arc<Watched>>, SetupError> {
+    fn find(&self, key: &str) -> Result<Option<Arc<LiveEntry>>, SetupError> {
         if !*self.0.running.read() {
             return Err(SetupError::stopped());
         }
-        Ok(self.0.watched().into_iter().find(|watched| watched.spec.key == key))
+        Ok(self.0.stores.read().with_key(key).and_then(Store::live_entry).cloned())
     }
 
-    fn require(&self, key: &str) -> Result<Arc<Watched>, SetupError> {
+    fn require(&self, key: &str) -> Result<Arc<LiveEntry>, SetupError> {
         self.find(key)?.ok_or_else(|| SetupError::not_watched(key))
     }
 }

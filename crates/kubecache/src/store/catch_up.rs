@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use kube_client::ResourceExt;
-use kubecache_store::PartitionStatus;
+use kubecache_informer::internal::has_reached;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -89,10 +89,11 @@ impl CatchUp {
     /// The inner error says why it is too early.
     fn verdict(&self) -> Result<Result<CaughtUp, WaitError>, WaitError> {
         let (entry, namespace) = (self.store.key(), self.key.namespace());
-        let partitions = self.store.reader.partitions();
-        let partition = PartitionStatus::answering_for(&partitions, namespace)
+        let partition = self
+            .store
+            .partition_for(namespace)
             .ok_or_else(|| WaitError::not_watched(entry, Some(namespace)))?;
-        let error = WaitError::of_partition(entry, partition);
+        let error = WaitError::of_partition(entry, &partition);
         let Ok(held) = self.store.get(namespace, self.key.name()) else {
             return if partition.health.state() == crate::State::Loading {
                 Ok(Err(error))
@@ -100,7 +101,7 @@ impl CatchUp {
                 Err(error)
             };
         };
-        let has_reached = |version: &str| crate::watched::has_reached(version, &self.version);
+        let has_reached = |version: &str| has_reached(version, &self.version);
         let is_older = held.as_ref().is_some_and(|held| !has_reached(held.resource_version()));
         let is_alive =
             held.as_ref().is_some_and(|held| held.uid() == self.uid && held.deleted_at().is_none());
@@ -119,11 +120,11 @@ impl IntoFuture for CatchUp {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let Some((watched, orchestrator)) = &self.store.live else { return self.verdict()? };
-            let mut writes = watched.announcer.writes.subscribe();
+            let Some(entry) = &self.store.live else { return self.verdict()? };
+            let mut writes = entry.informer.writes();
             let decided = async {
                 if !self.store.state().is_settled() {
-                    orchestrator.synced(self.store.key(), Some(self.key.namespace())).await?;
+                    entry.orchestrator.synced(self.store.key(), Some(self.key.namespace())).await?;
                 }
                 loop {
                     if let Ok(outcome) = self.verdict()? {

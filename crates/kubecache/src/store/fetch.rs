@@ -1,6 +1,7 @@
 //! Bodies on demand.
 
 use futures::StreamExt;
+use kubecache_informer::internal::BodyError;
 
 use crate::{Cause, CauseKind, Object, ObjectKey, ReadError, Store};
 
@@ -47,9 +48,11 @@ impl<K> Store<K> {
     /// # Errors
     /// If the store cannot be read, or the request fails.
     pub async fn fetch(&self, namespace: &str, name: &str) -> Result<Option<Object<K>>, FetchError> {
-        match self.watched() {
-            Some(watched) => Ok(watched.fetch(namespace, name).await?.map(Object::cast)),
-            None => Ok(self.get(namespace, name)?),
+        let Some(entry) = self.live_entry() else { return Ok(self.get(namespace, name)?) };
+        match entry.informer.fetch(namespace, name).await {
+            Ok(object) => Ok(object.map(Object::cast)),
+            Err(BodyError::Read(error)) => Err(FetchError::Read(error)),
+            Err(BodyError::Request(object, cause)) => Err(FetchError::Request { object, cause }),
         }
     }
 

@@ -9,15 +9,17 @@ use tokio::{sync::Mutex, time::Instant};
 /// All entries share an answer for this long.
 const SHARED_FOR: Duration = Duration::from_secs(20);
 
+/// Lists the cluster's namespaces for all entries together.
 #[derive(Debug)]
-pub(crate) struct ClusterNamespaces {
+pub struct ClusterNamespaces {
     collection: Arc<Collection>,
     lister: Lister,
     last: Mutex<(Option<Instant>, BTreeSet<String>)>,
 }
 
 impl ClusterNamespaces {
-    pub(crate) fn new(source: Arc<dyn Source>, options: ListOptions) -> Self {
+    /// It sends nothing until an entry asks.
+    pub fn new(source: Arc<dyn Source>, options: ListOptions) -> Self {
         let resource = Resource::cluster_scoped("v1", "Namespace", "namespaces");
         let collection = Arc::new(Collection::new("namespaces", resource).with_metadata_only());
         Self { lister: Lister::new(source, collection.clone(), options), collection, last: Mutex::default() }

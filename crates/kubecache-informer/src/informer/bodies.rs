@@ -2,19 +2,28 @@
 
 use std::sync::Arc;
 
-use kubecache_store::StoreReader;
+use kubecache_diagnostics::{Cause, CauseKind};
+use kubecache_store::{Change, Object, ObjectKey, ReadError, StoreReader};
 use quick_cache::{
     DefaultHashBuilder, OptionsBuilder, Weighter,
     sync::{Cache, DefaultLifecycle},
 };
 
-use super::{Watched, has_reached, layout};
-use crate::{Cause, CauseKind, Change, FetchError, Object, ObjectKey};
+use super::{EntryInformer, has_reached};
 
-/// A merged fetch may have left before the version that is watched now; the next one cannot have.
+/// A shared GET may predate the latest event, so it is tried again if its result is older.
 const ATTEMPTS: usize = 3;
 
-pub(super) struct Bodies(Cache<ObjectKey, Object, BySize>);
+/// Why an object's body could not be had.
+#[derive(Debug)]
+pub enum BodyError {
+    /// The store cannot tell whether the object exists.
+    Read(ReadError),
+    /// The request for it failed.
+    Request(ObjectKey, Cause),
+}
+
+pub(crate) struct Bodies(Cache<ObjectKey, Object, BySize>);
 
 #[derive(Clone)]
 struct BySize;
@@ -38,7 +47,10 @@ impl Bodies {
     }
 
     /// A secret must not outlive its object.
-    pub(super) fn forget(&self, changes: &[Change]) {
+    pub(crate) fn forget(&self, changes: &[Change]) {
+        if self.0.is_empty() {
+            return;
+        }
         for change in changes.iter().filter(|change| change.previous().is_some()) {
             let is_current = |body: &Object| {
                 change.reason().is_none() && body.resource_version() == change.object().resource_version()
@@ -52,33 +64,37 @@ impl Bodies {
     }
 }
 
-impl Watched {
-    pub(crate) async fn fetch(&self, namespace: &str, name: &str) -> Result<Option<Object>, FetchError> {
-        let watched = self.get(namespace, name)?;
-        let (Some(Bodies(bodies)), Some(watched)) = (&self.announcer.bodies, &watched) else {
+impl EntryInformer {
+    /// One object with its body, which a metadata-only entry asks the server for unless it remembers it.
+    ///
+    /// # Errors
+    /// If the store cannot be read, or the request fails.
+    pub async fn fetch(&self, namespace: &str, name: &str) -> Result<Option<Object>, BodyError> {
+        let watched = self.store.get(namespace, name).map_err(BodyError::Read)?;
+        let (Some(Bodies(bodies)), Some(watched)) = (&self.listener.bodies, &watched) else {
             return Ok(watched);
         };
         let key = watched.key();
         let request = || async {
-            let collection = self.spec.content.whole_collection(&self.spec.key, self.resource());
-            let lister = layout::lister(&self.spec, &self.context, Arc::new(collection));
+            let collection = Arc::new(self.spec.collection_with_bodies(self.resource()));
+            let lister = self.spec.lister(&self.context, collection);
             let body = lister.get(namespace, name).await.map_err(Some)?;
             body.filter(|body| body.collection().labels().matches(body.labels())).ok_or(None)
         };
         for _ in 0..ATTEMPTS {
             match bodies.get_or_insert_async(&key, request()).await {
                 Ok(body) if has_reached(body.resource_version(), watched.resource_version()) => {
-                    if !matches!(self.get(namespace, name), Ok(Some(_))) {
+                    if !matches!(self.store.get(namespace, name), Ok(Some(_))) {
                         bodies.remove(&key);
                     }
                     return Ok(Some(body));
                 }
                 Ok(old) => drop(bodies.remove_if(&key, |body| body.is_same(&old))),
                 Err(None) => return Ok(None),
-                Err(Some(cause)) => return Err(FetchError::Request { object: key, cause }),
+                Err(Some(cause)) => return Err(BodyError::Request(key, cause)),
             }
         }
         let cause = Cause::new(CauseKind::Rewound, "the server's copy is older than the one that is watched");
-        Err(FetchError::Request { object: key, cause })
+        Err(BodyError::Request(key, cause))
     }
 }

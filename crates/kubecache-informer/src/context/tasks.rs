@@ -1,0 +1,46 @@
+//! A cache's tasks, which shutdown waits for.
+
+use tokio::runtime::Handle;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+/// A task, which is cancelled when this is dropped.
+pub(crate) type Task = AbortOnDropHandle<()>;
+
+/// Spawns on one runtime, from any thread.
+#[derive(Debug)]
+pub struct Tasks {
+    runtime: Handle,
+    tracker: TaskTracker,
+}
+
+impl Tasks {
+    /// No tasks so far.
+    pub fn on(runtime: Handle) -> Self {
+        Self { runtime, tracker: TaskTracker::new() }
+    }
+
+    pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> Task {
+        AbortOnDropHandle::new(self.tracker.spawn_on(work, &self.runtime))
+    }
+
+    /// For work that ends by itself at shutdown.
+    pub fn detach(&self, work: impl Future<Output = ()> + Send + 'static) {
+        self.tracker.spawn_on(work, &self.runtime);
+    }
+
+    /// Starts `work` on a blocking thread. The result gives `None` if it panics or the runtime shuts down.
+    pub(crate) fn spawn_blocking<T, F>(&self, work: F) -> impl Future<Output = Option<T>> + use<T, F>
+    where
+        T: Send + 'static,
+        F: FnOnce() -> T + Send + 'static,
+    {
+        let task = self.tracker.spawn_blocking_on(work, &self.runtime);
+        async { task.await.ok() }
+    }
+
+    /// Returns once every task has ended.
+    pub async fn ended(&self) {
+        self.tracker.close();
+        self.tracker.wait().await;
+    }
+}

@@ -1,0 +1,202 @@
+//! One entry at run time.
+
+mod arrangement;
+mod bodies;
+mod fresh;
+
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+};
+
+pub(crate) use arrangement::{Arrangement, ResolvedResource};
+pub(crate) use bodies::Bodies;
+pub use bodies::BodyError;
+use kubecache_diagnostics::{EntryStatus, Resource, State, internal::EntrySummary};
+use kubecache_fanout::internal::revision_counter;
+use kubecache_lister::compare_versions;
+use kubecache_store::{Listener, Partition, StoreReader, internal::EntryStore};
+use kubecache_sync::{Informer, Orchestrator};
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{Notify, watch};
+
+use crate::{
+    context::{Context, Task},
+    listener::{CommitListener, LatencyHook},
+    spec::{EntrySpec, ResourceRef},
+    supervisor::supervise,
+};
+
+/// Keeps an entry's store filled, from when its orchestrator starts it until it is stopped.
+pub struct EntryInformer {
+    pub(crate) spec: EntrySpec,
+    pub(crate) context: Arc<Context>,
+    store: Arc<EntryStore>,
+    pub(crate) listener: Arc<CommitListener>,
+    /// Held from planning the partitions until the store has them. It comes before the topic's lock.
+    arrangement: Mutex<Arrangement>,
+    /// Copied from the arrangement for those who must not wait for that.
+    pub(crate) latest: watch::Sender<Arc<Arrangement>>,
+    /// `None` until the resource is known.
+    pub(crate) resolved: RwLock<Option<ResolvedResource>>,
+    supervisor: Mutex<Option<Task>>,
+    /// Cuts short the pauses of discovery and probing.
+    pub(crate) retry: Notify,
+    this: Weak<Self>,
+}
+
+/// Whether `version` is `wanted` or later. Versions that are no numbers can only be equal.
+pub fn has_reached(version: &str, wanted: &str) -> bool {
+    version == wanted || compare_versions(version, wanted).is_some_and(|order| order.is_ge())
+}
+
+impl EntryInformer {
+    /// An entry that can be read and subscribed to, and is loading.
+    pub fn new(spec: EntrySpec, context: Arc<Context>, latency: Option<LatencyHook>) -> Arc<Self> {
+        let topic = context.hub.topic(&spec.key, spec.topic.clone());
+        let collection = spec.collection(&context, spec.selection.resource.stand_in());
+        let store = Arc::new(EntryStore::new(
+            collection.clone(),
+            &spec.indexes,
+            Some(revision_counter(&context.hub)),
+        ));
+        let is_known = matches!(spec.selection.resource, ResourceRef::Known(_));
+        let resolved = is_known.then(|| ResolvedResource::new(&spec, &context, collection.clone()));
+        let mut arrangement = Arrangement::new(collection, spec.scope.clone());
+        arrangement.plan_again(&context.candidates);
+        store.start_with(&arrangement.partitions);
+        context.hub.open(&topic, store.clone());
+
+        let bodies = spec.selection.is_metadata_only.then(|| Bodies::new(spec.body_budget));
+        Arc::new_cyclic(|this| Self {
+            listener: Arc::new(CommitListener::new(topic, bodies, latency)),
+            latest: watch::Sender::new(Arc::new(arrangement.clone())),
+            arrangement: Mutex::new(arrangement),
+            resolved: RwLock::new(resolved),
+            supervisor: Mutex::default(),
+            retry: Notify::new(),
+            this: this.clone(),
+            spec,
+            context,
+            store,
+        })
+    }
+
+    /// Has `orchestrator` start it when its tier is due, and keeps that informed.
+    pub fn add_to(self: &Arc<Self>, orchestrator: &Orchestrator) {
+        let reporter = kubecache_sync::internal::add_reporting(orchestrator, self.clone());
+        // It may have been started, and have changed, before it had the reporter.
+        self.listener.reporter.get_or_init(|| reporter).state_changed();
+    }
+
+    /// Its initial settings.
+    pub fn spec(&self) -> &EntrySpec {
+        &self.spec
+    }
+
+    /// What it shares with the cache's other entries.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    /// Its objects.
+    pub fn store(&self) -> &Arc<EntryStore> {
+        &self.store
+    }
+
+    /// Its resource, or the best guess until that [is known](Self::is_resolved).
+    pub fn resource(&self) -> Resource {
+        self.store.collection().resource().clone()
+    }
+
+    /// Whether discovery has found its resource, or had no need to.
+    pub fn is_resolved(&self) -> bool {
+        self.resolved.read().is_some()
+    }
+
+    /// Whether it is the entry that publishes client-go's informer metrics for its resource.
+    pub fn publishes_metrics(&self) -> bool {
+        let resolved = self.resolved.read();
+        let registration = resolved.as_ref().and_then(|resolved| resolved.registration.as_ref());
+        registration.is_some_and(|registration| registration.publishes())
+    }
+
+    /// Changes at every write, bookmarks included.
+    pub fn writes(&self) -> watch::Receiver<()> {
+        self.listener.writes.subscribe()
+    }
+
+    /// Has every partition list again now.
+    pub fn relist(&self) {
+        if let Some(resolved) = &*self.resolved.read() {
+            resolved.lister.relist();
+        }
+        self.retry.notify_waiters();
+    }
+
+    /// Has everything that is waiting to retry do so now.
+    pub fn retry_now(&self) {
+        if let Some(resolved) = &*self.resolved.read() {
+            resolved.lister.retry_now();
+        }
+        self.retry.notify_waiters();
+    }
+
+    /// A handle to write each partition through.
+    pub(crate) fn writers(&self) -> Vec<Partition> {
+        self.store.writers(Some(&(self.listener.clone() as Arc<dyn Listener>)))
+    }
+
+    pub(crate) fn state(&self) -> State {
+        self.store.summary().state
+    }
+}
+
+impl Informer for EntryInformer {
+    fn start(&self) {
+        let mut supervisor = self.supervisor.lock();
+        if let Some(this) = self.this.upgrade().filter(|_| !self.latest.borrow().is_stopped) {
+            *supervisor = Some(self.context.tasks.spawn(supervise(this)));
+        }
+    }
+
+    fn status(&self) -> EntryStatus {
+        let (view, topic) = (self.store.view(), &self.listener.topic);
+        let (collection, past) = (view.collection(), view.past());
+        let mut status = EntryStatus::new(
+            &self.spec.key,
+            collection.resource().clone(),
+            self.spec.tier,
+            view.partitions(),
+        );
+        drop(view);
+        status.optional = self.spec.optional;
+        status.encoding =
+            self.resolved.read().as_ref().map(|resolved| resolved.lister.encoding()).unwrap_or_default();
+        status.forbidden_seen |= past.forbidden_seen;
+        status.relists += past.relists;
+        status.errors += past.errors;
+        status.backlog = topic.backlog();
+        status.dropped = topic.dropped();
+        status.panics = collection.panics();
+        status
+    }
+
+    fn mark_overdue(&self) {
+        self.writers().iter().for_each(Partition::mark_overdue);
+    }
+
+    fn summary(&self) -> EntrySummary {
+        self.store.summary()
+    }
+
+    fn state_in(&self, namespace: &str) -> Option<State> {
+        self.store.peek(|view| view.partition_for(namespace)).map(|partition| partition.health.state())
+    }
+}
+
+impl fmt::Debug for EntryInformer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("EntryInformer").field(&self.spec.key).finish()
+    }
+}

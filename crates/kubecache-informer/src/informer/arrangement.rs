@@ -1,0 +1,167 @@
+//! Changes to an entry's resource, scope, rights and indexes, and making its store follow them.
+
+use std::sync::Arc;
+
+use kubecache_diagnostics::Registration;
+use kubecache_lister::Lister;
+use kubecache_store::{Collection, Index, IndexError, Partition, internal::PartitionSet};
+use parking_lot::MutexGuard;
+
+use super::EntryInformer;
+use crate::{
+    context::Context,
+    plan::{CandidateRules, NamespaceFallback, may_fall_back, plan},
+    scope::ResolvedScope,
+    spec::EntrySpec,
+};
+
+/// What the [`plan`] is made from, and its last result.
+#[derive(Clone, Debug)]
+pub(crate) struct Arrangement {
+    pub(crate) collection: Arc<Collection>,
+    pub(crate) scope: ResolvedScope,
+    /// Set while the cluster-wide list is refused, and single namespaces are watched instead.
+    pub(crate) fallback: Option<NamespaceFallback>,
+    pub(crate) partitions: PartitionSet,
+    pub(crate) is_stopped: bool,
+}
+
+/// What an entry has once its resource is known.
+pub(crate) struct ResolvedResource {
+    pub(crate) collection: Arc<Collection>,
+    pub(crate) lister: Lister,
+    /// Its claim to publish the resource's metrics.
+    pub(crate) registration: Option<Registration>,
+}
+
+impl Arrangement {
+    /// With no partitions yet.
+    pub(super) fn new(collection: Arc<Collection>, scope: ResolvedScope) -> Self {
+        Self { collection, scope, fallback: None, partitions: PartitionSet::default(), is_stopped: false }
+    }
+
+    pub(crate) fn may_fall_back(&self) -> bool {
+        may_fall_back(&self.scope, self.collection.resource())
+    }
+
+    pub(super) fn plan_again(&mut self, rules: &CandidateRules) {
+        if !self.may_fall_back() {
+            self.fallback = None;
+        }
+        self.partitions =
+            plan(&self.scope, self.collection.resource(), self.fallback.as_ref(), rules, &self.partitions);
+    }
+}
+
+impl ResolvedResource {
+    pub(crate) fn new(spec: &EntrySpec, context: &Context, collection: Arc<Collection>) -> Self {
+        let registration = context.name.as_ref().map(|name| name.register(collection.resource()));
+        Self { lister: spec.lister(context, collection.clone()), collection, registration }
+    }
+}
+
+impl EntryInformer {
+    /// Changes where it looks. Namespaces that stay keep their watches, and new partitions inherit from the old.
+    ///
+    /// # Errors
+    /// Whatever `change` fails with, which leaves the scope as it was.
+    pub fn change_scope<E>(
+        &self,
+        change: impl FnOnce(ResolvedScope) -> Result<ResolvedScope, E>,
+    ) -> Result<(), E> {
+        let mut arrangement = self.arrangement.lock();
+        let scope = change(arrangement.scope.clone())?;
+        if scope != arrangement.scope {
+            arrangement.scope = scope;
+            self.follow(arrangement);
+            // A forbidden cluster-wide partition may now be free to fall back.
+            self.retry_now();
+        }
+        Ok(())
+    }
+
+    /// Changes the arrangement, and has the store follow. This copies the objects of partitions that are replaced.
+    pub(crate) fn rearrange(&self, change: impl FnOnce(&mut Arrangement)) {
+        let mut arrangement = self.arrangement.lock();
+        if !arrangement.is_stopped {
+            change(&mut arrangement);
+            self.follow(arrangement);
+        }
+    }
+
+    fn follow(&self, mut arrangement: MutexGuard<'_, Arrangement>) {
+        if arrangement.is_stopped {
+            return;
+        }
+        arrangement.plan_again(&self.context.candidates);
+        let prepared = self.store.prepare(&arrangement.collection, &arrangement.partitions);
+        let latest = Arc::new(arrangement.clone());
+        let mut old_view = None;
+        self.listener.commit_rearrangement(|| {
+            let (commit, replaced) = self.store.apply(prepared);
+            old_view = Some(replaced);
+            self.latest.send_replace(latest);
+            // Observers are called next, and may change the entry in turn.
+            drop(arrangement);
+            commit
+        });
+    }
+
+    /// Adds an index, and fills it in the background. Adding one that is there already does nothing.
+    ///
+    /// # Errors
+    /// If another index has its name.
+    pub fn add_index(&self, index: Index) -> Result<(), IndexError> {
+        // Partitions that are being prepared would miss it.
+        let arrangement = self.arrangement.lock();
+        if self.store.view().indexes().contains(&index) {
+            return Ok(());
+        }
+        self.store.add_index(index)?;
+        drop(arrangement);
+        let partitions = self.writers();
+        drop(self.context.tasks.spawn_blocking(move || partitions.iter().for_each(Partition::fill_indexes)));
+        Ok(())
+    }
+
+    /// Ends its tasks and drops its objects, telling no subscriber.
+    pub fn stop(&self) {
+        let arrangement = self.end_tasks();
+        let _old_view = self.store.stop();
+        drop(arrangement);
+        self.forget_all_bodies();
+        self.listener.state_changed();
+    }
+
+    /// Stops it, and tells subscribers that its objects are no longer watched.
+    pub fn remove(&self) {
+        let arrangement = self.end_tasks();
+        let unwatched = self.store.prepare_to_stop();
+        let mut old_view = None;
+        self.forget_all_bodies();
+        self.listener.commit_rearrangement(|| {
+            let (commit, replaced) = self.store.stop_and_unwatch(unwatched);
+            old_view = Some(replaced);
+            drop(arrangement);
+            commit
+        });
+        self.context.hub.close_topic(&self.listener.topic);
+    }
+
+    fn end_tasks(&self) -> MutexGuard<'_, Arrangement> {
+        let mut arrangement = self.arrangement.lock();
+        arrangement.is_stopped = true;
+        self.latest.send_replace(Arc::new(arrangement.clone()));
+        *self.supervisor.lock() = None;
+        if let Some(resolved) = &mut *self.resolved.write() {
+            resolved.registration = None;
+        }
+        arrangement
+    }
+
+    fn forget_all_bodies(&self) {
+        if let Some(bodies) = &self.listener.bodies {
+            bodies.clear();
+        }
+    }
+}

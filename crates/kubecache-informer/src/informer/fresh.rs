@@ -1,0 +1,66 @@
+//! A one-off copy of an entry, straight from the server.
+
+use std::sync::Arc;
+
+use futures::future::join_all;
+use kubecache_diagnostics::{Cause, State};
+use kubecache_lister::Lister;
+use kubecache_store::{StoreReader, internal::EntryStore};
+
+use super::{Arrangement, EntryInformer};
+use crate::{
+    plan::NamespaceFallback,
+    supervisor::{record_failure, state_if_refused},
+};
+
+impl EntryInformer {
+    /// Lists the entry once into a new store, by the same plan as the live one. A list that fails is not retried.
+    pub async fn fresh(&self) -> Arc<dyn StoreReader> {
+        let live = self.latest.borrow().clone();
+        if live.is_stopped {
+            return self.store.freeze();
+        }
+        let context = &*self.context;
+        let resource = self.spec.selection.resource.find(context).await;
+        let collection = self.spec.collection(context, resource.clone().unwrap_or_else(|_| self.resource()));
+        let lister = resource.map(|_| self.spec.lister(context, collection.clone()));
+        let store = Arc::new(EntryStore::new(collection.clone(), self.store.view().indexes(), None));
+
+        let mut arrangement = Arrangement::new(collection, live.scope.clone());
+        self.list_once(&store, &mut arrangement, &lister).await;
+        let refusal = store.partitions().pop().filter(|status| status.health.state() == State::Forbidden);
+        if let Some(refusal) = refusal.and_then(|status| status.health.cause().cloned())
+            && arrangement.may_fall_back()
+        {
+            let cluster_namespaces = context.namespaces.get().await;
+            arrangement.fallback = Some(NamespaceFallback { refusal, cluster_namespaces });
+            self.list_once(&store, &mut arrangement, &lister).await;
+        }
+        store.freeze()
+    }
+
+    /// Gives `store` the planned partitions, and lists each.
+    async fn list_once(
+        &self,
+        store: &Arc<EntryStore>,
+        arrangement: &mut Arrangement,
+        lister: &Result<Lister, Cause>,
+    ) {
+        arrangement.plan_again(&self.context.candidates);
+        store.start_with(&arrangement.partitions);
+        let partitions = store.writers(None);
+        let is_planned =
+            |namespace: Option<&str>| arrangement.partitions.watched.contains_key(&namespace.map(Into::into));
+        let lists =
+            partitions.iter().filter(|partition| is_planned(partition.namespace())).map(async |partition| {
+                let listed = match lister {
+                    Ok(lister) => lister.list(partition.namespace(), partition).await,
+                    Err(cause) => Err(cause.clone()),
+                };
+                if let Err(cause) = listed {
+                    record_failure(partition, state_if_refused(&cause).unwrap_or(State::Overdue), cause);
+                }
+            });
+        join_all(lists.collect::<Vec<_>>()).await;
+    }
+}

@@ -1,0 +1,82 @@
+//! Tells everyone who waits on an entry of each write to it.
+
+use std::{
+    sync::OnceLock,
+    time::{Duration, Instant},
+};
+
+use kubecache_fanout::Topic;
+use kubecache_store::{Commit, Listener};
+use kubecache_sync::internal::Reporter;
+use tokio::sync::watch;
+
+use crate::informer::Bodies;
+
+/// Is told how long it took to store a change or a list, and to pass it on.
+pub type LatencyHook = Box<dyn Fn(Duration) + Send + Sync>;
+
+pub(crate) struct CommitListener {
+    pub(crate) topic: Topic,
+    /// Any write, bookmarks included.
+    pub(crate) writes: watch::Sender<()>,
+    /// A partition has come, gone or changed its state.
+    pub(crate) states: watch::Sender<()>,
+    /// For a metadata-only entry.
+    pub(crate) bodies: Option<Bodies>,
+    /// Set once the entry has been added to an orchestrator.
+    pub(crate) reporter: OnceLock<Reporter>,
+    latency: Option<LatencyHook>,
+}
+
+impl CommitListener {
+    pub(crate) fn new(topic: Topic, bodies: Option<Bodies>, latency: Option<LatencyHook>) -> Self {
+        let (writes, states, reporter) = Default::default();
+        Self { topic, writes, states, bodies, reporter, latency }
+    }
+
+    /// Publishes a change of partitions.
+    pub(crate) fn commit_rearrangement(&self, write: impl FnOnce() -> Commit) {
+        self.topic.commit_alone(|| self.forget_bodies(write()));
+        self.state_changed();
+    }
+
+    fn forget_bodies(&self, commit: Commit) -> Commit {
+        if let Some(bodies) = &self.bodies {
+            bodies.forget(&commit.changes);
+        }
+        commit
+    }
+
+    pub(crate) fn state_changed(&self) {
+        self.writes.send_replace(());
+        self.states.send_replace(());
+        if let Some(reporter) = self.reporter.get() {
+            reporter.state_changed();
+        }
+    }
+}
+
+impl Listener for CommitListener {
+    fn commit(&self, write: &mut dyn FnMut() -> Commit) {
+        let timer = self.latency.as_ref().map(|latency| (latency, Instant::now()));
+        let (mut has_changes, mut has_states, mut is_list) = (false, false, false);
+        self.topic.commit(&mut || {
+            let commit = write();
+            has_changes = !commit.changes.is_empty();
+            has_states = !commit.states.is_empty();
+            is_list = commit.from_list;
+            self.forget_bodies(commit)
+        });
+        if let Some((latency, began)) = timer.filter(|_| has_changes) {
+            latency(began.elapsed());
+        }
+        if has_states {
+            return self.state_changed();
+        }
+        // With no receiver this costs next to nothing.
+        let _ = self.writes.send(());
+        if let Some(reporter) = self.reporter.get().filter(|_| is_list || !has_changes) {
+            reporter.progressed();
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! What an informer is to watch, once it has been checked and the cache's defaults have been filled in.
+
+use std::{sync::Arc, time::Duration};
+
+use kubecache_diagnostics::{Cause, Resource, Tier};
+use kubecache_fanout::TopicOptions;
+use kubecache_lister::{Discovery, Lister};
+use kubecache_store::{Collection, FieldSelector, Index, Rules, Selector};
+
+use crate::{context::Context, scope::ResolvedScope};
+
+/// An entry's initial settings. Its scope and indexes can be changed later, through its informer.
+#[derive(Clone, Debug)]
+pub struct EntrySpec {
+    /// Unique within the cache.
+    pub key: String,
+    /// Which objects it holds.
+    pub selection: Selection,
+    /// Where it looks for them.
+    pub scope: ResolvedScope,
+    /// The user's indexes, whose names have been checked.
+    pub indexes: Vec<Index>,
+    /// When it loads.
+    pub tier: Tier,
+    /// Whether not being served is no failure.
+    pub optional: bool,
+    /// The defaults of its subscribers.
+    pub topic: TopicOptions,
+    /// How many bytes of fetched bodies a metadata-only entry remembers.
+    pub body_budget: usize,
+    /// How long its first request is held back.
+    pub start_delay: Duration,
+}
+
+/// All that decides which objects a store holds, and in what shape.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Selection {
+    /// The kind.
+    pub resource: ResourceRef,
+    /// Applied by the server.
+    pub labels: Selector,
+    /// Applied by the server.
+    pub fields: FieldSelector,
+    /// Applied as objects arrive.
+    pub local_fields: FieldSelector,
+    /// Transforms and trimming.
+    pub rules: Rules,
+    /// Whether its objects are treated as Secrets are.
+    pub is_sensitive: bool,
+    /// Whether only metadata is watched.
+    pub is_metadata_only: bool,
+}
+
+/// How an entry names its resource.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ResourceRef {
+    /// In full, so that it needs no discovery.
+    Known(Resource),
+    /// In any spelling that kubectl takes.
+    Named(String),
+    /// By API versions in order of preference, and the plural.
+    Versions(Vec<String>, String),
+}
+
+impl ResourceRef {
+    /// The resource, or the best guess until discovery has found it.
+    pub fn stand_in(&self) -> Resource {
+        match self {
+            Self::Known(resource) => resource.clone(),
+            Self::Named(name) => Resource::namespaced("", name, name.to_lowercase()),
+            Self::Versions(api_versions, plural) => {
+                Resource::namespaced(api_versions.first().map_or("", String::as_str), plural, plural)
+            }
+        }
+    }
+
+    /// Asks the server, unless the resource is known.
+    pub(crate) async fn find(&self, context: &Context) -> Result<Resource, Cause> {
+        let (source, timeout) = (&*context.source, context.list_options.stall_timeout);
+        match self {
+            Self::Known(resource) => Ok(resource.clone()),
+            Self::Named(name) => Discovery::run(source, timeout).await?.resolve(name).cloned(),
+            Self::Versions(api_versions, plural) => {
+                Discovery::find(source, api_versions, plural, timeout).await
+            }
+        }
+    }
+}
+
+impl Selection {
+    /// Every object of a resource, whole.
+    pub fn all_of(resource: ResourceRef) -> Self {
+        let (labels, fields, local_fields, rules) = Default::default();
+        Self { resource, labels, fields, local_fields, rules, is_sensitive: false, is_metadata_only: false }
+    }
+}
+
+impl EntrySpec {
+    /// Its objects with their bodies, even if the entry watches only metadata.
+    pub(crate) fn collection_with_bodies(&self, resource: Resource) -> Collection {
+        let selection = &self.selection;
+        let collection = Collection::new(&self.key, resource)
+            .with_labels(selection.labels.clone())
+            .with_fields(selection.fields.clone())
+            .with_local_fields(selection.local_fields.clone());
+        if selection.is_sensitive { collection.with_sensitive_objects() } else { collection }
+    }
+
+    /// Its objects as the store holds them.
+    pub(crate) fn collection(&self, context: &Context, resource: Resource) -> Arc<Collection> {
+        let collection = self.collection_with_bodies(resource).with_memory(context.memory.clone());
+        Arc::new(if self.selection.is_metadata_only { collection.with_metadata_only() } else { collection })
+    }
+
+    pub(crate) fn lister(&self, context: &Context, collection: Arc<Collection>) -> Lister {
+        let rank = match self.tier {
+            Tier::Critical => 0,
+            Tier::Deferred => 1,
+            _ => 2,
+        };
+        Lister::new(context.source.clone(), collection, context.list_options.clone())
+            .with_rules(self.selection.rules.clone())
+            .with_limiter(&context.limiter, rank)
+    }
+}

@@ -1,0 +1,80 @@
+//! An entry's one background task. It does three things side by side:
+//!
+//! - [`resource`]: looks the resource up, and again whenever it stops being served;
+//! - [`rights`]: falls back to single namespaces after a refusal, and widens again once it may;
+//! - [`reflectors`]: keeps one reflector running for each partition that the plan has.
+//!
+//! The first two only change what the plan is made from. Ending this task ends the reflectors.
+
+mod reflectors;
+mod resource;
+mod rights;
+
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+    time::Duration,
+};
+
+use kubecache_diagnostics::{Cause, CauseKind, Health, State};
+use kubecache_lister::Backoff;
+use kubecache_store::{Activity, Partition, StoreWriter, internal::MOST_FREED_IN_PLACE};
+use reflectors::Reflectors;
+use tokio::sync::mpsc;
+
+use crate::informer::{Arrangement, EntryInformer};
+
+pub(crate) async fn supervise(informer: Arc<EntryInformer>) {
+    if !informer.spec.start_delay.is_zero() {
+        tokio::time::sleep(informer.spec.start_delay).await;
+    }
+    let (refusals, refused) = mpsc::unbounded_channel();
+    let reflectors = Reflectors::new(informer.clone(), refusals);
+    tokio::join!(
+        reflectors.follow_plan(),
+        resource::follow(&informer),
+        rights::follow(&informer, &reflectors, refused),
+    );
+}
+
+/// Counts a failure that no reflector reports, and enters the state that it leads to.
+pub(crate) fn record_failure(partition: &Partition, state: State, cause: Cause) {
+    partition.note(Activity::Failure(cause.clone()));
+    partition.set_health(Health::new(state, Some(cause)));
+}
+
+/// The state that a failure settles on, if it says that there is nothing to be had.
+pub(crate) fn state_if_refused(cause: &Cause) -> Option<State> {
+    match cause.kind() {
+        CauseKind::Forbidden => Some(State::Forbidden),
+        CauseKind::NotServed | CauseKind::Ambiguous => Some(State::NotServed),
+        _ => None,
+    }
+}
+
+impl EntryInformer {
+    /// Runs `work`, which may visit every object, off the executor if there are many.
+    async fn run_over_objects(self: &Arc<Self>, work: impl FnOnce(&Self) + Send + 'static) {
+        if self.store().view().objects() <= MOST_FREED_IN_PLACE / 4 {
+            return work(self);
+        }
+        let this = self.clone();
+        self.context.tasks.spawn_blocking(move || work(&this)).await;
+    }
+
+    async fn rearrange_without_blocking(
+        self: &Arc<Self>,
+        change: impl FnOnce(&mut Arrangement) + Send + 'static,
+    ) {
+        self.run_over_objects(|this| this.rearrange(change)).await;
+    }
+
+    fn backoff(&self) -> Backoff {
+        let identity = (self.context.list_options.seed, &self.spec.key);
+        Backoff::new(BuildHasherDefault::<DefaultHasher>::new().hash_one(identity))
+    }
+
+    async fn pause(&self, pause: Duration) {
+        let _ = tokio::time::timeout(pause, self.retry.notified()).await;
+    }
+}

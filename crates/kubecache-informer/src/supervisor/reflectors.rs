@@ -1,0 +1,105 @@
+//! One reflector for each partition, each in a task of its own so that they can use several cores.
+
+use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc};
+
+use futures::FutureExt;
+use kubecache_diagnostics::{Cause, CauseKind, Health, State};
+use kubecache_lister::Lister;
+use kubecache_store::{
+    Activity, Partition, StoreReader, StoreWriter,
+    internal::{PartitionId, has_unfilled_indexes, is_to_be_filled, partition_id},
+};
+use parking_lot::Mutex;
+use tokio::sync::mpsc::UnboundedSender;
+
+use crate::{context::Task, informer::EntryInformer};
+
+/// The cluster-wide reflector has ended on a 403, and left its partition as it was.
+pub(super) struct Refused {
+    pub(super) partition: PartitionId,
+    pub(super) cause: Cause,
+}
+
+pub(super) struct Reflectors {
+    informer: Arc<EntryInformer>,
+    running: Mutex<BTreeMap<PartitionId, Task>>,
+    refusals: UnboundedSender<Refused>,
+}
+
+impl Reflectors {
+    pub(super) fn new(informer: Arc<EntryInformer>, refusals: UnboundedSender<Refused>) -> Self {
+        Self { informer, running: Mutex::default(), refusals }
+    }
+
+    pub(super) async fn follow_plan(&self) {
+        let mut arrangements = self.informer.latest.subscribe();
+        loop {
+            self.start_and_stop();
+            // The informer holds the sender.
+            let _ = arrangements.changed().await;
+        }
+    }
+
+    /// Starts the partition's reflector again, if the entry still has that partition.
+    pub(super) fn restart(&self, partition: PartitionId) {
+        self.running.lock().remove(&partition);
+        self.start_and_stop();
+    }
+
+    fn start_and_stop(&self) {
+        let resolved = self.informer.resolved.read();
+        let Some((collection, lister)) =
+            resolved.as_ref().map(|found| (found.collection.clone(), found.lister.clone()))
+        else {
+            return;
+        };
+        drop(resolved);
+        let mut running = self.running.lock();
+        let mut previous = std::mem::take(&mut *running);
+        for partition in self.informer.writers() {
+            let id = partition_id(&partition);
+            if let Some(task) = previous.remove(&id) {
+                running.insert(id, task);
+            } else if Arc::ptr_eq(&partition.collection(), &collection) && is_to_be_filled(&partition) {
+                let reflect = reflect(
+                    self.informer.clone(),
+                    lister.clone(),
+                    Arc::new(partition),
+                    self.refusals.clone(),
+                );
+                running.insert(id, self.informer.context.tasks.spawn(reflect));
+            }
+        }
+    }
+}
+
+async fn reflect(
+    informer: Arc<EntryInformer>,
+    lister: Lister,
+    partition: Arc<Partition>,
+    refusals: UnboundedSender<Refused>,
+) {
+    // What it inherited may be older than an index.
+    if has_unfilled_indexes(&partition) {
+        let partition = partition.clone();
+        informer.context.tasks.spawn_blocking(move || partition.fill_indexes()).await;
+    }
+    let mut backoff = informer.backoff();
+    loop {
+        let may_fall_back = || partition.namespace().is_none() && informer.latest.borrow().may_fall_back();
+        let reflector =
+            lister.reflector(partition.namespace(), partition.clone()).run_until_forbidden(may_fall_back);
+        if let Ok(cause) = AssertUnwindSafe(Box::pin(reflector)).catch_unwind().await {
+            // The supervisor outlives this task.
+            let _ = refusals.send(Refused { partition: partition_id(&partition), cause });
+            return;
+        }
+        // A source is the user's code too, and a dead task must not leave its partition ready.
+        let cause = Cause::new(CauseKind::Interrupted, "the source or the reflector panicked");
+        partition.note(Activity::Failure(cause.clone()));
+        if !partition.status().health.state().is_failed() {
+            partition.set_health(Health::new(State::Loading, Some(cause.clone())));
+        }
+        informer.pause(backoff.after(&cause)).await;
+    }
+}

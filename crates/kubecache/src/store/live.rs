@@ -1,0 +1,52 @@
+//! What a live store has besides its objects.
+
+use std::sync::Arc;
+
+use kubecache_informer::internal::{Context, EntryInformer, EntrySpec};
+use kubecache_sync::Orchestrator;
+
+use crate::{Index, SetupError, SetupErrorKind, entry::check_held};
+
+pub(crate) struct LiveEntry {
+    pub(crate) informer: Arc<EntryInformer>,
+    pub(super) orchestrator: Orchestrator,
+    /// Only a named cache has metrics.
+    #[cfg(feature = "prometheus")]
+    pub(crate) latency: Option<crate::metrics::Latency>,
+}
+
+impl LiveEntry {
+    pub(crate) fn new(spec: EntrySpec, context: &Arc<Context>, orchestrator: &Orchestrator) -> Self {
+        #[cfg(feature = "prometheus")]
+        let (latency, hook) = context.name.is_some().then(crate::metrics::latency).unzip();
+        #[cfg(not(feature = "prometheus"))]
+        let hook = None;
+        Self {
+            informer: EntryInformer::new(spec, context.clone(), hook),
+            orchestrator: orchestrator.clone(),
+            #[cfg(feature = "prometheus")]
+            latency,
+        }
+    }
+
+    /// Checks that all of them could be added.
+    pub(crate) fn check_indexes(&self, new: &[Index]) -> Result<(), SetupError> {
+        let view = self.informer.store().view();
+        for index in new.iter().filter(|index| !view.indexes().contains(index)) {
+            index.check_name(view.indexes()).map_err(|error| self.invalid(error))?;
+            check_held(&self.informer.spec().selection, index.paths())
+                .map_err(|problem| self.invalid(problem))?;
+        }
+        Ok(())
+    }
+
+    /// Adding an index that is there already does nothing.
+    pub(crate) fn add_index(&self, index: Index) -> Result<(), SetupError> {
+        self.check_indexes(std::slice::from_ref(&index))?;
+        self.informer.add_index(index).map_err(|error| self.invalid(error))
+    }
+
+    fn invalid(&self, problem: impl std::fmt::Display) -> SetupError {
+        SetupError::of_entry(SetupErrorKind::InvalidEntry, &self.informer.spec().key, problem)
+    }
+}
