@@ -1,6 +1,7 @@
 //! A snapshot of every crate's public API, so that a change to it is always deliberate.
 //!
-//! It reads the source. The lint `unreachable_pub` makes sure that whatever is `pub` is public.
+//! It reads the source. The lint `unreachable_pub` makes sure that whatever is `pub` is public. What a crate
+//! exports through its module `internal`, or marks `#[doc(hidden)]`, is outside the promise and left out.
 
 use std::{
     collections::BTreeSet,
@@ -9,14 +10,19 @@ use std::{
 
 use anyhow::{Result, ensure};
 use quote::ToTokens;
-use syn::{Attribute, ImplItem, Item, TraitItem, Visibility, parse_quote};
+use syn::{Attribute, ImplItem, Item, TraitItem, UseTree, Visibility, parse_quote};
 use xshell::Shell;
 
 pub(crate) fn snapshot(sh: &Shell, update: bool) -> Result<()> {
     for name in crate::packaging::LIBRARIES {
         let mut items = Vec::new();
         for file in sources(sh, &Path::new("crates").join(name).join("src"))? {
-            items.extend(syn::parse_file(&sh.read_file(file)?)?.items);
+            let found = syn::parse_file(&sh.read_file(&file)?)?.items;
+            if file.ends_with("internal.rs") {
+                items.push(parse_quote!(#[doc(hidden)] pub mod internal { #(#found)* }));
+            } else {
+                items.extend(found);
+            }
         }
         let (now, file) = (describe(items), format!("xtask/api/{name}.txt"));
         if update {
@@ -47,6 +53,48 @@ fn sources(sh: &Shell, dir: &Path) -> Result<Vec<PathBuf>> {
 
 fn is_public(visibility: &Visibility) -> bool {
     matches!(visibility, Visibility::Public(_))
+}
+
+fn is_hidden(attributes: &[Attribute]) -> bool {
+    attributes.iter().any(|attribute| text(attribute) == "#[doc(hidden)]")
+}
+
+/// The names that a `use` brings in.
+fn names_in(tree: &UseTree) -> Vec<String> {
+    match tree {
+        UseTree::Path(path) => names_in(&path.tree),
+        UseTree::Name(name) => vec![name.ident.to_string()],
+        UseTree::Rename(rename) => vec![rename.ident.to_string()],
+        UseTree::Group(group) => group.items.iter().flat_map(names_in).collect(),
+        UseTree::Glob(_) => Vec::new(),
+    }
+}
+
+/// The names that hidden modules export.
+fn internal_names(items: &[Item]) -> BTreeSet<String> {
+    let hidden = items.iter().filter_map(|item| match item {
+        Item::Mod(module) if is_hidden(&module.attrs) => module.content.as_ref(),
+        _ => None,
+    });
+    let exports = hidden.flat_map(|(_, items)| items).filter_map(|item| match item {
+        Item::Use(export) if is_public(&export.vis) => Some(names_in(&export.tree)),
+        _ => None,
+    });
+    exports.flatten().collect()
+}
+
+fn is_internal(item: &Item, internal: &BTreeSet<String>) -> bool {
+    let name = match item {
+        Item::Mod(module) => return is_hidden(&module.attrs),
+        Item::Use(export) => return names_in(&export.tree).iter().all(|name| internal.contains(name)),
+        Item::Struct(item) => &item.ident,
+        Item::Enum(item) => &item.ident,
+        Item::Fn(item) => &item.sig.ident,
+        Item::Const(item) => &item.ident,
+        Item::Type(item) => &item.ident,
+        _ => return false,
+    };
+    internal.contains(&name.to_string())
 }
 
 fn keep_promises(attributes: &mut Vec<Attribute>) {
@@ -80,7 +128,9 @@ fn text(tokens: impl ToTokens) -> String {
 }
 
 /// One sorted line for each item, method, variant and trait implementation.
-fn describe(items: Vec<Item>) -> String {
+fn describe(mut items: Vec<Item>) -> String {
+    let internal = internal_names(&items);
+    items.retain(|item| !is_internal(item, &internal));
     let private: BTreeSet<_> = items
         .iter()
         .filter_map(|item| match item {
@@ -90,6 +140,7 @@ fn describe(items: Vec<Item>) -> String {
         })
         .filter(|(visibility, _)| !is_public(visibility))
         .map(|(_, name)| name.to_string())
+        .chain(internal)
         .collect();
     let lines: BTreeSet<_> = items.into_iter().flat_map(|item| lines_of(item, &private)).collect();
     lines.into_iter().map(|line| line + "\n").collect()
@@ -122,7 +173,7 @@ fn lines_of(item: Item, private: &BTreeSet<String>) -> Vec<String> {
         }
         Item::Trait(item) if is_public(&item.vis) => {
             let methods = item.items.iter().filter_map(|member| match member {
-                TraitItem::Fn(method) => Some(format!(
+                TraitItem::Fn(method) if !is_hidden(&method.attrs) => Some(format!(
                     "{}{}",
                     text(&method.sig),
                     if method.default.is_some() { " { .. }" } else { ";" }
@@ -185,7 +236,8 @@ fn lines_of(item: Item, private: &BTreeSet<String>) -> Vec<String> {
 #[test]
 fn only_what_is_public_is_described() -> Result<()> {
     let file = syn::parse_file(
-        "pub struct A { pub b: u8, c: u8 } struct D; impl Clone for D {} impl A { pub fn e(mut self) -> u8 { 0 } fn f() {} }",
+        "pub struct A { pub b: u8, c: u8 } struct D; impl Clone for D {} impl A { pub fn e(mut self) -> u8 { 0 } fn f() {} }
+        pub struct G; impl Clone for G {} #[doc(hidden)] pub mod internal { pub use crate::G; pub fn h() {} }",
     )?;
     assert_eq!(
         describe(file.items),

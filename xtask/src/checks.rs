@@ -10,6 +10,7 @@ use xtask::{
 pub(crate) fn ci(sh: &Shell) -> Result<()> {
     cmd!(sh, "cargo fmt --all --check").run()?;
     crate::api::snapshot(sh, false)?;
+    crate::compatibility::check_unedited(sh)?;
     // Clippy runs the compiler's type check too.
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings").run()?;
     cmd!(sh, "cargo doc --locked --workspace --all-features --no-deps --lib")

@@ -5,7 +5,7 @@ use xshell::{Shell, cmd};
 
 pub(crate) fn release_binary(sh: &Shell, name: &str, args: &[String]) -> Result<()> {
     // Always the same packages, so that their features agree and one build serves all.
-    cmd!(sh, "cargo build --locked --release --workspace --bins --exclude kubecache-fuzz --exclude kubecache-examples").run()?;
+    cmd!(sh, "cargo build --locked --release --workspace --bins --exclude kubecache-fuzz --exclude kubecache-examples --exclude kubecache-compatibility").run()?;
     let binary = xtask::target().join("release").join(name);
     Ok(cmd!(sh, "{binary} {args...}").run()?)
 }

@@ -2,6 +2,7 @@
 
 mod api;
 mod checks;
+mod compatibility;
 mod long_runs;
 mod packaging;
 mod schema;

@@ -3,36 +3,39 @@
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-pub(crate) const LIBRARIES: [&str; 8] = [
+pub(crate) const LIBRARIES: [&str; 9] = [
     "kubecache-diagnostics",
     "kubecache-codec",
     "kubecache-store",
     "kubecache-fanout",
     "kubecache-sync",
     "kubecache-lister",
+    "kubecache-informer",
     "kubecache-testkit",
     "kubecache",
 ];
 
 /// What each crate must never pull in, however indirectly.
-const NEVER: [(&str, &[&str]); 8] = [
+const NEVER: [(&str, &[&str]); 9] = [
     ("kubecache-diagnostics", &["kube-core", "k8s-openapi", "tokio", "kubecache-codec"]),
     ("kubecache-codec", &["kube-core", "k8s-openapi", "tokio", "kubecache-store"]),
     ("kubecache-store", &["kube-core", "k8s-openapi", "tokio"]),
     ("kubecache-fanout", &["kube-core", "http", "kubecache-sync"]),
     ("kubecache-sync", &["kube-core", "http", "kubecache-store", "kubecache-codec"]),
     ("kubecache-lister", &["kubecache-fanout", "kubecache-sync", "rustls", "openssl"]),
+    ("kubecache-informer", &["kubecache", "serde-saphyr", "rustls", "openssl"]),
     ("kubecache-testkit", &["kubecache", "rustls", "openssl"]),
     ("kubecache", &["kubecache-testkit", "kube-runtime", "rustls", "openssl"]),
 ];
 
-const PUBLISHED: [&str; 7] = [
+const PUBLISHED: [&str; 8] = [
     "--workspace",
     "--exclude=xtask",
     "--exclude=kubecache-bench",
     "--exclude=kubecache-tests",
     "--exclude=kubecache-fuzz",
     "--exclude=kubecache-examples",
+    "--exclude=kubecache-compatibility",
     "--allow-dirty",
 ];
 
