@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Result, ensure};
 use futures::{FutureExt, StreamExt};
-use kubecache::{Notice, Object, ObjectKey, Operation, ReadError, Store, changes::Subscription};
+use kubecache::{Change, Notice, Object, ObjectKey, Operation, ReadError, Store, changes::Subscription};
 use serde_json::Value;
 
 /// Each object's uid and resourceVersion.
@@ -22,6 +22,21 @@ pub fn versions_held<K>(store: &Store<K>) -> Result<Versions, ReadError> {
     Ok(store.untyped().list()?.iter().map(|object| (object.key(), version(object))).collect())
 }
 
+/// What can be read of a store.
+pub(crate) fn versions_readable(store: &Store) -> Result<Versions, ReadError> {
+    Ok(store.query().partial()?.iter().map(|object| (object.key(), version(object))).collect())
+}
+
+/// Applies a change, which must follow from the one before.
+pub(crate) fn follow(versions: &mut Versions, change: &Change) -> Result<()> {
+    let before = match change.operation() {
+        Operation::Delete => versions.remove(&change.object().key()),
+        _ => versions.insert(change.object().key(), version(change.object())),
+    };
+    ensure!(before == change.previous().map(version), "a subscriber with {before:?} got {change:?}");
+    Ok(())
+}
+
 /// What a server returned.
 pub fn versions_served(objects: impl IntoIterator<Item = Value>) -> Versions {
     let entry = |object: Value| {
@@ -32,7 +47,7 @@ pub fn versions_served(objects: impl IntoIterator<Item = Value>) -> Versions {
     objects.into_iter().map(entry).collect()
 }
 
-/// The state rebuilt from a default subscription with replay.
+/// The state rebuilt from a default subscription.
 #[derive(Debug)]
 pub struct Mirror {
     subscription: Subscription,
@@ -40,9 +55,17 @@ pub struct Mirror {
 }
 
 impl Mirror {
-    /// Subscribes now.
+    /// Subscribes now, with replay.
     pub fn of<K>(store: &Store<K>) -> Self {
         Self { subscription: store.untyped().subscribe().replay().start(), versions: Versions::new() }
+    }
+
+    /// Begins with what `view` holds, for a subscription that goes on from there.
+    ///
+    /// # Errors
+    /// If the view cannot be searched.
+    pub fn after(view: &Store, subscription: Subscription) -> Result<Self> {
+        Ok(Self { subscription, versions: versions_readable(view)? })
     }
 
     /// Applies up to `most` of the notices that wait.
@@ -54,11 +77,7 @@ impl Mirror {
             tokio::task::unconstrained(self.subscription.next()).now_or_never().flatten()
         });
         for change in waiting.take(most).filter_map(Notice::into_change) {
-            let before = match change.operation() {
-                Operation::Delete => self.versions.remove(&change.object().key()),
-                _ => self.versions.insert(change.object().key(), version(change.object())),
-            };
-            ensure!(before == change.previous().map(version), "a subscriber with {before:?} got {change:?}");
+            follow(&mut self.versions, &change)?;
         }
         Ok(&self.versions)
     }

@@ -2,11 +2,13 @@
 
 mod checks;
 mod faults;
+mod followers;
 
 use std::time::Duration;
 
 use anyhow::Result;
 use fastrand::Rng;
+use followers::Followers;
 use kubecache::{
     Cache, Cause, Entry, ListOptions, ListStrategy, Resource, Scope,
     seams::{Request, Response, Source},
@@ -17,7 +19,7 @@ use tokio::time::sleep;
 
 use crate::{Mirror, config_map, custom, namespace};
 
-const STEPS: usize = 60;
+const STEPS: usize = 70;
 const NAMESPACES: [&str; 3] = ["a", "b", "default"];
 /// ConfigMaps that are in every namespace for ever, on different pages. A read without them saw part of a list.
 const ANCHORS: [&str; 2] = ["0-first", "z-last"];
@@ -61,6 +63,7 @@ struct World {
     /// The namespaces that each entry should end with.
     scopes: [Vec<&'static str>; 3],
     mirrors: Vec<(&'static str, Mirror)>,
+    followers: Followers,
     diary: Vec<String>,
 }
 
@@ -93,7 +96,8 @@ impl World {
             .list_options(options)
             .build()?;
         let scopes = ENTRIES.map(|_| NAMESPACES.to_vec());
-        Ok(Self { random, api, cache, scopes, mirrors: Vec::new(), diary: Vec::new() })
+        let followers = Followers::of(&cache);
+        Ok(Self { random, api, cache, followers, scopes, mirrors: Vec::new(), diary: Vec::new() })
     }
 
     async fn play(&mut self) -> Result<()> {
@@ -119,13 +123,14 @@ impl World {
             sleep(time).await;
         }
         self.check_no_tight_loop(time)?;
+        self.check_followers()?;
         self.check_no_partial_read()
     }
 
     async fn step(&mut self) -> Result<String> {
         let entry = self.random.usize(..ENTRIES.len());
         let key = ENTRIES[entry].0;
-        Ok(match self.random.u32(..100) {
+        Ok(match self.random.u32(..115) {
             0..40 => self.write(),
             40..68 => self.misbehave(),
             68..69 => self.rewind().await?,
@@ -138,6 +143,9 @@ impl World {
                 self.mirrors.push((key, Mirror::of(&self.cache.store_named(key)?)));
                 format!("subscribe to {key}")
             }
+            85..90 => self.freeze(key)?,
+            90..96 => self.resume()?,
+            96..100 => self.read_across_kinds()?,
             _ => {
                 let who = self.random.usize(..self.mirrors.len());
                 self.mirrors[who].1.read(self.random.usize(1..8))?;

@@ -6,8 +6,9 @@ use std::{sync::Arc, time::Duration};
 use allocation_counter::measure;
 use k8s_openapi::api::core::v1::Secret;
 use kubecache::{Cache, Connect, Entry, Index, Object, Resource, Scope, State};
-use kubecache_store::{Collection, Partition, StoreWriter};
-use kubecache_testkit::{FakeApi, Generator, Listening};
+use kubecache_codec::{Encoding, RawObject};
+use kubecache_store::{Collection, Packer, Partition, Rules, StoreReader, StoreWriter};
+use kubecache_testkit::{FakeApi, FakeStore, Generator, Listening};
 use kubecache_tests::{Admin, client_of, config_map, namespace};
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
@@ -161,4 +162,47 @@ fn two_hundred_secrets_of_a_megabyte_on_demand_take_under_20_megabytes() -> anyh
     println!("peak heap: {} bytes", heap.bytes_max);
     assert!(read >= 200_000_000 && heap.bytes_max < 20_000_000, "{read} bytes read with {heap:?}");
     Ok(())
+}
+
+#[test]
+fn subscribers_that_are_stuck_at_one_revision_share_what_waits_for_them() {
+    let heap_with = |subscribers: usize| {
+        let hub = kubecache_fanout::Hub::new();
+        let topic = hub.topic("configmaps", Default::default());
+        let collection = Collection::new("configmaps", Resource::namespaced("v1", "ConfigMap", "configmaps"));
+        let maps = FakeStore::from(Partition::new(collection, None).with_listener(Arc::new(topic.clone())));
+        hub.open(&topic, maps.reader());
+        let map = |number: usize| config_map("a", &format!("m{}", number % 300), "web");
+        maps.sync((0..300).map(map)).unwrap();
+        let mut stuck = Vec::new();
+        let heap = measure(|| {
+            stuck.extend((0..subscribers).map(|_| hub.subscribe().replay().start()));
+            (0..1500).for_each(|number| maps.apply(&map(number)).unwrap());
+            assert_eq!(topic.backlog(), subscribers * 600);
+        });
+        hub.close();
+        heap.bytes_current
+    };
+    let each = (heap_with(102) - heap_with(2)) / 100;
+    assert!(each < 4000, "{each} bytes for each subscriber");
+}
+
+#[test]
+fn deleting_every_object_gives_its_memory_back() {
+    let collection = Arc::new(Collection::new("pods", Resource::namespaced("v1", "Pod", "pods")));
+    let (store, mut packer) =
+        (Partition::new(collection.clone(), None), Packer::new(collection, Rules::default()));
+    let left = measure(|| {
+        store.replace(store.stage(), "1", State::Ready.into());
+        for number in 0..5000 {
+            let name = format!("p{number}");
+            let owners = json!([{"uid": name, "controller": true}]);
+            let pod = json!({"metadata": {"namespace": "a", "name": name, "uid": name, "labels": {"id": name}, "ownerReferences": owners}});
+            let text = pod.to_string();
+            let scanned = RawObject::new(Encoding::Json, text.as_bytes()).scan().unwrap();
+            store.apply(packer.pack(&scanned).unwrap().into_object());
+        }
+        store.select(&Default::default()).unwrap().into_iter().for_each(|pod| store.delete(pod));
+    });
+    assert!(left.bytes_max > 2_000_000 && left.bytes_current < 4000, "{left:?}");
 }

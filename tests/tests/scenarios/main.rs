@@ -14,6 +14,7 @@ mod real_access;
 mod real_ecosystem;
 mod real_faults;
 mod real_kinds;
+mod revisions;
 mod secrecy;
 mod support;
 

@@ -3,6 +3,7 @@
 mod convergence;
 mod debounce;
 mod delivery;
+mod log;
 mod quieting;
 
 use std::{

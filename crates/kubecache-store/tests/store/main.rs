@@ -1,5 +1,6 @@
 //! The store, alone.
 
+mod large;
 mod model;
 mod reads;
 
