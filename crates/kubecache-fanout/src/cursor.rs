@@ -134,12 +134,17 @@ impl Cursor {
     }
 
     pub(crate) fn has_read_all_before(&self, position: &Position) -> bool {
-        self.waiting.load(Ordering::SeqCst) == 0 && self.passed.load(Ordering::SeqCst) >= position.items()
+        self.waiting.load(Ordering::SeqCst) == 0 && self.has_passed(position.items())
+    }
+
+    /// Whether the log's first `items` have been read, or merged into the queue.
+    pub(crate) fn has_passed(&self, items: u64) -> bool {
+        self.passed.load(Ordering::SeqCst) >= items
     }
 
     /// Merges at most `budget` of the log's first `until` items into the queue, unless the cursor is locked.
     pub(crate) fn try_to_merge(&self, until: u64, budget: u64, merges: &mut SharedMerges) {
-        if self.passed.load(Ordering::SeqCst) < until
+        if !self.has_passed(until)
             && let Some(mut state) = self.state.try_lock()
         {
             let until = until.min(state.pending.passed() + budget);

@@ -2,7 +2,7 @@
 
 use std::{
     collections::{BTreeMap, VecDeque},
-    sync::Arc,
+    hash::{BuildHasher, RandomState},
 };
 
 use kubecache_store::{
@@ -15,11 +15,15 @@ use crate::filters::DequeueFilter;
 /// A watch shows leaving its selector as a deletion, so the uids of the departed must be kept for a while.
 const DEPARTED_KEPT: usize = 1 << 16;
 
+/// 128 bits of a keyed hash of a uid. It takes no allocation, and two are as unlikely to be equal as two uids.
+type Fingerprint = [u64; 2];
+
 #[derive(Default)]
 pub(crate) struct Seen {
+    hasher: RandomState,
     /// A B-tree, because a hash table that grows rehashes everything at once.
-    uids: BTreeMap<Arc<str>, Presence>,
-    departed: VecDeque<(Arc<str>, u64)>,
+    uids: BTreeMap<Fingerprint, Presence>,
+    departed: VecDeque<(Fingerprint, u64)>,
     departures: u64,
     roll_calls: u64,
 }
@@ -36,12 +40,12 @@ impl Seen {
     /// An add, if this change shows its object to match for the first time.
     pub(crate) fn first_sight(&mut self, change: &Change, filter: &DequeueFilter) -> Option<Change> {
         let object = change.object();
-        let uid = identity(object);
-        let is_new = !self.uids.contains_key(&*uid);
+        let uid = self.fingerprint(object);
+        let is_new = !self.uids.contains_key(&uid);
         if is_new && !filter.matches(object) {
             return None;
         }
-        self.uids.insert(uid.clone(), Presence::Present(self.roll_calls));
+        self.uids.insert(uid, Presence::Present(self.roll_calls));
         if change.operation() == Operation::Delete {
             self.depart(uid);
         }
@@ -58,15 +62,21 @@ impl Seen {
         let is_absent =
             |presence: &Presence| matches!(presence, Presence::Present(at) if *at < self.roll_calls);
         let absent: Vec<_> =
-            self.uids.iter().filter(|(_, seen)| is_absent(seen)).map(|(uid, _)| uid.clone()).collect();
+            self.uids.iter().filter(|(_, seen)| is_absent(seen)).map(|(uid, _)| *uid).collect();
         for uid in absent {
             self.depart(uid);
         }
     }
 
-    fn depart(&mut self, uid: Arc<str>) {
+    fn fingerprint(&self, object: &Object) -> Fingerprint {
+        // Some aggregated APIs give their objects no uid.
+        let name = object.uid().is_empty().then(|| (object.entry(), object.namespace(), object.name()));
+        [0_u8, 1].map(|half| self.hasher.hash_one((half, object.uid(), name)))
+    }
+
+    fn depart(&mut self, uid: Fingerprint) {
         self.departures += 1;
-        self.uids.insert(uid.clone(), Presence::Departed(self.departures));
+        self.uids.insert(uid, Presence::Departed(self.departures));
         self.departed.push_back((uid, self.departures));
         if self.departed.len() > DEPARTED_KEPT
             && let Some((oldest, departure)) = self.departed.pop_front()
@@ -83,15 +93,6 @@ impl Drop for Seen {
     }
 }
 
-/// Some aggregated APIs give their objects no uid.
-fn identity(object: &Object) -> Arc<str> {
-    if object.uid().is_empty() {
-        format!("{}/{}", object.entry(), object.key()).into()
-    } else {
-        object.uid().into()
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -99,9 +100,9 @@ mod tests {
     #[test]
     fn only_the_latest_departures_are_remembered() {
         let mut seen = Seen::default();
-        seen.uids.insert("alive".into(), Presence::Present(0));
-        (0..2 * DEPARTED_KEPT).for_each(|number| seen.depart(number.to_string().into()));
+        seen.uids.insert([1, 0], Presence::Present(0));
+        (0..2 * DEPARTED_KEPT).for_each(|number| seen.depart([0, number as u64]));
         assert_eq!(seen.uids.len(), DEPARTED_KEPT + 1);
-        assert!(seen.uids.contains_key("alive") && !seen.uids.contains_key("0"));
+        assert!(seen.uids.contains_key(&[1, 0]) && !seen.uids.contains_key(&[0, 0]));
     }
 }

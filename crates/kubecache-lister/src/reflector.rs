@@ -84,7 +84,7 @@ impl Reflector {
             // A landing must not be cut short, or the next list could begin while it is still going on.
             let outcome = match performed {
                 Performed::Done(outcome) => outcome,
-                Performed::Listed(strategy, listed) => self.land(strategy, *listed).await,
+                Performed::Listed(strategy, listed) => Box::pin(self.land(strategy, *listed)).await,
             };
             decision = self.machine.next(outcome, began.elapsed());
             if let Some(strategy) = decision.fall_back_to {
@@ -95,7 +95,7 @@ impl Reflector {
                 self.store.note(Activity::Failure(cause.clone()));
                 match decision.state {
                     Some(State::Forbidden) if gives_up() => return cause,
-                    Some(state) => self.set_health(Health::new(state, Some(cause))).await,
+                    Some(state) => Box::pin(self.set_health(Health::new(state, Some(cause)))).await,
                     None => {}
                 }
             }

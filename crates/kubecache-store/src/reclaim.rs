@@ -11,6 +11,8 @@ pub const MOST_FREED_IN_PLACE: usize = 2048;
 thread_local! {
     /// Set while this thread must free whatever it drops by itself.
     static FREES_IN_PLACE: Cell<bool> = const { Cell::new(false) };
+    /// How many objects this thread has freed.
+    static FREED: Cell<u8> = const { Cell::new(0) };
 }
 
 /// Drops what `take` gives on a short-lived thread, if that would free more than [`MOST_FREED_IN_PLACE`]
@@ -26,4 +28,17 @@ pub fn drop_elsewhere_if_large<T: Send + 'static>(objects: usize, take: impl FnO
         drop(value);
     });
     FREES_IN_PLACE.set(false);
+}
+
+/// Call this with one allocation of each object that is freed.
+///
+/// glibc puts off merging small freed blocks until a large one is asked of the same arena. After 200,000 objects,
+/// that would cost the executor's next large allocation 90 ms. Growing a block asks its own arena, so doing that
+/// for every 256th object has the merging done in small steps, and by the thread that frees.
+pub(crate) fn free_and_tidy_now_and_then(block: Box<str>) {
+    if FREED.replace(FREED.get().wrapping_add(1)) == u8::MAX {
+        let mut block = block.into_string();
+        block.reserve_exact(4096);
+        std::hint::black_box(block);
+    }
 }

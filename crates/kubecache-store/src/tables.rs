@@ -48,7 +48,6 @@ use crate::{
 
 #[derive(Clone, Default)]
 pub(crate) struct Tables {
-    objects: Objects,
     hasher: foldhash::fast::RandomState,
     by_name: HashIndex,
     by_uid: HashIndex,
@@ -58,6 +57,8 @@ pub(crate) struct Tables {
     definitions: Arc<[Index]>,
     named: Vec<NamedIndex>,
     bytes: usize,
+    /// Dropped last, so that the tidying which comes with freeing objects covers the indexes' blocks too.
+    objects: Objects,
 }
 
 /// The built-in indexes, whose keys are all in an object's header.

@@ -4,6 +4,7 @@
 pub mod floor;
 pub mod kube_rs;
 pub mod ours;
+pub mod partitions;
 
 use std::{
     collections::BTreeMap,
@@ -21,6 +22,9 @@ pub const SELECTOR: [(&str, &str); 2] = [("tier", "backend"), ("env", "prod")];
 /// How many pods the reads of remembered objects go round.
 pub const HOT_PODS: usize = 1000;
 
+/// How many subscribers never read in [`Scenario::Stuck`].
+pub const STUCK_SUBSCRIBERS: usize = 1000;
+
 /// Measurements by name.
 pub type Figures = BTreeMap<String, f64>;
 
@@ -35,6 +39,10 @@ pub enum Scenario {
     Events,
     /// Receives `count` updates while another thread scans.
     Delay,
+    /// Has subscribers that never read, while the pods change.
+    Stuck,
+    /// Starts many empty partitions on a server of its own, instead of syncing.
+    Partitions,
 }
 
 /// A contender's command line.

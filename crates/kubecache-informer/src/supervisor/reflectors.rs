@@ -87,9 +87,11 @@ async fn reflect(
     let mut backoff = informer.backoff();
     loop {
         let may_fall_back = || partition.namespace().is_none() && informer.latest.borrow().may_fall_back();
-        let reflector =
-            lister.reflector(partition.namespace(), partition.clone()).run_until_forbidden(may_fall_back);
-        if let Ok(cause) = AssertUnwindSafe(Box::pin(reflector)).catch_unwind().await {
+        // Boxed at once, or this task would keep room for a second copy of it.
+        let reflector = Box::pin(
+            lister.reflector(partition.namespace(), partition.clone()).run_until_forbidden(may_fall_back),
+        );
+        if let Ok(cause) = AssertUnwindSafe(reflector).catch_unwind().await {
             // The supervisor outlives this task.
             let _ = refusals.send(Refused { partition: partition_id(&partition), cause });
             return;

@@ -96,5 +96,6 @@ impl Drop for Record {
         {
             memory.forget(self.address());
         }
+        crate::reclaim::free_and_tidy_now_and_then(std::mem::take(&mut self.identity));
     }
 }

@@ -5,11 +5,13 @@ use std::{
 
 use parking_lot::Mutex;
 
+use crate::reclaim::drop_elsewhere_if_large;
+
 /// A B-tree, because a hash table that grows or shrinks rehashes everything at once.
 type Values<T> = Mutex<BTreeMap<u64, Weak<T>>>;
 
 /// Finds shared values by hash without keeping them alive. A value leaves the table when it is dropped.
-pub(super) struct WeakTable<T>(Arc<Values<T>>);
+pub(super) struct WeakTable<T: Send + Sync + 'static>(Arc<Values<T>>);
 
 /// What a value holds in order to leave its [`WeakTable`].
 pub(crate) struct Listed<T> {
@@ -17,13 +19,13 @@ pub(crate) struct Listed<T> {
     hash: u64,
 }
 
-impl<T> Default for WeakTable<T> {
+impl<T: Send + Sync> Default for WeakTable<T> {
     fn default() -> Self {
         Self(Arc::default())
     }
 }
 
-impl<T> WeakTable<T> {
+impl<T: Send + Sync> WeakTable<T> {
     pub(super) fn get(&self, hash: u64) -> Option<Arc<T>> {
         self.0.lock().get(&hash)?.upgrade()
     }
@@ -32,6 +34,13 @@ impl<T> WeakTable<T> {
         let value = Arc::new(make(Listed { table: Arc::downgrade(&self.0), hash }));
         self.0.lock().insert(hash, Arc::downgrade(&value));
         value
+    }
+}
+
+impl<T: Send + Sync> Drop for WeakTable<T> {
+    fn drop(&mut self) {
+        let values = std::mem::take(&mut *self.0.lock());
+        drop_elsewhere_if_large(values.len(), || values);
     }
 }
 

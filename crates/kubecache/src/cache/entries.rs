@@ -32,6 +32,8 @@ impl Cache {
     /// Stops watching an entry. Subscribers get its objects as deletes with the reason `unwatched`, and its
     /// stores read as stopped.
     ///
+    /// This visits every object before it returns. For a very large kind, call it from `spawn_blocking`.
+    ///
     /// # Errors
     /// If there is no entry with this key, or the cache was shut down.
     pub fn remove(&self, key: &str) -> Result<(), SetupError> {
@@ -46,6 +48,9 @@ impl Cache {
 
     /// Changes where an entry looks. Namespaces that stay keep their watches, and the rest lands as one
     /// relist against what was held.
+    ///
+    /// This visits the objects that move or go before it returns. For a very large kind, call it from
+    /// `spawn_blocking`.
     ///
     /// # Errors
     /// If there is no entry with this key, the scope is bad, or the cache was shut down.

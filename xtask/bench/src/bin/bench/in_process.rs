@@ -15,7 +15,7 @@ use crate::{
 /// A rollout every five seconds.
 pub(crate) const ROLLOUTS_AN_HOUR: usize = 720;
 
-fn pods_of(generator: &Generator) -> impl Iterator<Item = Value> {
+pub(crate) fn pods_of(generator: &Generator) -> impl Iterator<Item = Value> {
     generator.objects().filter(|object| object["kind"] == "Pod")
 }
 

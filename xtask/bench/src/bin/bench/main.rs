@@ -6,6 +6,7 @@ mod in_process;
 mod real;
 mod report;
 mod samples;
+mod scale;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -25,7 +26,12 @@ struct Args {
     #[arg(long, default_value_t = 5)]
     runs: usize,
     /// Measure only these parts, and keep the others' samples
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "rivals,in-process,strategies")]
+    #[arg(
+        long,
+        value_enum,
+        value_delimiter = ',',
+        default_value = "rivals,in-process,operations,scale,million,strategies"
+    )]
     only: Vec<Part>,
 }
 
@@ -35,6 +41,12 @@ enum Part {
     Load,
     Rivals,
     InProcess,
+    /// Single reads and writes, at two sizes
+    Operations,
+    /// Long work, stuck subscribers and many partitions
+    Scale,
+    /// Fifty times the pods, which needs 12 GB
+    Million,
     Strategies,
 }
 
@@ -45,20 +57,27 @@ async fn main() -> Result<()> {
     let args = Args::parse();
     let dir = xtask::target().join(format!("bench/{}-pods-seed-{}", args.pods, args.seed));
     let (contenders, mut samples) = (Contenders::build(), Samples::load(dir.join("samples.json")));
-    if args.only != [Part::InProcess] {
-        let server = real::Server::loaded(&dir, &args).await?;
-        if args.only.contains(&Part::Rivals) {
-            server.race(&contenders, &args, &mut samples).await?;
-        }
-        // The real server idles meanwhile, which the strategies are measured after.
-        if args.only.contains(&Part::InProcess) {
-            in_process::measure(&contenders, &args, &dir, &mut samples).await?;
-        }
-        if args.only.contains(&Part::Strategies) {
-            server.compare_strategies(&contenders, &args, &mut samples).await?;
-        }
-    } else {
+    let is_asked = |part| args.only.contains(&part);
+    let needs_server = [Part::Load, Part::Rivals, Part::Strategies].into_iter().any(is_asked);
+    let server = if needs_server { Some(real::Server::loaded(&dir, &args).await?) } else { None };
+    if let Some(server) = server.as_ref().filter(|_| is_asked(Part::Rivals)) {
+        server.race(&contenders, &args, &mut samples).await?;
+    }
+    // The real server idles meanwhile, which the strategies are measured after.
+    if is_asked(Part::InProcess) {
         in_process::measure(&contenders, &args, &dir, &mut samples).await?;
+    }
+    if is_asked(Part::Operations) {
+        scale::measure_operations(&args, &mut samples)?;
+    }
+    if is_asked(Part::Scale) {
+        scale::measure(&contenders, &args, &dir, &mut samples).await?;
+    }
+    if is_asked(Part::Million) {
+        scale::measure_million(&contenders, &args, &dir, &mut samples).await?;
+    }
+    if let Some(server) = server.filter(|_| is_asked(Part::Strategies)) {
+        server.compare_strategies(&contenders, &args, &mut samples).await?;
     }
     let tables = report::tables(&samples, args.pods);
     println!("{tables}");

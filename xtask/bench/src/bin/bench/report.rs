@@ -13,11 +13,11 @@ pub(crate) fn number(value: f64) -> String {
     format!("{value:.*}", (2.0 - value.max(0.01).log10().floor()).clamp(0.0, 3.0) as usize)
 }
 
-fn cell(value: Option<f64>) -> String {
+pub(crate) fn cell(value: Option<f64>) -> String {
     value.map_or_else(|| "not measured".into(), number)
 }
 
-fn verdict(value: Option<f64>, most: f64) -> String {
+pub(crate) fn verdict(value: Option<f64>, most: f64) -> String {
     format!(
         "{} | ≤ {most} | {}",
         cell(value),
@@ -25,14 +25,23 @@ fn verdict(value: Option<f64>, most: f64) -> String {
     )
 }
 
-fn divide(a: Option<f64>, b: Option<f64>) -> Option<f64> {
+pub(crate) fn divide(a: Option<f64>, b: Option<f64>) -> Option<f64> {
     Some(a? / b?)
 }
 
 pub(crate) fn tables(samples: &Samples, pods: usize) -> String {
-    [against_rivals(samples), against_limits(samples, pods), costs(samples, pods), strategies(samples)]
-        .map(|lines| lines.join("\n"))
-        .join("\n\n")
+    let [operations, polls, scale] = crate::scale::report::tables(samples, pods);
+    [
+        against_rivals(samples),
+        against_limits(samples, pods),
+        operations,
+        polls,
+        scale,
+        costs(samples, pods),
+        strategies(samples),
+    ]
+    .map(|lines| lines.join("\n"))
+    .join("\n\n")
 }
 
 fn against_rivals(samples: &Samples) -> Vec<String> {
@@ -75,8 +84,8 @@ fn against_limits(samples: &Samples, pods: usize) -> Vec<String> {
     let rows = [
         ("Time to synced ÷ the floor, pods", ratio("pods/kubecache/synced_s", "pods/floor/synced_s"), 1.25),
         ("Time to synced ÷ the floor, 28 kinds", ratio("all/kubecache/synced_s", "all/floor/synced_s"), 1.25),
-        ("Live heap (KB a pod)", kilobytes_a_pod("heap/heap_bytes"), 1.2),
-        ("Live heap, second seed (KB a pod)", kilobytes_a_pod("rollouts/heap_bytes"), 1.2),
+        ("Live heap (KB a pod)", kilobytes_a_pod("heap/heap_bytes"), 1.0),
+        ("Live heap, second seed (KB a pod)", kilobytes_a_pod("rollouts/heap_bytes"), 1.0),
         ("Live heap, no shared owners (KB a pod)", kilobytes_a_pod("singles/heap_bytes"), 3.2),
         ("Peak heap during a relist ÷ steady", samples.median("heap/relist_peak"), 1.3),
         (
