@@ -9,20 +9,20 @@
 
 mod markers;
 mod opening;
-mod pending;
 mod queue;
 mod shared_merges;
 mod take;
+mod unread;
 mod view_differences;
 
 use std::{sync::Arc, task::Waker};
 
 use kubecache_store::{Change, Revision};
 pub(crate) use opening::Opening;
-use pending::Pending;
 pub(crate) use queue::WhenFull;
 pub(crate) use shared_merges::SharedMerges;
 use take::Resync;
+use unread::Unread;
 pub(crate) use view_differences::{Difference, ViewDifferences};
 
 use crate::{
@@ -37,7 +37,7 @@ use crate::{
 
 /// Where an item comes in a subscription, among those of all its topics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Place {
+pub(crate) enum DeliveryOrder {
     Replay,
     OpeningStates,
     At(Revision),
@@ -61,7 +61,7 @@ pub(crate) struct Cursor {
     /// Only the subscriber waits for this lock. It comes before the topic's.
     state: Mutex<State>,
     /// Whether it is in the inbox's list of cursors with news.
-    is_marked: AtomicBool,
+    has_news: AtomicBool,
     /// Whether batches are still to be told that the entry has synced.
     awaits_entry_synced: AtomicBool,
     /// Copies from `state`, for the status: the changes in the opening and the queue, and the log's items passed.
@@ -71,7 +71,7 @@ pub(crate) struct Cursor {
 
 struct State {
     opening: Opening,
-    pending: Pending,
+    unread: Unread,
     /// How far the log must be merged before the next item is handed out. Fixing this keeps a fast writer from
     /// starving the subscriber.
     merge_goal: Option<u64>,
@@ -86,13 +86,13 @@ impl Cursor {
         offset: usize,
         opening: Opening,
     ) -> Self {
-        let pending = Pending::new(position, offset);
+        let unread = Unread::new(position, offset);
         Self {
-            is_marked: AtomicBool::new(false),
+            has_news: AtomicBool::new(false),
             awaits_entry_synced: AtomicBool::new(inbox.wants_entry_synced),
             waiting: AtomicUsize::new(0),
-            passed: AtomicU64::new(pending.passed()),
-            state: Mutex::new(State { opening, pending, merge_goal: None, resync: None }),
+            passed: AtomicU64::new(unread.passed()),
+            state: Mutex::new(State { opening, unread, merge_goal: None, resync: None }),
             topic,
             inbox,
         }
@@ -101,30 +101,30 @@ impl Cursor {
     /// Tells the subscriber of the commit after `start`, if it wants any of it. Gives its waker, if it waits.
     pub(crate) fn announce(self: &Arc<Self>, start: &Position) -> Option<Waker> {
         let (record, end) = start.next()?;
-        if self.is_marked.load(Ordering::SeqCst)
+        if self.has_news.load(Ordering::SeqCst)
             || record.is_large()
             || self.inbox.filter.may_want(&record.commit)
         {
-            return self.mark();
+            return self.flag_news();
         }
         if self.passed.load(Ordering::SeqCst) == start.items()
             && let Some(mut state) = self.state.try_lock()
-            && state.pending.passed() == start.items()
+            && state.unread.passed() == start.items()
         {
-            state.pending.skip_to(end);
+            state.unread.skip_to(end);
             self.publish_counts(&state);
         }
         None
     }
 
     /// Puts it in the inbox's list of cursors with news. Gives the subscriber's waker, if it waits.
-    pub(crate) fn mark(self: &Arc<Self>) -> Option<Waker> {
-        if self.is_marked.swap(true, Ordering::SeqCst) { None } else { self.inbox.add_news(self.clone()) }
+    pub(crate) fn flag_news(self: &Arc<Self>) -> Option<Waker> {
+        if self.has_news.swap(true, Ordering::SeqCst) { None } else { self.inbox.add_news(self.clone()) }
     }
 
-    /// The subscriber calls this before it looks, so that any later commit marks the cursor again.
-    pub(crate) fn unmark(&self) {
-        self.is_marked.swap(false, Ordering::SeqCst);
+    /// The subscriber calls this before it looks, so that any later commit flags the cursor again.
+    pub(crate) fn clear_news_flag(&self) {
+        self.has_news.swap(false, Ordering::SeqCst);
     }
 
     /// How many changes wait. Those that are still on the log count as if all were wanted.
@@ -142,15 +142,17 @@ impl Cursor {
         self.passed.load(Ordering::SeqCst) >= items
     }
 
-    /// Merges at most `budget` of the log's first `until` items into the queue, unless the cursor is locked.
-    pub(crate) fn try_to_merge(&self, until: u64, budget: u64, merges: &mut SharedMerges) {
-        if !self.has_passed(until)
-            && let Some(mut state) = self.state.try_lock()
-        {
-            let until = until.min(state.pending.passed() + budget);
-            merges.merge(&mut state.pending, until, &self.inbox);
-            self.publish_counts(&state);
+    /// Merges at most `budget` of the log's first `until` items into the queue, unless the cursor is locked. Tells
+    /// whether it moved.
+    pub(crate) fn try_to_merge(&self, until: u64, budget: u64, merges: &mut SharedMerges) -> bool {
+        if self.has_passed(until) {
+            return false;
         }
+        let Some(mut state) = self.state.try_lock() else { return false };
+        let before = state.unread.passed();
+        merges.merge(&mut state.unread, until.min(before + budget), &self.inbox);
+        self.publish_counts(&state);
+        state.unread.passed() > before
     }
 
     /// Finds out how long the replay is, unless the cursor is locked. Only the status needs to know.
@@ -162,7 +164,7 @@ impl Cursor {
     }
 
     fn publish_counts(&self, state: &State) {
-        self.waiting.store(state.opening.changes_left() + state.pending.queued_changes(), Ordering::SeqCst);
-        self.passed.store(state.pending.passed(), Ordering::SeqCst);
+        self.waiting.store(state.opening.changes_left() + state.unread.queued_changes(), Ordering::SeqCst);
+        self.passed.store(state.unread.passed(), Ordering::SeqCst);
     }
 }

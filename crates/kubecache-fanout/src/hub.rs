@@ -21,14 +21,29 @@ type DropHook = dyn Fn(&Dropped) + Send + Sync;
 #[derive(Clone, Default)]
 pub struct Hub(pub(crate) Arc<Shared>);
 
-#[derive(Default)]
 pub(crate) struct Shared {
     /// Taken when a topic or a subscriber comes or goes, and never by a write. It comes before a topic's lock.
     registry: Mutex<Registry>,
     revisions: RevisionCounter,
-    /// How many revisions are in their topics' logs. If that is all of them, no write is under way.
+    /// The revision before its first.
+    start: Revision,
+    /// `start`, plus how many revisions are in their topics' logs. If that is the latest, no write is under way.
     published: AtomicU64,
     drop_hook: Option<Box<DropHook>>,
+}
+
+impl Default for Shared {
+    fn default() -> Self {
+        let revisions = RevisionCounter::default();
+        let start = revisions.latest();
+        Self {
+            registry: Mutex::default(),
+            revisions,
+            start,
+            published: AtomicU64::new(start.into()),
+            drop_hook: None,
+        }
+    }
 }
 
 #[derive(Default)]
@@ -50,6 +65,10 @@ impl Registry {
             Some(keys) => keys.iter().filter_map(|key| self.topics.get(key)).flatten().collect(),
             None => self.topics.values().flatten().collect(),
         }
+    }
+
+    pub(crate) fn has_topic(&self, key: &str) -> bool {
+        self.topics.contains_key(key)
     }
 
     /// Connects a topic to those who want it, unless it is connected.
@@ -117,6 +136,7 @@ impl Hub {
             cursor.inbox.detach(topic, registry.last_closing);
         }
         drop(registry);
+        topic.sweep_to_end(closed.cursors().cloned().collect());
     }
 
     /// Ends every subscription once it has been read to the end, and every observer now.
@@ -127,6 +147,9 @@ impl Hub {
         );
         for topic in registry.topics.values().flatten() {
             topic.close();
+        }
+        for observer in &registry.observers {
+            observer.end();
         }
         for inbox in &registry.inboxes {
             inbox.close();
@@ -144,6 +167,11 @@ impl Hub {
 
     pub(crate) fn revisions(&self) -> &RevisionCounter {
         &self.0.revisions
+    }
+
+    /// Whether `revision` can be one of this hub's.
+    pub(crate) fn knows(&self, revision: Revision) -> bool {
+        (self.0.start..=self.revisions().latest()).contains(&revision)
     }
 
     pub(crate) fn note_published(&self, revisions: u64) {

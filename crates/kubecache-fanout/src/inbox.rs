@@ -123,6 +123,12 @@ impl Inbox {
     pub(crate) fn detach(&self, topic: &Topic, revision: Revision) {
         let mut inside = self.inside.lock();
         let _cursor = inside.cursors.remove(&topic.id());
+        // A subscriber that is not reading must not collect a cursor for each topic that has come and gone.
+        let Inside { cursors, news, .. } = &mut *inside;
+        let is_spent = |cursor: &mut Arc<Cursor>| {
+            !cursors.contains_key(&cursor.topic.id()) && cursor.is_known_to_be_empty()
+        };
+        let _spent: Vec<_> = news.cursors.extract_if(.., is_spent).collect();
         if let Some(loading) = &mut inside.loading
             && loading.topics.remove(&topic.id())
         {

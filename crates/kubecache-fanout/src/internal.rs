@@ -2,9 +2,14 @@
 
 use kubecache_store::internal::RevisionCounter;
 
-use crate::Hub;
+use crate::{Hub, Notice, Subscription};
 
 /// The counter that the hub's revisions come from. A store that draws from it can tell the revision of a read.
 pub fn revision_counter(hub: &Hub) -> RevisionCounter {
     hub.revisions().clone()
+}
+
+/// Like [`Subscription::drain`], yielding to other tasks during long work.
+pub async fn for_each_waiting<K>(subscription: &mut Subscription<K>, visit: impl FnMut(Notice<K>)) {
+    subscription.for_each_waiting(visit).await;
 }

@@ -50,7 +50,7 @@ impl<K> fmt::Debug for Notice<K> {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Synced {
-    /// How many objects the notices before this one leave the subscriber with.
+    /// How many objects the notices before this one leave the subscriber with, if it began with none.
     pub count: usize,
     /// What could not be read.
     pub gaps: Vec<ReadError>,

@@ -2,7 +2,13 @@
 
 mod dispatcher;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
+};
 
 pub(crate) use dispatcher::Dispatcher;
 use kubecache_diagnostics::DropReason;
@@ -23,6 +29,8 @@ pub(crate) struct Observing {
     pub(crate) dequeue_filter: DequeueFilter,
     pub(crate) self_writes: Option<SelfWrites>,
     pub(crate) see: Box<dyn Fn(Change) + Send + Sync>,
+    /// Commits that are lined up already still name an observer that has gone.
+    pub(crate) has_ended: AtomicBool,
 }
 
 impl Observer {
@@ -48,6 +56,7 @@ impl Observer {
 impl Drop for Observer {
     fn drop(&mut self) {
         let Some((hub, observing)) = &self.0 else { return };
+        observing.end();
         let mut registry = hub.registry().lock();
         registry.observers.retain(|other| !Arc::ptr_eq(other, observing));
         for topic in registry.topics_for(&observing.enqueue_filter) {
@@ -63,6 +72,10 @@ impl fmt::Debug for Observer {
 }
 
 impl Observing {
+    pub(crate) fn end(&self) {
+        self.has_ended.store(true, Ordering::Relaxed);
+    }
+
     /// Runs the user's code, so no lock may be held.
     fn see(&self, topic: &Topic, commit: &Commit) {
         let is_echo = |change: &Change| {
@@ -70,7 +83,7 @@ impl Observing {
                 && self.self_writes.as_ref().is_some_and(|writes| writes.judge(change) == Echo::Yes)
         };
         let mut drops = topic.drops();
-        for position in 0..commit.changes.len() {
+        for position in (0..commit.changes.len()).take_while(|_| !self.has_ended.load(Ordering::Relaxed)) {
             let change = self.enqueue_filter.narrow(stamped_change(commit, position), &mut drops);
             let Some(change) = change.and_then(|change| self.dequeue_filter.narrow(change)) else { continue };
             let reason = self.dequeue_filter.reason_to_drop(&change, false);

@@ -1,6 +1,6 @@
 //! The subscriber's side of a subscription, where its own code runs.
 
-mod merge;
+mod revision_order;
 
 use std::{
     collections::VecDeque,
@@ -12,8 +12,8 @@ use std::{
 
 use futures::{FutureExt, future::BoxFuture};
 use kubecache_diagnostics::DropReason;
-use kubecache_store::{Change, Operation, ReadError, Revision};
-use merge::{Merge, Merged};
+use kubecache_store::{Change, Operation, ReadError, Revision, internal::placed_before};
+use revision_order::{Next, RevisionOrder, just_before};
 use tokio::time::{Instant, Sleep};
 
 use crate::{
@@ -46,16 +46,18 @@ pub(crate) enum Item {
 pub(crate) struct Reader {
     hub: Hub,
     pub(crate) inbox: Arc<Inbox>,
-    merge: Merge,
+    revision_order: RevisionOrder,
     filter: DequeueFilter,
     makes_batches: bool,
     held_echoes: Option<HeldEchoes>,
     seen: Option<Seen>,
     /// For a unique subscription that has overflowed: every object that there is, to find the missed ones.
-    roll_call: VecDeque<(Topic, ViewDifferences)>,
+    rescan: VecDeque<(Topic, ViewDifferences)>,
     /// The period, and when it next ends.
     resync: Option<(Duration, Option<Instant>)>,
     ready: VecDeque<Item>,
+    /// The last answer of [`revision`](Self::revision), which a later one never goes behind.
+    reached: Option<Revision>,
     /// Adds less deletes so far.
     count: usize,
     /// What wakes the subscriber besides news: a resync, or the end of a write whose echo is held.
@@ -68,14 +70,15 @@ impl Reader {
         Self {
             hub: options.hub.clone(),
             inbox,
-            merge: Merge::default(),
+            revision_order: RevisionOrder::default(),
             filter: options.dequeue_filter.clone(),
             makes_batches: options.makes_batches,
             held_echoes: options.self_writes.clone().map(HeldEchoes::new),
             seen: options.is_unique.then(Seen::default),
-            roll_call: VecDeque::new(),
+            rescan: VecDeque::new(),
             resync: options.resync.map(|period| (period, Instant::now().checked_add(period))),
             ready: VecDeque::new(),
+            reached: None,
             count: 0,
             timer: None,
             outcome: None,
@@ -84,6 +87,17 @@ impl Reader {
 
     pub(crate) fn latest_revision(&self) -> Revision {
         self.hub.revisions().latest()
+    }
+
+    /// A revision up to which the subscriber has had every change.
+    pub(crate) fn revision(&mut self) -> Option<Revision> {
+        if self.ready.is_empty() && self.rescan.is_empty() {
+            let handed_out = self.revision_order.handed_out_through(&self.hub, &self.inbox);
+            let held = self.held_echoes.as_ref().and_then(HeldEchoes::first_revision);
+            self.reached =
+                self.reached.max(held.map_or(handed_out, |held| handed_out.min(just_before(held))));
+        }
+        self.reached
     }
 
     /// The next item, or `None` at the end. It yields to other tasks during long work.
@@ -144,25 +158,25 @@ impl Reader {
         for (delivery, echo) in self.held_echoes.as_mut().map(HeldEchoes::take_decided).unwrap_or_default() {
             self.pass_or_drop(delivery, (echo == Echo::Yes).then_some(DropReason::SelfWrite));
         }
-        if !self.roll_call.is_empty() {
-            self.continue_roll_call();
+        if !self.rescan.is_empty() {
+            self.continue_rescan();
             return true;
         }
-        match self.merge.next(&self.hub, &self.inbox, until) {
-            Merged::Event(topic, Event::Change { change, is_one_write }) => {
+        match self.revision_order.next(&self.hub, &self.inbox, until) {
+            Next::Event(topic, Event::Change { change, is_one_write }) => {
                 self.filter(Delivery { topic, change, is_one_write });
             }
-            Merged::Event(_, Event::State(state)) => self.ready.push_back(Item::State(*state)),
-            Merged::Event(_, Event::Missed(count)) => {
+            Next::Event(_, Event::State(state)) => self.ready.push_back(Item::State(*state)),
+            Next::Event(_, Event::Missed(count)) => {
                 self.ready.push_back(Item::Missed(count));
-                self.begin_roll_call();
+                self.begin_rescan();
             }
-            Merged::Marker(Marker::Synced(gaps)) => self.ready.push_back(Item::Synced(self.count, gaps)),
-            Merged::Marker(Marker::EntrySynced(topic, listing)) => {
+            Next::Marker(Marker::Synced(gaps)) => self.ready.push_back(Item::Synced(self.count, gaps)),
+            Next::Marker(Marker::EntrySynced(topic, listing)) => {
                 self.ready.push_back(Item::EntrySynced(topic, listing.total()));
             }
-            Merged::Busy => {}
-            Merged::Idle => return false,
+            Next::Busy => {}
+            Next::Idle => return false,
         }
         true
     }
@@ -174,7 +188,7 @@ impl Reader {
             *at = Instant::now().checked_add(*period);
             for cursor in self.inbox.cursors() {
                 cursor.begin_resync();
-                self.merge.look_at(cursor);
+                self.revision_order.look_at(cursor);
             }
         }
     }
@@ -208,7 +222,11 @@ impl Reader {
         }
     }
 
-    fn pass_or_drop(&mut self, delivery: Delivery, reason: Option<DropReason>) {
+    fn pass_or_drop(&mut self, mut delivery: Delivery, reason: Option<DropReason>) {
+        // It overtakes a change that is held, which resuming from its own revision would miss.
+        if let Some(held) = self.held_echoes.as_ref().and_then(HeldEchoes::first_revision) {
+            delivery.change = placed_before(held, delivery.change);
+        }
         let Some(reason) = reason else { return self.ready.push_back(Item::Change(delivery)) };
         let mut drops = delivery.topic.drops();
         drops.add(&delivery.change, reason);
@@ -216,26 +234,26 @@ impl Reader {
     }
 
     /// Of the objects that a unique subscription has missed, those that still exist can be found.
-    fn begin_roll_call(&mut self) {
+    fn begin_rescan(&mut self) {
         let Some(seen) = &mut self.seen else { return };
-        seen.begin_roll_call();
+        seen.begin_rescan();
         for cursor in self.inbox.cursors() {
             if let Some(store) = cursor.topic.store() {
                 let objects = ViewDifferences::replay(store.freeze(), self.inbox.filter.as_filter());
-                self.roll_call.push_back((cursor.topic.clone(), objects));
+                self.rescan.push_back((cursor.topic.clone(), objects));
             }
         }
     }
 
-    fn continue_roll_call(&mut self) {
-        let Some((topic, objects)) = self.roll_call.front_mut() else { return };
+    fn continue_rescan(&mut self) {
+        let Some((topic, objects)) = self.rescan.front_mut() else { return };
         if let Difference::Change(add) = objects.next() {
             let (topic, change) = (topic.clone(), Change::add(add.object().clone(), false));
             return self.filter(Delivery { topic, change, is_one_write: false });
         }
-        self.roll_call.pop_front();
-        if let Some(seen) = self.seen.as_mut().filter(|_| self.roll_call.is_empty()) {
-            seen.end_roll_call();
+        self.rescan.pop_front();
+        if let Some(seen) = self.seen.as_mut().filter(|_| self.rescan.is_empty()) {
+            seen.end_rescan();
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use foldhash::HashMap;
-use kubecache_store::{Change, Object, Operation};
+use kubecache_store::{Change, Object, Operation, Revision};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
 
@@ -174,6 +174,11 @@ impl HeldEchoes {
             }
         }
         decided
+    }
+
+    /// That of the earliest change that is held.
+    pub(crate) fn first_revision(&self) -> Option<Revision> {
+        self.held.iter().filter_map(|(held, _)| held.change.revision()).min()
     }
 
     pub(crate) fn deadline(&self) -> Option<Instant> {

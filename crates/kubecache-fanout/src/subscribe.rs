@@ -176,11 +176,11 @@ impl<K: 'static> Subscribe<K> {
     }
 
     /// Begins with what has changed since `view`, a frozen view of one entry, in place of a replay of that entry.
-    /// Call it once for each entry that you have a view of.
+    /// Call it once for each entry that you have a view of; a view of an entry that is not subscribed to is ignored.
     ///
     /// This works however old the view is. If the entry's log no longer reaches back to it, the view is
     /// compared with the store: an object that is gone then has the reason `vanished`, or `unwatched` if its
-    /// namespace cannot be read, and changes in between are not told.
+    /// namespace cannot be read or is still loading, and changes in between are not told.
     pub fn since(self, view: &Arc<dyn StoreReader>) -> Self {
         self.with(|options| _ = options.since.insert(view.collection().key().into(), view.freeze()))
     }
@@ -210,7 +210,7 @@ impl<K: 'static> Subscribe<K> {
     }
 
     /// Calls `see` for every change from now on that passes the filters; set none to see them all. It runs
-    /// on the writer's task, after the store is updated, and must not block.
+    /// on a writer's thread, after the store is updated, and must not block.
     ///
     /// It hears each entry's changes in order, one at a time. If another thread is calling that entry's observers,
     /// or an observer itself causes a change, the news is passed on when the running call returns.
@@ -220,7 +220,10 @@ impl<K: 'static> Subscribe<K> {
     pub fn observe(self, see: impl Fn(&Change<K>) + Send + Sync + 'static) -> Observer {
         let Options { hub, enqueue_filter, dequeue_filter, self_writes, .. } = self.options;
         let see = Box::new(move |change: Change| see(&change.cast()));
-        Observer::new(hub, Observing { enqueue_filter, dequeue_filter, self_writes, see })
+        Observer::new(
+            hub,
+            Observing { enqueue_filter, dequeue_filter, self_writes, see, has_ended: false.into() },
+        )
     }
 }
 

@@ -6,6 +6,7 @@ use std::{
 };
 
 use futures::Stream;
+use kubecache_store::Revision;
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -31,7 +32,8 @@ impl<K> Subscription<K> {
     /// The notices that wait now, without waiting for more. Those that you do not take stay for later.
     ///
     /// Use this instead of `next().now_or_never()`, which looks empty once a task has used up its turn. It needs
-    /// no runtime, and so never yields to other tasks: take a long replay in parts, or from the stream.
+    /// no runtime, and so never yields to other tasks. It costs all that waits, however little you take, so read a
+    /// large first list from the stream.
     pub fn drain(&mut self) -> impl Iterator<Item = Notice<K>> {
         let mut reader = self.reader.get_mut().as_deref_mut().map(|reader| {
             reader.resync_if_due();
@@ -43,6 +45,24 @@ impl<K> Subscription<K> {
             reader.take_waiting(*until)
         });
         items.filter_map(notice)
+    }
+
+    /// The revision up to which it has delivered every change that it wants, to [start
+    /// after](crate::Subscribe::start_after) another time. Unlike a change's own, it moves on while nothing of
+    /// interest happens. `None` until a replay has been read, and once the stream has ended.
+    pub fn revision(&mut self) -> Option<Revision> {
+        self.reader.get_mut().as_mut()?.revision()
+    }
+
+    /// Like [`drain`](Self::drain), yielding to other tasks during long work.
+    pub(crate) async fn for_each_waiting(&mut self, mut visit: impl FnMut(Notice<K>)) {
+        let Some(reader) = self.reader.get_mut() else { return };
+        let until = reader.latest_revision();
+        while let Some(item) = reader.next_waiting(until).await {
+            if let Some(notice) = notice(item) {
+                visit(notice);
+            }
+        }
     }
 }
 

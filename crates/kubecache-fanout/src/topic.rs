@@ -3,7 +3,7 @@
 //! A write:
 //! 1. takes the topic's lock, writes the store, and appends the commit to the log. A joining subscriber takes
 //!    the same lock to freeze the store and note the log's end, which is why replay has no gap or repeat;
-//! 2. marks the cursors that want the commit, and releases the lock;
+//! 2. flags the cursors that want the commit, and releases the lock;
 //! 3. wakes their subscribers, [moves on](sweep) the cursors that may not stay behind, and calls the observers.
 
 mod join;
@@ -55,7 +55,7 @@ struct Inner {
     key: String,
     options: TopicOptions,
     /// `None` while the topic is closed.
-    followed: Mutex<Option<Followed>>,
+    open: Mutex<Option<OpenTopic>>,
     /// The store holds its listener, so this is cleared when the topic closes.
     store: Mutex<Option<Arc<dyn StoreReader>>>,
     /// How many changes and states the log has had.
@@ -66,7 +66,7 @@ struct Inner {
     dropped: [AtomicU64; DropReason::ALL.len()],
 }
 
-struct Followed {
+struct OpenTopic {
     log: Log,
     /// Shared with the writes that are still visiting them.
     cursors: Arc<Vec<Arc<Cursor>>>,
@@ -75,13 +75,13 @@ struct Followed {
 
 /// What a closed topic held. Dropping it frees objects, so it should be done with no lock held.
 pub(crate) struct Closed {
-    followed: Option<Followed>,
+    open: Option<OpenTopic>,
     _store: Option<Arc<dyn StoreReader>>,
 }
 
 impl Closed {
     pub(crate) fn cursors(&self) -> impl Iterator<Item = &Arc<Cursor>> {
-        self.followed.iter().flat_map(|followed| followed.cursors.iter())
+        self.open.iter().flat_map(|open| open.cursors.iter())
     }
 }
 
@@ -104,7 +104,7 @@ impl Topic {
             id,
             key: key.into(),
             options,
-            followed: Mutex::default(),
+            open: Mutex::default(),
             store: Mutex::default(),
             logged: AtomicU64::default(),
             sweeping: Mutex::default(),
@@ -146,28 +146,25 @@ impl Topic {
     }
 
     fn write_and_append(&self, hub: &Hub, write: impl FnOnce() -> Commit) -> Option<Appended> {
-        let mut guard = self.0.followed.lock();
+        let mut guard = self.0.open.lock();
         let mut commit = write();
         let revisions = assign_revisions(&mut commit, hub.revisions())?;
         let count = u64::from(*revisions.end()) - u64::from(*revisions.start()) + 1;
-        let Some(followed) = &mut *guard else {
+        let Some(open) = &mut *guard else {
             hub.note_published(count);
-            // The commit frees objects.
+            // Unlock first, because dropping the commit frees objects.
             drop(guard);
             return None;
         };
         let store = if commit.states.is_empty() { None } else { self.store() };
-        let start = followed.log.newest().clone();
-        let evicted = followed.log.append(Record::new(
-            commit,
-            revisions,
-            store.as_ref().map(|store| store.collection()),
-        ));
-        self.0.logged.store(followed.log.newest().items(), Ordering::SeqCst);
+        let start = open.log.newest().clone();
+        let evicted =
+            open.log.append(Record::new(commit, revisions, store.as_ref().map(|store| store.collection())));
+        self.0.logged.store(open.log.newest().items(), Ordering::SeqCst);
 
         let (record, _) = start.next()?;
         let mut wakers = Vec::new();
-        for cursor in followed.cursors.iter() {
+        for cursor in open.cursors.iter() {
             wakers.extend(cursor.announce(&start));
             if let Some(store) = &store {
                 wakers.extend(cursor.look_for_markers(
@@ -177,18 +174,18 @@ impl Topic {
                 ));
             }
         }
-        let has_observers = !followed.observers.is_empty() && !record.commit.changes.is_empty();
+        let has_observers = !open.observers.is_empty() && !record.commit.changes.is_empty();
         if has_observers {
-            self.0.dispatcher.push(start.clone(), followed.observers.clone());
+            self.0.dispatcher.push(start.clone(), open.observers.clone());
         }
         hub.note_published(count);
-        let (oldest, cursors) = (followed.log.oldest().items(), followed.cursors.clone());
+        let (oldest, cursors) = (open.log.oldest().items(), open.cursors.clone());
         Some(Appended { start, oldest, cursors, wakers, has_observers, _evicted: evicted })
     }
 
     /// Returns once the write that is under way, if any, is in the log.
     pub(crate) fn wait_for_write(&self) {
-        drop(self.0.followed.lock());
+        drop(self.0.open.lock());
     }
 
     /// Counts drops, and passes them to the hook. This runs the user's code, so no lock may be held.
@@ -210,12 +207,12 @@ impl Topic {
 
     /// Tells whether it was closed until now.
     pub(crate) fn begin_log(&self, complete_after: Revision) -> bool {
-        let mut followed = self.0.followed.lock();
-        if followed.is_some() {
+        let mut open = self.0.open.lock();
+        if open.is_some() {
             return false;
         }
         self.0.logged.store(0, Ordering::SeqCst);
-        *followed = Some(Followed {
+        *open = Some(OpenTopic {
             log: Log::new(complete_after),
             cursors: Arc::default(),
             observers: Arc::default(),
@@ -225,18 +222,18 @@ impl Topic {
 
     /// Ends the log. Its cursors can still be read to that end.
     pub(crate) fn close(&self) -> Closed {
-        Closed { followed: self.0.followed.lock().take(), _store: self.0.store.lock().take() }
+        Closed { open: self.0.open.lock().take(), _store: self.0.store.lock().take() }
     }
 
     pub(crate) fn add_observer(&self, observer: &Arc<Observing>) {
-        if let Some(followed) = &mut *self.0.followed.lock() {
-            Arc::make_mut(&mut followed.observers).push(observer.clone());
+        if let Some(open) = &mut *self.0.open.lock() {
+            Arc::make_mut(&mut open.observers).push(observer.clone());
         }
     }
 
     pub(crate) fn remove_observer(&self, observer: &Arc<Observing>) {
-        if let Some(followed) = &mut *self.0.followed.lock() {
-            Arc::make_mut(&mut followed.observers).retain(|other| !Arc::ptr_eq(other, observer));
+        if let Some(open) = &mut *self.0.open.lock() {
+            Arc::make_mut(&mut open.observers).retain(|other| !Arc::ptr_eq(other, observer));
         }
     }
 

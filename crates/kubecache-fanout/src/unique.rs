@@ -25,12 +25,12 @@ pub(crate) struct Seen {
     uids: BTreeMap<Fingerprint, Presence>,
     departed: VecDeque<(Fingerprint, u64)>,
     departures: u64,
-    roll_calls: u64,
+    rescans: u64,
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Presence {
-    /// It was last seen after so many roll calls had begun.
+    /// It was last seen after so many rescans had begun.
     Present(u64),
     /// With the number of its departure.
     Departed(u64),
@@ -45,7 +45,7 @@ impl Seen {
         if is_new && !filter.matches(object) {
             return None;
         }
-        self.uids.insert(uid, Presence::Present(self.roll_calls));
+        self.uids.insert(uid, Presence::Present(self.rescans));
         if change.operation() == Operation::Delete {
             self.depart(uid);
         }
@@ -53,14 +53,13 @@ impl Seen {
     }
 
     /// Call this before showing it every object that there is.
-    pub(crate) fn begin_roll_call(&mut self) {
-        self.roll_calls += 1;
+    pub(crate) fn begin_rescan(&mut self) {
+        self.rescans += 1;
     }
 
     /// The objects that were not shown have departed unannounced.
-    pub(crate) fn end_roll_call(&mut self) {
-        let is_absent =
-            |presence: &Presence| matches!(presence, Presence::Present(at) if *at < self.roll_calls);
+    pub(crate) fn end_rescan(&mut self) {
+        let is_absent = |presence: &Presence| matches!(presence, Presence::Present(at) if *at < self.rescans);
         let absent: Vec<_> =
             self.uids.iter().filter(|(_, seen)| is_absent(seen)).map(|(uid, _)| *uid).collect();
         for uid in absent {

@@ -1,6 +1,6 @@
 //! What the other kubecache crates need, and users do not. It may change in any release.
 
-use std::{ops::RangeInclusive, time::SystemTime};
+use std::{num::NonZeroU64, ops::RangeInclusive, time::SystemTime};
 
 use crate::{Change, Commit, Partition, Revision, Staged, change::Stamp};
 pub use crate::{
@@ -37,6 +37,16 @@ pub fn stamped_change(commit: &Commit, position: usize) -> Change {
 /// `change`, with the revision and time of `original`.
 pub fn in_place_of(original: &Change, mut change: Change) -> Change {
     change.stamp = original.stamp;
+    change
+}
+
+/// `change`, telling a revision before `limit`.
+pub fn placed_before(limit: Revision, mut change: Change) -> Change {
+    let latest = NonZeroU64::new(u64::from(limit).saturating_sub(1));
+    change.stamp = change
+        .stamp
+        .zip(latest)
+        .map(|(stamp, latest)| Stamp { revision: stamp.revision.min(latest), ..stamp });
     change
 }
 

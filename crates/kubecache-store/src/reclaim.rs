@@ -11,7 +11,7 @@ pub const MOST_FREED_IN_PLACE: usize = 2048;
 thread_local! {
     /// Set while this thread must free whatever it drops by itself.
     static FREES_IN_PLACE: Cell<bool> = const { Cell::new(false) };
-    /// How many objects this thread has freed.
+    /// How many objects this thread has freed, modulo 256.
     static FREED: Cell<u8> = const { Cell::new(0) };
 }
 

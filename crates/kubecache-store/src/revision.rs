@@ -7,12 +7,13 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
+    time::SystemTime,
 };
 
 /// A place in the history of one cache. Every change to any of its entries gets the next one.
 ///
 /// It is not a resourceVersion, and means nothing to another cache or process. It converts to and from a
-/// number, so that a front end can hand it back.
+/// number below 2⁵³, so that a front end can hand it back.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 pub struct Revision(u64);
 
@@ -34,9 +35,18 @@ impl fmt::Display for Revision {
     }
 }
 
-/// Hands out the revisions of one cache, from 1 on. Clones share it.
-#[derive(Clone, Debug, Default)]
+/// Hands out the revisions of one cache. Clones share it.
+#[derive(Clone, Debug)]
 pub struct RevisionCounter(Arc<AtomicU64>);
+
+/// It starts at the microseconds since 1970. A revision that a client kept from before a restart is then lower than
+/// all of ours, and is refused instead of being taken for one of them.
+impl Default for RevisionCounter {
+    fn default() -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self(Arc::new(AtomicU64::new(now.as_micros() as u64)))
+    }
+}
 
 impl RevisionCounter {
     /// The last revision that was handed out.

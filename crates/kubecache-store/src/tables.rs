@@ -37,7 +37,7 @@ pub(crate) use loader::Loader;
 pub(crate) use named::Indexed;
 use named::NamedIndex;
 use postings::Postings;
-use slot_list::{Objects, SlotList};
+use slot_list::{Objects, SlotList, Sought};
 
 use crate::{
     Index, Object,
@@ -120,8 +120,9 @@ impl Tables {
     /// user's indexes; any that it lacks are left pending.
     pub(crate) fn insert(&mut self, object: Object, keys: Vec<Option<Indexed>>) -> (Slot, Option<Object>) {
         let Some((slot, _)) = self.find(object.namespace(), object.name()) else {
-            let slot = self.occupy_slot(object.clone(), keys);
-            self.header.for_each_key(&object, |postings, key| postings.insert(key, slot, &self.objects));
+            let (slot, rank) = self.occupy_slot(object.clone(), keys);
+            let sought = Sought { rank: Some(rank), ..self.objects.seek(slot) };
+            self.header.for_each_key(&object, |postings, key| postings.insert(key, sought));
             return (slot, None);
         };
         let previous = self.objects.replace(slot, object.clone());
@@ -131,32 +132,35 @@ impl Tables {
             self.list_uid(slot);
         }
         if !are_siblings(&previous, &object) {
-            self.header.for_each_key(&previous, |postings, key| postings.remove(key, slot, &self.objects));
-            self.header.for_each_key(&object, |postings, key| postings.insert(key, slot, &self.objects));
+            // It is in the order already, so this only finds it.
+            let rank = self.order.insert(self.objects.seek(slot));
+            let sought = Sought { rank: Some(rank), ..self.objects.seek(slot) };
+            self.header.for_each_key(&previous, |postings, key| postings.remove(key, sought));
+            self.header.for_each_key(&object, |postings, key| postings.insert(key, sought));
         }
         self.set_keys(slot, keys);
         (slot, Some(previous))
     }
 
-    /// Adds an object of a new name to everything but the header indexes.
-    fn occupy_slot(&mut self, object: Object, keys: Vec<Option<Indexed>>) -> Slot {
+    /// Adds an object of a new name to everything but the header indexes. Gives its slot and its rank.
+    fn occupy_slot(&mut self, object: Object, keys: Vec<Option<Indexed>>) -> (Slot, usize) {
         let slot = self.objects.first_vacant();
         self.bytes += object.packed_size();
         self.objects.insert(slot, object);
         let hash_of = |slot| self.hasher.hash_one(self.objects.at(slot).sort_key());
         self.by_name.insert(hash_of(slot), slot, hash_of);
         self.list_uid(slot);
-        self.order.insert(slot, &self.objects);
+        let rank = self.order.insert(self.objects.seek(slot));
         self.set_keys(slot, keys);
-        slot
+        (slot, rank)
     }
 
     pub(crate) fn remove(&mut self, namespace: &str, name: &str) -> Option<Object> {
         let (slot, object) = self.find(namespace, name).map(|(slot, object)| (slot, object.clone()))?;
         // The lists find a slot by its object's name, so the object goes last.
-        self.header.for_each_key(&object, |postings, key| postings.remove(key, slot, &self.objects));
+        let sought = Sought { rank: self.order.remove(self.objects.seek(slot)), ..self.objects.seek(slot) };
+        self.header.for_each_key(&object, |postings, key| postings.remove(key, sought));
         self.set_keys(slot, Vec::new());
-        self.order.remove(slot, &self.objects);
         let hash_of = |slot| self.hasher.hash_one(self.objects.at(slot).sort_key());
         self.by_name.remove(hash_of(slot), slot, hash_of);
         self.unlist_uid(&object, slot);

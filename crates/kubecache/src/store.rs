@@ -73,11 +73,15 @@ impl<K> Store<K> {
     /// The object with this uid, in whatever namespace, or `None` if the entry is known not to hold it.
     ///
     /// # Errors
-    /// If it is not found, and a watched namespace cannot be read now.
+    /// If it is not found, and a namespace cannot be read now. That includes those which
+    /// [`Scope::widest_allowed`](crate::Scope::widest_allowed) leaves out of listings.
     pub fn by_uid(&self, uid: &str) -> Result<Option<Object<K>>, ReadError> {
-        let found = self.query().uid(uid).partial()?;
-        let found = if found.is_empty() { found.complete()? } else { found };
-        Ok(found.into_iter().next())
+        let view = self.reader.freeze();
+        if let Some(found) = Query::new(view.clone()).uid(uid).partial()?.into_iter().next() {
+            return Ok(Some(found));
+        }
+        let worst = view.partitions().into_iter().max_by_key(|partition| partition.health.state());
+        worst.and_then(|worst| ReadError::of_partition(&view.collection(), &worst)).map_or(Ok(None), Err)
     }
 
     /// Every object, by namespace and then name.

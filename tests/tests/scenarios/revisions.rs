@@ -80,6 +80,12 @@ async fn a_uid_that_is_not_found_is_unknown_while_a_namespace_cannot_be_read() -
     assert_eq!(maps.by_uid(&uid)?.unwrap().name(), "one");
     assert_eq!(maps.by_uid("other").unwrap_err().kind(), ReadErrorKind::Forbidden);
 
+    cache.set_scope("configmaps", Scope::widest_allowed(["a", "b"]))?;
+    let narrowing = api.inject(Fault::deny().cluster_wide());
+    pass(1).await;
+    assert_eq!((maps.count()?, maps.by_uid("other").unwrap_err().kind()), (1, ReadErrorKind::Forbidden));
+
+    api.lift(narrowing);
     api.lift(denial);
     api.delete("configmaps", "a", "one")?;
     put(&api, "a/one", "web");

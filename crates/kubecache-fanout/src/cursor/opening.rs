@@ -2,19 +2,19 @@
 
 use std::collections::VecDeque;
 
-use super::{Place, ViewDifferences};
+use super::{DeliveryOrder, ViewDifferences};
 use crate::StateChange;
 
 pub(crate) struct Opening {
     /// A replay, or what has changed since the subscriber's own view.
     pub(crate) differences: Option<ViewDifferences>,
     pub(crate) states: VecDeque<StateChange>,
-    pub(super) place_of_states: Place,
+    pub(super) place_of_states: DeliveryOrder,
 }
 
 impl Opening {
     /// An opening with nothing to tell.
-    pub(crate) fn new(place_of_states: Place) -> Self {
+    pub(crate) fn new(place_of_states: DeliveryOrder) -> Self {
         Self { differences: None, states: VecDeque::new(), place_of_states }
     }
 

@@ -91,7 +91,7 @@ impl Queue {
                     self.remove(earlier);
                 }
             }
-            (Event::Change { change, .. }, Some(WhenFull::Drop(_))) if !is_listing(change) => {
+            (Event::Change { change, .. }, Some(WhenFull::Drop(_))) if !is_exempt_from_capacity(change) => {
                 drops.add(change, DropReason::Overflow);
                 return self.count_missed(revision);
             }
@@ -206,7 +206,7 @@ impl Counts {
         for (count, applies) in [
             (&mut self.changes, change.is_some()),
             (&mut self.resyncs, change.is_some_and(Change::is_resync)),
-            (&mut self.bounded, !change.is_some_and(is_listing)),
+            (&mut self.bounded, !change.is_some_and(is_exempt_from_capacity)),
         ] {
             if applies {
                 *count = step(*count);
@@ -215,7 +215,7 @@ impl Counts {
     }
 }
 
-fn is_listing(change: &Change) -> bool {
+fn is_exempt_from_capacity(change: &Change) -> bool {
     change.is_initial() || change.is_resync()
 }
 

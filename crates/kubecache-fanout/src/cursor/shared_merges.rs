@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use foldhash::HashMap;
 
-use super::Pending;
+use super::Unread;
 use crate::{drops::Drops, inbox::Inbox};
 
 /// The merges of one sweep. Cursors with equal filters, at one place in the log and with the very same queue
@@ -18,8 +18,8 @@ pub(crate) struct SharedMerges {
 struct Merge {
     inbox: Arc<Inbox>,
     /// Keeps the address of the old queue from being used again during the sweep.
-    _before: Pending,
-    after: Pending,
+    _before: Unread,
+    after: Unread,
     drops: Drops,
 }
 
@@ -28,21 +28,21 @@ impl SharedMerges {
         Self { drops, done: (cursors > 1).then(HashMap::default) }
     }
 
-    pub(super) fn merge(&mut self, pending: &mut Pending, until: u64, inbox: &Arc<Inbox>) {
+    pub(super) fn merge(&mut self, unread: &mut Unread, until: u64, inbox: &Arc<Inbox>) {
         // A queue with a capacity depends on the subscriber's other topics.
-        let address = pending.shared_queue_address().filter(|_| inbox.coalesces_always());
+        let address = unread.shared_queue_address().filter(|_| inbox.coalesces_always());
         let (Some(done), Some(address)) = (&mut self.done, address) else {
-            return pending.merge(until, inbox, &mut self.drops);
+            return unread.merge(until, inbox, &mut self.drops);
         };
-        let merge = done.entry((inbox.filter_hash, pending.passed(), address)).or_insert_with(|| {
-            let (mut after, mut drops) = (pending.clone(), Drops::new(self.drops.each.is_some()));
+        let merge = done.entry((inbox.filter_hash, unread.passed(), address)).or_insert_with(|| {
+            let (mut after, mut drops) = (unread.clone(), Drops::new(self.drops.each.is_some()));
             after.merge(until, inbox, &mut drops);
-            Merge { inbox: inbox.clone(), _before: pending.clone(), after, drops }
+            Merge { inbox: inbox.clone(), _before: unread.clone(), after, drops }
         });
         if !merge.inbox.filter.passes_the_same_as(&inbox.filter) {
-            return pending.merge(until, inbox, &mut self.drops);
+            return unread.merge(until, inbox, &mut self.drops);
         }
-        *pending = merge.after.clone();
+        *unread = merge.after.clone();
         self.drops.extend(&merge.drops);
     }
 

@@ -2,7 +2,7 @@
 
 use kubecache_store::{Change, ObjectKey, Revision};
 
-use super::{Cursor, Difference, Event, Place, State, view_differences::PAGE};
+use super::{Cursor, DeliveryOrder, Difference, Event, State, view_differences::PAGE};
 use crate::drops::Drops;
 
 /// How many of the log's items, or pairs of objects in two views, one call passes at most. A task gets 128 calls
@@ -17,13 +17,22 @@ pub(super) struct Resync {
 
 impl Cursor {
     /// Nothing that waits comes before this. `None` if nothing waits.
-    pub(crate) fn first_place(&self) -> Option<Place> {
+    pub(crate) fn first_place(&self) -> Option<DeliveryOrder> {
         self.state.lock().first_place()
+    }
+
+    /// This does not wait for the lock.
+    pub(crate) fn is_known_to_be_empty(&self) -> bool {
+        self.state.try_lock().is_some_and(|state| state.first_place().is_none())
     }
 
     /// Works towards the next event, and gives it if it is ready and does not come after `place`. Also gives the
     /// new [`first_place`](Self::first_place).
-    pub(crate) fn take(&self, place: Place, drops: &mut Drops) -> (Option<Event>, Option<Place>) {
+    pub(crate) fn take(
+        &self,
+        place: DeliveryOrder,
+        drops: &mut Drops,
+    ) -> (Option<Event>, Option<DeliveryOrder>) {
         let mut state = self.state.lock();
         let event = self.take_from(&mut state, place, drops);
         if event.is_some() {
@@ -33,7 +42,7 @@ impl Cursor {
         (event, state.first_place())
     }
 
-    fn take_from(&self, state: &mut State, place: Place, drops: &mut Drops) -> Option<Event> {
+    fn take_from(&self, state: &mut State, place: DeliveryOrder, drops: &mut Drops) -> Option<Event> {
         if state.opening.differences.is_some() {
             return self.take_difference(state, drops);
         }
@@ -41,11 +50,11 @@ impl Cursor {
             self.queue_resync_page(state, drops);
             return None;
         }
-        if !state.has_opening_state_first() && state.pending.is_in_last_commit() {
+        if !state.has_opening_state_first() && state.unread.is_in_last_commit() {
             for _ in 0..ITEMS_PER_CALL {
-                let is_next = state.pending.is_in_last_commit()
-                    && state.pending.first_revision().map(Place::At)? <= place;
-                if is_next && let Some((_, event)) = state.pending.pass_one(&self.inbox, drops)? {
+                let is_next = state.unread.is_in_last_commit()
+                    && state.unread.first_revision().map(DeliveryOrder::At)? <= place;
+                if is_next && let Some((_, event)) = state.unread.pass_one(&self.inbox, drops)? {
                     return Some(event);
                 }
             }
@@ -56,20 +65,20 @@ impl Cursor {
         }
         if state.has_opening_state_first() {
             let opening = state.opening.states.pop_front()?;
-            let is_outdated = self.inbox.coalesces_always() && state.pending.has_later_state(&opening);
+            let is_outdated = self.inbox.coalesces_always() && state.unread.has_later_state(&opening);
             return (!is_outdated).then(|| Event::State(Box::new(opening)));
         }
-        state.pending.pop(&self.inbox)
+        state.unread.pop(&self.inbox)
     }
 
     /// Tells whether the log has been merged as far as it went when the subscriber began to wait for this event.
     fn merge_some(&self, state: &mut State, drops: &mut Drops) -> bool {
         let goal = *state.merge_goal.get_or_insert_with(|| self.topic.logged());
-        let passed = state.pending.passed();
+        let passed = state.unread.passed();
         // The count may lag behind a commit that is on the log already.
-        let goal = goal.max(passed + u64::from(state.pending.is_queue_empty()));
-        state.pending.merge(goal.min(passed + ITEMS_PER_CALL), &self.inbox, drops);
-        let is_done = state.pending.passed() >= goal || !state.pending.has_more_on_log();
+        let goal = goal.max(passed + u64::from(state.unread.is_queue_empty()));
+        state.unread.merge(goal.min(passed + ITEMS_PER_CALL), &self.inbox, drops);
+        let is_done = state.unread.passed() >= goal || !state.unread.has_more_on_log();
         if is_done {
             state.merge_goal = None;
         }
@@ -87,7 +96,7 @@ impl Cursor {
         for _ in 0..ITEMS_PER_CALL {
             let Difference::Change(mut change) = state.opening.differences.as_mut()?.next() else { continue };
             if coalesces {
-                change = state.pending.coalesce_into(change, &self.inbox, drops)?;
+                change = state.unread.coalesce_into(change, &self.inbox, drops)?;
             }
             return Some(Event::Change { change, is_one_write: false });
         }
@@ -97,7 +106,7 @@ impl Cursor {
     /// Begins to queue every object as an update to itself, unless the last round or a replay still waits.
     pub(crate) fn begin_resync(&self) {
         let mut state = self.state.lock();
-        if state.opening.differences.is_none() && !state.pending.has_queued_resyncs() {
+        if state.opening.differences.is_none() && !state.unread.has_queued_resyncs() {
             state.resync.get_or_insert(Resync { after: None });
         }
     }
@@ -109,8 +118,8 @@ impl Cursor {
             state.resync = None;
             return;
         };
-        state.pending.merge(logged.min(state.pending.passed() + ITEMS_PER_CALL), &self.inbox, drops);
-        let Some(resync) = state.resync.take_if(|_| state.pending.passed() >= logged) else { return };
+        state.unread.merge(logged.min(state.unread.passed() + ITEMS_PER_CALL), &self.inbox, drops);
+        let Some(resync) = state.resync.take_if(|_| state.unread.passed() >= logged) else { return };
         let mut filter = self.inbox.filter.as_filter().limit(PAGE);
         if let Some(after) = resync.after {
             filter = filter.after(after);
@@ -119,41 +128,41 @@ impl Cursor {
         state.resync = page.next_page().map(|last| Resync { after: Some(last) });
         for object in page {
             let event = Event::Change { change: Change::update(object.clone(), object), is_one_write: false };
-            state.pending.push(revision, event, &self.inbox, drops);
+            state.unread.push(revision, event, &self.inbox, drops);
         }
     }
 
     /// Counts what would have coalesced, when the subscription ends.
     pub(crate) fn finish(&self, drops: &mut Drops) {
         let mut state = self.state.lock();
-        let until = state.pending.passed() + crate::log::MAX_ITEMS;
-        state.pending.merge(until, &self.inbox, drops);
+        let until = state.unread.passed() + crate::log::MAX_ITEMS;
+        state.unread.merge(until, &self.inbox, drops);
     }
 }
 
 impl State {
-    fn first_place(&self) -> Option<Place> {
+    fn first_place(&self) -> Option<DeliveryOrder> {
         if self.opening.differences.is_some() {
-            return Some(Place::Replay);
+            return Some(DeliveryOrder::Replay);
         }
         if self.is_due_a_resync_page() {
-            return Some(Place::At(Revision::default()));
+            return Some(DeliveryOrder::At(Revision::default()));
         }
         if self.has_opening_state_first() {
             return Some(self.opening.place_of_states);
         }
-        self.pending.first_revision().map(Place::At)
+        self.unread.first_revision().map(DeliveryOrder::At)
     }
 
     fn has_opening_state_first(&self) -> bool {
         !self.opening.states.is_empty()
             && self
-                .pending
+                .unread
                 .first_revision()
-                .is_none_or(|first| Place::At(first) > self.opening.place_of_states)
+                .is_none_or(|first| DeliveryOrder::At(first) > self.opening.place_of_states)
     }
 
     fn is_due_a_resync_page(&self) -> bool {
-        self.resync.is_some() && !self.pending.has_queued_resyncs()
+        self.resync.is_some() && !self.unread.has_queued_resyncs()
     }
 }

@@ -19,7 +19,7 @@ thread_local! {
 #[derive(Default)]
 pub(crate) struct Dispatcher {
     line: Mutex<Line>,
-    shortened: Condvar,
+    emptied: Condvar,
 }
 
 #[derive(Default)]
@@ -27,6 +27,8 @@ struct Line {
     /// The place before each commit, and the observers that there were at the time.
     commits: VecDeque<(Position, Arc<Vec<Arc<Observing>>>)>,
     is_running: bool,
+    /// Whether the running writer has gone on to the commits of others.
+    is_running_for_others: bool,
 }
 
 impl Dispatcher {
@@ -39,8 +41,8 @@ impl Dispatcher {
             return;
         }
         let was_observing = IS_OBSERVING.with(|is_observing| is_observing.replace(true));
-        while let Some((start, observers)) = self.pop_or_stop() {
-            self.shortened.notify_all();
+        let mut has_called = false;
+        while let Some((start, observers)) = self.pop_or_stop(std::mem::replace(&mut has_called, true)) {
             if let Some((record, _)) = start.next() {
                 observers.iter().for_each(|observer| observer.see(topic, &record.commit));
             }
@@ -48,19 +50,26 @@ impl Dispatcher {
         IS_OBSERVING.with(|is_observing| is_observing.set(was_observing));
     }
 
-    fn pop_or_stop(&self) -> Option<(Position, Arc<Vec<Arc<Observing>>>)> {
+    fn pop_or_stop(&self, has_called: bool) -> Option<(Position, Arc<Vec<Arc<Observing>>>)> {
         let mut line = self.line.lock();
         let next = line.commits.pop_front();
         line.is_running = next.is_some();
+        line.is_running_for_others = line.is_running && has_called;
+        if !line.is_running {
+            self.emptied.notify_all();
+        }
         next
     }
 
     /// Slows a writer down to its observers' pace, as it would be if it called them itself. Otherwise the line
-    /// could grow without end. An observer never waits here, as it might be waiting for itself.
+    /// could grow without end, or keep one writer working for the others for ever. An observer never waits here,
+    /// as it might be waiting for itself.
     pub(crate) fn wait_if_far_behind(&self) {
         let mut line = self.line.lock();
-        while line.commits.len() as u64 > MAX_ITEMS && !IS_OBSERVING.with(Cell::get) {
-            line = self.shortened.wait(line);
+        while (line.is_running_for_others || line.commits.len() as u64 > MAX_ITEMS)
+            && !IS_OBSERVING.with(Cell::get)
+        {
+            line = self.emptied.wait(line);
         }
     }
 }

@@ -6,7 +6,9 @@ use kubecache_diagnostics::printable;
 use kubecache_store::Revision;
 
 use super::{DEFAULT_QUEUE, Options};
-use crate::{cursor::WhenFull, hub::Registry, inbox::Inbox, reader::Reader, topic::Start};
+use crate::{
+    Topic, TopicOptions, cursor::WhenFull, hub::Registry, inbox::Inbox, reader::Reader, topic::Start,
+};
 
 /// Why a subscription cannot start from a revision.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -24,10 +26,8 @@ pub enum RevisionError {
         /// The revision that was asked for.
         revision: Revision,
     },
-    /// The cache has not reached it.
-    #[error(
-        "the cache has not reached revision {0}; use one that this cache gave out, and subscribe to a live store"
-    )]
+    /// It is not from this cache. It may be from before a restart.
+    #[error("revision {0} is not one of this cache's; read again and start from there, on a live store")]
     Unknown(Revision),
 }
 
@@ -44,13 +44,18 @@ impl Options {
             // Only a start from a revision can fail.
             let _ = topic.attach(&reader.inbox, start);
         }
+        for (key, view) in
+            self.since.iter().filter(|(key, _)| !registry.has_topic(key) && !registry.is_closed)
+        {
+            Topic::new(&self.hub, 0, key, TopicOptions::default()).unwatch(&reader.inbox, view);
+        }
         finish_joining(&mut registry, &reader.inbox);
         drop(registry);
         reader
     }
 
     pub(super) fn join_after(self, revision: Revision) -> Result<Reader, RevisionError> {
-        if revision > self.hub.revisions().latest() {
+        if !self.hub.knows(revision) {
             return Err(RevisionError::Unknown(revision));
         }
         // The reader is declared first, because dropping it takes the registry's lock.

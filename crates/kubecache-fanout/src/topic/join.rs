@@ -2,13 +2,14 @@
 
 use std::sync::Arc;
 
-use kubecache_store::{Revision, StoreReader};
+use kubecache_store::{Revision, StoreReader, Union};
 
-use super::{Followed, Topic};
+use super::{OpenTopic, Topic};
 use crate::{
     StateChange,
-    cursor::{Cursor, Opening, Place, ViewDifferences},
+    cursor::{Cursor, DeliveryOrder, Opening, ViewDifferences},
     inbox::Inbox,
+    log::Log,
 };
 
 /// What a new subscriber knows of a topic already.
@@ -26,22 +27,22 @@ impl Topic {
     /// Gives the subscriber a cursor. `None` if the log no longer reaches back to a [`Start::After`].
     #[must_use]
     pub(crate) fn attach(&self, inbox: &Arc<Inbox>, start: Start<'_>) -> Option<()> {
-        let mut guard = self.0.followed.lock();
-        let Some(followed) = &mut *guard else { return Some(()) };
+        let mut guard = self.0.open.lock();
+        let Some(open) = &mut *guard else { return Some(()) };
         let store = self.store();
         let in_log = match start {
             Start::Now | Start::Replay => None,
-            Start::After(revision) => Some(followed.log.seek(revision)?),
+            Start::After(revision) => Some(open.log.seek(revision)?),
             Start::Since(view) => {
                 // The revision of another cache's view would mean nothing here.
                 let is_ours =
                     store.as_ref().is_some_and(|store| Arc::ptr_eq(&store.collection(), &view.collection()));
-                view.revision().filter(|_| is_ours).and_then(|revision| followed.log.seek(revision))
+                view.revision().filter(|_| is_ours).and_then(|revision| open.log.seek(revision))
             }
         };
         let now = self.hub().map(|hub| hub.revisions().latest()).unwrap_or_default();
         // What is said of the present comes before all changes, unless some of them are in the past.
-        let present = if in_log.is_some() { Place::At(now) } else { Place::OpeningStates };
+        let present = if in_log.is_some() { DeliveryOrder::At(now) } else { DeliveryOrder::OpeningStates };
         let mut opening = Opening::new(present);
         if let Some(store) = &store {
             let filter = || inbox.filter.as_filter();
@@ -60,42 +61,50 @@ impl Topic {
             }
         }
         let markers_at = if in_log.is_some() { now } else { Revision::default() };
-        let (position, offset) = in_log.unwrap_or_else(|| (followed.log.newest().clone(), 0));
-        let cursor = followed.add(Cursor::new(self.clone(), inbox.clone(), position, offset, opening));
-        cursor.mark();
+        let (position, offset) = in_log.unwrap_or_else(|| (open.log.newest().clone(), 0));
+        let cursor = open.add(Cursor::new(self.clone(), inbox.clone(), position, offset, opening));
+        cursor.flag_news();
         if let Some(store) = &store {
             cursor.check_markers(&**store, markers_at);
         }
         Some(())
     }
 
+    /// For a stand-in for a topic that has gone: tells the subscriber that all in its `view` is no longer watched.
+    pub(crate) fn unwatch(self, inbox: &Arc<Inbox>, view: &Arc<dyn StoreReader>) {
+        if inbox.filter.wants(&self) {
+            let nothing = Arc::new(Union::new(view.collection()));
+            let mut opening = Opening::new(DeliveryOrder::OpeningStates);
+            opening.differences =
+                Some(ViewDifferences::between(view.clone(), nothing, inbox.filter.as_filter()));
+            let end = Log::new(Revision::default()).newest().clone();
+            Arc::new(Cursor::new(self, inbox.clone(), end, 0, opening)).flag_news();
+        }
+    }
+
     /// For a topic that is newer than the subscriber, and has had no write yet.
     pub(crate) fn attach_at_end(&self, inbox: &Arc<Inbox>) {
-        if let Some(followed) = &mut *self.0.followed.lock() {
-            let (position, opening) = (followed.log.newest().clone(), Opening::new(Place::OpeningStates));
-            followed.add(Cursor::new(self.clone(), inbox.clone(), position, 0, opening));
+        if let Some(open) = &mut *self.0.open.lock() {
+            let (position, opening) = (open.log.newest().clone(), Opening::new(DeliveryOrder::OpeningStates));
+            open.add(Cursor::new(self.clone(), inbox.clone(), position, 0, opening));
         }
     }
 
     pub(crate) fn detach(&self, cursor: &Arc<Cursor>) {
-        if let Some(followed) = &mut *self.0.followed.lock() {
-            Arc::make_mut(&mut followed.cursors).retain(|other| !Arc::ptr_eq(other, cursor));
+        if let Some(open) = &mut *self.0.open.lock() {
+            Arc::make_mut(&mut open.cursors).retain(|other| !Arc::ptr_eq(other, cursor));
         }
     }
 
     /// The store as it is now, with how many items the log has had and the cache's revision. `None` unless the
     /// topic is open.
     pub(crate) fn freeze(&self) -> Option<(Arc<dyn StoreReader>, u64, Revision)> {
-        let followed = self.0.followed.lock();
-        Some((
-            self.store()?.freeze(),
-            followed.as_ref()?.log.newest().items(),
-            self.hub()?.revisions().latest(),
-        ))
+        let open = self.0.open.lock();
+        Some((self.store()?.freeze(), open.as_ref()?.log.newest().items(), self.hub()?.revisions().latest()))
     }
 }
 
-impl Followed {
+impl OpenTopic {
     fn add(&mut self, cursor: Cursor) -> Arc<Cursor> {
         let cursor = Arc::new(cursor);
         Arc::make_mut(&mut self.cursors).push(cursor.clone());

@@ -21,46 +21,66 @@ impl Topic {
         let Some((record, end)) = appended.start.next().filter(|_| !appended.cursors.is_empty()) else {
             return;
         };
-        // A subscriber that keeps up reads a large list straight from the log, and needs no queue for it.
-        let is_behind = |cursor: &Cursor| !record.is_large() || !cursor.has_read_all_before(&appended.start);
-        if record.len() > MOST_FREED_IN_PLACE {
-            let behind = appended.cursors.iter().filter(|cursor| is_behind(cursor));
-            return self.sweep_elsewhere(behind.cloned().collect(), end.items());
-        }
         // The hook is told of a coalesced change when that happens, and not when the subscriber reads.
         let has_drop_hook = self.hub().is_some_and(|hub| hub.has_drop_hook());
+        if record.is_large() {
+            let can_overflow = record.commit.changes.iter().any(|change| !change.is_initial());
+            let may_drop = |cursor: &Arc<Cursor>| {
+                cursor.inbox.filter.skips_initial || (can_overflow && !cursor.inbox.coalesces_always())
+            };
+            // Any other subscriber that keeps up reads a large list straight from the log, and needs no queue for it.
+            let behind = appended
+                .cursors
+                .iter()
+                .filter(|cursor| may_drop(cursor) || !cursor.has_read_all_before(&appended.start));
+            let (now, later) = behind.cloned().partition(|cursor| has_drop_hook || may_drop(cursor));
+            self.sweep_in_rounds(now, end.items());
+            return self.sweep_without_delay(later, end.items());
+        }
         let budget = EXTRA_ITEMS_PER_WRITE + 2 * record.len() as u64;
         self.sweep(self.0.sweeping.try_lock(), &appended.cursors, |cursor, merges| {
             let stays_on_log = cursor.inbox.coalesces_always() && !has_drop_hook;
-            if is_behind(cursor) {
-                cursor.try_to_merge(if stays_on_log { appended.oldest } else { end.items() }, budget, merges);
-            }
+            cursor.try_to_merge(if stays_on_log { appended.oldest } else { end.items() }, budget, merges);
         });
     }
 
-    /// Merging 200,000 changes takes about a second, so it gets a short-lived thread. That works in rounds, between
-    /// which a subscriber can read. If no thread can be had, later writes and reads do the work.
-    fn sweep_elsewhere(&self, mut cursors: Vec<Arc<Cursor>>, until: u64) {
-        if cursors.is_empty() {
-            return;
+    /// For the cursors of a topic that has closed, which no write will move again.
+    pub(crate) fn sweep_to_end(&self, mut cursors: Vec<Arc<Cursor>>) {
+        let end = self.logged();
+        // With nothing before it to coalesce with, a large commit takes less memory where it is.
+        cursors.retain(|cursor| cursor.has_passed(end.saturating_sub(2 * MAX_ITEMS)));
+        self.sweep_in_rounds(cursors, end);
+    }
+
+    /// Merging 200,000 changes takes about a second, so that much gets a short-lived thread. If none can be had,
+    /// later writes and reads do the work.
+    fn sweep_without_delay(&self, cursors: Vec<Arc<Cursor>>, until: u64) {
+        if cursors.iter().all(|cursor| cursor.has_passed(until.saturating_sub(MOST_FREED_IN_PLACE as u64))) {
+            return self.sweep_in_rounds(cursors, until);
         }
         let topic = self.clone();
-        let _ = std::thread::Builder::new().name("kubecache-merge".into()).spawn(move || {
-            while !cursors.is_empty() {
-                topic.sweep(Some(topic.0.sweeping.lock()), &cursors, |cursor, merges| {
-                    cursor.try_to_merge(until, MAX_ITEMS / 4, merges);
-                });
-                // A cursor that nobody else holds has lost its subscriber.
-                cursors.retain(|cursor| !cursor.has_passed(until) && Arc::strong_count(cursor) > 1);
-                std::thread::yield_now();
-            }
-        });
+        let thread = std::thread::Builder::new().name("kubecache-merge".into());
+        let _ = thread.spawn(move || topic.sweep_in_rounds(cursors, until));
+    }
+
+    /// A subscriber can read between two rounds. One that is reading is left to do the rest itself.
+    fn sweep_in_rounds(&self, mut cursors: Vec<Arc<Cursor>>, until: u64) {
+        const ITEMS_PER_ROUND: u64 = 256;
+        while !cursors.is_empty() {
+            let mut unfinished = Vec::new();
+            self.sweep(Some(self.0.sweeping.lock()), &cursors, |cursor, merges| {
+                if cursor.try_to_merge(until, ITEMS_PER_ROUND, merges) && !cursor.has_passed(until) {
+                    unfinished.push(cursor.clone());
+                }
+            });
+            cursors = unfinished;
+        }
     }
 
     /// Changes that are still on the log have not been coalesced or counted yet, so this does it. Gives the cursors.
     pub(super) fn bring_counts_up_to_date(&self) -> Arc<Vec<Arc<Cursor>>> {
-        let (cursors, end) = match &*self.0.followed.lock() {
-            Some(followed) => (followed.cursors.clone(), followed.log.newest().items()),
+        let (cursors, end) = match &*self.0.open.lock() {
+            Some(open) => (open.cursors.clone(), open.log.newest().items()),
             None => return Arc::default(),
         };
         self.sweep(self.0.sweeping.try_lock(), &cursors, |cursor, merges| {
@@ -75,7 +95,12 @@ impl Topic {
 
     /// Subscribers share a queue only as long as they are moved together, so sweeps must not overlap. Without the
     /// lock that sees to that, this does nothing.
-    fn sweep<G>(&self, lock: Option<G>, cursors: &[Arc<Cursor>], visit: impl Fn(&Cursor, &mut SharedMerges)) {
+    fn sweep<G>(
+        &self,
+        lock: Option<G>,
+        cursors: &[Arc<Cursor>],
+        mut visit: impl FnMut(&Arc<Cursor>, &mut SharedMerges),
+    ) {
         let Some(lock) = lock else { return };
         let mut merges = SharedMerges::new(self.drops(), cursors.len());
         for cursor in cursors {

@@ -10,7 +10,7 @@ use std::{
 
 use futures::{FutureExt, StreamExt};
 use kubecache_diagnostics::DropReason;
-use kubecache_fanout::{Hub, Notice, RevisionError};
+use kubecache_fanout::{Hub, Notice, RevisionError, SelfWrites};
 use kubecache_store::{Change, DeleteReason, Revision, State};
 use parking_lot::Mutex;
 
@@ -133,15 +133,15 @@ fn a_subscription_starts_after_a_revision_while_the_log_reaches_back_to_it() {
 fn the_log_holds_no_secret_and_nothing_of_a_closed_topic() {
     let hub = Hub::new();
     let (secrets, pods) = (Rig::loading(hub.clone(), "v1", "Secret"), Rig::loading(hub.clone(), "v1", "Pod"));
-    let from_the_start =
-        |key: &str| hub.subscribe().entries([key]).start_after(Revision::default()).map(drop);
+    let start = hub.subscribe().start().revision().unwrap();
+    let from_the_start = |key: &str| hub.subscribe().entries([key]).start_after(start).map(drop);
     assert_eq!(from_the_start("secrets"), Ok(()));
     secrets.store.sync([secrets.pod("a", "web")]).unwrap();
     pods.store.sync([pods.pod("a", "web")]).unwrap();
     assert!(from_the_start("secrets").is_err());
 
     hub.close_topic(&secrets.topic);
-    assert!(from_the_start("secrets").is_err() && hub.subscribe().start_after(Revision::default()).is_err());
+    assert!(from_the_start("secrets").is_err() && hub.subscribe().start_after(start).is_err());
     assert_eq!(from_the_start("pods"), Ok(()));
 }
 
@@ -230,4 +230,89 @@ fn the_drop_hook_hears_of_coalescing_while_the_subscriber_is_still_stuck() {
     let _stuck = [(); 2].map(|()| rig.hub.subscribe().start());
     (0..5).for_each(|_| rig.put("a", "web"));
     assert_eq!(calls.load(Ordering::Relaxed), 2 * 4);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_change_that_overtakes_a_held_echo_tells_a_revision_from_which_resuming_misses_nothing() {
+    let (rig, writes) = (Rig::new(), SelfWrites::new());
+    rig.put("a", "web");
+    let mut subscription = rig.hub.subscribe().skip_self_writes(&writes).start();
+    let failing = writes.begin("a", "1");
+    rig.put("a", "theirs");
+    rig.put("b", "web");
+    let overtaking = changes(&mut subscription)[0].revision().unwrap();
+    assert_eq!(heard(&mut rig.hub.subscribe().start_after(overtaking).unwrap()), ["update a@2", "add b@3"]);
+    drop(failing);
+    assert!(changes(&mut subscription)[0].revision() > Some(overtaking));
+}
+
+#[test]
+fn drops_from_a_list_that_is_larger_than_the_log_are_counted_though_nobody_reads() {
+    let rig = Rig::loading(Hub::new(), "v1", "Pod");
+    let _unread = (rig.hub.subscribe().skip_initial().start(), rig.hub.subscribe().every_change(5).start());
+    for _ in 0..2 {
+        rig.store.sync((0..2500).map(|number| rig.pod(&format!("p{number}"), "web"))).unwrap();
+    }
+    assert_eq!(rig.topic.dropped(), [(DropReason::Overflow, 2495), (DropReason::Initial, 2500)].into());
+}
+
+#[test]
+fn a_stuck_subscriber_keeps_nothing_of_objects_that_came_and_went_with_their_topic() {
+    let hub = Hub::new();
+    let _stuck = hub.subscribe().start();
+    let rig = Rig::loading(hub.clone(), "v1", "Pod");
+    let collection = Arc::downgrade(&rig.store.reader().collection());
+    rig.store.sync([rig.pod("a", "web")]).unwrap();
+    rig.store.set_health(State::Stopped);
+    hub.close_topic(&rig.topic);
+    drop(rig);
+    assert!(collection.upgrade().is_none());
+}
+
+#[test]
+fn the_objects_of_a_view_whose_topic_has_gone_are_unwatched() {
+    let rig = Rig::new();
+    rig.put("a", "web");
+    let view = rig.store.reader().freeze();
+    rig.hub.close_topic(&rig.topic);
+    let changes = changes(&mut rig.hub.subscribe().since(&view).start());
+    assert_eq!(Vec::from_iter(changes.iter().map(Change::reason)), [Some(DeleteReason::Unwatched)]);
+}
+
+#[test]
+fn closing_the_hub_ends_an_observer_in_the_middle_of_a_list() {
+    let (rig, calls) = (Rig::new(), Arc::new(AtomicUsize::new(0)));
+    let (hub, counter) = (rig.hub.clone(), calls.clone());
+    let _observer = rig.hub.subscribe().observe(move |_| {
+        counter.fetch_add(1, Ordering::Relaxed);
+        hub.close();
+    });
+    rig.store.sync(["a", "b"].map(|name| rig.pod(name, "web"))).unwrap();
+    assert_eq!(calls.load(Ordering::Relaxed), 1);
+}
+
+#[test]
+fn a_subscription_that_has_caught_up_can_be_resumed_however_much_has_coalesced_or_been_filtered_out() {
+    let rig = Rig::new();
+    rig.put("quiet", "db");
+    for selector in ["app=web", "app=db"] {
+        let subscribe = rig.hub.subscribe().labels(selector.parse().unwrap());
+        let mut subscription = subscribe.clone().replay().start();
+        assert_eq!(subscription.revision(), None);
+        (0..MANY).for_each(|_| rig.put("busy", "web"));
+        assert_eq!(changes(&mut subscription).len(), 1);
+        rig.put("busy", "db");
+        let mut resumed = subscribe.start_after(subscription.revision().unwrap()).unwrap();
+        assert_eq!(changes(&mut resumed).len(), 1);
+        rig.put("busy", "web");
+    }
+}
+
+#[test]
+fn a_revision_from_before_a_restart_is_refused() {
+    let old = Rig::new().hub.subscribe().start().revision().unwrap();
+    std::thread::sleep(Duration::from_millis(1));
+    let restarted = Rig::new();
+    (0..9).for_each(|_| restarted.put("a", "web"));
+    assert_eq!(restarted.hub.subscribe().start_after(old).unwrap_err(), RevisionError::Unknown(old));
 }

@@ -85,7 +85,8 @@ impl EntryStore {
         Rearrangement { next, kept, unwatched }
     }
 
-    /// Replaces all partitions with those of `set`, which must be others, before anybody follows the store.
+    /// Replaces all partitions with those of `set`, before anybody follows the store. No namespace may
+    /// be in both, unless as a refusal in `set`.
     pub fn start_with(&self, set: &PartitionSet) {
         let mut next = self.prepare(&self.collection(), set).next;
         Arc::make_mut(&mut self.view.write()).switch_to(&mut next);

@@ -10,7 +10,7 @@ const BITS: u32 = 4;
 const WIDTH: usize = 1 << BITS;
 /// A full table of 512 buckets. No write copies or rehashes more than this.
 const SPLIT_AT: usize = 448;
-const MERGE_AT: usize = SPLIT_AT / 4;
+const MERGE_AT: usize = SPLIT_AT / 8;
 /// Only equal hashes get this deep, and splitting would not part them.
 const MAX_DEPTH: u32 = 8;
 

@@ -44,7 +44,7 @@ impl Loader {
         if !sorts_last {
             return self.tables.insert(object, keys).0;
         }
-        let slot = self.tables.occupy_slot(object, keys);
+        let (slot, _) = self.tables.occupy_slot(object, keys);
         self.run.push(slot);
         slot
     }
@@ -63,7 +63,7 @@ impl Loader {
             if has_one_owner_at_most {
                 postings.append(key, &self.run);
             } else {
-                self.run.iter().for_each(|&slot| postings.insert(key, slot, &self.tables.objects));
+                self.run.iter().for_each(|&slot| postings.insert(key, self.tables.objects.seek(slot)));
             }
         });
         self.run.clear();

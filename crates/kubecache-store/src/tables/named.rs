@@ -52,7 +52,7 @@ impl NamedIndex {
         }
         match self.by_slot.remove(slot) {
             Some(Indexed::Keys(keys)) => {
-                keys.iter().for_each(|key| self.postings.remove(key.text(), slot, objects))
+                keys.iter().for_each(|key| self.postings.remove(key.text(), objects.seek(slot)))
             }
             Some(Indexed::Failed) => _ = self.failed.remove(slot),
             None => {}
@@ -61,7 +61,7 @@ impl NamedIndex {
         match &mut next {
             Indexed::Keys(keys) => {
                 for key in keys {
-                    self.postings.insert(key.text(), slot, objects);
+                    self.postings.insert(key.text(), objects.seek(slot));
                     // All objects with this key share one allocation for it.
                     if let Some((stored, _)) = self.postings.get(key) {
                         *key = stored.clone();

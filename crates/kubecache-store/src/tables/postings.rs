@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Objects, SlotList};
+use super::{SlotList, Sought};
 use crate::{
     IndexKey,
     persistent::{Slot, SortedList},
@@ -42,8 +42,8 @@ impl Postings {
         }
     }
 
-    pub(super) fn insert(&mut self, key: &str, slot: Slot, objects: &Objects) {
-        self.edit(key, |slots| slots.insert(slot, objects));
+    pub(super) fn insert(&mut self, key: &str, sought: Sought<'_>) {
+        self.edit(key, |slots| _ = slots.insert(sought));
     }
 
     /// Adds slots whose objects sort after all others.
@@ -51,8 +51,8 @@ impl Postings {
         self.edit(key, |slots| slots.append(added));
     }
 
-    pub(super) fn remove(&mut self, key: &str, slot: Slot, objects: &Objects) {
-        self.edit(key, |slots| slots.remove(slot, objects));
+    pub(super) fn remove(&mut self, key: &str, sought: Sought<'_>) {
+        self.edit(key, |slots| _ = slots.remove(sought));
     }
 
     /// The stored copy of a key, and its objects.

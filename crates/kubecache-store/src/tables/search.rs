@@ -112,7 +112,7 @@ impl Tables {
         for slot in
             self.by_uid.find(self.hasher.hash_one(uid)).filter(|&slot| self.objects.at(slot).uid() == uid)
         {
-            list.insert(slot, &self.objects);
+            list.insert(self.objects.seek(slot));
         }
         list
     }

@@ -16,9 +16,22 @@ impl Objects {
         self.get(slot).expect("the indexes refer only to occupied slots")
     }
 
+    pub(super) fn seek(&self, slot: Slot) -> Sought<'_> {
+        Sought { slot, objects: self, rank: None }
+    }
+
     pub(super) fn replace(&mut self, slot: Slot, object: Object) -> Object {
         self.insert(slot, object).expect("the indexes refer only to occupied slots")
     }
+}
+
+/// An object to find in a list. It must be among the `objects`.
+#[derive(Clone, Copy)]
+pub(super) struct Sought<'a> {
+    pub(super) slot: Slot,
+    pub(super) objects: &'a Objects,
+    /// How many objects sort before it, if that is known.
+    pub(super) rank: Option<usize>,
 }
 
 /// So many slots fit beside the tag, in the room that a tree's pointer takes anyway.
@@ -73,23 +86,38 @@ impl SlotList {
         }
     }
 
-    /// Where `slot` is, or else where it belongs.
-    fn search(&self, slot: Slot, objects: &Objects) -> Result<usize, usize> {
+    /// Where the object is, or else where it belongs.
+    fn search(&self, sought: Sought<'_>) -> Result<usize, usize> {
+        /// Below this, bisecting by position is faster than from the root.
+        const NARROW: usize = 256;
+        let Sought { slot, objects, rank } = sought;
         let key = objects.at(slot).sort_key();
         let is_before = |other| other != slot && objects.at(other).sort_key() < key;
-        // Lists arrive sorted, so most objects belong at the end.
-        if self.last().is_none_or(is_before) {
-            return Err(self.len());
-        }
-        let position = self.partition_point(is_before);
+        let missing = objects.len() - self.len();
+        let position = match rank.filter(|_| missing <= NARROW) {
+            // In a list of nearly all objects, as of a common label, it is near its place among all. That saves
+            // comparing names, each of which is a cache miss.
+            Some(rank) => {
+                let (mut start, mut end) = (rank.saturating_sub(missing), rank.min(self.len()));
+                while start < end {
+                    let middle = start.midpoint(end);
+                    if self.get(middle).is_some_and(is_before) { start = middle + 1 } else { end = middle }
+                }
+                start
+            }
+            // Lists arrive sorted, so most objects belong at the end.
+            None if self.last().is_none_or(is_before) => self.len(),
+            None => self.partition_point(is_before),
+        };
         if self.get(position) == Some(slot) { Ok(position) } else { Err(position) }
     }
 
-    /// Does nothing if it is there already.
-    pub(super) fn insert(&mut self, slot: Slot, objects: &Objects) {
-        if let Err(position) = self.search(slot, objects) {
-            self.insert_at(position, slot);
-        }
+    /// Gives its position. Does nothing if it is there already.
+    pub(super) fn insert(&mut self, sought: Sought<'_>) -> usize {
+        self.search(sought).unwrap_or_else(|position| {
+            self.insert_at(position, sought.slot);
+            position
+        })
     }
 
     /// Adds slots whose objects sort after all others, in the order given.
@@ -125,9 +153,9 @@ impl SlotList {
         }
     }
 
-    /// Does nothing if it is not there.
-    pub(super) fn remove(&mut self, slot: Slot, objects: &Objects) {
-        let Ok(position) = self.search(slot, objects) else { return };
+    /// Gives the position that it had. Does nothing if it is not there.
+    pub(super) fn remove(&mut self, sought: Sought<'_>) -> Option<usize> {
+        let position = self.search(sought).ok()?;
         match self {
             Self::Inline { len, slots } => {
                 slots.copy_within(position + 1.., position);
@@ -135,6 +163,7 @@ impl SlotList {
             }
             Self::Tree(slots) => _ = slots.remove(position),
         }
+        Some(position)
     }
 }
 

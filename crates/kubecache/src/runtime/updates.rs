@@ -1,11 +1,11 @@
 //! What a second store must do to follow one of ours, in kube-runtime's terms but not yet decoded.
 
 use futures::{Stream, StreamExt, stream};
+use kubecache_fanout::internal::for_each_waiting;
 
 use crate::{DeleteReason, Notice, Object, Store};
 
-/// How many notices are taken in, or objects listed, between two yields to other tasks.
-const BATCH: usize = 256;
+const PAGE: usize = 256;
 
 pub(super) enum Update<K> {
     /// With a frozen view that can be read as a whole.
@@ -44,17 +44,20 @@ pub(super) fn updates<K: 'static>(store: &Store<K>) -> impl Stream<Item = Update
         stream::unfold((store.subscribe().states().start(), follower), |(mut notices, mut follower)| async {
             follower.take_in(notices.next().await?);
             // All that waits is one round, so that a lost namespace is one error and one reset.
-            while notices.drain().take(BATCH).map(|notice| follower.take_in(notice)).count() == BATCH {
-                tokio::task::yield_now().await;
+            for_each_waiting(&mut notices, |notice| follower.take_in(notice)).await;
+            let updates = follower.end_round();
+            if let Some(Update::Reset(view)) = updates.last() {
+                // The view may hold an object whose add is still unread, and would cancel against its delete.
+                notices = follower.store.subscribe().states().since(view.reader()).start();
             }
-            Some((stream::iter(follower.end_round()), (notices, follower)))
+            Some((stream::iter(updates), (notices, follower)))
         });
     rounds.flatten()
 }
 
 /// Every object of a frozen view, read a page at a time.
 pub(super) fn objects_of<K>(view: Store<K>) -> impl Iterator<Item = Object<K>> {
-    let mut next_page = Some(view.query().limit(BATCH));
+    let mut next_page = Some(view.query().limit(PAGE));
     let pages = std::iter::from_fn(move || {
         let query = next_page.take()?;
         let page = query.list().ok()?;
@@ -71,7 +74,7 @@ impl<K> Follower<K> {
         match change.reason() {
             Some(DeleteReason::Unwatched) => self.has_lost_objects = true,
             Some(_) => self.updates.push(Update::Delete(object.clone())),
-            // The last reset may have been ahead of this change, and the follower must not go back.
+            // A trigger may have applied a later version already, and the follower must not go back.
             None => self.updates.extend(
                 (self.store.get(object.namespace(), object.name()).ok().flatten())
                     .map(|object| Update::Apply { object, is_trigger: change.is_initial() }),

@@ -13,7 +13,7 @@ use crate::{
 };
 
 #[derive(Clone)]
-pub(super) struct Pending {
+pub(super) struct Unread {
     /// `None` if it is empty.
     queue: Option<Arc<Queue>>,
     position: Position,
@@ -21,11 +21,11 @@ pub(super) struct Pending {
     offset: usize,
 }
 
-impl Pending {
+impl Unread {
     pub(super) fn new(position: Position, offset: usize) -> Self {
-        let mut pending = Self { queue: None, position, offset };
-        pending.step_over_finished_commits();
-        pending
+        let mut unread = Self { queue: None, position, offset };
+        unread.step_over_finished_commits();
+        unread
     }
 
     /// How many of the log's items have been passed.
@@ -45,7 +45,7 @@ impl Pending {
         self.queue.as_ref().is_some_and(|queue| queue.counts().resyncs > 0)
     }
 
-    /// Equal for those that hold the very same queue. `None` if nobody else can.
+    /// The address of its queue, or 0 if that is empty. `None` if no other cursor shares the queue.
     pub(super) fn shared_queue_address(&self) -> Option<usize> {
         match &self.queue {
             Some(queue) => (Arc::strong_count(queue) > 1).then(|| Arc::as_ptr(queue).addr()),

@@ -10,7 +10,7 @@ use kubecache_store::Revision;
 
 use crate::{
     Hub, Topic,
-    cursor::{Cursor, Event, Place},
+    cursor::{Cursor, DeliveryOrder, Event},
     drops::Drops,
     inbox::{Inbox, Marker, News},
 };
@@ -18,10 +18,10 @@ use crate::{
 /// Topics are written side by side, so revision 6 may be on one log before revision 5 is on another. Nothing is
 /// therefore handed out until the writes with lower revisions are known to have ended.
 #[derive(Default)]
-pub(super) struct Merge {
+pub(super) struct RevisionOrder {
     /// The cursors in which something waits: by its place, then by their topics' ids, and then by address, as a
     /// topic that is opened again has a second cursor.
-    waiting: BTreeMap<(Place, u64, usize), Arc<Cursor>>,
+    waiting: BTreeMap<(DeliveryOrder, u64, usize), Arc<Cursor>>,
     /// The addresses of those cursors.
     is_waiting: HashSet<usize>,
     /// Sorted by revision.
@@ -33,7 +33,7 @@ pub(super) struct Merge {
 }
 
 /// The result of a bounded amount of work.
-pub(super) enum Merged {
+pub(super) enum Next {
     Event(Topic, Event),
     Marker(Marker),
     /// There is more to do.
@@ -42,28 +42,28 @@ pub(super) enum Merged {
     Idle,
 }
 
-impl Merge {
-    pub(super) fn next(&mut self, hub: &Hub, inbox: &Inbox, until: Option<Revision>) -> Merged {
+impl RevisionOrder {
+    pub(super) fn next(&mut self, hub: &Hub, inbox: &Inbox, until: Option<Revision>) -> Next {
         if !self.is_first_certain() {
             self.collect_news(inbox);
             if self.first_place().is_none() {
-                return Merged::Idle;
+                return Next::Idle;
             }
             self.wait_for_earlier_writes(hub, inbox);
         }
-        let Some(place) = self.first_place() else { return Merged::Idle };
+        let Some(place) = self.first_place() else { return Next::Idle };
         if !self.is_first_certain() {
-            return Merged::Busy;
+            return Next::Busy;
         }
-        if until.is_some_and(|until| place > Place::At(until)) {
-            return Merged::Idle;
+        if until.is_some_and(|until| place > DeliveryOrder::At(until)) {
+            return Next::Idle;
         }
         let Some(first) = self.waiting.first_entry().filter(|first| first.key().0 == place) else {
-            return self.markers.pop_front().map_or(Merged::Busy, |(_, marker)| Merged::Marker(marker));
+            return self.markers.pop_front().map_or(Next::Busy, |(_, marker)| Next::Marker(marker));
         };
         let cursor = first.remove();
         // The cursor may pass over unwanted events, as far as nothing else can come between.
-        let certain = self.complete_through.into_iter().chain(until).min().map(Place::At);
+        let certain = self.complete_through.into_iter().chain(until).min().map(DeliveryOrder::At);
         let limit =
             self.first_place().into_iter().chain(certain).min().map_or(place, |limit| limit.max(place));
         let mut drops = Drops::new(hub.has_drop_hook());
@@ -75,18 +75,28 @@ impl Merge {
             None => _ = self.is_waiting.remove(&address),
         }
         topic.report(drops);
-        event.map_or(Merged::Busy, |event| Merged::Event(topic, event))
+        event.map_or(Next::Busy, |event| Next::Event(topic, event))
     }
 
-    fn first_place(&self) -> Option<Place> {
+    /// A revision up to which everything has been handed out. `None` while an opening waits.
+    pub(super) fn handed_out_through(&mut self, hub: &Hub, inbox: &Inbox) -> Option<Revision> {
+        self.wait_for_earlier_writes(hub, inbox);
+        match self.first_place() {
+            None => self.complete_through,
+            Some(DeliveryOrder::At(first)) => self.complete_through.min(just_before(first)),
+            Some(DeliveryOrder::Replay | DeliveryOrder::OpeningStates) => None,
+        }
+    }
+
+    fn first_place(&self) -> Option<DeliveryOrder> {
         let event = self.waiting.first_key_value().map(|((place, ..), _)| *place);
-        event.into_iter().chain(self.markers.front().map(|(revision, _)| Place::At(*revision))).min()
+        event.into_iter().chain(self.markers.front().map(|(revision, _)| DeliveryOrder::At(*revision))).min()
     }
 
     fn is_first_certain(&self) -> bool {
         self.first_place()
             .zip(self.complete_through)
-            .is_some_and(|(first, complete)| first <= Place::At(complete))
+            .is_some_and(|(first, complete)| first <= DeliveryOrder::At(complete))
     }
 
     fn wait_for_earlier_writes(&mut self, hub: &Hub, inbox: &Inbox) {
@@ -103,7 +113,7 @@ impl Merge {
     fn collect_news(&mut self, inbox: &Inbox) {
         inbox.take_news(&mut self.news);
         while let Some(cursor) = self.news.cursors.pop() {
-            cursor.unmark();
+            cursor.clear_news_flag();
             self.look_at(cursor);
         }
         for (revision, marker) in self.news.markers.drain(..) {
@@ -122,4 +132,8 @@ impl Merge {
             self.waiting.insert((place, cursor.topic.id(), address), cursor);
         }
     }
+}
+
+pub(super) fn just_before(revision: Revision) -> Option<Revision> {
+    u64::from(revision).checked_sub(1).map(Revision::from)
 }
