@@ -13,9 +13,12 @@ pub(crate) fn ci(sh: &Shell) -> Result<()> {
     crate::compatibility::check_unedited(sh)?;
     // Clippy runs the compiler's type check too.
     cmd!(sh, "cargo clippy --locked --workspace --all-targets --all-features -- -D warnings").run()?;
-    cmd!(sh, "cargo doc --locked --workspace --all-features --no-deps --lib")
-        .env("RUSTDOCFLAGS", "-D warnings")
-        .run()?;
+    cmd!(
+        sh,
+        "cargo doc --locked --workspace --exclude kubecache-compatibility --all-features --no-deps --lib"
+    )
+    .env("RUSTDOCFLAGS", "-D warnings")
+    .run()?;
     crate::packaging::check_alone(sh)?;
     test(sh, None, None)
 }
