@@ -23,7 +23,7 @@ const NEVER: [(&str, &[&str]); 9] = [
     ("kubecache-fanout", &["kube-core", "http", "kubecache-sync"]),
     ("kubecache-sync", &["kube-core", "http", "kubecache-store", "kubecache-codec"]),
     ("kubecache-lister", &["kubecache-fanout", "kubecache-sync", "rustls", "openssl"]),
-    ("kubecache-informer", &["kubecache", "serde-saphyr", "rustls", "openssl"]),
+    ("kubecache-informer", &["kubecache", "kube-runtime", "rustls", "openssl"]),
     ("kubecache-testkit", &["kubecache", "rustls", "openssl"]),
     ("kubecache", &["kubecache-testkit", "kube-runtime", "rustls", "openssl"]),
 ];
