@@ -1,4 +1,8 @@
-use std::{fmt, num::NonZeroU64, time::SystemTime};
+use std::{
+    fmt,
+    num::NonZeroU64,
+    time::{Duration, SystemTime},
+};
 
 use serde::Serialize;
 use serde_json::Value;
@@ -44,7 +48,8 @@ pub struct Change<K = Value> {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stamp {
     pub(crate) revision: NonZeroU64,
-    pub(crate) seen_at: SystemTime,
+    /// Nanoseconds since 1970, which take half the room of a `SystemTime`. A list has a change for each object.
+    pub(crate) seen_at: u64,
 }
 
 impl<K> Change<K> {
@@ -107,7 +112,7 @@ impl<K> Change<K> {
 
     /// When the cache stored it, if it has a [`revision`](Self::revision).
     pub fn seen_at(&self) -> Option<SystemTime> {
-        self.stamp.map(|stamp| stamp.seen_at)
+        self.stamp.map(|stamp| SystemTime::UNIX_EPOCH + Duration::from_nanos(stamp.seen_at))
     }
 
     /// The same change, with objects that decode to `T`.

@@ -18,9 +18,10 @@ pub fn assign_revisions(commit: &mut Commit, counter: &RevisionCounter) -> Optio
     if count == 0 {
         return None;
     }
-    let stamp = commit
-        .stamp
-        .get_or_insert_with(|| Stamp { revision: counter.take(count), seen_at: SystemTime::now() });
+    let stamp = commit.stamp.get_or_insert_with(|| Stamp {
+        revision: counter.take(count),
+        seen_at: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
+    });
     let first = stamp.revision.get();
     Some(first.into()..=(first + count - 1).into())
 }

@@ -94,8 +94,10 @@ impl PartitionView {
         let cheap_total = search.cheap_total();
         let limit = filter.limit.unwrap_or(usize::MAX);
         let is_searched = limit > 0 || filter.asks_for_more;
-        if is_searched {
-            listing.objects.reserve_exact(cheap_total.unwrap_or(0).min(limit));
+        listing.objects.reserve_exact(cheap_total.unwrap_or(0).min(limit));
+        if filter.limit.is_none() {
+            search.for_all_hits(filter.after.as_ref(), |object| listing.objects.push(object.clone()));
+        } else if is_searched {
             search.for_each_hit(filter.after.as_ref(), |object| {
                 listing.has_more = listing.objects.len() == limit;
                 if !listing.has_more {
@@ -114,10 +116,7 @@ impl PartitionView {
         listing.total.add_when_asked(move || {
             let mut total = 0;
             let conditions = Conditions { labels: &labels, lookups: &lookups, uids: &uids };
-            tables.search(conditions, namespaces.as_ref()).for_each_hit(None, |_| {
-                total += 1;
-                true
-            });
+            tables.search(conditions, namespaces.as_ref()).for_all_hits(None, |_| total += 1);
             total
         });
     }

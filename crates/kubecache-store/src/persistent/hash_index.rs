@@ -8,9 +8,10 @@ use super::Slot;
 
 const BITS: u32 = 4;
 const WIDTH: usize = 1 << BITS;
-/// A full table of 512 buckets. No write copies or rehashes more than this.
-const SPLIT_AT: usize = 448;
-const MERGE_AT: usize = SPLIT_AT / 8;
+/// A full table of 2,048 buckets. No write copies or rehashes more than this. Smaller tables would be scattered over
+/// more pages of memory, which slows every lookup.
+const SPLIT_AT: usize = 1792;
+const MERGE_AT: usize = 56;
 /// Only equal hashes get this deep, and splitting would not part them.
 const MAX_DEPTH: u32 = 8;
 
@@ -96,7 +97,7 @@ impl HashIndex {
                 }
                 if table.is_empty() {
                     self.0 = None;
-                } else if table.len() < table.capacity() / 8 {
+                } else if table.len() < table.capacity() / 32 {
                     table.shrink_to(2 * table.len(), |&slot| hash_of(slot));
                 }
             }
@@ -129,9 +130,8 @@ mod tests {
     #[test]
     fn every_slot_is_found_through_splits_merges_and_collisions() {
         let mut random = fastrand::Rng::with_seed(3);
-        // One hash in twenty is the same, which is more than a table should hold.
-        let hashes: Vec<_> =
-            (0..10_000).map(|slot| if slot % 20 == 0 { 7 } else { random.u64(..) }).collect();
+        // One hash in five is the same, which is more than a table should hold.
+        let hashes: Vec<_> = (0..10_000).map(|slot| if slot % 5 == 0 { 7 } else { random.u64(..) }).collect();
         let hash_of = |slot: Slot| hashes[slot as usize];
         let holds = |index: &HashIndex, slot| index.find(hash_of(slot)).any(|found| found == slot);
         let mut index = HashIndex::default();

@@ -41,7 +41,8 @@ impl<T: Clone> SlotMap<T> {
         self.len
     }
 
-    fn capacity(&self) -> u64 {
+    /// No slot is as high as this.
+    pub(crate) fn capacity(&self) -> u64 {
         1 << ((self.height + 1) * BITS)
     }
 

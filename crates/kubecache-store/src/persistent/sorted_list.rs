@@ -73,6 +73,16 @@ impl<K, V> SortedList<K, V> {
         self.iter_from(0)
     }
 
+    /// Every item, a leaf at a time, for loops that must be fast.
+    pub(crate) fn leaves(&self) -> impl Iterator<Item = &[(K, V)]> {
+        let mut position = 0;
+        std::iter::from_fn(move || {
+            let leaf = self.rest_of_leaf(position);
+            position += leaf.len();
+            Some(leaf).filter(|leaf| !leaf.is_empty())
+        })
+    }
+
     /// How many items dropping this list would drop. Counting stops at about `limit`.
     pub fn unshared(&self, limit: usize) -> usize {
         self.root.as_ref().map_or(0, |root| count_unshared(root, limit))

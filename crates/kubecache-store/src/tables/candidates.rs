@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, cmp::Reverse, collections::BinaryHeap, ops::Range};
 
+use fixedbitset::FixedBitSet;
 use smallvec::SmallVec;
 
 use super::{
@@ -37,6 +38,26 @@ impl<'a> Candidates<'a> {
             Self::AnyOf { lists, .. } => lists.iter().map(|list| list.len()).sum(),
             Self::AllBut(list) => tables.len() - list.len(),
         }
+    }
+
+    /// How many steps [`to_set`](Self::to_set) takes.
+    pub(super) fn cost_of_set(&self, tables: &Tables) -> usize {
+        let listed = if let Self::AllBut(list) = self { list.len() } else { self.size(tables) };
+        listed + tables.objects.capacity() as usize / 256
+    }
+
+    /// A bit for each slot. Those of vacant slots mean nothing.
+    pub(super) fn to_set(&self, tables: &Tables) -> FixedBitSet {
+        let mut set = FixedBitSet::with_capacity(tables.objects.capacity() as usize);
+        match self {
+            Self::One(list) => list.add_to(&mut set),
+            Self::AnyOf { lists, .. } => lists.iter().for_each(|list| list.add_to(&mut set)),
+            Self::AllBut(list) => {
+                list.add_to(&mut set);
+                set.toggle_range(..);
+            }
+        }
+        set
     }
 
     /// How many there are in `window`, if that can be told without visiting them.

@@ -13,6 +13,11 @@ impl Tables {
     ///
     /// This visits only what the two do not share, so it costs nothing after a relist that changed nothing.
     pub(crate) fn changes_to(&self, new: &Self, is_initial: impl Fn(&Object) -> bool) -> Vec<Change> {
+        if self.len() == 0 {
+            let mut adds = Vec::with_capacity(new.len());
+            adds.extend(new.in_order().map(|(_, object)| Change::add(object.clone(), is_initial(object))));
+            return adds;
+        }
         let (mut before, mut after) = (Vec::new(), Vec::new());
         self.objects.for_each_unshared_pair(&new.objects, |old, new| {
             if !old.zip(new).is_some_and(|(old, new)| old.is_same(new)) {

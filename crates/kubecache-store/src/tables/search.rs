@@ -2,6 +2,8 @@
 
 use std::{borrow::Cow, collections::BTreeSet, hash::BuildHasher, ops::Range};
 
+use fixedbitset::FixedBitSet;
+
 use super::{
     Conditions, Postings, SlotList, Tables, Wanted, candidates::Candidates, conditions::Tester,
     slot_list::Window,
@@ -19,6 +21,10 @@ pub(crate) struct Search<'a> {
     namespaces: Option<&'a BTreeSet<String>>,
     /// Those of the most selective condition among the ones that span few keys.
     candidates: Candidates<'a>,
+    /// The other candidates that all meet their condition.
+    others: Vec<Candidates<'a>>,
+    /// Whether `candidates` all meet one of the conditions.
+    meets_one: bool,
     /// Whether every candidate is a hit.
     is_exact: bool,
     /// The condition that spans the fewest keys, among the rest.
@@ -90,6 +96,8 @@ impl Tables {
             candidates: Candidates::One(Cow::Borrowed(&self.order)),
             is_exact: conditions.len() == 0,
             wide: None,
+            others: Vec::new(),
+            meets_one: false,
         };
         for uid in conditions.uids {
             search.consider(Candidates::One(Cow::Owned(self.with_uid(uid))), true);
@@ -122,9 +130,50 @@ impl<'a> Search<'a> {
     /// Takes these candidates if they are no more than the best so far. `meet_their_condition` is false if
     /// some of them may fail the condition that they come from.
     fn consider(&mut self, candidates: Candidates<'a>, meet_their_condition: bool) {
-        if candidates.size(self.tables) <= self.candidates.size(self.tables) {
-            self.candidates = candidates;
+        let mut loser = (candidates, meet_their_condition);
+        if loser.0.size(self.tables) <= self.candidates.size(self.tables) {
+            std::mem::swap(&mut self.candidates, &mut loser.0);
+            std::mem::swap(&mut self.meets_one, &mut loser.1);
             self.is_exact = meet_their_condition && self.conditions.len() == 1;
+        }
+        if let (candidates, true) = loser {
+            self.others.push(candidates);
+        }
+    }
+
+    /// The slots that meet all the other conditions, if listing those is cheaper than testing every candidate.
+    fn others_as_set(&self) -> Option<FixedBitSet> {
+        /// Testing an object misses the processor's cache, and costs about as much as setting this many bits.
+        const BITS_PER_TEST: usize = 24;
+        let are_all_listed = self.others.len() + usize::from(self.meets_one) == self.conditions.len();
+        let cost: usize = self.others.iter().map(|other| other.cost_of_set(self.tables)).sum();
+        let tests = || {
+            self.windows(None).map(|window| self.candidates.count(self.tables, window)).sum::<Option<usize>>()
+        };
+        if !are_all_listed
+            || cost > BITS_PER_TEST * self.candidates.size(self.tables)
+            || cost > BITS_PER_TEST * tests()?
+        {
+            return None;
+        }
+        self.others.iter().map(|other| other.to_set(self.tables)).reduce(|mut all, next| {
+            all.intersect_with(&next);
+            all
+        })
+    }
+
+    /// Calls `visit` for every hit after `after`, by namespace and name.
+    pub(crate) fn for_all_hits(&mut self, after: Option<&'a ObjectKey>, mut visit: impl FnMut(&'a Object)) {
+        let Some(set) = self.others_as_set() else {
+            return self.for_each_hit(after, |object| {
+                visit(object);
+                true
+            });
+        };
+        let tables = self.tables;
+        for window in self.windows(after) {
+            let hits = self.candidates.iter(tables, window).filter(|&slot| set.contains(slot as usize));
+            hits.for_each(|slot| visit(tables.objects.at(slot)));
         }
     }
 

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use fixedbitset::FixedBitSet;
+
 use crate::{
     Object,
     persistent::{self, Slot, SlotMap, SortedList},
@@ -76,6 +78,13 @@ impl SlotList {
         match self {
             Self::Inline { slots, .. } => Slots::Inline(slots[positions].iter()),
             Self::Tree(slots) => Slots::Tree(slots.iter_from(positions.start).take(positions.len())),
+        }
+    }
+
+    pub(super) fn add_to(&self, set: &mut FixedBitSet) {
+        match self {
+            Self::Inline { .. } => set.extend(self.range(0..self.len()).map(|slot| slot as usize)),
+            Self::Tree(slots) => slots.leaves().flatten().for_each(|item| set.insert(item.0 as usize)),
         }
     }
 

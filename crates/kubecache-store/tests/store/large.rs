@@ -60,6 +60,7 @@ fn questions() -> Vec<(Filter, Check)> {
         "app in (a1,a20)",
         &many_apps,
         "env=prod,env=prod,app!=a2,!id",
+        "env=prod,!id,app!=a2",
         "nothing",
         "!nothing",
     ];
@@ -92,6 +93,8 @@ fn compare(store: &dyn StoreReader, model: &Model) {
             let expected: Vec<_> =
                 model.values().filter(|pod| is_inside(pod) && check(pod)).map(Object::key).collect();
             assert_eq!(store.select(&filter.clone().limit(0)).unwrap().total(), expected.len(), "{filter:?}");
+            let unpaged = store.select(&filter).unwrap();
+            assert_eq!(Vec::from_iter(unpaged.iter().map(Object::key)), expected, "{filter:?}");
             let (mut found, mut next) = (Vec::new(), Some(filter.clone().limit(100)));
             while let Some(asked) = next {
                 let page = store.select(&asked).unwrap().complete().unwrap();
