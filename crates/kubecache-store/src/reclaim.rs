@@ -11,7 +11,7 @@ pub const MOST_FREED_IN_PLACE: usize = 2048;
 thread_local! {
     /// Set while this thread must free whatever it drops by itself.
     static FREES_IN_PLACE: Cell<bool> = const { Cell::new(false) };
-    /// How many objects this thread has freed, modulo 256.
+    /// How many objects and nodes this thread has freed, modulo 256.
     static FREED: Cell<u8> = const { Cell::new(0) };
 }
 
@@ -30,15 +30,14 @@ pub fn drop_elsewhere_if_large<T: Send + 'static>(objects: usize, take: impl FnO
     FREES_IN_PLACE.set(false);
 }
 
-/// Call this with one allocation of each object that is freed.
+/// Call this with one allocation of each object, or node of an index, that is freed.
 ///
 /// glibc puts off merging small freed blocks until a large one is asked of the same arena. After 200,000 objects,
 /// that would cost the executor's next large allocation 90 ms. Growing a block asks its own arena, so doing that
-/// for every 256th object has the merging done in small steps, and by the thread that frees.
-pub(crate) fn free_and_tidy_now_and_then(block: Box<str>) {
+/// for every 256th has the merging done in small steps, and by the thread that frees.
+pub(crate) fn free_and_tidy_now_and_then<T>(mut block: Vec<T>) {
     if FREED.replace(FREED.get().wrapping_add(1)) == u8::MAX {
-        let mut block = block.into_string();
-        block.reserve_exact(4096);
+        block.reserve_exact(4096 / size_of::<T>().max(1));
         std::hint::black_box(block);
     }
 }

@@ -96,6 +96,8 @@ impl Drop for Record {
         {
             memory.forget(self.address());
         }
-        crate::reclaim::free_and_tidy_now_and_then(std::mem::take(&mut self.identity));
+        crate::reclaim::free_and_tidy_now_and_then(
+            std::mem::take(&mut self.identity).into_string().into_bytes(),
+        );
     }
 }

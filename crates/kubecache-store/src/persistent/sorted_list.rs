@@ -286,6 +286,14 @@ impl<K: Clone, V: Clone> Node<K, V> {
     }
 }
 
+impl<K, V> Drop for Node<K, V> {
+    fn drop(&mut self) {
+        if let Self::Leaf(items) = self {
+            crate::reclaim::free_and_tidy_now_and_then(std::mem::take(items));
+        }
+    }
+}
+
 impl<K: Clone, V> Child<K, V> {
     /// Its `end` is left to [`recount`].
     fn new(node: Arc<Node<K, V>>) -> Self {
@@ -356,10 +364,10 @@ fn merge_if_small<K: Clone, V: Clone>(children: &mut Vec<Child<K, V>>, left: usi
     let merged = &mut children[left];
     merged.last_key = right.last_key;
     merged.end = right.end;
-    match (Arc::make_mut(&mut merged.node), Arc::unwrap_or_clone(right.node)) {
-        (Node::Leaf(items), Node::Leaf(more)) => items.extend(more),
+    match (Arc::make_mut(&mut merged.node), &mut Arc::unwrap_or_clone(right.node)) {
+        (Node::Leaf(items), Node::Leaf(more)) => items.append(more),
         (Node::Branch(grandchildren), Node::Branch(more)) => {
-            grandchildren.extend(more);
+            grandchildren.append(more);
             recount(grandchildren);
         }
         _ => unreachable!("all leaves are at one depth"),

@@ -31,9 +31,19 @@ pub(super) async fn measure(server: &Server, runs: usize, samples: &mut Samples)
     for run in 0..runs {
         let (searched, frozen, long) = (pods.clone(), pods.clone(), long.clone());
         let mut views = std::collections::VecDeque::new();
-        let neighbours: [(_, Box<dyn FnMut() + Send>); 3] = [
+        let (held, mut last_view) = (pods.clone(), (Instant::now(), pods.freeze()));
+        let neighbours: [(_, Box<dyn FnMut() + Send>); 4] = [
             ("spinning", Box::new(|| _ = black_box(0))),
             ("selecting", Box::new(move || drop(black_box(searched.query().labels(long.clone()).list())))),
+            // Events are further apart than this, so every write finds a view that shares its path.
+            (
+                "holding",
+                Box::new(move || {
+                    if last_view.0.elapsed().as_micros() > 50 {
+                        last_view = (Instant::now(), held.freeze())
+                    }
+                }),
+            ),
             (
                 "freezing",
                 Box::new(move || {

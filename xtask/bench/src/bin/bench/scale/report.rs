@@ -81,7 +81,16 @@ fn limits(samples: &Samples, pods: usize) -> Vec<String> {
             beside("selecting", "median_us"),
             1.2,
         ),
-        ("The same beside a thread that takes and holds views".into(), beside("freezing", "median_us"), 1.2),
+        (
+            "The same beside a thread that holds a new view every 50 µs".into(),
+            beside("holding", "median_us"),
+            1.2,
+        ),
+        (
+            "The same beside a thread that takes views without pause".into(),
+            beside("freezing", "median_us"),
+            1.2,
+        ),
         (
             format!("Peak RSS for {} pods (GB)", 50 * pods),
             of("million/peak_rss_mib").map(|mib| mib * MIB / 1e9),
