@@ -1,8 +1,11 @@
 //! What the other kubecache crates need, and users do not. It may change in any release.
 
+use std::collections::BTreeMap;
+
+use kubecache_diagnostics::DropReason;
 use kubecache_store::internal::RevisionCounter;
 
-use crate::{Hub, Notice, Subscription};
+use crate::{Hub, Notice, Subscription, Topic};
 
 /// The counter that the hub's revisions come from. A store that draws from it can tell the revision of a read.
 pub fn revision_counter(hub: &Hub) -> RevisionCounter {
@@ -12,4 +15,9 @@ pub fn revision_counter(hub: &Hub) -> RevisionCounter {
 /// Like [`Subscription::drain`], yielding to other tasks during long work.
 pub async fn for_each_waiting<K>(subscription: &mut Subscription<K>, visit: impl FnMut(Notice<K>)) {
     subscription.for_each_waiting(visit).await;
+}
+
+/// [`Topic::backlog`] and [`Topic::dropped`], for one visit to the subscribers.
+pub fn backlog_and_dropped(topic: &Topic) -> (usize, BTreeMap<DropReason, u64>) {
+    topic.backlog_and_dropped()
 }

@@ -120,15 +120,18 @@ impl Topic {
 
     /// How many of its changes wait, summed over all subscribers.
     pub fn backlog(&self) -> usize {
-        let cursors = self.bring_counts_up_to_date();
-        cursors.iter().map(|cursor| cursor.backlog()).sum()
+        self.backlog_and_dropped().0
     }
 
     /// How many of its changes were dropped, by reason, summed over all subscribers.
     pub fn dropped(&self) -> BTreeMap<DropReason, u64> {
-        self.bring_counts_up_to_date();
+        self.backlog_and_dropped().1
+    }
+
+    pub(crate) fn backlog_and_dropped(&self) -> (usize, BTreeMap<DropReason, u64>) {
+        let backlog = self.bring_counts_up_to_date().iter().map(|cursor| cursor.backlog()).sum();
         let counts = self.0.dropped.iter().map(|count| count.load(Ordering::Relaxed));
-        DropReason::ALL.iter().copied().zip(counts).filter(|&(_, count)| count > 0).collect()
+        (backlog, DropReason::ALL.iter().copied().zip(counts).filter(|&(_, count)| count > 0).collect())
     }
 
     /// Like [`Listener::commit`], for changing which partitions there are. No other write to this topic goes

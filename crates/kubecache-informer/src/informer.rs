@@ -13,7 +13,7 @@ pub(crate) use arrangement::{Arrangement, ResolvedResource};
 pub(crate) use bodies::Bodies;
 pub use bodies::BodyError;
 use kubecache_diagnostics::{EntryStatus, Resource, State, internal::EntrySummary};
-use kubecache_fanout::internal::revision_counter;
+use kubecache_fanout::internal::{backlog_and_dropped, revision_counter};
 use kubecache_lister::compare_versions;
 use kubecache_store::{Listener, Partition, StoreReader, internal::EntryStore};
 use kubecache_sync::{Informer, Orchestrator};
@@ -176,8 +176,7 @@ impl Informer for EntryInformer {
         status.forbidden_seen |= past.forbidden_seen;
         status.relists += past.relists;
         status.errors += past.errors;
-        status.backlog = topic.backlog();
-        status.dropped = topic.dropped();
+        (status.backlog, status.dropped) = backlog_and_dropped(topic);
         status.panics = collection.panics();
         status
     }

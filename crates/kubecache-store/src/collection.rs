@@ -143,6 +143,7 @@ impl Collection {
         self.panics.load(Ordering::Relaxed)
     }
 
+    #[inline]
     pub(crate) fn memory(&self) -> Option<&DecodeMemory> {
         self.memory.as_ref().filter(|_| !self.sensitive)
     }

@@ -33,7 +33,7 @@ use crate::{Collection, Packer, Rules};
 /// [`decode`](Self::decode), [`view`](Self::view) or [`field`](Self::field). `K` is only what `decode`
 /// gives; an untyped object decodes to JSON. `Debug` shows the identity and no content.
 pub struct Object<K = Value> {
-    pub(crate) record: Arc<Record>,
+    pub(crate) record: Record,
     decodes_to: PhantomData<fn() -> K>,
 }
 
@@ -44,7 +44,7 @@ pub struct InvalidObject(&'static str);
 
 impl Object {
     pub(crate) fn new(record: Record) -> Self {
-        Self { record: Arc::new(record), decodes_to: PhantomData }
+        Self { record, decodes_to: PhantomData }
     }
 
     /// Makes an object from its JSON, untrimmed, for tests and fakes. Its entry key is the kind in lower
@@ -82,11 +82,13 @@ impl Object {
 
 impl<K> Object<K> {
     /// `metadata.name`
+    #[inline]
     pub fn name(&self) -> &str {
         self.record.name()
     }
 
     /// `metadata.namespace`, which is empty for a cluster-scoped object.
+    #[inline]
     pub fn namespace(&self) -> &str {
         self.record.namespace()
     }
@@ -137,6 +139,7 @@ impl<K> Object<K> {
     }
 
     /// The collection that it was stored for.
+    #[inline]
     pub fn collection(&self) -> &Collection {
         &self.record.shared.collection
     }
@@ -163,10 +166,11 @@ impl<K> Object<K> {
 
     /// Whether both are handles to the very same stored version.
     pub fn is_same<T>(&self, other: &Object<T>) -> bool {
-        Arc::ptr_eq(&self.record, &other.record)
+        self.record.is(&other.record)
     }
 
     /// The same object, decoding to `T`. Its kind is not checked.
+    #[inline]
     pub fn cast<T>(self) -> Object<T> {
         Object { record: self.record, decodes_to: PhantomData }
     }
@@ -177,6 +181,7 @@ impl<K> Object<K> {
     }
 
     /// The order of listings.
+    #[inline]
     pub(crate) fn sort_key(&self) -> (&str, &str) {
         (self.namespace(), self.name())
     }

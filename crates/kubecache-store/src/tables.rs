@@ -24,6 +24,7 @@
 mod candidates;
 mod conditions;
 mod differences;
+mod header;
 mod loader;
 mod named;
 mod postings;
@@ -33,6 +34,7 @@ mod slot_list;
 use std::{hash::BuildHasher, sync::Arc};
 
 pub(crate) use conditions::{Conditions, IndexId, Wanted};
+use header::{HeaderIndexes, header_keys};
 pub(crate) use loader::Loader;
 pub(crate) use named::Indexed;
 use named::NamedIndex;
@@ -41,7 +43,6 @@ use slot_list::{Objects, SlotList, Sought};
 
 use crate::{
     Index, Object,
-    index::encode,
     persistent::{HashIndex, Slot},
     reclaim::{MOST_FREED_IN_PLACE, drop_elsewhere_if_large},
 };
@@ -59,16 +60,6 @@ pub(crate) struct Tables {
     bytes: usize,
     /// Dropped last, so that the tidying which comes with freeing objects covers the indexes' blocks too.
     objects: Objects,
-}
-
-/// The built-in indexes, whose keys are all in an object's header.
-#[derive(Clone, Default)]
-struct HeaderIndexes {
-    namespaces: Postings,
-    owners: Postings,
-    labels: Postings,
-    /// For `key` and `!key`, which would otherwise have to visit every value of the key.
-    label_keys: Postings,
 }
 
 impl Tables {
@@ -93,9 +84,9 @@ impl Tables {
     #[inline]
     pub(crate) fn find(&self, namespace: &str, name: &str) -> Option<(Slot, &Object)> {
         let key = (namespace, name);
-        let mut found =
-            self.by_name.find(self.hasher.hash_one(key)).map(|slot| (slot, self.objects.at(slot)));
-        found.find(|(_, object)| object.sort_key() == key)
+        self.by_name.find_map(self.hasher.hash_one(key), |slot| {
+            Some((slot, self.objects.at(slot))).filter(|(_, object)| object.sort_key() == key)
+        })
     }
 
     /// Every object, by namespace and name.
@@ -122,7 +113,7 @@ impl Tables {
         let Some((slot, _)) = self.find(object.namespace(), object.name()) else {
             let (slot, rank) = self.occupy_slot(object.clone(), keys);
             let sought = Sought { rank: Some(rank), ..self.objects.seek(slot) };
-            self.header.for_each_key(&object, |postings, key| postings.insert(key, sought));
+            self.header.edit_each(&header_keys(&object), &[], |postings, key| postings.insert(key, sought));
             return (slot, None);
         };
         let previous = self.objects.replace(slot, object.clone());
@@ -135,8 +126,9 @@ impl Tables {
             // It is in the order already, so this only finds it.
             let rank = self.order.insert(self.objects.seek(slot));
             let sought = Sought { rank: Some(rank), ..self.objects.seek(slot) };
-            self.header.for_each_key(&previous, |postings, key| postings.remove(key, sought));
-            self.header.for_each_key(&object, |postings, key| postings.insert(key, sought));
+            let (old, new) = (header_keys(&previous), header_keys(&object));
+            self.header.edit_each(&old, &new, |postings, key| postings.remove(key, sought));
+            self.header.edit_each(&new, &old, |postings, key| postings.insert(key, sought));
         }
         self.set_keys(slot, keys);
         (slot, Some(previous))
@@ -159,7 +151,7 @@ impl Tables {
         let (slot, object) = self.find(namespace, name).map(|(slot, object)| (slot, object.clone()))?;
         // The lists find a slot by its object's name, so the object goes last.
         let sought = Sought { rank: self.order.remove(self.objects.seek(slot)), ..self.objects.seek(slot) };
-        self.header.for_each_key(&object, |postings, key| postings.remove(key, sought));
+        self.header.edit_each(&header_keys(&object), &[], |postings, key| postings.remove(key, sought));
         self.set_keys(slot, Vec::new());
         let hash_of = |slot| self.hasher.hash_one(self.objects.at(slot).sort_key());
         self.by_name.remove(hash_of(slot), slot, hash_of);
@@ -186,27 +178,6 @@ impl Tables {
     /// About how many objects dropping these tables would let go of, up to a little over `limit`.
     pub(crate) fn unshared_objects(&self, limit: usize) -> usize {
         self.objects.unshared(limit)
-    }
-}
-
-impl HeaderIndexes {
-    /// Calls `visit` with each of the object's keys, and the index that it belongs in.
-    fn for_each_key(&mut self, object: &Object, mut visit: impl FnMut(&mut Postings, &str)) {
-        let mut text = String::with_capacity(128);
-        let mut visit_key = |postings: &mut Postings, components: &[&str]| {
-            encode(&mut text, components);
-            visit(postings, &text);
-        };
-        if !object.namespace().is_empty() {
-            visit_key(&mut self.namespaces, &[object.namespace()]);
-        }
-        for owner in object.owners() {
-            visit_key(&mut self.owners, &[owner.uid()]);
-        }
-        for (key, value) in object.labels().iter() {
-            visit_key(&mut self.labels, &[key, value]);
-            visit_key(&mut self.label_keys, &[key]);
-        }
     }
 }
 

@@ -36,12 +36,6 @@ pub async fn sync(task: &Task) -> Result<(Cache, Figures)> {
 /// # Errors
 /// If the server cannot be read.
 pub async fn run(task: &Task) -> Result<Figures> {
-    if task.scenario == Scenario::Partitions {
-        let _cache = crate::partitions::start(kubecache_testkit::FakeApi::new()).await?;
-        // The watches open after the lists have landed.
-        tokio::time::sleep(std::time::Duration::from_millis(1500)).await;
-        return Ok([("cpu_s".into(), crate::cpu_seconds())].into());
-    }
     let (cache, mut figures) = sync(task).await?;
     match task.scenario {
         Scenario::Sync | Scenario::Stuck | Scenario::Partitions => {}

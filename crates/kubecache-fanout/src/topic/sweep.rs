@@ -1,6 +1,7 @@
 //! Moves cursors on for subscribers that are not reading.
 //!
-//! A writer waits for nobody here: a cursor that is locked is being moved by its own subscriber.
+//! A writer waits for no subscriber here: a cursor that is locked is being moved by its own. After a large commit, it
+//! may wait for one round of another sweep.
 
 use std::sync::Arc;
 

@@ -2,7 +2,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use lz4_flex::block;
 
-use crate::packer::Listed;
+use crate::{packer::Listed, reclaim::free_and_tidy_now_and_then};
 
 /// An object's bytes, compressed against those of a similar object.
 ///
@@ -34,8 +34,9 @@ impl Body {
         }
     }
 
-    pub(crate) fn listed_as_base(self, listed: Listed<Self>) -> Self {
-        Self { _listed: Some(Box::new(listed)), ..self }
+    pub(crate) fn listed_as_base(mut self, listed: Listed<Self>) -> Self {
+        self._listed = Some(Box::new(listed));
+        self
     }
 
     pub(crate) fn unpack(&self) -> Cow<'_, [u8]> {
@@ -69,5 +70,11 @@ impl Body {
 
     pub(super) fn size(&self) -> usize {
         size_of::<Self>() + self.bytes.len()
+    }
+}
+
+impl Drop for Body {
+    fn drop(&mut self) {
+        free_and_tidy_now_and_then(std::mem::take(&mut self.bytes).into_vec());
     }
 }

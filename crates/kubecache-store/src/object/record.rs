@@ -1,22 +1,30 @@
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    ops::Deref,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use kubecache_codec::{Encoding, Header};
+use triomphe::HeaderSlice;
 
 use super::{Body, SharedMeta};
 
 /// Stands for an absent time, which saves the word that an `Option` would take.
 const NO_TIME: i64 = i64::MIN;
 
-/// What an [`Object`](super::Object) points to. There is one for each object, so every byte counts.
-pub(crate) struct Record {
+/// What an [`Object`](super::Object) points to: its fields, and then its namespace, name, uid and resourceVersion.
+///
+/// They are one allocation, so that comparing a name misses the processor's cache once and not twice.
+#[derive(Clone)]
+pub(crate) struct Record(triomphe::Arc<HeaderSlice<Fields, str>>);
+
+/// There is one for each object, so every byte counts.
+pub(crate) struct Fields {
     pub(crate) shared: Arc<SharedMeta>,
     /// `None` if its transform failed.
     pub(crate) body: Option<Arc<Body>>,
-    /// Namespace, name, uid and resourceVersion in one allocation, so that a lookup touches no other.
-    identity: Box<str>,
     namespace_end: u32,
     name_end: u32,
     uid_end: u32,
@@ -36,12 +44,9 @@ impl Record {
         body: Option<Arc<Body>>,
     ) -> Self {
         let name_end = header.namespace.len() + header.name.len();
-        Self {
+        let fields = Fields {
             shared,
             body,
-            identity: [&*header.namespace, &header.name, &header.uid, &header.resource_version]
-                .concat()
-                .into(),
             namespace_end: header.namespace.len() as u32,
             name_end: name_end as u32,
             uid_end: (name_end + header.uid.len()) as u32,
@@ -50,25 +55,27 @@ impl Record {
             deleted: header.deleted.unwrap_or(NO_TIME),
             encoding,
             remembered: AtomicBool::new(false),
-        }
+        };
+        let identity = [&*header.namespace, &header.name, &header.uid, &header.resource_version].concat();
+        Self(triomphe::Arc::from_header_and_str(fields, &identity))
     }
 
     #[inline]
     pub(super) fn namespace(&self) -> &str {
-        &self.identity[..self.namespace_end as usize]
+        &self.0.slice[..self.namespace_end as usize]
     }
 
     #[inline]
     pub(super) fn name(&self) -> &str {
-        &self.identity[self.namespace_end as usize..self.name_end as usize]
+        &self.0.slice[self.namespace_end as usize..self.name_end as usize]
     }
 
     pub(super) fn uid(&self) -> &str {
-        &self.identity[self.name_end as usize..self.uid_end as usize]
+        &self.0.slice[self.name_end as usize..self.uid_end as usize]
     }
 
     pub(super) fn resource_version(&self) -> &str {
-        &self.identity[self.uid_end as usize..]
+        &self.0.slice[self.uid_end as usize..]
     }
 
     pub(super) fn created(&self) -> Option<i64> {
@@ -80,24 +87,37 @@ impl Record {
     }
 
     pub(super) fn size(&self) -> usize {
-        size_of::<Self>() + self.identity.len() + self.body.as_deref().map_or(0, Body::size)
+        size_of::<Fields>() + self.0.slice.len() + self.body.as_deref().map_or(0, Body::size)
     }
 
+    pub(super) fn is(&self, other: &Self) -> bool {
+        triomphe::Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl Deref for Record {
+    type Target = Fields;
+
+    #[inline]
+    fn deref(&self) -> &Fields {
+        &self.0.header
+    }
+}
+
+impl Fields {
     /// Its key in the decode memory. No other record can have it before `drop` has cleared it there.
+    #[inline]
     pub(super) fn address(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
 }
 
-impl Drop for Record {
+impl Drop for Fields {
     fn drop(&mut self) {
         if let Some(memory) =
             self.shared.collection.memory().filter(|_| self.remembered.load(Ordering::Relaxed))
         {
             memory.forget(self.address());
         }
-        crate::reclaim::free_and_tidy_now_and_then(
-            std::mem::take(&mut self.identity).into_string().into_bytes(),
-        );
     }
 }

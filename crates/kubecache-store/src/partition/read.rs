@@ -125,6 +125,7 @@ impl PartitionView {
         ReadError::of_partition(&self.collection, &self.status).map_or(Ok(()), Err)
     }
 
+    #[inline]
     fn check_namespace(&self, namespace: &str) -> Result<(), ReadError> {
         if namespace.is_empty() || self.namespace().is_some_and(|own| own != namespace) {
             return Err(ReadError::namespace_not_watched(&self.collection, namespace));

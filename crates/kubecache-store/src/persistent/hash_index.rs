@@ -40,19 +40,31 @@ fn digit(hash: u64, depth: u32) -> usize {
 
 impl HashIndex {
     /// The slots that were inserted with this hash, and now and then another.
+    pub(crate) fn all(&self, hash: u64) -> impl Iterator<Item = Slot> {
+        self.table(hash).into_iter().flat_map(move |table| table.iter_hash(hash)).copied()
+    }
+
+    /// The first thing that `check` makes of one of [those](Self::all).
     #[inline]
-    pub(crate) fn find(&self, hash: u64) -> impl Iterator<Item = Slot> {
+    pub(crate) fn find_map<T>(&self, hash: u64, check: impl Fn(Slot) -> Option<T>) -> Option<T> {
+        let mut found = None;
+        self.table(hash)?.find(hash, |&slot| {
+            found = check(slot);
+            found.is_some()
+        });
+        found
+    }
+
+    #[inline]
+    fn table(&self, hash: u64) -> Option<&HashTable<Slot>> {
         let (mut index, mut depth) = (self, 0);
-        let table = loop {
-            match &index.0 {
-                None => break None,
-                Some(Node::Table(table)) => break Some(table),
-                Some(Node::Branch(branch)) => index = &branch.children[digit(hash, depth)],
+        loop {
+            match index.0.as_ref()? {
+                Node::Table(table) => return Some(table),
+                Node::Branch(branch) => index = &branch.children[digit(hash, depth)],
             }
             depth += 1;
-        };
-        let mut slots = table.map(|table| table.iter_hash(hash));
-        std::iter::from_fn(move || slots.as_mut()?.next().copied())
+        }
     }
 
     pub(crate) fn insert(&mut self, hash: u64, slot: Slot, hash_of: impl Fn(Slot) -> u64) {
@@ -133,7 +145,7 @@ mod tests {
         // One hash in five is the same, which is more than a table should hold.
         let hashes: Vec<_> = (0..10_000).map(|slot| if slot % 5 == 0 { 7 } else { random.u64(..) }).collect();
         let hash_of = |slot: Slot| hashes[slot as usize];
-        let holds = |index: &HashIndex, slot| index.find(hash_of(slot)).any(|found| found == slot);
+        let holds = |index: &HashIndex, slot| index.all(hash_of(slot)).any(|found| found == slot);
         let mut index = HashIndex::default();
         (0..10_000).for_each(|slot| index.insert(hash_of(slot), slot, hash_of));
         let clone = index.clone();

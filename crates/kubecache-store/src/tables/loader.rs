@@ -1,24 +1,30 @@
 //! Fills tables in bulk.
 
-use super::{Indexed, Tables, are_siblings};
+use smallvec::{SmallVec, smallvec};
+
+use super::{Indexed, Tables, are_siblings, header_keys};
 use crate::{Object, persistent::Slot};
 
 /// Bounds the work of one [`Loader::flush`].
-const LONGEST_RUN: usize = 256;
+const LONGEST_RUN: usize = 1024;
 
 /// Inserts objects faster than [`Tables::insert`] if they come sorted, as lists do.
 ///
-/// Siblings then come together, and have the same keys in the header indexes. They are collected into a run,
-/// so that each key is looked up once for all of them, and no names are compared.
+/// Neighbours then share most of their keys in the header indexes. A key is looked up only when an object comes
+/// that lacks it, and then gets all the objects that had it in a row, with no names compared.
 pub(crate) struct Loader {
     tables: Tables,
-    /// Siblings that sort last, and are not in the header indexes yet.
+    /// Objects that sort last, and are not yet under all their keys.
     run: Vec<Slot>,
+    /// For each key of the run's last object, where in the run the objects begin that it has not been given.
+    starts: Vec<usize>,
+    /// Room for a key's text.
+    text: String,
 }
 
 impl Loader {
     pub(crate) fn new(tables: Tables) -> Self {
-        Self { tables, run: Vec::new() }
+        Self { tables, run: Vec::new(), starts: Vec::new(), text: String::new() }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -37,12 +43,14 @@ impl Loader {
     pub(crate) fn insert(&mut self, object: Object, keys: Vec<Option<Indexed>>) -> Slot {
         let last = self.tables.order.last().map(|slot| self.tables.objects.at(slot));
         let sorts_last = last.is_none_or(|last| last.sort_key() < object.sort_key());
-        let continues_run = sorts_last && last.is_some_and(|last| are_siblings(last, &object));
-        if !continues_run || self.run.len() == LONGEST_RUN {
+        if !sorts_last || self.run.len() == LONGEST_RUN {
             self.flush();
         }
         if !sorts_last {
             return self.tables.insert(object, keys).0;
+        }
+        if !self.run.last().is_some_and(|&last| are_siblings(self.at(last), &object)) {
+            self.end_keys_missing_from(Some(&object));
         }
         let (slot, _) = self.tables.occupy_slot(object, keys);
         self.run.push(slot);
@@ -55,18 +63,31 @@ impl Loader {
     }
 
     fn flush(&mut self) {
-        let Some(&first) = self.run.first() else { return };
-        let object = self.tables.objects.at(first);
-        // An object may name one owner twice, and must still be listed once.
-        let has_one_owner_at_most = object.owners().len() <= 1;
-        self.tables.header.for_each_key(object, |postings, key| {
-            if has_one_owner_at_most {
-                postings.append(key, &self.run);
-            } else {
-                self.run.iter().for_each(|&slot| postings.insert(key, self.tables.objects.seek(slot)));
-            }
-        });
+        self.end_keys_missing_from(None);
         self.run.clear();
+    }
+
+    /// Gives their objects to those keys of the run's last object that `next` lacks, and begins the new keys of `next`.
+    fn end_keys_missing_from(&mut self, next: Option<&Object>) {
+        let Tables { objects, header, .. } = &mut self.tables;
+        let last_keys = self.run.last().map(|&last| header_keys(objects.at(last))).unwrap_or_default();
+        let next_keys = next.map(header_keys).unwrap_or_default();
+        let mut next_starts: SmallVec<[usize; 32]> = smallvec![self.run.len(); next_keys.len()];
+        let mut position = 0;
+        for (&key, &start) in last_keys.iter().zip(&self.starts) {
+            // Both are sorted, so one pass finds the keys that they share.
+            while next_keys.get(position).is_some_and(|next_key| *next_key < key) {
+                position += 1;
+            }
+            if next_keys.get(position) == Some(&key) {
+                next_starts[position] = start;
+                position += 1;
+            } else {
+                header.index_of(key, &mut self.text).append(&self.text, &self.run[start..]);
+            }
+        }
+        self.starts.clear();
+        self.starts.extend(next_starts);
     }
 }
 

@@ -25,8 +25,6 @@ pub(crate) struct Search<'a> {
     others: Vec<Candidates<'a>>,
     /// Whether `candidates` all meet one of the conditions.
     meets_one: bool,
-    /// Whether every candidate is a hit.
-    is_exact: bool,
     /// The condition that spans the fewest keys, among the rest.
     wide: Option<KeySpan<'a>>,
 }
@@ -94,7 +92,6 @@ impl Tables {
             conditions,
             namespaces,
             candidates: Candidates::One(Cow::Borrowed(&self.order)),
-            is_exact: conditions.len() == 0,
             wide: None,
             others: Vec::new(),
             meets_one: false,
@@ -118,7 +115,7 @@ impl Tables {
     fn with_uid(&self, uid: &str) -> SlotList {
         let mut list = SlotList::default();
         for slot in
-            self.by_uid.find(self.hasher.hash_one(uid)).filter(|&slot| self.objects.at(slot).uid() == uid)
+            self.by_uid.all(self.hasher.hash_one(uid)).filter(|&slot| self.objects.at(slot).uid() == uid)
         {
             list.insert(self.objects.seek(slot));
         }
@@ -134,11 +131,15 @@ impl<'a> Search<'a> {
         if loser.0.size(self.tables) <= self.candidates.size(self.tables) {
             std::mem::swap(&mut self.candidates, &mut loser.0);
             std::mem::swap(&mut self.meets_one, &mut loser.1);
-            self.is_exact = meet_their_condition && self.conditions.len() == 1;
         }
         if let (candidates, true) = loser {
             self.others.push(candidates);
         }
+    }
+
+    /// Whether every candidate is a hit.
+    fn is_exact(&self) -> bool {
+        usize::from(self.meets_one) == self.conditions.len()
     }
 
     /// The slots that meet all the other conditions, if listing those is cheaper than testing every candidate.
@@ -219,7 +220,7 @@ impl<'a> Search<'a> {
         if self.candidates.size(self.tables) == 0 {
             return Some(0);
         }
-        if !self.is_exact {
+        if !self.is_exact() {
             return None;
         }
         self.windows(None).map(|window| self.candidates.count(self.tables, window)).sum()
@@ -232,7 +233,7 @@ impl<'a> Search<'a> {
         mut visit: impl FnMut(&'a Object) -> bool,
     ) {
         let tables = self.tables;
-        let mut tester = (!self.is_exact).then(|| Tester::new(tables, self.conditions));
+        let mut tester = (!self.is_exact()).then(|| Tester::new(tables, self.conditions));
         // Opening the wide condition's lists costs a step for each key. Until as many candidates have been
         // tested, going on without them is no dearer, and a page is often full by then.
         let mut until_switch = self.wide.as_ref().map_or(usize::MAX, KeySpan::keys);

@@ -40,6 +40,8 @@ impl<R: StoreReader + ?Sized> Members<R> {
     #[inline]
     pub(crate) fn get(&self, namespace: Option<&str>) -> Option<&Member<R>> {
         match namespace {
+            // Most entries have just the one member for all namespaces, and every `get` comes through here.
+            Some(_) if self.by_namespace.is_empty() => None,
             Some(namespace) => self.by_namespace.get(self.search(namespace).ok()?).map(|(_, member)| member),
             None => self.rest.as_ref(),
         }

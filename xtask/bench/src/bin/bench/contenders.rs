@@ -56,8 +56,11 @@ impl Contenders {
         let mut command = match (who, &self.client_go) {
             ("client-go", Some(binary)) => Command::new(binary),
             _ => {
-                let mut command =
-                    Command::new(beside(if who == "heap" { "contender-heap" } else { "contender" })?);
+                let mut command = Command::new(beside(match who {
+                    "heap" => "contender-heap",
+                    "partitions" => "contender-partitions",
+                    _ => "contender",
+                })?);
                 command.arg(who).args(order.variant.map(|variant| format!("--variant={variant}")));
                 command
             }

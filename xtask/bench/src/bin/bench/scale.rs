@@ -9,31 +9,13 @@ pub(crate) mod report;
 use std::{path::Path, time::Duration};
 
 use anyhow::Result;
-use kubecache_testkit::{FakeApi, Generator, Listening};
 use rustix::time::{ClockId, clock_gettime};
 
 use crate::{
     Args, Samples,
     contenders::{Contenders, Order},
-    in_process::pods_of,
+    in_process::Server,
 };
-
-/// An in-process server on loopback.
-struct Server {
-    api: FakeApi,
-    listening: Listening,
-}
-
-impl Server {
-    async fn with_pods(seed: u64, pods: usize, kubeconfig: &Path) -> Result<Self> {
-        let api = FakeApi::new();
-        api.load(pods_of(&Generator::new(seed, pods)))?;
-        let listening = api.listen().await?;
-        std::fs::create_dir_all(kubeconfig.with_file_name(""))?;
-        std::fs::write(kubeconfig, listening.kubeconfig())?;
-        Ok(Self { api, listening })
-    }
-}
 
 /// The CPU time of this thread, which leaves out the server's and whatever else the machine does.
 fn thread_cpu() -> Duration {
@@ -60,7 +42,7 @@ pub(crate) async fn measure(
     samples.record("stuck", 0, memory::stuck_subscribers(contenders, &server, &kubeconfig)?)?;
     for run in 0..args.runs {
         let order = Order { scenario: "partitions", ..Order::sync_pods(&kubeconfig) };
-        samples.record("partitions", run, contenders.run("kubecache", order)?)?;
+        samples.record("partitions", run, contenders.run("partitions", order)?)?;
         samples.record("partitions", run, contenders.run("heap", order)?)?;
         samples.record("entries", run, memory::many_entries_time_out(&server, &kubeconfig)?)?;
     }
