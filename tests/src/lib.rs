@@ -1,11 +1,13 @@
 //! What the scenarios, the simulation, the soak and the benchmark share.
 
 mod admin;
+mod distant;
 mod mirror;
 mod program;
 pub mod simulation;
 
 pub use admin::{Admin, client_of};
+pub use distant::{Distant, Reviews, json_response};
 pub use mirror::{Mirror, Versions, versions_held, versions_served};
 pub use program::{Program, http_get};
 use serde_json::{Value, json};

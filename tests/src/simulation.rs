@@ -1,5 +1,6 @@
 //! Random writes, faults, scope changes and subscribers against a whole cache, in paused time.
 
+mod bystander;
 mod checks;
 mod faults;
 mod followers;
@@ -7,17 +8,15 @@ mod followers;
 use std::time::Duration;
 
 use anyhow::Result;
+use bystander::{Bystander, Router};
 use fastrand::Rng;
 use followers::Followers;
-use kubecache::{
-    Cache, Cause, Entry, ListOptions, ListStrategy, Resource, Scope,
-    seams::{Request, Response, Source},
-};
+use kubecache::{Cache, Entry, ListOptions, ListStrategy, Resource, Scope};
 use kubecache_testkit::FakeApi;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 
-use crate::{Mirror, config_map, custom, namespace};
+use crate::{Distant, Mirror, Reviews, config_map, custom, namespace};
 
 const STEPS: usize = 70;
 const NAMESPACES: [&str; 3] = ["a", "b", "default"];
@@ -44,18 +43,6 @@ pub fn run(seed: u64) -> Result<()> {
     })
 }
 
-/// Requests take time, or a tight loop would stop the paused clock instead of being counted.
-#[derive(Debug)]
-struct Distant(FakeApi);
-
-#[async_trait::async_trait]
-impl Source for Distant {
-    async fn fetch(&self, request: Request) -> Result<Response, Cause> {
-        sleep(Duration::from_millis(10)).await;
-        self.0.fetch(request).await
-    }
-}
-
 struct World {
     random: Rng,
     api: FakeApi,
@@ -64,6 +51,7 @@ struct World {
     scopes: [Vec<&'static str>; 3],
     mirrors: Vec<(&'static str, Mirror)>,
     followers: Followers,
+    bystander: Bystander,
     diary: Vec<String>,
 }
 
@@ -88,7 +76,19 @@ impl World {
             &mut random,
             [ListStrategy::Auto, ListStrategy::Paged, ListStrategy::Whole, ListStrategy::Streaming],
         );
-        let cache = Cache::from_source(Distant(api.clone()))
+        // These hold nothing, and multiply the partitions of an entry that falls back.
+        api.load(
+            (0..pick(&mut random, [0, 0, 0, 0, 5, 30])).map(|number| namespace(&format!("empty-{number}"))),
+        )?;
+        let round_trip = Duration::from_millis(pick(&mut random, [10, 10, 100, 400]));
+        let reviews = pick(
+            &mut random,
+            [Reviews::Right, Reviews::Right, Reviews::Refused, Reviews::DenyAll, Reviews::AllowAll],
+        );
+        let bystander = Bystander::new();
+        let router = Router::new(Distant { api: api.clone(), round_trip, reviews }, &bystander);
+        let cache = Cache::from_source(router)
+            .entry(bystander.entry())
             .entry(Entry::named("configmaps").index("app", ["data.app"]))
             .entry(Entry::named("configmaps").with_key("web").labels("app=web"))
             .entry(Entry::named("widgets"))
@@ -97,7 +97,7 @@ impl World {
             .build()?;
         let scopes = ENTRIES.map(|_| NAMESPACES.to_vec());
         let followers = Followers::of(&cache);
-        Ok(Self { random, api, cache, followers, scopes, mirrors: Vec::new(), diary: Vec::new() })
+        Ok(Self { random, api, cache, followers, bystander, scopes, mirrors: Vec::new(), diary: Vec::new() })
     }
 
     async fn play(&mut self) -> Result<()> {
@@ -124,13 +124,14 @@ impl World {
         }
         self.check_no_tight_loop(time)?;
         self.check_followers()?;
+        self.bystander.check(&self.cache)?;
         self.check_no_partial_read()
     }
 
     async fn step(&mut self) -> Result<String> {
         let entry = self.random.usize(..ENTRIES.len());
         let key = ENTRIES[entry].0;
-        Ok(match self.random.u32(..115) {
+        Ok(match self.random.u32(..123) {
             0..40 => self.write(),
             40..68 => self.misbehave(),
             68..69 => self.rewind().await?,
@@ -146,6 +147,8 @@ impl World {
             85..90 => self.freeze(key)?,
             90..96 => self.resume()?,
             96..100 => self.read_across_kinds()?,
+            100..105 => self.bystander.watch_one_more_namespace(&self.cache)?,
+            105..108 => self.gateway_blip().await?,
             _ => {
                 let who = self.random.usize(..self.mirrors.len());
                 self.mirrors[who].1.read(self.random.usize(1..8))?;

@@ -96,6 +96,10 @@ async fn print(
     } else {
         objects
     };
+    if is_whole {
+        // Half a document is worse than none, and holding all of it back would take ten times the store's memory.
+        objects.iter().try_for_each(|object| object.held_json().map(drop)).map_err(Failure::general)?;
+    }
     let mut out = output::stdout();
     match (format, &objects[..]) {
         (ObjectFormat::Table, _) => {

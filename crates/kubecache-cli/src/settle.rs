@@ -51,21 +51,29 @@ pub(crate) fn of_connection(cause: &Cause) -> Option<Failure> {
 fn hopeless(status: &Status) -> Option<Failure> {
     let has_answered =
         status.entries.iter().any(|entry| entry.state().is_settled() || entry.progress().objects > 0);
-    status.pending().find_map(|entry| {
-        let (partition, cause) = entry.partitions.iter().find_map(|partition| {
-            Some((partition, partition.health.cause().filter(|_| !partition.health.state().is_settled())?))
-        })?;
-        let persists = partition.errors >= FAILURES_TOLERATED;
-        match cause.kind() {
-            CauseKind::Rejected if cause.verb() == Some(Verb::List) => Some(Failure::usage(format_args!(
-                "the server rejects the list of {} ({}); check the selectors",
-                entry.key,
-                cause.message()
-            ))),
-            CauseKind::Malformed if !has_answered && persists => Some(Failure::general(cause)),
-            _ => of_connection(cause).filter(|_| !has_answered || persists),
-        }
-    })
+    let partitions =
+        status.pending().flat_map(|entry| entry.partitions.iter().map(move |partition| (entry, partition)));
+    partitions.filter(|(_, partition)| !partition.health.state().is_settled()).find_map(
+        |(entry, partition)| {
+            let cause = partition.health.cause()?;
+            let unreadable =
+                || Some(Failure::not_ready([format_args!("{} cannot be read: {cause}", entry.key)]));
+            let persists = partition.errors >= FAILURES_TOLERATED;
+            match cause.kind() {
+                CauseKind::Rejected if cause.verb() == Some(Verb::List) => {
+                    Some(Failure::usage(format_args!(
+                        "the server rejects the list of {} ({}); check the selectors",
+                        entry.key,
+                        cause.message()
+                    )))
+                }
+                CauseKind::Malformed if !has_answered && persists => Some(Failure::general(cause)),
+                CauseKind::Malformed if persists => unreadable(),
+                CauseKind::TooLarge => unreadable(),
+                _ => of_connection(cause).filter(|_| !has_answered || persists),
+            }
+        },
+    )
 }
 
 struct Bars(MultiProgress, Vec<ProgressBar>);

@@ -320,3 +320,24 @@ async fn sync_get_and_watch_work_on_a_real_server() -> Result<()> {
     assert!(watch.line_with("UPDATE")?.ends_with("data.app: web → db"));
     Ok(())
 }
+
+#[test]
+fn what_is_past_a_limit_fails_at_once_and_prints_nothing() -> Result<()> {
+    let server = Server::new()?;
+    let deep = (0..129).fold(json!(1), |inner, _| json!([inner]));
+    let mut crowded = custom("example.com", "Crowd", "default", "one", json!({}));
+    crowded["metadata"]["ownerReferences"] = vec![json!({}); 270_000].into();
+    server.api.load(["Pit", "Crowd"].map(|kind| definition("example.com", kind)))?;
+    server.api.load([custom("example.com", "Pit", "default", "one", deep), crowded])?;
+    for (args, code, limit) in [
+        ("get pits -o json", 1, "the limit of 128 levels"),
+        ("get pits -o yaml", 1, "the limit of 128 levels"),
+        ("get crowds --timeout 0", 3, "the limit of 262,144"),
+        ("sync crowds,configmaps --timeout 0", 3, "the limit of 262,144"),
+    ] {
+        let ran = server.run(args);
+        assert_eq!((ran.code, ran.out.as_str()), (code, ""), "{args}");
+        assert!(ran.err.contains(limit), "{}", ran.err);
+    }
+    Ok(())
+}

@@ -15,6 +15,11 @@ pub enum WireError {
     /// Past [`MAX_OBJECT_BYTES`](crate::MAX_OBJECT_BYTES).
     #[error("an object is larger than the limit of 64 MiB; shrink it, or leave it out with a selector")]
     TooLarge,
+    /// An object's metadata has more labels, owners or fields than the API server can store.
+    #[error(
+        "an object has more than the limit of 262,144 labels, owners or metadata fields; mend it, or leave it out with a selector"
+    )]
+    MetadataTooLarge,
     /// Protobuf that the table cannot account for, so that decoding it would lose data. Ask again as JSON.
     #[error("field {number} of {message} is unknown to the protobuf table")]
     #[non_exhaustive]
@@ -30,7 +35,7 @@ impl From<WireError> for Cause {
     fn from(error: WireError) -> Self {
         let kind = match error {
             WireError::Truncated => CauseKind::Interrupted,
-            WireError::TooLarge => CauseKind::TooLarge,
+            WireError::TooLarge | WireError::MetadataTooLarge => CauseKind::TooLarge,
             WireError::Malformed(_) | WireError::UnknownField { .. } => CauseKind::Malformed,
         };
         Cause::new(kind, error.to_string())

@@ -1,7 +1,23 @@
 use std::borrow::Cow;
 
+use crate::WireError;
+
+/// An empty owner takes three bytes on the wire and a hundred in a header, so the limit on an object's size is
+/// not enough. This many do not fit into the 1.5 MiB that etcd stores, so no real object is refused.
+const MAX_METADATA_ITEMS: usize = 1 << 18;
+
 pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 pub(crate) const INITIAL_EVENTS_END: &str = "k8s.io/initial-events-end";
+
+/// Adds a label, an owner or a field of the metadata to those that have been read.
+#[inline]
+pub(crate) fn push_within_limit<T>(items: &mut Vec<T>, item: T) -> Result<(), WireError> {
+    if items.len() == MAX_METADATA_ITEMS {
+        return Err(WireError::MetadataTooLarge);
+    }
+    items.push(item);
+    Ok(())
+}
 
 /// The metadata that is read from every object as it arrives. Absent strings are empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

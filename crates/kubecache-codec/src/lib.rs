@@ -26,5 +26,11 @@ pub use protobuf::encode as server;
 pub use raw::{RawObject, Scanned};
 pub use status::cause_of_response;
 
+/// What the other kubecache crates need, and users do not. It may change in any release.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::path::{retain_paths, why_never_found};
+}
+
 /// The largest object, in bytes on the wire, that a framer accepts.
 pub const MAX_OBJECT_BYTES: usize = 64 << 20;

@@ -1,13 +1,17 @@
 //! Field paths: the part of kubectl's JSONPath that names fields.
 
+mod edit;
 mod parse;
 mod select;
+mod spelling;
 
 use std::{fmt, str::FromStr};
 
+pub use edit::retain_paths;
 use kubecache_diagnostics::printable;
 pub(crate) use select::Select;
 use serde_json::Value;
+pub use spelling::why_never_found;
 
 /// Names fields of an object.
 ///
@@ -89,31 +93,16 @@ impl FieldPath {
         found
     }
 
-    /// Removes whatever is at this path.
+    /// Removes whatever is at this path. Labels or annotations that this leaves empty go too, as the server
+    /// would leave them out.
     pub fn remove(&self, object: &mut Value) {
-        remove(&self.steps, object);
+        edit::remove(&self.steps, object);
     }
-}
 
-fn remove(steps: &[Step], value: &mut Value) {
-    match (steps, value) {
-        ([Step::Key(key)], Value::Object(members)) => drop(members.remove(key)),
-        ([Step::Index(index)], Value::Array(items)) if *index < items.len() => drop(items.remove(*index)),
-        ([Step::Every], Value::Array(items)) => items.clear(),
-        ([Step::Every], Value::Object(members)) => members.clear(),
-        ([Step::Key(key), rest @ ..], value) => {
-            value.get_mut(key).into_iter().for_each(|inner| remove(rest, inner))
-        }
-        ([Step::Index(index), rest @ ..], value) => {
-            value.get_mut(index).into_iter().for_each(|inner| remove(rest, inner))
-        }
-        ([Step::Every, rest @ ..], Value::Array(items)) => {
-            items.iter_mut().for_each(|inner| remove(rest, inner))
-        }
-        ([Step::Every, rest @ ..], Value::Object(members)) => {
-            members.values_mut().for_each(|inner| remove(rest, inner))
-        }
-        _ => {}
+    /// Whether all that it names lies within what `other` names.
+    pub fn is_within(&self, other: &Self) -> bool {
+        let is_covered = |(own, other): (&Step, &Step)| own == other || *other == Step::Every;
+        self.depth() >= other.depth() && self.steps.iter().zip(&other.steps).all(is_covered)
     }
 }
 

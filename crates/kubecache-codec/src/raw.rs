@@ -38,7 +38,7 @@ impl<'a> RawObject<'a> {
     /// Reads the header, and nothing past the metadata.
     ///
     /// # Errors
-    /// If the metadata is missing or damaged.
+    /// If the metadata is missing or damaged, or has more than 262,144 labels, owners or fields.
     pub fn scan(self) -> Result<Scanned<'a>, WireError> {
         let (mut header, layout) = match self.encoding {
             Encoding::Protobuf => (protobuf::header::scan(self.bytes)?, Default::default()),

@@ -39,14 +39,16 @@ pub enum CauseKind {
     Throttled,
     /// Any other status code.
     Server,
-    /// The server is at an older version than the cache, as after restoring etcd.
+    /// The server lacks something that the cache has seen, as after restoring etcd.
     Rewound,
     /// The response is not what the Kubernetes API sends.
     Malformed,
-    /// An object, or the number of namespaces, is past its limit.
+    /// An object, its metadata, or the number of namespaces is past its limit.
     TooLarge,
     /// Several groups serve a kind of that name.
     Ambiguous,
+    /// No request has been sent, because the entry's tier has not started.
+    WaitingForTier,
 }
 
 /// What was asked of the server.
@@ -61,6 +63,8 @@ pub enum Verb {
     Watch,
     /// Which resources exist.
     Discover,
+    /// Which rights the user has in one namespace: a SelfSubjectRulesReview.
+    Review,
 }
 
 impl Cause {
@@ -151,6 +155,7 @@ impl fmt::Display for Verb {
             Self::List => "list",
             Self::Watch => "watch",
             Self::Discover => "discovery",
+            Self::Review => "rules review",
         })
     }
 }

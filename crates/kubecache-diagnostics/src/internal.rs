@@ -1,6 +1,7 @@
 //! What the other kubecache crates need, and users do not. It may change in any release.
 
-use crate::{PartitionStatus, Progress, State};
+pub use crate::text::short_line;
+use crate::{CauseKind, PartitionStatus, Progress, State};
 
 /// The little of an entry's status that waits and deadlines depend on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -11,6 +12,10 @@ pub struct EntrySummary {
     pub is_loading: bool,
     /// Whether no partition is loading or overdue.
     pub is_settled: bool,
+    /// Whether a partition is overdue.
+    pub is_overdue: bool,
+    /// Whether a request for any of its partitions has ever failed, or a list has gone silent.
+    pub has_met_trouble: bool,
     /// As [`EntryStatus::progress`](crate::EntryStatus::progress).
     pub progress: Progress,
 }
@@ -31,6 +36,7 @@ impl EntrySummary {
 pub struct PartitionCount {
     state: State,
     progress: Progress,
+    has_met_trouble: bool,
 }
 
 impl PartitionCount {
@@ -38,7 +44,16 @@ impl PartitionCount {
     pub fn new(status: &PartitionStatus, items: usize) -> Self {
         let state = status.health.state();
         let held = Progress::new(items as u64, Some(items as u64));
-        Self { state, progress: if state.is_settled() { held } else { status.progress } }
+        let progress = if state.is_settled() { held } else { status.progress };
+        let has_failed = status.health.cause().is_some_and(|cause| cause.kind() != CauseKind::WaitingForTier);
+        Self { state, progress, has_met_trouble: has_failed || status.errors > 0 }
+    }
+
+    /// For a partition whose list has gone silent, which its status does not show.
+    #[must_use]
+    pub fn with_silence(mut self, has_gone_silent: bool) -> Self {
+        self.has_met_trouble |= has_gone_silent;
+        self
     }
 }
 
@@ -57,6 +72,7 @@ const WORST_FIRST: [State; 7] = [
 pub struct PartitionCounts {
     by_state: [usize; WORST_FIRST.len()],
     progress: ProgressSum,
+    troubled: usize,
 }
 
 impl PartitionCounts {
@@ -64,12 +80,14 @@ impl PartitionCounts {
     pub fn add(&mut self, partition: PartitionCount) {
         self.by_state[partition.state as usize] += 1;
         self.progress.add(partition.progress);
+        self.troubled += usize::from(partition.has_met_trouble);
     }
 
     /// Takes back what was added.
     pub fn subtract(&mut self, partition: PartitionCount) {
         self.by_state[partition.state as usize] -= 1;
         self.progress.subtract(partition.progress);
+        self.troubled -= usize::from(partition.has_met_trouble);
     }
 
     /// Whether it counts no partition.
@@ -84,6 +102,8 @@ impl PartitionCounts {
             state: WORST_FIRST.into_iter().find(|&state| has(state)).unwrap_or_default(),
             is_loading: has(State::Loading),
             is_settled: !has(State::Loading) && !has(State::Overdue),
+            is_overdue: has(State::Overdue),
+            has_met_trouble: self.troubled > 0,
             progress: self.progress.total(),
         }
     }

@@ -66,9 +66,10 @@ pub enum Tier {
     /// Starts at once, and first paint waits for it.
     #[default]
     Critical,
-    /// Starts at first paint, and is overdue after the deferred deadline.
+    /// Starts at first paint, or after the patience if only failing kinds hold that up. It is overdue after the
+    /// deferred deadline.
     Deferred,
-    /// Starts at first paint, and has no deadline.
+    /// Starts with the deferred tier, and has no deadline.
     Background,
 }
 

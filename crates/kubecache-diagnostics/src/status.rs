@@ -3,13 +3,16 @@
 mod json;
 
 use std::{
+    cmp::Reverse,
     collections::BTreeMap,
     time::{Duration, SystemTime},
 };
 
 use serde::Serialize;
 
-use crate::{DropReason, Encoding, Failure, Health, PartitionStatus, Phase, Progress, Resource, State, Tier};
+use crate::{
+    CauseKind, DropReason, Encoding, Failure, Health, PartitionStatus, Phase, Progress, Resource, State, Tier,
+};
 
 /// Everything known about a cache at one moment. It serializes to the status JSON.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -57,6 +60,8 @@ pub struct EntryStatus {
     pub dropped: BTreeMap<DropReason, u64>,
     /// Callbacks that panicked.
     pub panics: u64,
+    /// The server's `Warning` headers, and the entry's field paths that can never match. They are safe to print.
+    pub warnings: Vec<String>,
 }
 
 /// How many entries are synced, out of those that can be. Forbidden and unserved ones are in neither number.
@@ -126,6 +131,7 @@ impl EntryStatus {
             backlog: 0,
             dropped: BTreeMap::new(),
             panics: 0,
+            warnings: Vec::new(),
         }
     }
 
@@ -137,6 +143,25 @@ impl EntryStatus {
     /// The health of its worst partition.
     pub fn health(&self) -> Option<&Health> {
         PartitionStatus::worst(&self.partitions).map(|partition| &partition.health)
+    }
+
+    /// Whether none of its partitions is loading or overdue. Its [state](Self::state) does not tell, because a
+    /// forbidden partition is worse than one that loads.
+    pub fn is_settled(&self) -> bool {
+        self.state().is_settled() && self.pending_partition().is_none()
+    }
+
+    /// The partition that keeps it from settling: an overdue one if there is any, and one with a cause if
+    /// there is any.
+    pub fn pending_partition(&self) -> Option<&PartitionStatus> {
+        let pending = self.counted().filter(|partition| !partition.health.state().is_settled());
+        pending
+            .min_by_key(|partition| (Reverse(partition.health.state()), partition.health.cause().is_none()))
+    }
+
+    /// Whether it has not started, because its tier has not.
+    pub fn is_waiting_for_tier(&self) -> bool {
+        self.health().and_then(Health::cause).is_some_and(|cause| cause.kind() == CauseKind::WaitingForTier)
     }
 
     /// The partition that answers for one namespace, if any does.
@@ -211,7 +236,7 @@ impl Status {
 
     /// The entries that have not settled.
     pub fn pending(&self) -> impl Iterator<Item = &EntryStatus> {
-        self.entries.iter().filter(|entry| !entry.state().is_settled())
+        self.entries.iter().filter(|entry| !entry.is_settled())
     }
 
     /// The Kind names of the promoted entries that have not settled. This drains as they do.

@@ -25,7 +25,7 @@ fn steers_a_terminal(c: char) -> bool {
 }
 
 /// One printable line of at most [`MESSAGE_LIMIT`] characters.
-pub(crate) fn short_line(text: &str) -> String {
+pub fn short_line(text: &str) -> String {
     let words = text.split_whitespace().flat_map(|word| std::iter::once(' ').chain(word.chars()));
     let start: String = words.skip(1).take(MESSAGE_LIMIT + 1).collect();
     let line = printable(&start);

@@ -9,11 +9,14 @@ use std::{
 };
 
 use futures::{Stream, StreamExt, stream::BoxStream};
-use kubecache_store::{ObjectKey, Operation};
+use kubecache_store::{ObjectKey, Operation, State};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::reader::{Delivery, Item, Reader};
+use crate::{
+    StateChange, Topic,
+    reader::{Delivery, Item, Reader},
+};
 
 /// The debounce window of an entry and a subscription that set none: 100 ms.
 pub const DEFAULT_DEBOUNCE: Duration = Duration::from_millis(100);
@@ -38,7 +41,8 @@ pub struct Batch {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum BatchNotice {
-    /// An entry has changed.
+    /// An entry has changed. The batch is empty if a namespace with no objects has become readable or stopped being
+    /// so, which changes what a read gives.
     Changed(Batch),
     /// An entry can be read as a whole. It comes once for each, after the batches of its first lists.
     #[non_exhaustive]
@@ -75,7 +79,13 @@ impl fmt::Debug for Batches {
 
 impl Batches {
     pub(crate) fn new(reader: Reader, window: Option<Duration>) -> Self {
-        let debouncer = Debouncer { reader, window, windows: BTreeMap::new(), fired: VecDeque::new() };
+        let debouncer = Debouncer {
+            reader,
+            window,
+            windows: BTreeMap::new(),
+            entries: BTreeMap::new(),
+            fired: VecDeque::new(),
+        };
         let notices = futures::stream::unfold(debouncer, |mut debouncer| async move {
             Some((debouncer.next().await?, debouncer))
         });
@@ -87,7 +97,15 @@ struct Debouncer {
     reader: Reader,
     window: Option<Duration>,
     windows: BTreeMap<String, Window>,
+    entries: BTreeMap<String, EntryStates>,
     fired: VecDeque<BatchNotice>,
+}
+
+#[derive(Default)]
+struct EntryStates {
+    /// Set once the subscriber has been told that the entry is synced. Until then, that notice is what wakes it.
+    synced: Option<Topic>,
+    partitions: BTreeMap<Option<String>, State>,
 }
 
 struct Window {
@@ -126,12 +144,7 @@ impl Debouncer {
     fn take_in(&mut self, item: Item) {
         match item {
             Item::Change(Delivery { topic, change, .. }) => {
-                let length = self.window.or(topic.options().debounce).unwrap_or(DEFAULT_DEBOUNCE);
-                let closed = || Window { length, ends: Some(Instant::now()), batch: None };
-                let window = self.windows.entry(topic.key().into()).or_insert_with(closed);
-                let batch = window
-                    .batch
-                    .get_or_insert_with(|| Batch { entry: topic.key().into(), ..Batch::default() });
+                let (length, batch) = self.open_batch(&topic);
                 *match change.operation() {
                     Operation::Add => &mut batch.created,
                     Operation::Update => &mut batch.modified,
@@ -139,17 +152,57 @@ impl Debouncer {
                 } += 1;
                 batch.keys.insert(change.object().key());
                 if length.is_zero() {
-                    window.fire(&mut self.fired);
+                    self.fire(&topic);
+                }
+            }
+            Item::State(state) => {
+                if let Some(topic) = self.topic_if_reads_differ(&state)
+                    && self.open_batch(&topic).0.is_zero()
+                {
+                    self.fire(&topic);
                 }
             }
             Item::EntrySynced(topic, count) => {
-                if let Some(window) = self.windows.get_mut(topic.key()) {
-                    window.fire(&mut self.fired);
-                }
+                self.fire(&topic);
+                self.entries.entry(topic.key().into()).or_default().synced = Some(topic.clone());
                 self.fired.push_back(BatchNotice::Synced { entry: topic.key().into(), count });
             }
-            Item::State(..) | Item::Missed(_) | Item::Synced(..) => {}
+            Item::Missed(_) | Item::Synced(..) => {}
         }
+    }
+
+    /// The length of the entry's window, and the batch that is gathering in it.
+    fn open_batch(&mut self, topic: &Topic) -> (Duration, &mut Batch) {
+        let length = self.window.or(topic.options().debounce).unwrap_or(DEFAULT_DEBOUNCE);
+        let closed = || Window { length, ends: Some(Instant::now()), batch: None };
+        let window = self.windows.entry(topic.key().into()).or_insert_with(closed);
+        (length, window.batch.get_or_insert_with(|| Batch { entry: topic.key().into(), ..Batch::default() }))
+    }
+
+    fn fire(&mut self, topic: &Topic) {
+        if let Some(window) = self.windows.get_mut(topic.key()) {
+            window.fire(&mut self.fired);
+        }
+    }
+
+    /// Takes note of a partition's state. Gives its topic if the entry has synced, and may now read differently.
+    fn topic_if_reads_differ(&mut self, change: &StateChange) -> Option<Topic> {
+        let state = match change.health().state() {
+            State::Stale => State::Ready,
+            State::Overdue => State::Loading,
+            other => other,
+        };
+        let entry = self.entries.entry(change.entry().into()).or_default();
+        let namespace = change.namespace().map(str::to_owned);
+        let before = match state {
+            State::Stopped => entry.partitions.remove(&namespace),
+            _ => entry.partitions.insert(namespace, state),
+        };
+        let topic = entry.synced.clone().filter(|_| before.is_some_and(|before| before != state));
+        if entry.partitions.is_empty() {
+            self.entries.remove(change.entry());
+        }
+        topic
     }
 }
 

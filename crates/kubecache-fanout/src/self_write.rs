@@ -18,8 +18,11 @@ const WRITES_PER_OBJECT: usize = 8;
 /// The writes that a program makes itself, so that subscriptions can
 /// [skip their echoes](crate::Subscribe::skip_self_writes). Clones share them.
 ///
-/// Only an update from exactly the base version to exactly the response's is skipped, so someone else's
-/// write is never swallowed. In doubt, as when changes have coalesced or come from a relist, it is delivered.
+/// Only an update from exactly the base version to exactly the response's is skipped. In doubt, as when changes
+/// have coalesced or come from a relist, it is delivered.
+///
+/// **Send the base version as the write's precondition.** Without one, a write that changes nothing returns
+/// whatever someone else has just written, and their edit is skipped as your own.
 ///
 /// ```
 /// # let writes = kubecache_fanout::SelfWrites::new();

@@ -204,7 +204,7 @@ impl<K: 'static> Subscribe<K> {
     /// larger batches, and loses nothing.
     pub fn batches(mut self) -> Batches {
         self.options.makes_batches = true;
-        self.options.enqueue_filter.wants_states = false;
+        self.options.enqueue_filter.wants_states = true;
         let window = self.options.debounce;
         Batches::new(self.options.join(), window)
     }

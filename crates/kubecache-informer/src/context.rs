@@ -1,23 +1,29 @@
 //! What all entries of one cache share.
 
 mod namespaces;
+mod pacer;
+mod reviews;
 mod tasks;
 
-use std::sync::Arc;
+use std::{ops::Deref, sync::Arc};
 
 use kubecache_diagnostics::CacheName;
 use kubecache_fanout::Hub;
 use kubecache_lister::{ListLimiter, ListOptions, Source};
 use kubecache_store::DecodeMemory;
-pub use namespaces::ClusterNamespaces;
+use namespaces::ClusterNamespaces;
+use pacer::Pacer;
+pub(crate) use pacer::Purpose;
+pub(crate) use reviews::NamespaceReviews;
+use reviews::Reviews;
 pub(crate) use tasks::Task;
 pub use tasks::Tasks;
 
 use crate::plan::CandidateRules;
 
-/// What all entries of one cache share.
+/// What a cache's builder has decided for all its entries.
 #[derive(Debug)]
-pub struct Context {
+pub struct Settings {
     /// Where requests go.
     pub source: Arc<dyn Source>,
     /// Strategies and deadlines for listing and watching.
@@ -26,8 +32,6 @@ pub struct Context {
     pub limiter: ListLimiter,
     /// How namespaces are chosen after a refusal.
     pub candidates: CandidateRules,
-    /// The cluster's namespaces, as further candidates.
-    pub namespaces: ClusterNamespaces,
     /// Remembers decoded objects.
     pub memory: DecodeMemory,
     /// Where changes go, and revisions come from.
@@ -36,4 +40,34 @@ pub struct Context {
     pub name: Option<CacheName>,
     /// Runs the entries' tasks.
     pub tasks: Tasks,
+}
+
+/// What all entries of one cache share. It dereferences to the settings.
+#[derive(Debug)]
+pub struct Context {
+    settings: Settings,
+    /// The cluster's namespaces, as further candidates.
+    pub(crate) namespaces: ClusterNamespaces,
+    pub(crate) pacer: Pacer,
+    reviews: Reviews,
+}
+
+impl Context {
+    /// It sends nothing until an entry asks.
+    pub fn new(settings: Settings) -> Self {
+        Self {
+            namespaces: ClusterNamespaces::new(settings.source.clone(), settings.list_options.clone()),
+            pacer: Pacer::default(),
+            reviews: Reviews::new(settings.source.clone(), &settings.limiter),
+            settings,
+        }
+    }
+}
+
+impl Deref for Context {
+    type Target = Settings;
+
+    fn deref(&self) -> &Settings {
+        &self.settings
+    }
 }

@@ -3,6 +3,8 @@
 mod arrangement;
 mod bodies;
 mod fresh;
+mod tier;
+mod warnings;
 
 use std::{
     fmt,
@@ -14,10 +16,11 @@ pub(crate) use bodies::Bodies;
 pub use bodies::BodyError;
 use kubecache_diagnostics::{EntryStatus, Resource, State, internal::EntrySummary};
 use kubecache_fanout::internal::{backlog_and_dropped, revision_counter};
-use kubecache_lister::compare_versions;
+use kubecache_lister::{Lister, compare_versions};
 use kubecache_store::{Listener, Partition, StoreReader, internal::EntryStore};
 use kubecache_sync::{Informer, Orchestrator};
 use parking_lot::{Mutex, RwLock};
+use tier::Stage;
 use tokio::sync::{Notify, watch};
 
 use crate::{
@@ -40,6 +43,9 @@ pub struct EntryInformer {
     /// `None` until the resource is known.
     pub(crate) resolved: RwLock<Option<ResolvedResource>>,
     supervisor: Mutex<Option<Task>>,
+    stage: Mutex<Stage>,
+    /// About its field paths that can never match.
+    path_warnings: Mutex<Vec<String>>,
     /// Cuts short the pauses of discovery and probing.
     pub(crate) retry: Notify,
     this: Weak<Self>,
@@ -68,18 +74,22 @@ impl EntryInformer {
         context.hub.open(&topic, store.clone());
 
         let bodies = spec.selection.is_metadata_only.then(|| Bodies::new(spec.body_budget));
-        Arc::new_cyclic(|this| Self {
+        let informer = Arc::new_cyclic(|this| Self {
             listener: Arc::new(CommitListener::new(topic, bodies, latency)),
             latest: watch::Sender::new(Arc::new(arrangement.clone())),
             arrangement: Mutex::new(arrangement),
             resolved: RwLock::new(resolved),
             supervisor: Mutex::default(),
+            stage: Mutex::new(Stage::New),
+            path_warnings: Mutex::default(),
             retry: Notify::new(),
             this: this.clone(),
             spec,
             context,
             store,
-        })
+        });
+        informer.check_paths();
+        informer
     }
 
     /// Has `orchestrator` start it when its tier is due, and keeps that informed.
@@ -112,6 +122,11 @@ impl EntryInformer {
     /// Whether discovery has found its resource, or had no need to.
     pub fn is_resolved(&self) -> bool {
         self.resolved.read().is_some()
+    }
+
+    /// `None` until its resource is known.
+    pub fn lister(&self) -> Option<Lister> {
+        self.resolved.read().as_ref().map(|resolved| resolved.lister.clone())
     }
 
     /// Whether it is the entry that publishes client-go's informer metrics for its resource.
@@ -154,6 +169,7 @@ impl EntryInformer {
 
 impl Informer for EntryInformer {
     fn start(&self) {
+        self.advance(|_| Stage::Started);
         let mut supervisor = self.supervisor.lock();
         if let Some(this) = self.this.upgrade().filter(|_| !self.latest.borrow().is_stopped) {
             *supervisor = Some(self.context.tasks.spawn(supervise(this)));
@@ -178,11 +194,16 @@ impl Informer for EntryInformer {
         status.errors += past.errors;
         (status.backlog, status.dropped) = backlog_and_dropped(topic);
         status.panics = collection.panics();
+        status.warnings = self.warnings();
         status
     }
 
     fn mark_overdue(&self) {
         self.writers().iter().for_each(Partition::mark_overdue);
+    }
+
+    fn mark_waiting(&self) {
+        self.advance(|_| Stage::WaitingForTier);
     }
 
     fn summary(&self) -> EntrySummary {

@@ -23,7 +23,7 @@ mod supervisor;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
-        context::{ClusterNamespaces, Context, Tasks},
+        context::{Context, Settings, Tasks},
         informer::{BodyError, EntryInformer, has_reached},
         listener::LatencyHook,
         plan::CandidateRules,

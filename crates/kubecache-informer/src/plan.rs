@@ -20,8 +20,17 @@ pub struct CandidateRules {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct NamespaceFallback {
     pub(crate) refusal: Cause,
-    /// Empty if they cannot be listed.
-    pub(crate) cluster_namespaces: BTreeSet<String>,
+    pub(crate) search: NamespaceSearch,
+}
+
+/// How far the search for candidates among the cluster's namespaces has come.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum NamespaceSearch {
+    Running,
+    /// There are none if the user may not list them.
+    Found(BTreeSet<String>),
+    /// It has kept failing, and the entry no longer waits for it.
+    Failed(Cause),
 }
 
 /// Whether a refusal of the cluster-wide list leads to trying single namespaces.
@@ -56,16 +65,22 @@ fn plan_candidates(
     current: &PartitionSet,
 ) -> PartitionSet {
     let membership_now = |name: &String| current.watched.get(&Some(name.clone())).copied();
-    let found = &fallback.cluster_namespaces;
+    let none = BTreeSet::new();
+    let found = if let NamespaceSearch::Found(names) = &fallback.search { names } else { &none };
     let by_preference = given
         .iter()
         .chain([&rules.own_namespace])
         .chain(found.iter().filter(|name| membership_now(name).is_some()))
         .chain(found);
     // The entry waits for the first candidates to load, and not for those that turn up later.
-    let newcomer = if current.refusal.is_none() { Membership::Candidate } else { Membership::LateCandidate };
+    let is_among_first = current.refusal.is_none() || current.is_searching;
+    let newcomer = if is_among_first { Membership::Candidate } else { Membership::LateCandidate };
 
-    let mut set = PartitionSet { refusal: Some(fallback.refusal.clone()), ..PartitionSet::default() };
+    let mut set = PartitionSet {
+        refusal: Some(fallback.refusal.clone()),
+        is_searching: fallback.search == NamespaceSearch::Running,
+        ..PartitionSet::default()
+    };
     for name in by_preference {
         let namespace = Some(name.clone());
         if set.watched.len() < rules.max_partitions || set.watched.contains_key(&namespace) {
@@ -89,7 +104,7 @@ mod tests {
     fn plan_pods(scope: &ResolvedScope, found: Option<&str>, current: &PartitionSet) -> PartitionSet {
         let fallback = found.map(|found| NamespaceFallback {
             refusal: Cause::from_status(403, "no"),
-            cluster_namespaces: names(found),
+            search: NamespaceSearch::Found(names(found)),
         });
         let rules = CandidateRules { own_namespace: "own".into(), max_partitions: 3 };
         plan(scope, &Resource::namespaced("v1", "Pod", "pods"), fallback.as_ref(), &rules, current)

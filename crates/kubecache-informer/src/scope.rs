@@ -15,7 +15,7 @@ pub enum ResolvedScope {
 }
 
 impl ResolvedScope {
-    /// The scope that satisfies two callers at once.
+    /// The scope that satisfies two callers at once, of whom `other` came second.
     #[must_use]
     pub fn joined(self, other: Self) -> Self {
         match (self, other) {
@@ -25,7 +25,9 @@ impl ResolvedScope {
                 Self::Namespaces(theirs) | Self::Widest(theirs),
             ) => Self::Widest(&ours | &theirs),
             // Going cluster-wide for good could cost the other caller the namespaces that it can read.
-            (Self::Widest(names), _) | (_, Self::Widest(names)) => Self::Widest(names),
+            (Self::Namespaces(names) | Self::Widest(names), _) | (_, Self::Widest(names)) => {
+                Self::Widest(names)
+            }
             _ => Self::Cluster,
         }
     }

@@ -5,7 +5,7 @@ use std::{sync::Arc, time::Duration};
 use kubecache_diagnostics::{Cause, Resource, Tier};
 use kubecache_fanout::TopicOptions;
 use kubecache_lister::{Discovery, Lister};
-use kubecache_store::{Collection, FieldSelector, Index, Rules, Selector};
+use kubecache_store::{Collection, FieldPath, FieldSelector, Index, Rules, Selector};
 
 use crate::{context::Context, scope::ResolvedScope};
 
@@ -49,6 +49,8 @@ pub struct Selection {
     pub is_sensitive: bool,
     /// Whether only metadata is watched.
     pub is_metadata_only: bool,
+    /// What a metadata-only entry holds beside the metadata.
+    pub kept_fields: Vec<FieldPath>,
 }
 
 /// How an entry names its resource.
@@ -90,8 +92,17 @@ impl ResourceRef {
 impl Selection {
     /// Every object of a resource, whole.
     pub fn all_of(resource: ResourceRef) -> Self {
-        let (labels, fields, local_fields, rules) = Default::default();
-        Self { resource, labels, fields, local_fields, rules, is_sensitive: false, is_metadata_only: false }
+        let (labels, fields, local_fields, rules, kept_fields) = Default::default();
+        Self {
+            resource,
+            labels,
+            fields,
+            local_fields,
+            rules,
+            is_sensitive: false,
+            is_metadata_only: false,
+            kept_fields,
+        }
     }
 }
 
@@ -109,7 +120,11 @@ impl EntrySpec {
     /// Its objects as the store holds them.
     pub(crate) fn collection(&self, context: &Context, resource: Resource) -> Arc<Collection> {
         let collection = self.collection_with_bodies(resource).with_memory(context.memory.clone());
-        Arc::new(if self.selection.is_metadata_only { collection.with_metadata_only() } else { collection })
+        Arc::new(if self.selection.is_metadata_only {
+            collection.with_metadata_and(self.selection.kept_fields.clone())
+        } else {
+            collection
+        })
     }
 
     pub(crate) fn lister(&self, context: &Context, collection: Arc<Collection>) -> Lister {

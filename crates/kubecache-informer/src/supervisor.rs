@@ -6,6 +6,7 @@
 //!
 //! The first two only change what the plan is made from. Ending this task ends the reflectors.
 
+mod candidate;
 mod reflectors;
 mod resource;
 mod rights;

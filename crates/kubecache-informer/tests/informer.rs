@@ -4,8 +4,7 @@ use std::{sync::Arc, time::Duration};
 
 use kubecache_diagnostics::{Resource, State, Tier};
 use kubecache_informer::internal::{
-    CandidateRules, ClusterNamespaces, Context, EntryInformer, EntrySpec, ResolvedScope, ResourceRef,
-    Selection, Tasks,
+    CandidateRules, Context, EntryInformer, EntrySpec, ResolvedScope, ResourceRef, Selection, Settings, Tasks,
 };
 use kubecache_lister::ListOptions;
 use kubecache_store::{DecodeMemory, Filter, StoreReader};
@@ -26,17 +25,16 @@ fn server() -> FakeApi {
 }
 
 fn widest_informer(api: &FakeApi) -> Arc<EntryInformer> {
-    let context = Context {
+    let context = Context::new(Settings {
         source: Arc::new(api.clone()),
         list_options: ListOptions::default(),
         limiter: Default::default(),
         candidates: CandidateRules { own_namespace: "default".into(), max_partitions: 9 },
-        namespaces: ClusterNamespaces::new(Arc::new(api.clone()), ListOptions::default()),
         memory: DecodeMemory::new(0),
         hub: Default::default(),
         name: None,
         tasks: Tasks::on(tokio::runtime::Handle::current()),
-    };
+    });
     let spec = EntrySpec {
         key: "maps".into(),
         selection: Selection::all_of(ResourceRef::Known(Resource::namespaced(

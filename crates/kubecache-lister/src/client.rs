@@ -1,14 +1,19 @@
+mod redirect;
+
 use std::{error::Error, fmt, time::Duration};
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, RETRY_AFTER};
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, LOCATION, RETRY_AFTER, WARNING};
 use http_body_util::BodyExt;
 use kube_client::{Client, client::Body};
 use kubecache_diagnostics::{Cause, CauseKind};
 use parking_lot::RwLock;
+pub use redirect::ServerUrl;
 
 use crate::{Request, Response, Source};
+
+const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews";
 
 /// The [`Source`] that asks a real server, through kube's client.
 ///
@@ -33,6 +38,31 @@ impl ClientSource {
     pub fn replace(&self, client: Client) {
         *self.client.write() = client;
     }
+
+    async fn send(&self, request: http::request::Builder, body: Body) -> Result<Response, Cause> {
+        let request = request.body(body).map_err(|error| cause(CauseKind::Rejected, &error))?;
+        let asked = request.uri().clone();
+        // `send` is the only method that keeps the headers, and the code of a protobuf error.
+        let (head, body) = self
+            .client()
+            .send(request)
+            .await
+            .map_err(|error| cause(CauseKind::Unreachable, &error))?
+            .into_parts();
+        let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
+        let warnings = head.headers.get_all(WARNING).iter();
+        let body = body.into_data_stream().map_err(|error| cause(CauseKind::Interrupted, &error));
+        Ok(Response {
+            retry_after: header(RETRY_AFTER)
+                .and_then(|text| text.trim().parse().ok())
+                .map(Duration::from_secs),
+            gzip: header(CONTENT_ENCODING).is_some_and(|text| text.eq_ignore_ascii_case("gzip")),
+            location: header(LOCATION)
+                .map(|location| redirect::resolve(location, asked.path(), head.extensions.get())),
+            warnings: warnings.map(|value| String::from_utf8_lossy(value.as_bytes()).into()).collect(),
+            ..Response::new(head.status.as_u16(), header(CONTENT_TYPE).unwrap_or_default(), body)
+        })
+    }
 }
 
 #[async_trait]
@@ -41,23 +71,21 @@ impl Source for ClientSource {
         let request = http::Request::get(request.uri())
             .header(ACCEPT, request.accept())
             // Always set, or kube's `gzip` feature would ask for it on watches too.
-            .header(ACCEPT_ENCODING, if request.accepts_gzip() { "gzip" } else { "identity" })
-            .body(Body::empty())
-            .map_err(|error| cause(CauseKind::Rejected, &error))?;
-        // `send` is the only method that keeps the headers, and the code of a protobuf error.
-        let (head, body) = self
-            .client()
-            .send(request)
-            .await
-            .map_err(|error| cause(CauseKind::Unreachable, &error))?
-            .into_parts();
-        let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
-        let body = body.into_data_stream().map_err(|error| cause(CauseKind::Interrupted, &error));
-        Ok(Response {
-            retry_after: header(RETRY_AFTER).trim().parse().ok().map(Duration::from_secs),
-            gzip: header(CONTENT_ENCODING).eq_ignore_ascii_case("gzip"),
-            ..Response::new(head.status.as_u16(), header(CONTENT_TYPE), body)
-        })
+            .header(ACCEPT_ENCODING, if request.accepts_gzip() { "gzip" } else { "identity" });
+        self.send(request, Body::empty()).await
+    }
+
+    async fn review_rules(&self, namespace: &str) -> Result<Response, Cause> {
+        let review = serde_json::json!({
+            "apiVersion": "authorization.k8s.io/v1",
+            "kind": "SelfSubjectRulesReview",
+            "spec": {"namespace": namespace},
+        });
+        let request = http::Request::post(REVIEWS)
+            .header(ACCEPT, "application/json")
+            .header(ACCEPT_ENCODING, "identity")
+            .header(CONTENT_TYPE, "application/json");
+        self.send(request, review.to_string().into_bytes().into()).await
     }
 
     fn default_namespace(&self) -> Option<String> {

@@ -2,12 +2,14 @@
 
 mod builtin;
 mod names;
+mod presence;
 mod wire;
 
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
+use futures::{FutureExt, StreamExt, stream};
 use kubecache_diagnostics::{Cause, CauseKind, Resource, Verb};
+pub(crate) use presence::{Presence, presence};
 use serde::de::DeserializeOwned;
 
 use crate::{Request, Source, reply::Reply, request::group_version_path};
@@ -54,7 +56,13 @@ impl Discovery {
     /// If the server does not give the list of groups.
     pub async fn run(source: &dyn Source, stall_timeout: Duration) -> Result<Self, Cause> {
         let root = |path| read::<wire::Root>(source, path, AGGREGATED, stall_timeout);
-        let (core, named) = futures::future::try_join(root("/api"), root("/apis")).await?;
+        // A server that is made of extensions alone has no core group.
+        let core = root("/api").map(|core| match core {
+            Err(cause) if cause.kind() == CauseKind::NotServed => Ok(wire::Root::default()),
+            other => other,
+        });
+        let (core, named) =
+            futures::future::try_join(core, root("/apis")).await.map_err(not_a_missing_kind)?;
         let mut discovery = Self::default();
         let mut versions = stream::iter(core.versions().chain(named.versions()).collect::<Vec<_>>())
             .map(|(api_version, known)| async move {
@@ -95,6 +103,11 @@ impl Discovery {
                 return Ok(served.resource.clone());
             }
         }
+        if seen.resources.is_empty() {
+            read::<wire::Root>(source, "/apis", "application/json", stall_timeout)
+                .await
+                .map_err(not_a_missing_kind)?;
+        }
         Err(Cause::new(
             CauseKind::NotServed,
             format!("there is no `{plural}` in {}{}", api_versions.join(" or "), seen.suggestion(plural)),
@@ -116,6 +129,16 @@ impl FromIterator<ServedResource> for Discovery {
     fn from_iter<I: IntoIterator<Item = ServedResource>>(resources: I) -> Self {
         Self { resources: resources.into_iter().collect(), broken: Vec::new() }
     }
+}
+
+/// Every API server has `/apis`. A 404 there comes from something in front of it, and says nothing of any kind.
+fn not_a_missing_kind(cause: Cause) -> Cause {
+    if cause.kind() != CauseKind::NotServed {
+        return cause;
+    }
+    let problem =
+        "/apis gives 404; check that the server is a Kubernetes API, and that any gateway routes to it";
+    Cause::new(CauseKind::Malformed, problem).with_verb(Verb::Discover)
 }
 
 /// The 34 of Kubernetes 1.34.

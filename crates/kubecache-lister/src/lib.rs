@@ -6,12 +6,15 @@
 
 mod client;
 mod discovery;
+#[doc(hidden)]
+pub mod internal;
 mod limiter;
 mod lister;
 mod options;
 mod reflector;
 mod reply;
 mod request;
+mod review;
 mod source;
 
 pub use client::ClientSource;

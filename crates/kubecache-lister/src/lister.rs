@@ -1,29 +1,33 @@
 //! The requests for one collection, and what its partitions learn together.
 
+mod check;
+mod learned;
 mod list;
 mod pace;
+mod session;
 mod watch;
 
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering},
-};
+use std::sync::Arc;
 
-use kubecache_codec::{RawObject, WireError};
-use kubecache_diagnostics::{Cause, Encoding, State, Verb};
-use kubecache_store::{Collection, Object, Packed, Packer, Rules, StoreWriter};
-pub(crate) use list::{ListFailure, Listed, Session};
-use parking_lot::Mutex;
+use kubecache_codec::{ObjectType, RawObject, WireError};
+use kubecache_diagnostics::{Cause, CauseKind, Encoding, State, Verb};
+use kubecache_store::{Collection, Object, Packed, Rules, StoreWriter};
+use learned::Learned;
+pub(crate) use list::{ListFailure, Listed};
+pub(crate) use session::Session;
 use tokio::sync::watch::Sender;
 pub(crate) use watch::{Watch, WatchOutcome};
 
 use crate::{
-    ListLimiter, ListOptions, ListStrategy, Reflector, Source, limiter::Lane, reply::Reply,
+    ListLimiter, ListOptions, ListStrategy, Reflector, Source,
+    discovery::{self, Presence},
+    limiter::{Lane, Urgency},
+    reply::Reply,
     request::RequestUrl,
 };
 
-/// Reads one collection from a [`Source`]. Clones share what they learn: which strategy works, and whether
-/// protobuf does.
+/// Reads one collection from a [`Source`]. Clones share what they learn: which strategy works, whether
+/// protobuf does, and which of the local fields the server can select by.
 #[derive(Clone, Debug)]
 pub struct Lister {
     source: Arc<dyn Source>,
@@ -31,17 +35,9 @@ pub struct Lister {
     pub(crate) options: ListOptions,
     rules: Rules,
     pub(crate) lane: Lane,
-    learned: Arc<Learned>,
+    pub(crate) learned: Arc<Learned>,
     /// Counts the relists that were asked for. Any change cuts a pause short.
     pub(crate) relist_signal: Sender<u64>,
-}
-
-#[derive(Debug, Default)]
-struct Learned {
-    fallback: Mutex<Option<ListStrategy>>,
-    needs_json: AtomicBool,
-    /// Whether `Auto` turns to a whole list after its first page. Unknown until there has been a second.
-    prefer_unpaged: Mutex<Option<bool>>,
 }
 
 impl Lister {
@@ -50,11 +46,11 @@ impl Lister {
         let lane = ListLimiter::default().lane(0);
         Self {
             source,
+            learned: Arc::new(Learned::nothing(&collection)),
             collection,
             options,
             rules: Rules::default(),
             lane,
-            learned: Arc::default(),
             relist_signal: Sender::new(0),
         }
     }
@@ -78,26 +74,29 @@ impl Lister {
         Reflector::new(self.session(namespace), store)
     }
 
-    /// Lists one namespace, or all, into `store` once, falling back as needed but not retrying.
+    /// Lists one namespace, or all, into `store` once. It falls back as needed, and asks again for a
+    /// page when the server says to, but does not retry otherwise.
     ///
     /// # Errors
     /// Why the list failed. The store's objects are then untouched.
     pub async fn list(&self, namespace: Option<&str>, store: &dyn StoreWriter) -> Result<(), Cause> {
         let mut session = self.session(namespace);
-        let mut strategy = self.strategy().max(ListStrategy::Paged);
-        let _turn = self.lane.enter().await;
-        loop {
-            match session.list(strategy, false, store).await {
-                Ok(listed) => {
-                    store.replace(listed.objects, &listed.version, State::Ready.into());
-                    return Ok(());
+        let signs = session.signs.clone();
+        let list = async {
+            let mut strategy = self.strategy().max(ListStrategy::Paged);
+            loop {
+                match session.list(strategy, false, store).await {
+                    Ok(listed) => return Ok(listed),
+                    Err(ListFailure::Strategy(_)) if strategy != ListStrategy::Whole => {
+                        strategy = ListStrategy::Whole
+                    }
+                    Err(ListFailure::Strategy(cause) | ListFailure::Other(cause)) => return Err(cause),
                 }
-                Err(ListFailure::Strategy(_)) if strategy != ListStrategy::Whole => {
-                    strategy = ListStrategy::Whole
-                }
-                Err(ListFailure::Strategy(cause) | ListFailure::Other(cause)) => return Err(cause),
             }
-        }
+        };
+        let listed = self.lane.enter(Urgency::First).await.run(list, &signs.has_new_objects, || {}).await?;
+        store.replace(listed.objects, &listed.version, State::Ready.into());
+        Ok(())
     }
 
     /// Lists at most one object's metadata, to learn whether listing is allowed. It gives the server's current version.
@@ -105,7 +104,7 @@ impl Lister {
     /// # Errors
     /// Why the list failed.
     pub async fn probe(&self, namespace: Option<&str>) -> Result<String, Cause> {
-        self.session(namespace).probe().await.map_err(|cause| cause.with_verb(Verb::List))
+        Ok(self.probe_page(namespace).await?.version)
     }
 
     /// Fetches one object, whole or as metadata as the collection says, by the same rules as a list.
@@ -117,11 +116,20 @@ impl Lister {
         let url = RequestUrl::new(self.collection.resource(), Some(namespace)).named(name);
         let fetched = async {
             let body = self.open(url, Verb::Get, Encoding::Json).await?.read_all().await?;
-            Ok(self.packer().pack(&RawObject::new(Encoding::Json, &body).scan()?)?)
+            Ok(self.session(None).packer.pack(&RawObject::new(Encoding::Json, &body).scan()?)?)
         };
         match fetched.await.map_err(|cause: Cause| cause.with_verb(Verb::Get)) {
             Ok(Packed::Kept(object)) => Ok(Some(object)),
             Err(cause) if cause.code() != Some(404) => Err(cause),
+            // A gateway that has lost its route gives 404 for an object that exists, and for its collection too.
+            Err(cause)
+                if self
+                    .probe(Some(namespace))
+                    .await
+                    .is_err_and(|probed| probed.kind() == CauseKind::NotServed) =>
+            {
+                Err(cause)
+            }
             _ => Ok(None),
         }
     }
@@ -139,75 +147,74 @@ impl Lister {
     /// How objects travel now.
     pub fn encoding(&self) -> Encoding {
         let protobuf = self.options.protobuf && self.collection.reads_protobuf();
-        if protobuf && !self.learned.needs_json.load(Ordering::Relaxed) {
-            Encoding::Protobuf
-        } else {
-            Encoding::Json
-        }
+        if protobuf && !self.learned.needs_json() { Encoding::Protobuf } else { Encoding::Json }
     }
 
     /// The strategy of the next list.
     pub fn strategy(&self) -> ListStrategy {
-        match (*self.learned.fallback.lock(), self.options.strategy) {
+        match (self.learned.fallback(), self.options.strategy) {
             (Some(fallback), _) => fallback,
             (None, ListStrategy::Auto) => ListStrategy::Paged,
             (None, chosen) => chosen,
         }
     }
 
-    /// Later pages may each cost the server a read of etcd. A whole list comes from its cache, and from 1.33
+    /// Later pages may each cost the server a read of etcd. A whole list comes from its watch cache, and from 1.33
     /// on is encoded item by item, in little memory.
     async fn should_list_unpaged(&self) -> bool {
-        if self.options.strategy != ListStrategy::Auto {
+        if self.options.strategy != ListStrategy::Auto
+            || self.learned.fallback().is_some()
+            || !self.has_watch_cache()
+        {
             return false;
         }
-        if self.learned.prefer_unpaged.lock().is_none() {
-            let minor = crate::discovery::minor_version(&*self.source, self.options.stall_timeout).await;
-            self.learned.prefer_unpaged.lock().get_or_insert(minor >= Some(33));
+        let known = &self.learned.minor_version;
+        if known.get().is_none()
+            && let Some(minor) = discovery::minor_version(&*self.source, self.options.stall_timeout).await
+        {
+            known.get_or_init(|| minor);
         }
-        *self.learned.prefer_unpaged.lock() == Some(true)
+        known.get() >= Some(&33)
     }
 
-    pub(crate) fn fall_back_to(&self, strategy: ListStrategy) {
-        let mut fallback = self.learned.fallback.lock();
-        if *fallback < Some(strategy) {
-            *fallback = Some(strategy);
-            tracing::info!(key = self.collection.key(), ?strategy, "listing another way");
-        }
+    /// Without one, a whole list is a single read of etcd with no bound. Events have none, and a kind that is not
+    /// built in may come from an aggregated API that has none.
+    fn has_watch_cache(&self) -> bool {
+        let resource = self.collection.resource();
+        resource.kind() != "Event"
+            && ObjectType::new(resource.api_version(), resource.kind()).reads_protobuf()
+    }
+
+    /// What discovery says of the resource, after a 404.
+    pub(crate) async fn presence(&self) -> Presence {
+        discovery::presence(&*self.source, self.collection.resource(), self.options.stall_timeout).await
     }
 
     /// Whether `error` is cured by asking again as JSON, which is what happens from now on if so.
     fn falls_back_to_json(&self, error: &WireError) -> bool {
         let is_cured = matches!(error, WireError::UnknownField { .. });
-        if is_cured && !self.learned.needs_json.swap(true, Ordering::Relaxed) {
+        if is_cured && self.learned.switch_to_json() {
             tracing::info!(key = self.collection.key(), %error, "the server is newer than the protobuf table; using JSON");
         }
         is_cured
     }
 
-    fn packer(&self) -> Packer {
-        Packer::new(self.collection.clone(), self.rules.clone())
-    }
-
     fn session(&self, namespace: Option<&str>) -> Session {
-        Session {
-            lister: self.clone(),
-            namespace: namespace.map(Into::into),
-            packer: self.packer(),
-            most_stored: 0,
-        }
+        Session::new(self.clone(), namespace)
     }
 
     async fn open(&self, url: RequestUrl, verb: Verb, encoding: Encoding) -> Result<Reply, Cause> {
-        let mut request = url.request(verb, encoding, self.collection.is_metadata_only());
+        let needs_no_body = self.collection.is_metadata_only() && self.collection.kept_fields().is_empty();
+        let mut request = url.request(verb, encoding, needs_no_body);
         request.gzip = self.options.gzip && verb != Verb::Watch;
-        let reply = Reply::open(&*self.source, request, self.options.stall_timeout).await?;
+        let mut reply = Reply::open(&*self.source, request, self.options.stall_timeout).await?;
+        self.learned.note_warnings(std::mem::take(&mut reply.warnings));
         match (encoding, reply.encoding) {
             // Asking again as JSON would never end.
             (Encoding::Json, Encoding::Protobuf) => {
                 return Err(WireError::Malformed("protobuf was sent instead of JSON").into());
             }
-            (Encoding::Protobuf, Encoding::Json) => self.learned.needs_json.store(true, Ordering::Relaxed),
+            (Encoding::Protobuf, Encoding::Json) => _ = self.learned.switch_to_json(),
             _ => {}
         }
         Ok(reply)

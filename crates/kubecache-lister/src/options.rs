@@ -1,12 +1,12 @@
 use std::{num::NonZeroU32, time::Duration};
 
 /// How a collection is listed. A strategy that does not work for an entry gives way to the next, for that
-/// entry alone: streaming, then paged, then whole.
+/// entry alone and for ten minutes: streaming, then paged, then whole, and then paged again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum ListStrategy {
     /// One page. If there is more, the whole list in one request from Kubernetes 1.33 on, where that costs the
-    /// server least. On older servers, and once a whole list has failed, page by page.
+    /// server least. On older servers, for Events and for kinds that are not built in, page by page.
     #[default]
     Auto,
     /// One watch that begins with the current objects. Needs Kubernetes 1.32 or 1.34 and later.
@@ -34,7 +34,8 @@ pub struct ListOptions {
     /// A watch is renewed after a random time between this and twice this, in whole seconds. One that the
     /// server has not ended 10 s later is abandoned. Default: 2 min.
     pub watch_timeout: Duration,
-    /// How long lists must keep getting 403 before the objects are dropped. Default: 30 s.
+    /// How long lists must keep getting 403, or a 404 that discovery does not confirm, before the objects are
+    /// dropped. Default: 30 s.
     pub forbidden_grace: Duration,
     /// Seeds all jitter, so that a failure can be replayed. Default: random.
     pub seed: u64,

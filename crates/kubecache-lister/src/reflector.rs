@@ -2,25 +2,31 @@
 
 mod backoff;
 mod machine;
+mod pause;
 
 use std::{
-    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
-    sync::Arc,
+    convert::Infallible,
+    sync::{Arc, atomic::Ordering},
+    time::Duration,
 };
 
 pub use backoff::Backoff;
 use futures::{FutureExt, future::BoxFuture};
-use kubecache_diagnostics::{Cause, Health, State};
+use kubecache_diagnostics::{Cause, CauseKind, Health, State, Verb};
 use kubecache_store::{
     Activity, StoreWriter,
-    internal::{MOST_FREED_IN_PLACE, is_slow_to_land},
+    internal::{MOST_FREED_IN_PLACE, is_slow_to_land, stored_objects},
 };
 use machine::{Action, Machine, Outcome};
-use tokio::{sync::watch::Receiver, time::Instant};
+use pause::Pauses;
+use tokio::time::Instant;
 
 use crate::{
     ListStrategy,
-    lister::{Listed, Session, Watch},
+    discovery::Presence,
+    internal::Candidate,
+    limiter::Urgency,
+    lister::{ListFailure, Listed, Session, Watch},
 };
 
 /// Keeps one partition equal to the server: it lists, watches, resumes, lists again when it must, and says
@@ -33,7 +39,7 @@ pub struct Reflector {
     machine: Machine,
     /// What a streaming list leaves behind.
     open_watch: Option<Box<Watch>>,
-    relist_signal: Receiver<u64>,
+    pauses: Pauses,
 }
 
 /// What came of an action.
@@ -44,12 +50,20 @@ enum Performed {
 }
 
 impl Reflector {
-    pub(crate) fn new(session: Session, store: Arc<dyn StoreWriter>) -> Self {
+    pub(crate) fn new(mut session: Session, store: Arc<dyn StoreWriter>) -> Self {
+        session.is_persistent = true;
         let lister = &session.lister;
-        let identity = (lister.options.seed, lister.collection.key(), &session.namespace);
         let machine =
-            Machine::new(&lister.options, BuildHasherDefault::<DefaultHasher>::new().hash_one(identity));
-        Self { relist_signal: lister.relist_signal.subscribe(), session, store, machine, open_watch: None }
+            Machine::new(&lister.options, Backoff::for_partition(lister, session.namespace.as_deref()));
+        Self { pauses: Pauses::new(lister), session, store, machine, open_watch: None }
+    }
+
+    pub(crate) fn for_candidate(mut self, candidate: Arc<dyn Candidate>, is_forbidden: bool) -> Self {
+        self.pauses.candidate = Some(candidate);
+        if is_forbidden {
+            self.machine.assume_forbidden();
+        }
+        self
     }
 
     /// Runs for ever.
@@ -66,29 +80,34 @@ impl Reflector {
 
     async fn drive(&mut self, gives_up: impl Fn() -> bool) -> Cause {
         let began = Instant::now();
-        let mut relist_signal = self.relist_signal.clone();
+        let mut relist_signal = self.session.lister.relist_signal.subscribe();
         let mut relists = *relist_signal.borrow_and_update();
         let mut decision = self.machine.start();
         loop {
-            if !decision.delay.is_zero() {
-                let _ = tokio::time::timeout(decision.delay, relist_signal.changed()).await;
-            }
+            let go_stale = self.go_stale_without_a_watch(began);
             let performed = tokio::select! {
                 biased;
                 asked = async { relist_signal.wait_for(|&asked| asked > relists).await.map(|asked| *asked) } => {
                     relists = asked.unwrap_or(relists);
                     Performed::Done(Outcome::RelistAsked)
                 }
-                performed = self.perform(decision.action) => performed,
+                performed = self.perform_after(decision.delay, decision.action) => performed,
+                never = go_stale => match never {},
             };
             // A landing must not be cut short, or the next list could begin while it is still going on.
             let outcome = match performed {
                 Performed::Done(outcome) => outcome,
                 Performed::Listed(strategy, listed) => Box::pin(self.land(strategy, *listed)).await,
             };
+            if self.session.signs.is_watching.swap(false, Ordering::Relaxed) {
+                self.machine.stopped_watching(began.elapsed());
+            }
+            if self.machine.is_in_outage() && outcome.has_got_through() {
+                self.session.lister.lane.limiter.recoveries.send_replace(());
+            }
             decision = self.machine.next(outcome, began.elapsed());
             if let Some(strategy) = decision.fall_back_to {
-                self.session.lister.fall_back_to(strategy);
+                self.session.lister.learned.fall_back_to(strategy);
             }
             if let Some(cause) = decision.failure.take() {
                 self.log(&cause, decision.state);
@@ -102,28 +121,92 @@ impl Reflector {
         }
     }
 
+    /// Runs beside an action. The machine's times count from `began`.
+    fn go_stale_without_a_watch(&self, began: Instant) -> impl Future<Output = Infallible> + use<> {
+        let (due, signs, store) = (self.machine.goes_stale(), self.session.signs.clone(), self.store.clone());
+        async move {
+            if let Some((after, cause)) = due {
+                Box::pin(tokio::time::sleep_until(began + after)).await;
+                if !signs.is_watching.load(Ordering::Relaxed) {
+                    let unexplained = || {
+                        Cause::new(CauseKind::Stalled, "none has been open for 5 s").with_verb(Verb::Watch)
+                    };
+                    store.set_health(Health::new(State::Stale, Some(cause.unwrap_or_else(unexplained))));
+                }
+            }
+            std::future::pending().await
+        }
+    }
+
+    async fn perform_after(&mut self, delay: Duration, action: Action) -> Performed {
+        self.pauses.wait(delay, self.machine.is_forbidden(), self.machine.is_in_outage()).await;
+        self.perform(action).await
+    }
+
     /// Each action is boxed, so that a partition that only waits to retry holds none of their memory.
     fn perform(&mut self, action: Action) -> BoxFuture<'_, Performed> {
-        let (session, store) = (&mut self.session, &*self.store);
         let watched = |outcome| Performed::Done(Outcome::Watched(outcome));
+        let checked = |version| Performed::Done(Outcome::Checked(version));
         match (action, self.open_watch.take()) {
-            (Action::Watch, Some(watch)) => session.follow(*watch, store).map(watched).boxed(),
+            (Action::Watch, Some(watch)) => self.session.follow(*watch, &*self.store).map(watched).boxed(),
             (Action::Watch, None) => {
                 let timeout = self.machine.watch_timeout();
-                session.watch(self.machine.version(), timeout, store).map(watched).boxed()
+                self.session.watch(self.machine.version(), timeout, &*self.store).map(watched).boxed()
             }
             (Action::CheckVersion, _) => {
-                let probe = session.lister.probe(session.namespace.as_deref());
-                probe.map(|version| Performed::Done(Outcome::Checked(version))).boxed()
+                self.session.lister.probe(self.session.namespace.as_deref()).map(checked).boxed()
             }
-            (Action::List { at_least }, _) => {
-                let (machine, open_watch) = (&mut self.machine, &mut self.open_watch);
-                async move {
-                    let lane = session.lister.lane.clone();
-                    let _turn = lane.enter().await;
-                    Box::pin(list(session, store, machine, open_watch, at_least)).await
-                }
-                .boxed()
+            (Action::CheckObjects, _) => self.check_objects_in_turn().map(checked).boxed(),
+            (Action::List { at_least }, _) => self.list_in_turn(at_least).boxed(),
+        }
+    }
+
+    /// Every partition does this at the same moment, so they take turns as lists do.
+    async fn check_objects_in_turn(&mut self) -> Result<String, Cause> {
+        let turn = self.session.lister.lane.enter(Urgency::Relist).await;
+        let check = Box::pin(self.session.check_objects(&*self.store));
+        turn.run(check, &self.session.signs.has_new_objects, || {}).await
+    }
+
+    async fn list_in_turn(&mut self, at_least: ListStrategy) -> Performed {
+        let (urgency, at_least) = match (self.machine.urgency(), self.pauses.discovered_candidate()) {
+            (Urgency::First, Some(_)) => (Urgency::FirstOfDiscovered, at_least),
+            // A streaming list that is denied is followed by a plain one, which would double the paced requests.
+            (urgency, Some(_)) if self.machine.is_forbidden() => (urgency, at_least.max(ListStrategy::Paged)),
+            (urgency, _) => (urgency, at_least),
+        };
+        let turn = self.session.lister.lane.enter(urgency).await;
+        let (signs, store) = (self.session.signs.clone(), self.store.clone());
+        turn.run(Box::pin(self.list(at_least)), &signs.has_new_objects, || store.note(Activity::Silence))
+            .await
+    }
+
+    /// A streaming list leaves its watch in `open_watch`.
+    async fn list(&mut self, at_least: ListStrategy) -> Performed {
+        let Self { session, store, machine, .. } = self;
+        let (strategy, reuse) = (session.lister.strategy().max(at_least), machine.trusts_versions());
+        let result = match strategy {
+            ListStrategy::Streaming => {
+                let streamed = session.stream(reuse, machine.watch_timeout(), &**store).await;
+                streamed.map(|(listed, watch)| (listed, Some(Box::new(watch))))
+            }
+            _ => session.list(strategy, reuse, &**store).await.map(|listed| (listed, None)),
+        };
+        match result {
+            Err(ListFailure::Other(cause)) if cause.kind() == CauseKind::NotServed => {
+                let presence =
+                    if machine.is_not_served() { Presence::Gone } else { session.lister.presence().await };
+                let holds_objects = stored_objects(&store.stage()).next().is_some();
+                Performed::Done(Outcome::NotFound { cause, presence, holds_objects })
+            }
+            Err(failure) => Performed::Done(Outcome::ListFailed(strategy, failure)),
+            // What was carried over by version may not be what the server has now.
+            Ok((listed, _)) if reuse && machine.is_ahead_of(&listed.version) => {
+                Performed::Done(Outcome::Checked(Ok(listed.version)))
+            }
+            Ok((listed, watch)) => {
+                self.open_watch = watch;
+                Performed::Listed(strategy, Box::new(listed))
             }
         }
     }
@@ -165,35 +248,6 @@ impl Reflector {
             tracing::warn!(key, namespace, %cause, "a request failed; retrying");
         } else {
             tracing::debug!(key, namespace, %cause, ?state, "a request failed; retrying");
-        }
-    }
-}
-
-/// A streaming list leaves its watch in `open_watch`.
-async fn list(
-    session: &mut Session,
-    store: &dyn StoreWriter,
-    machine: &mut Machine,
-    open_watch: &mut Option<Box<Watch>>,
-    at_least: ListStrategy,
-) -> Performed {
-    let (strategy, reuse) = (session.lister.strategy().max(at_least), machine.trusts_versions());
-    let result = match strategy {
-        ListStrategy::Streaming => {
-            let streamed = session.stream(reuse, machine.watch_timeout(), store).await;
-            streamed.map(|(listed, watch)| (listed, Some(Box::new(watch))))
-        }
-        _ => session.list(strategy, reuse, store).await.map(|listed| (listed, None)),
-    };
-    match result {
-        Err(failure) => Performed::Done(Outcome::ListFailed(strategy, failure)),
-        // What was carried over by version may not be what the server has now.
-        Ok((listed, _)) if reuse && machine.is_ahead_of(&listed.version) => {
-            Performed::Done(Outcome::Checked(Ok(listed.version)))
-        }
-        Ok((listed, watch)) => {
-            *open_watch = watch;
-            Performed::Listed(strategy, Box::new(listed))
         }
     }
 }

@@ -11,14 +11,17 @@ use futures::{
 use kubecache_codec::{MAX_OBJECT_BYTES, WireError, cause_of_response};
 use kubecache_diagnostics::{Cause, CauseKind, Encoding};
 
-use crate::{Request, Source};
+use crate::{Request, Response, Source};
 
+const MOST_REDIRECTS: usize = 10;
 const ERROR_BODY_LIMIT: usize = 64 << 10;
 /// A reader can yield only between chunks, so larger ones are cut.
 const LARGEST_CHUNK: usize = 32 << 10;
 
 pub(crate) struct Reply {
     pub(crate) encoding: Encoding,
+    /// The `Warning` headers.
+    pub(crate) warnings: Vec<String>,
     body: Fuse<BoxStream<'static, Result<Bytes, Cause>>>,
     gzip: Option<Inflater>,
     /// What is left of a chunk that was cut.
@@ -28,16 +31,47 @@ pub(crate) struct Reply {
 }
 
 impl Reply {
-    /// Sends the request, and turns any status but success into its cause.
+    /// Sends the request, follows redirects within the server, and turns any status but success into its cause.
     pub(crate) async fn open(
         source: &dyn Source,
-        request: Request,
+        mut request: Request,
         stall_timeout: Duration,
     ) -> Result<Self, Cause> {
-        let response = within(Some(stall_timeout), source.fetch(request)).await??;
-        let encoding = Encoding::from_content_type(&response.content_type);
+        let mut redirects = 0;
+        loop {
+            let response = within(Some(stall_timeout), source.fetch(request.clone())).await??;
+            let is_redirect = matches!(response.code, 301..=303 | 307 | 308);
+            let Some(location) = response.location.as_ref().filter(|_| is_redirect) else {
+                return Self::of(response, stall_timeout).await;
+            };
+            redirects += 1;
+            if !location.starts_with('/') || location.starts_with("//") {
+                // A login page's query may hold a token.
+                let place = location.split('?').next().unwrap_or_default();
+                let problem = format!(
+                    "it redirects to {place}, which is not known to be the server; put the final address in the kubeconfig"
+                );
+                return Err(Cause::from_status(response.code, problem));
+            }
+            if redirects > MOST_REDIRECTS {
+                let problem = format!(
+                    "it redirects more than {MOST_REDIRECTS} times; check the proxy before the server"
+                );
+                return Err(Cause::from_status(response.code, problem));
+            }
+            request.uri.clone_from(location);
+        }
+    }
+
+    /// Turns any status but success into its cause.
+    pub(crate) async fn of(response: Response, stall_timeout: Duration) -> Result<Self, Cause> {
+        let encoding = match response.content_type.as_str() {
+            "" => Some(Encoding::Json),
+            named => Encoding::from_content_type(named),
+        };
         let mut reply = Self {
             encoding: encoding.unwrap_or_default(),
+            warnings: response.warnings,
             body: response.body.fuse(),
             gzip: response.gzip.then(Inflater::default),
             rest: Bytes::new(),
@@ -102,7 +136,7 @@ impl Reply {
     }
 }
 
-async fn within<T>(timeout: Option<Duration>, work: impl Future<Output = T>) -> Result<T, Cause> {
+pub(crate) async fn within<T>(timeout: Option<Duration>, work: impl Future<Output = T>) -> Result<T, Cause> {
     let Some(timeout) = timeout else { return Ok(work.await) };
     tokio::time::timeout(timeout, work)
         .await

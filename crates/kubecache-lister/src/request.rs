@@ -1,6 +1,6 @@
 //! The URLs and `Accept` headers of the Kubernetes API.
 
-use kubecache_diagnostics::{Encoding, Resource, Verb};
+use kubecache_diagnostics::{Cause, CauseKind, Encoding, Resource, Verb};
 use kubecache_store::{Collection, FieldSelector, Selector};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
@@ -22,6 +22,14 @@ pub(crate) fn group_version_path(api_version: &str) -> String {
     path
 }
 
+/// Selects the object of this name. Unlike a `GET` of it, a list with this selector needs no right to `get`.
+pub(crate) fn name_selector(name: &str) -> Result<FieldSelector, Cause> {
+    let escaped = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+    format!("metadata.name={escaped}")
+        .parse()
+        .map_err(|_| Cause::new(CauseKind::Rejected, "the name is too long"))
+}
+
 /// A request for a resource, being put together.
 pub(crate) struct RequestUrl {
     path: String,
@@ -39,8 +47,10 @@ impl RequestUrl {
         Self { path, query: Vec::new() }
     }
 
-    pub(crate) fn of(collection: &Collection, namespace: Option<&str>) -> Self {
-        Self::new(collection.resource(), namespace).labels(collection.labels()).fields(collection.fields())
+    /// `more_fields` are asked for beside the collection's own.
+    pub(crate) fn of(collection: &Collection, namespace: Option<&str>, more_fields: FieldSelector) -> Self {
+        let fields = collection.fields().clone().and(more_fields);
+        Self::new(collection.resource(), namespace).labels(collection.labels()).fields(&fields)
     }
 
     pub(crate) fn named(mut self, name: &str) -> Self {
@@ -74,6 +84,10 @@ impl RequestUrl {
         let mut accept = format!("{}{form}", encoding.media_type());
         if encoding != Encoding::Json {
             accept += &format!(",{}{form}", Encoding::Json.media_type());
+        }
+        if metadata_only {
+            // An aggregated API may know only whole objects.
+            accept += &format!(",{}", Encoding::Json.media_type());
         }
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(self.query).finish();
         Request::new(

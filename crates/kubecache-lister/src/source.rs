@@ -3,9 +3,9 @@ use std::{fmt, time::Duration};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream::BoxStream};
-use kubecache_diagnostics::{Cause, Verb};
+use kubecache_diagnostics::{Cause, CauseKind, Verb};
 
-/// Where bytes come from: a Kubernetes API server, or a fake of one. It only ever reads.
+/// Where bytes come from: a Kubernetes API server, or a fake of one. It never changes anything there.
 #[async_trait]
 pub trait Source: fmt::Debug + Send + Sync + 'static {
     /// Sends a `GET`, and returns as soon as the headers are in. It need not retry or time out.
@@ -13,6 +13,16 @@ pub trait Source: fmt::Debug + Send + Sync + 'static {
     /// # Errors
     /// Only if there is no response. A response with any status code is `Ok`.
     async fn fetch(&self, request: Request) -> Result<Response, Cause>;
+
+    /// Posts a SelfSubjectRulesReview for `namespace`, and returns the JSON response as [`fetch`](Self::fetch)
+    /// does. Reviews only decide which namespaces are tried first, so a source need not have them.
+    ///
+    /// # Errors
+    /// If there is no response, as by default.
+    async fn review_rules(&self, namespace: &str) -> Result<Response, Cause> {
+        let _ = namespace;
+        Err(Cause::new(CauseKind::Unsupported, "this source makes no rules reviews"))
+    }
 
     /// The namespace of the kubeconfig's context, or of the pod that this runs in.
     fn default_namespace(&self) -> Option<String> {
@@ -62,6 +72,8 @@ pub struct Response {
     pub(crate) content_type: String,
     pub(crate) retry_after: Option<Duration>,
     pub(crate) gzip: bool,
+    pub(crate) location: Option<String>,
+    pub(crate) warnings: Vec<String>,
     pub(crate) body: BoxStream<'static, Result<Bytes, Cause>>,
 }
 
@@ -72,7 +84,16 @@ impl Response {
         content_type: impl Into<String>,
         body: impl Stream<Item = Result<Bytes, Cause>> + Send + 'static,
     ) -> Self {
-        Self { code, content_type: content_type.into(), retry_after: None, gzip: false, body: body.boxed() }
+        let (retry_after, gzip, location, warnings) = Default::default();
+        Self {
+            code,
+            content_type: content_type.into(),
+            retry_after,
+            gzip,
+            location,
+            warnings,
+            body: body.boxed(),
+        }
     }
 
     /// With a `Retry-After` header.
@@ -89,6 +110,20 @@ impl Response {
         self
     }
 
+    /// With a `Location` header. A redirect is followed only if that is a path, which [`Source::fetch`] takes.
+    #[must_use]
+    pub fn with_location(mut self, location: impl Into<String>) -> Self {
+        self.location = Some(location.into());
+        self
+    }
+
+    /// With one more `Warning` header, such as `299 - "v1 Endpoints is deprecated"`.
+    #[must_use]
+    pub fn with_warning(mut self, header: impl Into<String>) -> Self {
+        self.warnings.push(header.into());
+        self
+    }
+
     /// The status code.
     pub fn code(&self) -> u16 {
         self.code
@@ -102,6 +137,16 @@ impl Response {
     /// The `Retry-After` header.
     pub fn retry_after(&self) -> Option<Duration> {
         self.retry_after
+    }
+
+    /// The `Location` header.
+    pub fn location(&self) -> Option<&str> {
+        self.location.as_deref()
+    }
+
+    /// The `Warning` headers.
+    pub fn warnings(&self) -> &[String] {
+        &self.warnings
     }
 
     /// Whether the body is compressed.

@@ -6,7 +6,7 @@ use std::{
     },
 };
 
-use kubecache_codec::ObjectType;
+use kubecache_codec::{FieldPath, ObjectType};
 use kubecache_diagnostics::Resource;
 
 use crate::{DecodeMemory, FieldSelector, Selector};
@@ -22,6 +22,7 @@ pub struct Collection {
     local_fields: FieldSelector,
     sensitive: bool,
     metadata_only: bool,
+    kept_fields: Vec<FieldPath>,
     memory: Option<DecodeMemory>,
     panics: Arc<AtomicU64>,
 }
@@ -37,6 +38,7 @@ impl Collection {
             local_fields: FieldSelector::default(),
             sensitive: resource.is_secret(),
             metadata_only: false,
+            kept_fields: Vec::new(),
             memory: None,
             panics: Arc::default(),
             resource,
@@ -74,9 +76,17 @@ impl Collection {
 
     /// Objects arrive as their metadata alone, and decoding one is an error.
     #[must_use]
-    pub fn with_metadata_only(mut self) -> Self {
-        self.object_type = ObjectType::metadata_only(self.resource.api_version(), self.resource.kind());
-        self.metadata_only = true;
+    pub fn with_metadata_only(self) -> Self {
+        self.with_metadata_and(Vec::new())
+    }
+
+    /// Like [`with_metadata_only`](Self::with_metadata_only), but these fields are held too. If there are any,
+    /// objects arrive whole and are cut down.
+    #[must_use]
+    pub fn with_metadata_and(mut self, kept_fields: Vec<FieldPath>) -> Self {
+        let object_type = if kept_fields.is_empty() { ObjectType::metadata_only } else { ObjectType::new };
+        self.object_type = object_type(self.resource.api_version(), self.resource.kind());
+        (self.metadata_only, self.kept_fields) = (true, kept_fields);
         self
     }
 
@@ -117,7 +127,12 @@ impl Collection {
         self.sensitive
     }
 
-    /// Whether only metadata is held.
+    /// The fields that a metadata-only collection holds beside the metadata.
+    pub fn kept_fields(&self) -> &[FieldPath] {
+        &self.kept_fields
+    }
+
+    /// Whether only metadata is held, and any [kept fields](Self::kept_fields).
     pub fn is_metadata_only(&self) -> bool {
         self.metadata_only
     }

@@ -205,6 +205,7 @@ fn so_far(progress: Progress) -> String {
 fn remedy(cause: Option<&Cause>) -> &'static str {
     match cause.map(Cause::kind) {
         None => "wait for it, or try again shortly",
+        Some(CauseKind::WaitingForTier) => "await it to start it now, or make it critical",
         Some(CauseKind::Unauthorized) => "renew the credentials",
         Some(CauseKind::Rejected) => "check the entry's selectors",
         Some(CauseKind::Unreachable) => "check the server's address and that it is running",

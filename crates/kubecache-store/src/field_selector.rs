@@ -45,24 +45,52 @@ impl FieldSelector {
     /// Only its requirements on `metadata.name`, which a role with `resourceNames` insists on.
     #[must_use]
     pub fn names_only(&self) -> Self {
-        Self {
-            terms: self
-                .terms
-                .iter()
-                .filter(|term| term.path.leading_keys().eq(["metadata", "name"]))
-                .cloned()
-                .collect(),
-        }
+        self.terms_where(|path| path.leading_keys().eq(["metadata", "name"]))
+    }
+
+    pub(crate) fn terms_where(&self, is_wanted: impl Fn(&FieldPath) -> bool) -> Self {
+        Self { terms: self.terms.iter().filter(|term| is_wanted(&term.path)).cloned().collect() }
     }
 
     /// Whether an object with these values at each path matches. A missing field matches neither `=` nor
     /// `!=`; of several values, `=` needs one to be equal and `!=` none.
     pub fn matches_with(&self, values_at: impl Fn(&FieldPath) -> Vec<Value>) -> bool {
-        self.terms.iter().all(|term| {
-            let texts = scalar_texts(values_at(&term.path));
-            !texts.is_empty() && texts.contains(&term.value) == term.equal
+        self.matches_after(&Self::default(), values_at)
+    }
+
+    /// The same for an object that the server has sent, when asked for the terms of `applied`.
+    pub(crate) fn matches_after(&self, applied: &Self, values_at: impl Fn(&FieldPath) -> Vec<Value>) -> bool {
+        self.terms.iter().all(|term| match values_at(&term.path) {
+            values if applied.terms.contains(term) => term.may_match_on_server(values),
+            values => term.matches(values),
         })
     }
+}
+
+impl Term {
+    fn matches(&self, values: Vec<Value>) -> bool {
+        let texts = scalar_texts(values);
+        !texts.is_empty() && texts.contains(&self.value) == self.equal
+    }
+
+    /// The server gives a missing field its zero value, and works some fields out from others. So its word is
+    /// taken unless the object plainly says otherwise, as it may when an aggregated API ignores selectors.
+    fn may_match_on_server(&self, values: Vec<Value>) -> bool {
+        match values[..] {
+            [] => {
+                !self.equal
+                    || matches!(self.value.as_str(), "" | "false" | "0")
+                    || is_server_alias(&self.path)
+            }
+            [Value::Object(_)] => true,
+            _ => self.matches(values),
+        }
+    }
+}
+
+/// They stand for a pod's `spec.nodeName` and a job's `status.succeeded`.
+pub(crate) fn is_server_alias(path: &FieldPath) -> bool {
+    [["spec", "host"], ["status", "successful"]].into_iter().any(|alias| path.leading_keys().eq(alias))
 }
 
 impl FromStr for FieldSelector {

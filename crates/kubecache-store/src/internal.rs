@@ -2,7 +2,9 @@
 
 use std::{num::NonZeroU64, ops::RangeInclusive, time::SystemTime};
 
-use crate::{Change, Commit, Partition, Revision, Staged, change::Stamp};
+use crate::{
+    Change, Commit, FieldPath, FieldSelector, Object, Packer, Partition, Revision, Staged, change::Stamp,
+};
 pub use crate::{
     entry::{EntryStore, EntryView, PartitionSet, PastCounters, Rearrangement},
     partition::PartitionId,
@@ -71,4 +73,24 @@ pub fn has_unfilled_indexes(partition: &Partition) -> bool {
 pub fn is_to_be_filled(partition: &Partition) -> bool {
     let view = partition.view();
     !view.is_sealed && !view.is_refusal
+}
+
+/// What the store held when `list` began, in no useful order.
+pub fn stored_objects(list: &Staged) -> impl Iterator<Item = &Object> {
+    list.stored()
+}
+
+/// The requirements of `selector` whose paths pass `is_wanted`.
+pub fn terms_where(selector: &FieldSelector, is_wanted: impl Fn(&FieldPath) -> bool) -> FieldSelector {
+    selector.terms_where(is_wanted)
+}
+
+/// Tells `packer` which of the collection's local fields the server has applied too.
+pub fn set_applied_by_server(packer: &mut Packer, applied: FieldSelector) {
+    packer.applied_by_server = applied;
+}
+
+/// Whether the server selects by `path`, although objects have no such field.
+pub fn is_server_alias(path: &FieldPath) -> bool {
+    crate::field_selector::is_server_alias(path)
 }

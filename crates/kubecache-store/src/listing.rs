@@ -96,6 +96,16 @@ impl<K> Listing<K> {
         }
     }
 
+    /// Insists that there is no gap at all, so that what it lacks does not exist within its
+    /// [coverage](Self::coverage).
+    ///
+    /// # Errors
+    /// As [`complete`](Self::complete), or that of the first object that an index failed on.
+    pub fn exact(self) -> Result<Self, ReadError> {
+        let listing = self.complete()?;
+        listing.gaps.first().cloned().map_or(Ok(listing), Err)
+    }
+
     /// The same listing, with objects that decode to `T`.
     pub fn cast<T>(self) -> Listing<T> {
         let Self { objects, total, has_more, revision, gaps, stale, coverage } = self;

@@ -15,7 +15,7 @@ pub(crate) use weak_table::Listed;
 use weak_table::WeakTable;
 
 use crate::{
-    Collection, Object,
+    Collection, FieldSelector, Object,
     object::{Body, Record, SharedMeta, SharedMetaText},
 };
 
@@ -56,6 +56,8 @@ impl Packed {
 pub struct Packer {
     collection: Arc<Collection>,
     rules: Rules,
+    /// Those of the collection's local fields that the server has been asked for.
+    pub(crate) applied_by_server: FieldSelector,
     hasher: foldhash::fast::RandomState,
     shared_metas: WeakTable<SharedMeta>,
     /// By controller's uid. A collision only makes for a poorer dictionary.
@@ -71,6 +73,7 @@ impl Packer {
         Self {
             collection,
             rules,
+            applied_by_server: FieldSelector::default(),
             hasher: Default::default(),
             shared_metas: WeakTable::default(),
             siblings: WeakTable::default(),
@@ -99,14 +102,15 @@ impl Packer {
         let raw = RawObject::new(encoding, &bytes);
         let object_type = &self.collection.object_type;
         object_type.check(raw)?;
-        if !self
-            .collection
-            .local_fields()
-            .matches_with(|path| object_type.select(scanned.raw(), path).unwrap_or_default())
-        {
+        if !self.collection.local_fields().matches_after(&self.applied_by_server, |path| {
+            object_type.select(scanned.raw(), path).unwrap_or_default()
+        }) {
             return Ok(Packed::Excluded(self.object(header, None)));
         }
-        if self.rules.transforms.is_empty() && self.rules.ignored_fields.is_empty() {
+        // A server that cannot send metadata alone sends the whole object, as JSON.
+        let may_have_body = encoding == Encoding::Json || !self.collection.kept_fields().is_empty();
+        let is_cut_down = self.collection.is_metadata_only() && may_have_body;
+        if self.rules.transforms.is_empty() && self.rules.ignored_fields.is_empty() && !is_cut_down {
             return Ok(Packed::Kept(self.object(header, Some(raw))));
         }
         let object = self.rewrite(header, raw).unwrap_or_else(|problem| {

@@ -32,7 +32,7 @@ pub trait StoreReader: Debug + Send + Sync + 'static {
     /// Every key in an index, sorted.
     ///
     /// # Errors
-    /// If the index is unknown or being built, or a partition cannot be read.
+    /// If the index is unknown, is being built or has failed on an object, or a partition cannot be read.
     fn index_values(&self, index: &str) -> Result<Vec<IndexKey>, ReadError>;
 
     /// The store as it is now, for good.
@@ -88,7 +88,8 @@ pub enum Activity {
     Progress(Progress),
     /// Nothing has changed up to this version.
     Bookmark(String),
-
+    /// A list has brought no object for some seconds. It goes on.
+    Silence,
     /// A request failed.
     Failure(Cause),
 }

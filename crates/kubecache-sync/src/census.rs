@@ -28,6 +28,9 @@ pub(crate) struct Census {
     pub(crate) failed: usize,
     minimal: usize,
     unsettled_minimal: usize,
+    /// Unsettled, and loading without any trouble so far.
+    advancing_critical: usize,
+    advancing_minimal: usize,
     pub(crate) totals: Totals,
     pub(crate) objects: ProgressSum,
 }
@@ -45,19 +48,22 @@ impl Census {
 
     fn update(&mut self, entry: &EntryFacts, step: fn(usize) -> usize) {
         let state = entry.summary.state;
-        let is_unsettled = !state.is_settled();
+        let is_unsettled = !state.is_settled() || !entry.summary.is_settled;
+        let is_advancing = is_unsettled && !entry.summary.has_met_trouble;
         let is_critical = entry.tier == Tier::Critical;
         let is_foreground = entry.tier != Tier::Background;
         let is_deferred = entry.is_promoted || !is_critical;
-        let can_sync = state.is_synced() || is_unsettled;
+        let can_sync = state.is_synced() || !state.is_settled();
         for (count, applies) in [
             (&mut self.unsettled, is_unsettled),
             (&mut self.unsettled_critical, is_unsettled && is_critical),
             (&mut self.unsettled_foreground, is_unsettled && is_foreground),
-            (&mut self.overdue_foreground, state == State::Overdue && is_foreground),
+            (&mut self.overdue_foreground, entry.summary.is_overdue && is_foreground),
             (&mut self.failed, state.is_failed() && !(entry.is_optional && state == State::NotServed)),
             (&mut self.minimal, entry.is_minimal),
             (&mut self.unsettled_minimal, is_unsettled && entry.is_minimal),
+            (&mut self.advancing_critical, is_advancing && is_critical),
+            (&mut self.advancing_minimal, is_advancing && entry.is_minimal),
             (&mut self.totals.critical_total, !is_deferred && can_sync),
             (&mut self.totals.critical_synced, !is_deferred && state.is_synced()),
             (&mut self.totals.deferred_total, is_deferred && can_sync),
@@ -72,6 +78,11 @@ impl Census {
     /// Without a minimal set, all critical entries stand in for it.
     pub(crate) fn has_minimal_set_settled(&self) -> bool {
         if self.minimal > 0 { self.unsettled_minimal == 0 } else { self.unsettled_critical == 0 }
+    }
+
+    /// Whether every entry that first paint cannot do without has settled or met trouble.
+    pub(crate) fn is_held_up_by_trouble_alone(&self) -> bool {
+        if self.minimal > 0 { self.advancing_minimal == 0 } else { self.advancing_critical == 0 }
     }
 
     pub(crate) fn phase(&self, is_started: bool, is_painted: bool) -> Phase {

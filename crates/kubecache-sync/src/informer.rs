@@ -16,6 +16,9 @@ pub trait Informer: Debug + Send + Sync + 'static {
     /// Its deadline has passed: partitions that are still loading become overdue.
     fn mark_overdue(&self);
 
+    /// It is not started yet, because its tier is not. This may race with [`start`](Self::start).
+    fn mark_waiting(&self) {}
+
     /// Outside the compatibility promise. A cache's own informers answer this in constant time.
     #[doc(hidden)]
     fn summary(&self) -> EntrySummary {

@@ -76,8 +76,9 @@ impl Reporter {
 
     fn report(&self, notify: fn(&Notifier)) {
         if let Some(shared) = self.orchestrator.upgrade() {
-            shared.startup.lock().members.refresh(self.id);
-            notify(&shared.notifier);
+            // Trouble changes no state, and yet it may let the later tiers start.
+            let is_newly_troubled = shared.startup.lock().members.refresh(self.id);
+            if is_newly_troubled { shared.notifier.state_changed() } else { notify(&shared.notifier) }
         }
     }
 }

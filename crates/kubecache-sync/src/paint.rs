@@ -33,7 +33,7 @@ pub enum PaintReason {
 }
 
 pub(crate) fn unsettled_critical(entries: &[EntryStatus]) -> impl Iterator<Item = &EntryStatus> {
-    entries.iter().filter(|entry| entry.tier == Tier::Critical && !entry.state().is_settled())
+    entries.iter().filter(|entry| entry.tier == Tier::Critical && !entry.is_settled())
 }
 
 fn has_passed(deadline: Option<Duration>, elapsed: Duration) -> bool {

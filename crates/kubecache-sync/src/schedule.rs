@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, time::Duration};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Schedule {
-    /// How long first paint waits for all critical kinds, before the minimal set is enough. Default: 8 s.
+    /// How long first paint waits for all critical kinds, before the minimal set is enough. A critical kind
+    /// that fails or hangs holds back the later tiers for no longer than this either. Default: 8 s.
     pub patience: Option<Duration>,
     /// When first paint comes whatever has loaded. Default: 5 min.
     pub backstop: Option<Duration>,

@@ -125,10 +125,11 @@ impl Orchestrator {
         self.wait(is_too_early, |seen| {
             let pending: Vec<_> =
                 seen.status.pending().filter(|entry| entry.tier != Tier::Background).collect();
+            let is_overdue = |entry: &&EntryStatus| {
+                entry.pending_partition().is_some_and(|partition| partition.health.state() == State::Overdue)
+            };
             match pending.first() {
-                Some(first) if pending.iter().all(|entry| entry.state() == State::Overdue) => {
-                    Err(WaitError::of_entry(first))
-                }
+                Some(first) if pending.iter().all(is_overdue) => Err(WaitError::of_pending_entry(first)),
                 _ => nothing_pending(seen, pending),
             }
         })

@@ -5,6 +5,7 @@ mod discovery;
 mod encode;
 mod list;
 mod request;
+mod review;
 mod route;
 mod storage;
 mod transport;
@@ -29,7 +30,7 @@ use crate::{Fault, FaultId, fault::Ending};
 const HISTORY: usize = 10_000;
 
 /// An API server in this process, with discovery, paging, watches, streaming lists, selectors, metadata-only
-/// responses, protobuf, gzip and simple writes. Clones share it.
+/// responses, protobuf, gzip, rules reviews and simple writes. Clones share it.
 ///
 /// It does not validate, default or collect garbage. Pass it as a `Source`, or take a [`client`](Self::client);
 /// neither touches a socket, so both work with tokio's paused clock. Kinds are named by their plural.

@@ -9,6 +9,9 @@ use crate::Served;
 /// A way for [`FakeApi`](crate::FakeApi) to misbehave. It applies to every new read until it is narrowed
 /// down, used up or lifted. Writes never fail. Of several that apply, the latest wins.
 ///
+/// A rules review tells what the faults deny. It is itself denied, or uses up a fault, only if that names
+/// [`Verb::Review`].
+///
 /// ```
 /// # use kubecache_diagnostics::Verb;
 /// # use kubecache_testkit::{FakeApi, Fault};
@@ -220,7 +223,17 @@ impl Fault {
         self
     }
 
+    pub(crate) fn is_lasting_denial(&self) -> bool {
+        self.effect == Effect::Status(403) && self.times.is_none()
+    }
+
     pub(crate) fn applies_to(&self, request: &Served) -> bool {
+        if request.verb == Verb::Review
+            && self.verb.is_none()
+            && (self.is_lasting_denial() || self.times.is_some())
+        {
+            return false;
+        }
         let in_namespace = match &self.namespaces {
             Namespaces::Any => true,
             Namespaces::Only(only) => *only == request.namespace,

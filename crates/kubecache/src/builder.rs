@@ -2,7 +2,7 @@ use std::{collections::HashMap, num::NonZeroUsize, sync::Arc, time::Duration};
 
 use kubecache_diagnostics::CacheName;
 use kubecache_fanout::{Dropped, Hub};
-use kubecache_informer::internal::{CandidateRules, ClusterNamespaces, Context, EntrySpec, Tasks};
+use kubecache_informer::internal::{CandidateRules, Context, EntrySpec, Settings, Tasks};
 use kubecache_lister::{ClientSource, ListLimiter, Source};
 use kubecache_store::{DecodeMemory, Rules};
 use kubecache_sync::{Orchestrator, Schedule};
@@ -172,9 +172,8 @@ impl CacheBuilder {
             )
         })?;
         let orchestrator = Orchestrator::new(self.schedule);
-        let context = Context {
+        let context = Context::new(Settings {
             name: self.name.as_deref().map(CacheName::reserve).transpose().map_err(crate::error::of_name)?,
-            namespaces: ClusterNamespaces::new(self.source.clone(), self.list_options.clone()),
             list_options: self.list_options,
             candidates: self.defaults.candidates.clone(),
             source: self.source,
@@ -182,7 +181,7 @@ impl CacheBuilder {
             memory: DecodeMemory::new(self.decode_budget),
             hub: self.hub,
             tasks: Tasks::on(runtime),
-        };
+        });
         Ok(Cache::new(context, self.defaults, orchestrator, self.client, specs))
     }
 

@@ -112,7 +112,15 @@ impl Cache {
         self.stores().store_named(name)
     }
 
-    /// The objects of any kind that name this uid as an owner.
+    /// See [`Stores::children_of`].
+    ///
+    /// # Errors
+    /// If the cache cannot tell.
+    pub fn children_of<K>(&self, owner: &Object<K>) -> Result<Vec<Object>, ReadError> {
+        self.stores().children_of(owner)
+    }
+
+    /// See [`Stores::owned_by`].
     pub fn owned_by(&self, uid: &str) -> Owned {
         self.stores().owned_by(uid)
     }
@@ -139,9 +147,10 @@ impl Cache {
     /// live stores are left alone, and the cache need not have been started. A list that fails is not
     /// retried: its store gives the error when read.
     pub async fn fresh(&self) -> Stores {
-        let entries = self.0.entries();
-        let readers = futures::future::join_all(entries.iter().map(|entry| entry.informer.fresh())).await;
-        readers.into_iter().map(Store::from_reader).collect()
+        let fresh = |entry: Arc<LiveEntry>| async move {
+            Store::live(entry.clone()).copy_in(entry.informer.fresh().await)
+        };
+        futures::future::join_all(self.0.entries().into_iter().map(fresh)).await.into_iter().collect()
     }
 
     /// Begins a subscription to every entry, present and future.

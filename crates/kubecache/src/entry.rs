@@ -11,7 +11,10 @@ use kubecache_store::Rules;
 pub(crate) use spec::check;
 pub(crate) use spec::{EntryDefaults, check_held};
 
-use crate::{FieldSelector, Index, IntoSelector, Kind, Resource, Scope, Tier, Transform, catalogue};
+use crate::{
+    FieldPath, FieldSelector, Index, IntoSelector, Kind, PathError, Resource, Scope, Tier, Transform,
+    catalogue,
+};
 
 /// A resource with its rules, under a key that is unique in its cache. Two entries with different keys may
 /// watch one resource.
@@ -130,8 +133,9 @@ impl Entry {
         })
     }
 
-    /// Only objects that match a field selector on any paths. It is applied as objects arrive, and a missing
-    /// field does not match.
+    /// Only objects that match a field selector on any paths. The server applies the fields that it can select
+    /// by, as it does for kubectl. The cache applies the others as objects arrive, and for those a missing field
+    /// does not match.
     pub fn local_fields(self, selector: &str) -> Self {
         self.try_with(selector.parse::<FieldSelector>(), |entry, selector| {
             entry.selection.local_fields = std::mem::take(&mut entry.selection.local_fields).and(selector);
@@ -157,9 +161,7 @@ impl Entry {
 
     /// Drops the fields at these paths before storing. The objects are then stored as JSON.
     pub fn ignore_fields(self, paths: impl IntoIterator<Item: AsRef<str>>) -> Self {
-        let paths: Result<Vec<crate::FieldPath>, _> =
-            paths.into_iter().map(|path| path.as_ref().parse()).collect();
-        self.try_with(paths, |entry, paths| entry.selection.rules.ignored_fields.extend(paths))
+        self.try_with(parse_paths(paths), |entry, paths| entry.selection.rules.ignored_fields.extend(paths))
     }
 
     /// Keeps `metadata.managedFields`.
@@ -184,6 +186,14 @@ impl Entry {
     pub fn metadata_only(mut self) -> Self {
         self.selection.is_metadata_only = true;
         self
+    }
+
+    /// Like [`metadata_only`](Self::metadata_only), but the fields at these paths are held too, for indexes, filters
+    /// and [`Object::field`](crate::Object::field). The server then sends whole objects, which are cut down.
+    pub fn metadata_and(self, paths: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.metadata_only().try_with(parse_paths(paths), |entry, paths| {
+            entry.selection.kept_fields.extend(paths.into_iter().filter(|path| !spec::is_always_held(path)));
+        })
     }
 
     /// How many bytes of fetched bodies a [`metadata_only`](Self::metadata_only) entry remembers. Default: 8 MiB.
@@ -234,6 +244,10 @@ impl Entry {
     }
 }
 
+fn parse_paths(paths: impl IntoIterator<Item: AsRef<str>>) -> Result<Vec<FieldPath>, PathError> {
+    paths.into_iter().map(|path| path.as_ref().parse()).collect()
+}
+
 fn refine(earlier: Selection, later: Selection) -> Selection {
     Selection {
         resource: later.resource,
@@ -243,6 +257,7 @@ fn refine(earlier: Selection, later: Selection) -> Selection {
         rules: chain_rules(earlier.rules, later.rules),
         is_sensitive: earlier.is_sensitive || later.is_sensitive,
         is_metadata_only: earlier.is_metadata_only || later.is_metadata_only,
+        kept_fields: [earlier.kept_fields, later.kept_fields].concat(),
     }
 }
 

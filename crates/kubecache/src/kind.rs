@@ -2,8 +2,7 @@
 
 use std::any::TypeId;
 
-use kube_client::{ResourceExt, core::ClusterResourceScope};
-use kubecache_fanout::SelfWrites;
+use kube_client::core::ClusterResourceScope;
 use serde::de::DeserializeOwned;
 
 use crate::{Object, OwnerRef, Resource};
@@ -12,7 +11,6 @@ mod sealed {
     pub trait Sealed {}
 
     impl<K> Sealed for crate::Object<K> {}
-    impl Sealed for kubecache_fanout::SelfWrites {}
 }
 
 /// A Rust type for one Kubernetes kind. Every k8s-openapi resource is one, and so is every
@@ -49,34 +47,5 @@ pub trait ObjectExt: sealed::Sealed {
 impl<T> ObjectExt for Object<T> {
     fn typed<K: Kind>(&self) -> Option<Object<K>> {
         is_type_of::<K>(self.collection().resource()).then(|| self.clone().cast())
-    }
-}
-
-/// Brackets a write made with kube's `Api`.
-pub trait SelfWritesExt: sealed::Sealed {
-    /// Awaits `write`, a change to `base`, so that subscriptions can skip its echo. It is safe to cancel.
-    fn around<K, E, F>(
-        &self,
-        base: &K,
-        write: F,
-    ) -> impl Future<Output = Result<K, E>> + Send + use<Self, K, E, F>
-    where
-        K: kube_client::Resource,
-        F: Future<Output = Result<K, E>> + Send;
-}
-
-impl SelfWritesExt for SelfWrites {
-    fn around<K, E, F>(&self, base: &K, write: F) -> impl Future<Output = Result<K, E>> + Send + use<K, E, F>
-    where
-        K: kube_client::Resource,
-        F: Future<Output = Result<K, E>> + Send,
-    {
-        let bracket =
-            self.begin(&base.uid().unwrap_or_default(), &base.resource_version().unwrap_or_default());
-        async move {
-            let written = write.await?;
-            bracket.finish(&written.resource_version().unwrap_or_default());
-            Ok(written)
-        }
     }
 }

@@ -6,7 +6,7 @@ use serde_json::Value;
 use crate::{IndexKey, IntoSelector, Listing, Object, ObjectKey, ReadError, ReadErrorKind, SelectorError};
 
 /// A question to one store, answered from its indexes. Conditions add up.
-#[must_use = "end a query with `list`, `partial`, `count` or `keys`"]
+#[must_use = "end a query with `list`, `exact`, `partial`, `count` or `keys`"]
 pub struct Query<K = Value> {
     reader: Arc<dyn StoreReader>,
     filter: Result<Filter, SelectorError>,
@@ -69,12 +69,21 @@ impl<K> Query<K> {
         self.with(|filter| filter.limit(limit))
     }
 
-    /// The objects, by namespace and then name.
+    /// The objects, by namespace and then name. An object that the query's index has failed on is left out, and
+    /// named among the [gaps](Listing::gaps); [`exact`](Self::exact) fails instead.
     ///
     /// # Errors
     /// If the query is wrong, or a namespace that it is about cannot be read now.
     pub fn list(&self) -> Result<Listing<K>, ReadError> {
         self.partial()?.complete()
+    }
+
+    /// The objects, with no gap of any kind.
+    ///
+    /// # Errors
+    /// As [`list`](Self::list), or if the query's index has failed on an object, which might have matched.
+    pub fn exact(&self) -> Result<Listing<K>, ReadError> {
+        self.partial()?.exact()
     }
 
     /// The objects that can be read now, with the [gaps](Listing::gaps).
@@ -90,17 +99,17 @@ impl<K> Query<K> {
     /// How many objects match, on all pages.
     ///
     /// # Errors
-    /// As [`list`](Self::list).
+    /// As [`exact`](Self::exact).
     pub fn count(&self) -> Result<usize, ReadError> {
-        Ok(self.clone().limit(0).list()?.total())
+        Ok(self.clone().limit(0).exact()?.total())
     }
 
     /// The objects' keys.
     ///
     /// # Errors
-    /// As [`list`](Self::list).
+    /// As [`exact`](Self::exact).
     pub fn keys(&self) -> Result<Vec<ObjectKey>, ReadError> {
-        Ok(self.list()?.iter().map(Object::key).collect())
+        Ok(self.exact()?.iter().map(Object::key).collect())
     }
 }
 

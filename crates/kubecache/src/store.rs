@@ -3,14 +3,17 @@
 mod catch_up;
 mod fetch;
 mod live;
+mod lookup;
 
 use std::{fmt, marker::PhantomData, sync::Arc};
 
 pub use catch_up::{CatchUp, CaughtUp};
 pub use fetch::FetchError;
 use kubecache_fanout::{Hub, Subscribe};
+use kubecache_informer::internal::EntryInformer;
 use kubecache_store::{PartitionStatus, StoreReader};
 pub(crate) use live::LiveEntry;
+pub use lookup::Lookup;
 use serde_json::Value;
 
 use crate::{
@@ -28,6 +31,8 @@ pub struct Store<K = Value> {
     reader: Arc<dyn StoreReader>,
     /// `None` for a frozen, fresh or fake store.
     live: Option<Arc<LiveEntry>>,
+    /// Who fetches the bodies, if it holds only metadata. Frozen and fresh copies keep this.
+    bodies: Option<Arc<EntryInformer>>,
     decodes_to: PhantomData<fn() -> K>,
 }
 
@@ -35,12 +40,24 @@ impl<K> Store<K> {
     /// A store on any reader, such as the testkit's `FakeStore`. Like a frozen store, it has no changes to
     /// subscribe to, and nothing to wait for.
     pub fn from_reader(reader: Arc<dyn StoreReader>) -> Self {
-        Self { key: reader.collection().key().into(), reader, live: None, decodes_to: PhantomData }
+        Self {
+            key: reader.collection().key().into(),
+            reader,
+            live: None,
+            bodies: None,
+            decodes_to: PhantomData,
+        }
     }
 
     pub(crate) fn live(entry: Arc<LiveEntry>) -> Self {
         let reader = entry.informer.store().clone();
-        Self { live: Some(entry), ..Self::from_reader(reader) }
+        let bodies = entry.informer.spec().selection.is_metadata_only.then(|| entry.informer.clone());
+        Self { live: Some(entry), bodies, ..Self::from_reader(reader) }
+    }
+
+    /// The store for a frozen or fresh copy of this one.
+    pub(crate) fn copy_in(&self, reader: Arc<dyn StoreReader>) -> Self {
+        Self { bodies: self.bodies.clone(), ..Self::from_reader(reader) }
     }
 
     pub(crate) fn live_entry(&self) -> Option<&Arc<LiveEntry>> {
@@ -63,6 +80,7 @@ impl<K> Store<K> {
     }
 
     /// One object, or `None` if the entry is known not to hold it. Cluster-scoped kinds ignore `namespace`.
+    /// A stale store answers too; [`lookup`](Self::lookup) tells if it is.
     ///
     /// # Errors
     /// If that namespace is not watched, or cannot be read now.
@@ -76,12 +94,17 @@ impl<K> Store<K> {
     /// If it is not found, and a namespace cannot be read now. That includes those which
     /// [`Scope::widest_allowed`](crate::Scope::widest_allowed) leaves out of listings.
     pub fn by_uid(&self, uid: &str) -> Result<Option<Object<K>>, ReadError> {
-        let view = self.reader.freeze();
-        if let Some(found) = Query::new(view.clone()).uid(uid).partial()?.into_iter().next() {
-            return Ok(Some(found));
+        let view = self.freeze();
+        match view.query().uid(uid).partial()?.into_iter().next() {
+            Some(found) => Ok(Some(found)),
+            None => view.check_every_partition().map(|()| None),
         }
-        let worst = view.partitions().into_iter().max_by_key(|partition| partition.health.state());
-        worst.and_then(|worst| ReadError::of_partition(&view.collection(), &worst)).map_or(Ok(None), Err)
+    }
+
+    /// Fails unless all can be read, also the candidates that a listing leaves out.
+    pub(crate) fn check_every_partition(&self) -> Result<(), ReadError> {
+        let worst = self.reader.partitions().into_iter().max_by_key(|partition| partition.health.state());
+        worst.and_then(|worst| ReadError::of_partition(&self.collection(), &worst)).map_or(Ok(()), Err)
     }
 
     /// Every object, by namespace and then name.
@@ -108,7 +131,7 @@ impl<K> Store<K> {
     /// Every key in an index, sorted.
     ///
     /// # Errors
-    /// If the index is unknown or being built, or a namespace cannot be read now.
+    /// If the index is unknown, is being built or has failed on an object, or a namespace cannot be read now.
     pub fn index_values(&self, index: &str) -> Result<Vec<IndexKey>, ReadError> {
         self.reader.index_values(index)
     }
@@ -195,7 +218,7 @@ impl<K> Store<K> {
     /// The store as it is now, for good, with its indexes. This copies one pointer. The view
     /// shares all that has not changed since with the live store, and keeps the rest alive until it is dropped.
     pub fn freeze(&self) -> Self {
-        Self::from_reader(self.reader.freeze())
+        self.copy_in(self.reader.freeze())
     }
 
     /// The same store, decoding to `T`.
@@ -232,6 +255,7 @@ impl<K> Store<K> {
             key: self.key.clone(),
             reader: self.reader.clone(),
             live: self.live.clone(),
+            bodies: self.bodies.clone(),
             decodes_to: PhantomData,
         }
     }

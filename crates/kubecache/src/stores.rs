@@ -96,7 +96,7 @@ impl Stores {
         let (views, revision) = EntryStore::views_at_one_moment(&live);
         let mut views = views.into_iter();
         let frozen = self.iter().map(|store| match store.live_entry().and_then(|_| views.next()) {
-            Some(view) => Store::from_reader(view),
+            Some(view) => store.copy_in(view),
             None => store.freeze(),
         });
         let revision = revision.filter(|_| live.len() == self.iter().len());
@@ -109,22 +109,43 @@ impl Stores {
         self.frozen_at
     }
 
-    /// The objects of any kind that name this uid as an owner.
+    /// The objects of any kind that name `owner` as an owner, each uid once. What an entry's selectors leave out is
+    /// not searched.
+    ///
+    /// # Errors
+    /// If an entry that could hold one cannot be read, or does not watch the owner's namespace. To ask only some
+    /// entries, [freeze](crate::Cache::freeze) those.
+    pub fn children_of<K>(&self, owner: &Object<K>) -> Result<Vec<Object>, ReadError> {
+        let mut children = Vec::new();
+        for store in self.iter().map(Store::freeze) {
+            let query = store.query().owner(owner.uid());
+            match owner.namespace() {
+                "" => store
+                    .check_every_partition()
+                    .and_then(|()| query.list())
+                    .map(|found| children.extend(found))?,
+                // What is in a namespace cannot own what is outside it.
+                _ if !store.collection().resource().is_namespaced() => {}
+                namespace => children.extend(query.namespace(namespace).list()?),
+            }
+        }
+        Ok(each_uid_once(children))
+    }
+
+    /// The objects of any kind that name this uid as an owner, as far as they can be read. It looks empty while
+    /// kinds load, unless you check its [gaps](Owned::gaps); [`children_of`](Self::children_of) fails instead.
     pub fn owned_by(&self, uid: &str) -> Owned {
         let mut owned = Owned { objects: Vec::new(), gaps: Vec::new() };
-        let mut seen = HashSet::new();
         for store in self.iter() {
             match store.query().owner(uid).partial() {
                 Ok(listing) => {
                     owned.gaps.extend_from_slice(listing.gaps());
-                    let is_new =
-                        |object: &Object| object.uid().is_empty() || seen.insert(object.uid().to_owned());
-                    owned.objects.extend(listing.into_iter().filter(is_new));
+                    owned.objects.extend(listing);
                 }
                 Err(gap) => owned.gaps.push(gap),
             }
         }
-        owned
+        Owned { objects: each_uid_once(owned.objects), ..owned }
     }
 
     /// An object's controller, or else its first owner. `None` if it names none, or that owner is gone; a
@@ -166,6 +187,13 @@ impl Stores {
         }
         answer
     }
+}
+
+/// Two entries may hold the same object.
+fn each_uid_once(mut objects: Vec<Object>) -> Vec<Object> {
+    let mut seen = HashSet::new();
+    objects.retain(|object| object.uid().is_empty() || seen.insert(object.uid().to_owned()));
+    objects
 }
 
 impl FromIterator<Store> for Stores {

@@ -7,23 +7,14 @@ use serde_saphyr::{Budget, Options, UserMessageFormatter};
 
 const MAX_DEPTH: usize = 32;
 
-/// A file as text, whether it was saved as UTF-8 or UTF-16, with a BOM or without.
+/// A file as text, whether it was saved as UTF-8 or, with a BOM, as UTF-16.
 pub(crate) fn read_text(path: &Path, limit: usize) -> Result<String, String> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))
         .map_err(|error| format!("it cannot be read ({error}); check the path"))?;
     check_size(bytes.len(), limit)?;
-    let utf16 = |unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&bytes.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] => utf16(u16::from_le_bytes),
-        [0xfe, 0xff, ..] => utf16(u16::from_be_bytes),
-        // A comment in an old code page should not cost the whole file.
-        _ => Some(String::from_utf8_lossy(&bytes).into_owned()),
-    };
-    text.ok_or_else(|| "it is not text; save it as UTF-8".into())
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
 pub(crate) fn check_size(bytes: usize, limit: usize) -> Result<(), String> {

@@ -6,10 +6,10 @@ use std::{sync::Arc, time::Duration};
 
 use futures::{StreamExt, future::ready, stream};
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
-use kube_client::{Api, Client, ResourceExt, api::Patch};
+use kube_client::{Api, Client, ResourceExt};
 use kube_runtime::{controller::Action, reflector::ObjectRef};
-use kubecache::{Cache, CallbackError, Entry, SelfWritesExt, Store, changes::SelfWrites, runtime};
-use serde_json::json;
+use kubecache::{Cache, CallbackError, Entry, Object, SelfWritesExt, Store, changes::SelfWrites, runtime};
+use serde_json::{Value, json};
 
 struct Context {
     client: Client,
@@ -38,12 +38,9 @@ async fn main() -> anyhow::Result<()> {
 
     let indexed = reports.clone();
     let pod_changes = pods.subscribe().start().filter_map(|notice| ready(notice.into_change()));
-    let reports_on_their_nodes = pod_changes.flat_map(move |change| {
-        let node = change.object().field("spec.nodeName").ok().flatten().unwrap_or_default();
-        let found =
-            indexed.query().index("node", node.as_str().unwrap_or_default()).keys().unwrap_or_default();
-        stream::iter(found).map(|key| ObjectRef::new(key.name()).within(key.namespace()))
-    });
+    let reports_on_their_nodes = pod_changes
+        .then(move |change| reports_about(change.object().clone(), indexed.clone()))
+        .flat_map(stream::iter);
     let retry = |report: Arc<ConfigMap>, error: &std::io::Error, _| {
         eprintln!("{}: {error}", report.name_any());
         Action::requeue(Duration::from_secs(5))
@@ -60,17 +57,27 @@ async fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
+/// A lookup that fails is repeated, because "don't know" must not cost a report its wake-up.
+async fn reports_about(pod: Object<Pod>, reports: Store<ConfigMap>) -> Vec<ObjectRef<ConfigMap>> {
+    let Ok(Some(Value::String(node))) = pod.field("spec.nodeName") else { return Vec::new() };
+    loop {
+        match reports.query().index("node", node.as_str()).keys() {
+            Ok(keys) => {
+                return keys.iter().map(|key| ObjectRef::new(key.name()).within(key.namespace())).collect();
+            }
+            Err(error) => eprintln!("{error}"),
+        }
+        tokio::time::sleep(Duration::from_secs(5)).await;
+    }
+}
+
 async fn reconcile(report: Arc<ConfigMap>, context: Arc<Context>) -> Result<Action, CallbackError> {
     let value = |key| report.data.as_ref().and_then(|data| data.get(key)).cloned().unwrap_or_default();
     let count = context.pods.query().index("node", value("node")).count()?.to_string();
     if count != value("pods") {
         let api =
             Api::<ConfigMap>::namespaced(context.client.clone(), &report.namespace().unwrap_or_default());
-        let patch = Patch::Merge(json!({"data": {"pods": count}}));
-        let written = context
-            .writes
-            .around(&*report, api.patch(&report.name_any(), &Default::default(), &patch))
-            .await?;
+        let written = context.writes.patch(&api, &report, json!({"data": {"pods": count}})).await?;
         // So that the next round does not write the same again.
         context.reports.caught_up_with(&written).await?;
         println!("{} now says {count} pods", report.name_any());

@@ -37,7 +37,9 @@ impl World {
         for request in
             self.api.take_requests().into_iter().filter(|request| request.parameter("continue").is_none())
         {
-            *counts.entry(request.uri.split('?').next().map(String::from)).or_default() += 1.0;
+            *counts
+                .entry((request.uri.split('?').next().map(String::from), request.namespace))
+                .or_default() += 1.0;
         }
         for (target, count) in counts {
             ensure!(

@@ -1,9 +1,10 @@
 use std::time::Duration;
 
-use kubecache::Verb;
+use anyhow::{Result, ensure};
+use kubecache::{State, Verb};
 use kubecache_testkit::{ErrorBody, FakeApi, Fault};
 
-use super::{NAMESPACES, World, pick, widgets};
+use super::{ANCHORS, NAMESPACES, World, pick, widgets};
 
 impl World {
     pub(super) fn misbehave(&mut self) -> String {
@@ -28,11 +29,31 @@ impl World {
         format!("{fault:?}")
     }
 
+    /// For a few seconds, something before the server answers every request. No object may go because of that.
+    pub(super) async fn gateway_blip(&mut self) -> Result<String> {
+        let (code, store) =
+            (pick(&mut self.random, [404, 404, 429, 502]), self.cache.store_named("configmaps")?);
+        let ready: Vec<_> =
+            NAMESPACES.into_iter().filter(|name| store.state_in(name) == Some(State::Ready)).collect();
+        let fault = self.api.inject(Fault::status(code).with_body(ErrorBody::Html));
+        self.api.break_watches();
+        self.pass(Duration::from_secs(5)).await?;
+        self.api.lift(fault);
+        for name in ready {
+            let anchor = store.get(name, ANCHORS[0]);
+            ensure!(
+                matches!(anchor, Ok(Some(_))),
+                "thrown away: after 5 s of {code}, {name} gives {anchor:?}"
+            );
+        }
+        Ok(format!("a gateway answers {code} for 5 s"))
+    }
+
     fn fault(&mut self) -> Fault {
         let random = &mut self.random;
         let (code, bytes) =
             (pick(random, [401, 403, 404, 410, 429, 500, 503, 504]), pick(random, [0, 3, 90, 400, 900]));
-        let mut fault = match random.u32(..15) {
+        let mut fault = match random.u32(..18) {
             0 => Fault::status(code).with_body(pick(
                 random,
                 [ErrorBody::Json, ErrorBody::Protobuf, ErrorBody::Text, ErrorBody::Html],
@@ -50,6 +71,12 @@ impl World {
             11 => Fault::no_end_bookmark(),
             12 => Fault::deny().cluster_wide(),
             13 => Fault::deny().except_namespaces([pick(random, NAMESPACES)]),
+            14 => Fault::stall().kind(pick(random, ["configmaps", "widgets"])).verb(Verb::List),
+            15 => Fault::status(429)
+                .with_retry_after(Duration::from_secs(2))
+                .later_pages()
+                .times(random.u32(1..4)),
+            16 => Fault::status(pick(random, [501, 504])).verb(Verb::Watch),
             _ => Fault::deny(),
         };
         for narrowing in 0..5 {

@@ -78,7 +78,27 @@ fn a_wrong_config_names_file_line_entry_and_remedy() {
         ),
         ("    namespaces: []", "FILE:12: entry `two`: `namespaces` is empty, which never means all"),
         ("    tier: late", "FILE:12: entry `two`: `tier` is `late`; write critical, deferred or background"),
-        ("    indexBy: [type]\n    store: on-demand", "FILE:13: entry `two`: only its metadata is watched"),
+        (
+            "    statusPach: true",
+            "FILE:12: entry `two`: unknown key `statusPach`; did you mean `statusPatch`?",
+        ),
+        (
+            "    namespaceSelector: env=prod",
+            "FILE:12: entry `two`: namespaces cannot be chosen by their labels",
+        ),
+        (
+            "    namespaceSelector: {matchLabels: {a: b}}",
+            "FILE:12: entry `two`: namespaces cannot be chosen by",
+        ),
+        ("    namespaceSelector: {matchName: [a]}", "FILE:12: entry `two`: unknown key `matchName`; did you"),
+        (
+            "    namespaceSelector: {matchNames: []}",
+            "FILE:12: entry `two`: `matchNames` is empty, which never",
+        ),
+        (
+            "    namespace: a\n    namespaces: [b]",
+            "FILE:13: entry `two`: `namespaces` names its namespaces a second",
+        ),
         ("  three: {resources: pods}", "FILE:12: entry `three`: it has no API version; add `apiVersion`"),
         ("  three: {apiVersion: v1}", "FILE:12: entry `three`: it has no `resources`; add the plural"),
         ("watchedResource: {}", "FILE:12: unknown key `watchedResource`; did you mean `watchedResources`?"),
@@ -179,5 +199,41 @@ async fn a_403_never_narrows_a_configured_entry() -> Outcome {
     let (cache, store) = start(Cache::builder(api.client()).config(&config).scope(Scope::widest()));
     cache.settled().await?;
     assert_eq!(store.state(), State::Forbidden);
+    Ok(())
+}
+
+#[test]
+fn haptics_keys_are_ignored_unless_they_narrow_the_watch() {
+    let with = |more: &str| load(format!("{CLEAN}{more}")).map(|config| meaning(&config));
+    let harmless = "    enableValidationWebhook: true\n    statusPatch: true\n    cacheTTL: 2m\n    namespaceSelector: ''";
+    assert_eq!(with(harmless), with(""));
+    for narrowing in ["    namespace: a", "    namespaceSelector: {matchNames: [a]}"] {
+        assert_eq!(with(narrowing), with("    namespaces: [a]"));
+    }
+    let misspelt =
+        "spec: {podSelecter: {app: proxy}, watchedResources: {a: {apiVersion: v1, resources: pods}}}";
+    assert_eq!(load(misspelt).unwrap_err(), "FILE:1: unknown key `podSelecter`; did you mean `podSelector`?");
+}
+
+#[test]
+fn bytes_of_an_old_code_page_are_harmless_in_a_comment_and_refused_in_a_value() {
+    assert!(load([CLEAN.as_bytes(), b"# caf\xe9"].concat()).is_ok());
+    let error = load([CLEAN.as_bytes(), b"    fieldSelector: type=caf\xe9"].concat()).unwrap_err();
+    assert!(error.ends_with("has bytes that are not UTF-8; save the file as UTF-8"), "{error}");
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_on_demand_entry_keeps_just_the_fields_that_it_is_indexed_by() -> Outcome {
+    let api = FakeApi::new();
+    let metadata = json!({"namespace": "a", "name": "cert"});
+    api.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "type": "tls", "data": {"key": "c2VjcmV0"}}))?;
+    let config: Config =
+        "watchedResources: {s: {store: on-demand, apiVersion: v1, resources: secrets, indexBy: [metadata.namespace, type]}}".parse()?;
+    let (_cache, store) = synced(Cache::from_source(api).config(&config)).await;
+    let found = store.query().index(Config::INDEX, ["a", "tls"]).exact()?;
+    let held = found[0].held_json()?;
+    assert_eq!(Vec::from_iter(held.as_object().unwrap().keys()), ["apiVersion", "kind", "metadata", "type"]);
+    assert!(found[0].decode().is_err() && found[0].field("data.key").is_err());
+    assert_eq!(store.fetch("a", "cert").await?.unwrap().field("data.key")?, Some("c2VjcmV0".into()));
     Ok(())
 }

@@ -4,32 +4,15 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use kubecache::{
-    Cache, Cause, CauseKind, Entry, ListStrategy, Scope, State, Store, Verb, WaitErrorKind,
+    Cache, Cause, CauseKind, Entry, ListStrategy, Scope, State, Verb, WaitErrorKind,
     diagnostics::Encoding,
     seams::{Request, Response, Source},
 };
 use kubecache_testkit::{ErrorBody, FakeApi, Fault};
-use kubecache_tests::{custom, definition, versions_held, versions_served};
+use kubecache_tests::{custom, definition};
 use serde_json::json;
 
 use crate::support::*;
-
-const THREE: &[&str] = &["a/one", "a/three", "a/two"];
-
-fn health(store: &Store) -> (State, Option<CauseKind>) {
-    (store.state(), store.health().cause().map(Cause::kind))
-}
-
-fn assert_converged(api: &FakeApi, store: &Store) {
-    assert_eq!(health(store), (State::Ready, None));
-    assert_eq!(versions_held(store).unwrap(), versions_served(api.objects("configmaps")));
-}
-
-fn paged_by_one(api: &FakeApi) -> kubecache::CacheBuilder {
-    builder(api).list_options(options(|options| {
-        (options.strategy, options.page_size) = (ListStrategy::Paged, 1.try_into().unwrap())
-    }))
-}
 
 #[tokio::test(start_paused = true)]
 async fn a_list_that_goes_silent_before_its_headers_or_midway_is_abandoned_and_retried() {

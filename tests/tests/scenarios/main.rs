@@ -4,19 +4,26 @@ mod access;
 mod adapters;
 mod building;
 mod config;
+mod continuity;
 mod faults;
+mod gaps;
+mod isolation;
 mod kubeconfig;
 mod metrics;
 mod on_demand;
+mod own_writes;
 mod protocol;
 mod reading;
 mod real_access;
 mod real_ecosystem;
 mod real_faults;
+mod real_fields;
+mod real_isolation;
 mod real_kinds;
 mod revisions;
 mod secrecy;
 mod support;
+mod unusual_replies;
 
 #[test]
 fn three_hundred_simulations_keep_every_promise() {

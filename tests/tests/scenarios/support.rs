@@ -1,12 +1,17 @@
 use std::time::Duration;
 
 use futures::{FutureExt, Stream, StreamExt};
-use kubecache::{Cache, CacheBuilder, Entry, ListOptions, Notice, Store, Tier, changes::Subscription};
+use kubecache::{
+    Cache, CacheBuilder, Cause, CauseKind, Entry, ListOptions, ListStrategy, Notice, State, Store, Tier,
+    changes::Subscription,
+};
 use kubecache_testkit::FakeApi;
-use kubecache_tests::{Admin, config_map, namespace};
+use kubecache_tests::{Admin, config_map, namespace, versions_held, versions_served};
 use xtask::cluster::Access;
 
 pub(crate) type Outcome = anyhow::Result<()>;
+
+pub(crate) const THREE: &[&str] = &["a/one", "a/three", "a/two"];
 
 pub(crate) const READ: &[&str] = &["list", "watch"];
 
@@ -54,6 +59,32 @@ pub(crate) async fn synced(builder: CacheBuilder) -> (Cache, Store) {
 
 pub(crate) fn keys<K>(store: &Store<K>) -> Vec<String> {
     store.query().keys().unwrap().iter().map(ToString::to_string).collect()
+}
+
+pub(crate) fn health(store: &Store) -> (State, Option<CauseKind>) {
+    (store.state(), store.health().cause().map(Cause::kind))
+}
+
+pub(crate) fn assert_converged(api: &FakeApi, store: &Store) {
+    assert_eq!(health(store), (State::Ready, None));
+    assert_eq!(versions_held(store).unwrap(), versions_served(api.objects("configmaps")));
+}
+
+pub(crate) fn paged_by_one(api: &FakeApi) -> CacheBuilder {
+    builder(api).list_options(options(|options| {
+        (options.strategy, options.page_size) = (ListStrategy::Paged, 1.try_into().unwrap())
+    }))
+}
+
+/// How many seconds of paused time pass until `holds`, which must be fewer than `limit`.
+pub(crate) async fn seconds_until(limit: u64, mut holds: impl FnMut() -> bool) -> u64 {
+    for seconds in 0..=limit {
+        if holds() {
+            return seconds;
+        }
+        pass(1).await;
+    }
+    panic!("it has not happened within {limit} s");
 }
 
 pub(crate) async fn pass(seconds: u64) {

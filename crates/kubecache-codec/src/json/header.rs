@@ -3,7 +3,7 @@ use std::{borrow::Cow, ops::Range};
 use super::scan::{BAD_JSON, Member, Members, string};
 use crate::{
     Header, Owner, Trim, WireError,
-    header::{INITIAL_EVENTS_END, LAST_APPLIED},
+    header::{INITIAL_EVENTS_END, LAST_APPLIED, push_within_limit},
 };
 
 /// Where the metadata is, and what it holds.
@@ -38,7 +38,7 @@ pub(crate) fn scan(object: &[u8]) -> Result<(Header<'_>, Layout<'_>), WireError>
             "labels" => {
                 let mut labels = Members::of_object(value)?;
                 while let Some(label) = labels.next_member()? {
-                    header.labels.push((label.key, string(label.value)?));
+                    push_within_limit(&mut header.labels, (label.key, string(label.value)?))?;
                 }
             }
             "annotations" => {
@@ -52,12 +52,12 @@ pub(crate) fn scan(object: &[u8]) -> Result<(Header<'_>, Layout<'_>), WireError>
             "ownerReferences" => {
                 let mut owners = Members::of_array(value)?;
                 while let Some(reference) = owners.next_member()? {
-                    header.owners.push(owner(reference.value)?);
+                    push_within_limit(&mut header.owners, owner(reference.value)?)?;
                 }
             }
             _ => {}
         }
-        layout.members.push(member);
+        push_within_limit(&mut layout.members, member)?;
     }
     layout.span = object.len() - top.rest().len()..object.len() - metadata.rest().len();
     Ok((header, layout))

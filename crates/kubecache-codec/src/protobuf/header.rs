@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     Header, Owner, Trim, WireError,
-    header::{INITIAL_EVENTS_END, LAST_APPLIED},
+    header::{INITIAL_EVENTS_END, LAST_APPLIED, push_within_limit},
 };
 
 const METADATA: u32 = 1;
@@ -34,12 +34,13 @@ pub(crate) fn scan(object: &[u8]) -> Result<Header<'_>, WireError> {
             (8, Payload::Bytes(created)) => header.created = time::seconds(created)?,
             (9, Payload::Bytes(deleted)) => header.deleted = time::seconds(deleted)?,
             (11, Payload::Bytes(label)) => {
-                header.labels.push((text(wire::bytes_field(label, 1)?), text(wire::bytes_field(label, 2)?)));
+                let label = (text(wire::bytes_field(label, 1)?), text(wire::bytes_field(label, 2)?));
+                push_within_limit(&mut header.labels, label)?;
             }
             (ANNOTATIONS, Payload::Bytes(annotation)) if has_key(annotation, INITIAL_EVENTS_END)? => {
                 header.ends_initial_events = wire::bytes_field(annotation, 2)? == b"true";
             }
-            (13, Payload::Bytes(reference)) => header.owners.push(owner(reference)?),
+            (13, Payload::Bytes(reference)) => push_within_limit(&mut header.owners, owner(reference)?)?,
             _ => {}
         }
     }

@@ -79,6 +79,10 @@ struct InformerJson<'a> {
     dropped: &'a BTreeMap<DropReason, u64>,
     #[serde(skip_serializing_if = "is_default")]
     panics: u64,
+    #[serde(skip_serializing_if = "is_default")]
+    waiting_for_tier: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    warnings: &'a [String],
 }
 
 impl Serialize for EntryStatus {
@@ -99,6 +103,8 @@ impl Serialize for EntryStatus {
             backlog: self.backlog,
             dropped: &self.dropped,
             panics: self.panics,
+            waiting_for_tier: self.is_waiting_for_tier(),
+            warnings: &self.warnings,
         }
         .serialize(serializer)
     }

@@ -2,43 +2,60 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
+use kubecache_diagnostics::{Cause, CauseKind};
 use kubecache_lister::{ListOptions, Lister, Source};
 use kubecache_store::{Collection, Filter, Partition, Resource, StoreReader};
 use tokio::{sync::Mutex, time::Instant};
 
 /// All entries share an answer for this long.
 const SHARED_FOR: Duration = Duration::from_secs(20);
+/// They wait for the search, so a failure is shared only for as long as their shortest pause.
+const FAILURE_SHARED_FOR: Duration = Duration::from_millis(800);
 
 /// Lists the cluster's namespaces for all entries together.
 #[derive(Debug)]
-pub struct ClusterNamespaces {
+pub(crate) struct ClusterNamespaces {
     collection: Arc<Collection>,
     lister: Lister,
-    last: Mutex<(Option<Instant>, BTreeSet<String>)>,
+    last: Mutex<LastAnswer>,
+}
+
+#[derive(Debug, Default)]
+struct LastAnswer {
+    shared_until: Option<Instant>,
+    names: BTreeSet<String>,
+    failure: Option<Cause>,
 }
 
 impl ClusterNamespaces {
-    /// It sends nothing until an entry asks.
-    pub fn new(source: Arc<dyn Source>, options: ListOptions) -> Self {
+    pub(super) fn new(source: Arc<dyn Source>, options: ListOptions) -> Self {
         let resource = Resource::cluster_scoped("v1", "Namespace", "namespaces");
         let collection = Arc::new(Collection::new("namespaces", resource).with_metadata_only());
         Self { lister: Lister::new(source, collection.clone(), options), collection, last: Mutex::default() }
     }
 
-    /// If they cannot be listed, those last seen.
-    pub(crate) async fn get(&self) -> BTreeSet<String> {
-        let (asked_at, names) = &mut *self.last.lock().await;
-        if asked_at.is_none_or(|at| at.elapsed() >= SHARED_FOR) {
+    /// If the user may not list them, those last seen.
+    ///
+    /// # Errors
+    /// If the list has failed in a way that may pass.
+    pub(crate) async fn get(&self) -> Result<BTreeSet<String>, Cause> {
+        let mut last = self.last.lock().await;
+        if last.shared_until.is_none_or(|until| until <= Instant::now()) {
             let store = Partition::new(self.collection.clone(), None);
-            match self.lister.list(None, &store).await {
+            last.failure = match Box::pin(self.lister.list(None, &store)).await {
                 Ok(()) => {
                     let listed = store.select(&Filter::default()).into_iter().flatten();
-                    *names = listed.map(|namespace| namespace.name().to_owned()).collect();
+                    last.names = listed.map(|namespace| namespace.name().to_owned()).collect();
+                    None
                 }
-                Err(cause) => tracing::debug!(%cause, "the cluster's namespaces cannot be listed"),
-            }
-            *asked_at = Some(Instant::now());
+                Err(cause) => {
+                    tracing::debug!(%cause, "the cluster's namespaces cannot be listed");
+                    Some(cause).filter(|cause| cause.kind() != CauseKind::Forbidden)
+                }
+            };
+            let shared_for = if last.failure.is_some() { FAILURE_SHARED_FOR } else { SHARED_FOR };
+            last.shared_until = Some(Instant::now() + shared_for);
         }
-        names.clone()
+        last.failure.clone().map_or_else(|| Ok(last.names.clone()), Err)
     }
 }

@@ -74,6 +74,8 @@ impl EntryInformer {
         if scope != arrangement.scope {
             arrangement.scope = scope;
             self.follow(arrangement);
+            // The new partitions wait for the tier if the old ones did.
+            self.advance(|stage| stage);
             // A forbidden cluster-wide partition may now be free to fall back.
             self.retry_now();
         }
@@ -119,6 +121,7 @@ impl EntryInformer {
         }
         self.store.add_index(index)?;
         drop(arrangement);
+        self.check_paths();
         let partitions = self.writers();
         drop(self.context.tasks.spawn_blocking(move || partitions.iter().for_each(Partition::fill_indexes)));
         Ok(())

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kubecache_diagnostics::{Cause, CauseKind};
+use kubecache_diagnostics::{Cause, CauseKind, State};
 use kubecache_store::{Change, Object, ObjectKey, ReadError, StoreReader};
 use quick_cache::{
     DefaultHashBuilder, OptionsBuilder, Weighter,
@@ -65,18 +65,20 @@ impl Bodies {
 }
 
 impl EntryInformer {
-    /// One object with its body, which a metadata-only entry asks the server for unless it remembers it.
+    /// The body of an object from this entry's store, or from a frozen or fresh copy of that. A metadata-only entry
+    /// asks the server, unless it remembers that version or a later one. `None` if the object is gone.
     ///
     /// # Errors
-    /// If the store cannot be read, or the request fails.
-    pub async fn fetch(&self, namespace: &str, name: &str) -> Result<Option<Object>, BodyError> {
-        let watched = self.store.get(namespace, name).map_err(BodyError::Read)?;
-        let (Some(Bodies(bodies)), Some(watched)) = (&self.listener.bodies, &watched) else {
-            return Ok(watched);
-        };
-        let key = watched.key();
+    /// If the entry was stopped, or the request fails.
+    pub async fn with_body(&self, watched: Object) -> Result<Option<Object>, BodyError> {
+        let Some(Bodies(bodies)) = &self.listener.bodies else { return Ok(Some(watched)) };
+        let (key, namespace, name) = (watched.key(), watched.namespace(), watched.name());
+        if self.state() == State::Stopped {
+            return self.store.get(namespace, name).map_err(BodyError::Read);
+        }
         let request = || async {
-            let collection = Arc::new(self.spec.collection_with_bodies(self.resource()));
+            let collection =
+                Arc::new(self.spec.collection_with_bodies(watched.collection().resource().clone()));
             let lister = self.spec.lister(&self.context, collection);
             let body = lister.get(namespace, name).await.map_err(Some)?;
             body.filter(|body| body.collection().labels().matches(body.labels())).ok_or(None)

@@ -9,7 +9,7 @@ use kubecache_store::{StoreReader, internal::EntryStore};
 
 use super::{Arrangement, EntryInformer};
 use crate::{
-    plan::NamespaceFallback,
+    plan::{NamespaceFallback, NamespaceSearch},
     supervisor::{record_failure, state_if_refused},
 };
 
@@ -32,9 +32,14 @@ impl EntryInformer {
         if let Some(refusal) = refusal.and_then(|status| status.health.cause().cloned())
             && arrangement.may_fall_back()
         {
-            let cluster_namespaces = context.namespaces.get().await;
-            arrangement.fallback = Some(NamespaceFallback { refusal, cluster_namespaces });
+            let found = context.namespaces.get().await;
+            let search = found.clone().map_or(NamespaceSearch::Running, NamespaceSearch::Found);
+            arrangement.fallback = Some(NamespaceFallback { refusal, search });
             self.list_once(&store, &mut arrangement, &lister).await;
+            // The partition for all other namespaces comes first. Nothing is known of them.
+            if let (Err(cause), Some(others)) = (found, store.writers(None).first()) {
+                record_failure(others, State::Overdue, cause);
+            }
         }
         store.freeze()
     }

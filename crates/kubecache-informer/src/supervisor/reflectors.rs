@@ -12,6 +12,7 @@ use kubecache_store::{
 use parking_lot::Mutex;
 use tokio::sync::mpsc::UnboundedSender;
 
+use super::candidate::CandidateNamespace;
 use crate::{context::Task, informer::EntryInformer};
 
 /// The cluster-wide reflector has ended on a 403, and left its partition as it was.
@@ -84,13 +85,22 @@ async fn reflect(
         let partition = partition.clone();
         informer.context.tasks.spawn_blocking(move || partition.fill_indexes()).await;
     }
+    let candidate = CandidateNamespace::of(&partition, &informer);
+    if let Some(candidate) = &candidate {
+        // If the source panics, the list will tell.
+        let _ = AssertUnwindSafe(Box::pin(candidate.review(&partition))).catch_unwind().await;
+    }
     let mut backoff = informer.backoff();
     loop {
         let may_fall_back = || partition.namespace().is_none() && informer.latest.borrow().may_fall_back();
         // Boxed at once, or this task would keep room for a second copy of it.
-        let reflector = Box::pin(
-            lister.reflector(partition.namespace(), partition.clone()).run_until_forbidden(may_fall_back),
-        );
+        let reflector = {
+            let reflector = lister.reflector(partition.namespace(), partition.clone());
+            let reflector = candidate
+                .iter()
+                .fold(reflector, |reflector, candidate| candidate.pace(reflector, &partition));
+            Box::pin(reflector.run_until_forbidden(may_fall_back))
+        };
         if let Ok(cause) = AssertUnwindSafe(reflector).catch_unwind().await {
             // The supervisor outlives this task.
             let _ = refusals.send(Refused { partition: partition_id(&partition), cause });

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kubecache_diagnostics::{Cause, CauseKind, Resource, State};
+use kubecache_lister::internal::server_is_back;
 
 use super::{record_failure, state_if_refused};
 use crate::{
@@ -40,7 +41,11 @@ async fn discover(informer: &Arc<EntryInformer>) {
             let settled = || Some(informer.state()).filter(|state| state.is_settled());
             fail_all(informer, state_if_refused(&cause).or_else(settled).unwrap_or(State::Loading), &cause);
         }
-        informer.pause(backoff.after(&cause)).await;
+        tokio::select! {
+            biased;
+            () = informer.pause(backoff.after(&cause)) => {}
+            () = server_is_back(&informer.context.limiter), if state_if_refused(&cause).is_none() => {}
+        }
         if informer.is_resolved() && informer.state() != State::NotServed {
             return;
         }
@@ -66,6 +71,7 @@ fn switch_to(informer: &EntryInformer, resource: Resource) {
         *resolved =
             Some(ResolvedResource::new(&informer.spec, &informer.context, arrangement.collection.clone()));
     });
+    informer.check_paths();
 }
 
 fn fail_all(informer: &EntryInformer, state: State, cause: &Cause) {

@@ -1,15 +1,24 @@
 //! Learns where an entry with the widest scope may look.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::pin, sync::Arc, time::Duration};
 
-use kubecache_diagnostics::Cause;
-use kubecache_store::{Activity, StoreWriter, internal::partition_id};
-use tokio::sync::mpsc::UnboundedReceiver;
+use kubecache_diagnostics::{Cause, State};
+use kubecache_store::{
+    Activity, Partition, StoreWriter,
+    internal::{is_to_be_filled, partition_id},
+};
+use tokio::{sync::mpsc::UnboundedReceiver, time::Instant};
 
-use super::reflectors::{Reflectors, Refused};
-use crate::{informer::EntryInformer, plan::NamespaceFallback};
+use super::{
+    record_failure,
+    reflectors::{Reflectors, Refused},
+};
+use crate::{
+    informer::EntryInformer,
+    plan::{NamespaceFallback, NamespaceSearch},
+};
 
-/// How long falling back waits for the cluster's namespaces. Those that come later join later.
+/// How long an entry with objects waits for the cluster's namespaces, so that their partitions can inherit them.
 const NAMESPACES_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) async fn follow(
@@ -25,9 +34,11 @@ pub(super) async fn follow(
 
 async fn fall_back_until_allowed(informer: &Arc<EntryInformer>, reflectors: &Reflectors, refused: Refused) {
     let Refused { partition, cause } = refused;
-    let found = tokio::time::timeout(NAMESPACES_PATIENCE, informer.context.namespaces.get()).await;
-    let fallback =
-        NamespaceFallback { refusal: cause.clone(), cluster_namespaces: found.unwrap_or_default() };
+    let mut search = pin!(search_namespaces(informer));
+    let patience = if informer.store().view().objects() > 0 { NAMESPACES_PATIENCE } else { Duration::ZERO };
+    let found = tokio::time::timeout(patience, &mut search).await.unwrap_or(NamespaceSearch::Running);
+    let is_searching = found == NamespaceSearch::Running;
+    let fallback = NamespaceFallback { refusal: cause.clone(), search: found };
     let this = informer.clone();
     informer
         .rearrange_without_blocking(move |arrangement| {
@@ -44,28 +55,59 @@ async fn fall_back_until_allowed(informer: &Arc<EntryInformer>, reflectors: &Ref
     let mut arrangements = informer.latest.subscribe();
     let has_ended =
         async { arrangements.wait_for(|arrangement| arrangement.fallback.is_none()).await.is_ok() };
+    let follow_namespaces = async {
+        if is_searching {
+            note_search(informer, search.await).await;
+        }
+        follow_cluster_namespaces(informer, &cause).await;
+    };
     tokio::select! {
         biased;
         _ = has_ended => return,
         () = probe_until_allowed(informer, &cause) => {}
-        () = follow_cluster_namespaces(informer, &cause) => {}
+        () = follow_namespaces => {}
     }
     tracing::info!(key = informer.spec.key, "now allowed cluster-wide");
     informer.rearrange_without_blocking(|arrangement| arrangement.fallback = None).await;
 }
 
 async fn probe_until_allowed(informer: &EntryInformer, refusal: &Cause) {
-    let Some(lister) = informer.resolved.read().as_ref().map(|resolved| resolved.lister.clone()) else {
-        return;
-    };
-    let refused = informer.writers().into_iter().find(|partition| partition.namespace().is_none());
+    let Some(lister) = informer.lister() else { return };
     let mut backoff = informer.backoff();
     loop {
         informer.pause(backoff.after(refusal)).await;
         let Err(cause) = lister.probe(None).await else { return };
-        if let Some(refused) = &refused {
+        if let Some(refused) = refusal_partition(informer) {
             refused.note(Activity::Failure(cause));
         }
+    }
+}
+
+/// The partition that tells why the namespaces that have none of their own cannot be read.
+fn refusal_partition(informer: &EntryInformer) -> Option<Partition> {
+    informer
+        .writers()
+        .into_iter()
+        .find(|partition| partition.namespace().is_none() && !is_to_be_filled(partition))
+}
+
+/// Tries for as long as the grace after a 403, so that the named namespaces are not held up for good.
+async fn search_namespaces(informer: &EntryInformer) -> NamespaceSearch {
+    let (began, mut backoff) = (Instant::now(), informer.backoff());
+    loop {
+        let cause = match informer.context.namespaces.get().await {
+            Ok(names) => return NamespaceSearch::Found(names),
+            Err(cause) => cause,
+        };
+        let grace_left = informer.context.list_options.forbidden_grace.saturating_sub(began.elapsed());
+        if grace_left.is_zero() {
+            tracing::warn!(key = informer.spec.key, %cause, "going on without the cluster's namespaces");
+            return NamespaceSearch::Failed(cause);
+        }
+        if let Some(refused) = refusal_partition(informer) {
+            record_failure(&refused, State::Loading, cause.clone());
+        }
+        informer.pause(backoff.after(&cause).min(grace_left)).await;
     }
 }
 
@@ -74,16 +116,21 @@ async fn follow_cluster_namespaces(informer: &Arc<EntryInformer>, refusal: &Caus
     let mut backoff = informer.backoff();
     loop {
         informer.pause(backoff.after(refusal)).await;
-        let found = informer.context.namespaces.get().await;
-        if informer.latest.borrow().fallback.as_ref().is_none_or(|known| known.cluster_namespaces == found) {
-            continue;
+        if let Ok(names) = informer.context.namespaces.get().await {
+            note_search(informer, NamespaceSearch::Found(names)).await;
         }
-        informer
-            .rearrange_without_blocking(|arrangement| {
-                if let Some(fallback) = &mut arrangement.fallback {
-                    fallback.cluster_namespaces = found;
-                }
-            })
-            .await;
     }
+}
+
+async fn note_search(informer: &Arc<EntryInformer>, search: NamespaceSearch) {
+    if informer.latest.borrow().fallback.as_ref().is_none_or(|known| known.search == search) {
+        return;
+    }
+    informer
+        .rearrange_without_blocking(|arrangement| {
+            if let Some(fallback) = &mut arrangement.fallback {
+                fallback.search = search;
+            }
+        })
+        .await;
 }

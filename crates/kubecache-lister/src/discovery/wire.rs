@@ -19,6 +19,13 @@ pub(super) enum Root {
     Core { versions: Option<Vec<String>> },
 }
 
+/// No versions at all.
+impl Default for Root {
+    fn default() -> Self {
+        Self::Core { versions: None }
+    }
+}
+
 impl Root {
     /// Each API version, the preferred first in its group, with its resources if the document has them.
     pub(super) fn versions(self) -> std::vec::IntoIter<(String, Option<Resources>)> {

@@ -1,21 +1,24 @@
 //! Paged and whole lists.
 
-use kubecache_codec::{ListFrame, ListFramer, ListMetadata, Scanned, WireError};
-use kubecache_diagnostics::{Cause, CauseKind, Encoding, Progress, Verb};
-use kubecache_store::{Activity, Packed, Packer, Staged, StoreWriter};
+use std::{
+    collections::HashSet,
+    hash::{BuildHasher, RandomState},
+    num::NonZeroU32,
+};
 
-use super::{Lister, pace::Pace};
-use crate::{ListStrategy, reply::Reply, request::RequestUrl};
+use kubecache_codec::{ListFrame, ListFramer, ListMetadata};
+use kubecache_diagnostics::{Cause, CauseKind, Progress, Verb};
+use kubecache_store::{Activity, Staged, StoreWriter};
 
-/// One partition's use of a lister.
-#[derive(Debug)]
-pub(crate) struct Session {
-    pub(crate) lister: Lister,
-    pub(crate) namespace: Option<String>,
-    pub(super) packer: Packer,
-    /// The store holds no more objects than this: those of the last list, and one for each add since.
-    pub(crate) most_stored: usize,
-}
+use super::{
+    pace::Pace,
+    session::{Halt, Session},
+};
+use crate::{Backoff, ListStrategy, request::RequestUrl};
+
+/// How often one page is asked for again when the server says to wait, and after other failures that may pass.
+const RETRIES_WHEN_TOLD: u32 = 10;
+const RETRIES_OTHERWISE: u32 = 3;
 
 /// A complete list that has not landed yet.
 pub(crate) struct Listed {
@@ -30,30 +33,32 @@ pub(crate) enum ListFailure {
     Other(Cause),
 }
 
-/// Why reading a response stopped short.
-pub(super) enum Halt {
-    /// The same must be asked for again as JSON.
-    NeedsJson,
-    Failed(Cause),
+/// How far a list has come.
+struct Paging {
+    limit: Option<NonZeroU32>,
+    /// Asks for the next page.
+    token: Option<String>,
+    /// Hashes of all tokens so far, since a token may be long.
+    seen_tokens: HashSet<u64>,
+    hasher: RandomState,
+    /// That of the first page. A watch from a later one would miss changes to the earlier pages.
+    version: String,
+    expected: Option<u64>,
 }
 
-impl From<Cause> for Halt {
-    fn from(cause: Cause) -> Self {
-        Self::Failed(cause)
+impl Paging {
+    fn new(limit: Option<NonZeroU32>) -> Self {
+        let (token, seen_tokens, hasher, version, expected) = Default::default();
+        Self { limit, token, seen_tokens, hasher, version, expected }
     }
-}
 
-impl From<WireError> for Halt {
-    fn from(error: WireError) -> Self {
-        Self::Failed(error.into())
+    /// Tells whether the token is new.
+    fn turn_to(&mut self, token: String) -> bool {
+        self.seen_tokens.insert(self.hasher.hash_one(self.token.insert(token)))
     }
 }
 
 impl Session {
-    pub(super) fn url(&self) -> RequestUrl {
-        RequestUrl::of(&self.lister.collection, self.namespace.as_deref())
-    }
-
     /// Lists without a `resourceVersion`, which gives the current state. `reuse` carries over stored objects
     /// by their version alone. The caller must have its turn in the limiter.
     pub(crate) async fn list(
@@ -62,52 +67,85 @@ impl Session {
         reuse: bool,
         store: &dyn StoreWriter,
     ) -> Result<Listed, ListFailure> {
-        let mut limit = (strategy != ListStrategy::Whole).then_some(self.lister.options.page_size);
+        self.offer_fields();
+        let mut paging =
+            Paging::new((strategy != ListStrategy::Whole).then_some(self.lister.options.page_size));
         let mut objects = store.stage();
-        let (mut token, mut expected) = (None::<String>, None);
         loop {
-            let url = self.url().with_any("limit", limit).with_any("continue", token.as_ref());
-            let report = |objects: &Staged| {
-                store.note(Activity::Progress(Progress::new(objects.len() as u64, expected)))
-            };
-            let page = match self.page(url, &mut objects, reuse, report).await {
-                Ok(page) => page,
-                Err(Halt::NeedsJson) => {
-                    // A first page is asked for at a new version; later ones come from the same snapshot.
-                    if token.is_none() {
-                        objects = store.stage();
-                    }
-                    continue;
-                }
-                // The token that comes with a 410 resumes at a newer version, and would miss changes.
-                Err(Halt::Failed(cause)) if token.is_some() && cause.kind() == CauseKind::Expired => {
-                    return Err(ListFailure::Strategy(cause.with_verb(Verb::List)));
-                }
-                Err(Halt::Failed(cause)) => {
-                    if limit.is_none() {
-                        // The server gives one request a minute, which a slow link may never make.
-                        *self.lister.learned.prefer_unpaged.lock() = Some(false);
-                    }
-                    return Err(ListFailure::Other(cause.with_verb(Verb::List)));
-                }
-            };
+            let page = self.page_with_retries(&paging, &mut objects, reuse, store).await;
+            let page = page.map_err(|cause| self.failure(&paging, cause.with_verb(Verb::List)))?;
             let remaining = if page.continue_token.is_some() { page.remaining } else { Some(0) };
-            expected = remaining.map(|remaining| remaining.saturating_add(objects.len() as u64));
-            store.note(Activity::Progress(Progress::new(objects.len() as u64, expected)));
-            match page.continue_token {
-                None => return Ok(Listed { objects, version: page.resource_version }),
-                next if next == token => {
-                    return Err(ListFailure::Strategy(
-                        Cause::from(WireError::Malformed("a page leads back to itself"))
-                            .with_verb(Verb::List),
-                    ));
-                }
-                _ if token.is_none() && limit.is_some() && self.lister.should_list_unpaged().await => {
-                    limit = None;
-                    objects = store.stage();
-                }
-                next => token = next,
+            paging.expected = remaining.map(|remaining| remaining.saturating_add(objects.len() as u64));
+            store.note(Activity::Progress(Progress::new(objects.len() as u64, paging.expected)));
+            if paging.version.is_empty() {
+                paging.version = page.resource_version;
             }
+            let Some(token) = page.continue_token else {
+                return Ok(Listed { objects, version: paging.version });
+            };
+            if paging.token.is_none() && paging.limit.is_some() && self.lister.should_list_unpaged().await {
+                paging = Paging { expected: paging.expected, ..Paging::new(None) };
+                objects = store.stage();
+            } else if !paging.turn_to(token) {
+                let problem = "its continue tokens go round in a circle; check the server, and any proxy that caches pages";
+                return Err(ListFailure::Strategy(
+                    Cause::new(CauseKind::Malformed, problem).with_verb(Verb::List),
+                ));
+            }
+        }
+    }
+
+    fn failure(&self, paging: &Paging, cause: Cause) -> ListFailure {
+        match cause.kind() {
+            // The token that comes with a 410 resumes at a newer version, and would miss changes.
+            CauseKind::Expired if paging.token.is_some() => return ListFailure::Strategy(cause),
+            CauseKind::Unreachable
+            | CauseKind::Unauthorized
+            | CauseKind::Forbidden
+            | CauseKind::NotServed => {}
+            // The server gives one request a minute, which a slow link may never make.
+            _ if paging.limit.is_none() => self.lister.learned.fall_back_to(ListStrategy::Paged),
+            _ => {}
+        }
+        ListFailure::Other(cause)
+    }
+
+    /// A later page comes from the same snapshot however often it is asked for, so a failure need not cost the
+    /// pages before it.
+    async fn page_with_retries(
+        &mut self,
+        paging: &Paging,
+        objects: &mut Staged,
+        reuse: bool,
+        store: &dyn StoreWriter,
+    ) -> Result<ListMetadata, Cause> {
+        let mut backoff = Backoff::for_partition(&self.lister, self.namespace.as_deref());
+        let report = |objects: &Staged| {
+            store.note(Activity::Progress(Progress::new(objects.len() as u64, paging.expected)))
+        };
+        loop {
+            let url = self.url().with_any("limit", paging.limit).with_any("continue", paging.token.as_ref());
+            match (self.page(url, objects, reuse, report).await, &paging.token) {
+                (Ok(page), _) => return Ok(page),
+                // A first page is asked for at a new version.
+                (Err(Halt::NeedsJson), None) => *objects = store.stage(),
+                (Err(Halt::NeedsJson), Some(_)) => {}
+                (Err(Halt::Failed(cause)), None) if self.offers_fewer_fields_after(&cause) => {}
+                (Err(Halt::Failed(cause)), Some(_)) if backoff.failures() < self.retries_after(&cause) => {
+                    store.note(Activity::Failure(cause.clone().with_verb(Verb::List)));
+                    tokio::time::sleep(backoff.before_page(&cause)).await;
+                }
+                (Err(Halt::Failed(cause)), _) => return Err(cause),
+            }
+        }
+    }
+
+    fn retries_after(&self, cause: &Cause) -> u32 {
+        match cause.kind() {
+            CauseKind::Throttled => RETRIES_WHEN_TOLD,
+            CauseKind::Server if cause.retry_after().is_some() => RETRIES_WHEN_TOLD,
+            CauseKind::Server | CauseKind::Interrupted if self.is_persistent => RETRIES_OTHERWISE,
+            _ => 0,
         }
     }
 
@@ -137,48 +175,5 @@ impl Session {
         }
         framer.finish()?;
         Ok(metadata)
-    }
-
-    pub(super) fn stage(
-        &mut self,
-        scanned: &Scanned<'_>,
-        objects: &mut Staged,
-        reuse: bool,
-    ) -> Result<(), Halt> {
-        if !(reuse && objects.reuse(scanned.header())) {
-            match self.pack(scanned)? {
-                Packed::Kept(object) => objects.insert(object),
-                Packed::Excluded(object) => objects.remove(object.namespace(), object.name()),
-            }
-        }
-        Ok(())
-    }
-
-    pub(super) fn pack(&mut self, scanned: &Scanned<'_>) -> Result<Packed, Halt> {
-        self.packer.pack(scanned).map_err(|error| {
-            if self.lister.falls_back_to_json(&error) { Halt::NeedsJson } else { error.into() }
-        })
-    }
-
-    /// The server's current version. Selectors are left out, or it might scan everything to fill the page.
-    pub(crate) async fn probe(&self) -> Result<String, Cause> {
-        let Lister { collection, source, options, .. } = &self.lister;
-        let url = RequestUrl::new(collection.resource(), self.namespace.as_deref())
-            .fields(&collection.fields().names_only());
-        let mut request = url.with("limit", 1).request(Verb::List, Encoding::Json, true);
-        request.accept += ",application/json";
-        let mut reply = Reply::open(&**source, request, options.stall_timeout).await?;
-        let mut framer = ListFramer::new(reply.encoding);
-        let mut version = String::new();
-        while let Some(chunk) = reply.chunk().await? {
-            framer.push(&chunk);
-            while let Some(frame) = framer.next_frame()? {
-                if let ListFrame::Metadata(metadata) = frame {
-                    version = metadata.resource_version;
-                }
-            }
-        }
-        framer.finish()?;
-        Ok(version)
     }
 }

@@ -1,6 +1,6 @@
 //! Watches, and the streaming lists that turn into one.
 
-use std::time::Duration;
+use std::{sync::atomic::Ordering, time::Duration};
 
 use kubecache_codec::{EventType, WatchFrame, WatchFramer};
 use kubecache_diagnostics::{Cause, CauseKind, Progress, State, Verb};
@@ -8,8 +8,9 @@ use kubecache_store::{Activity, Packed, Staged, StoreWriter};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
-    list::{Halt, ListFailure, Listed, Session},
+    list::{ListFailure, Listed},
     pace::Pace,
+    session::{Halt, Session},
 };
 use crate::{reply::Reply, request::RequestUrl};
 
@@ -21,8 +22,8 @@ const PROBATION: Duration = Duration::from_secs(1);
 
 /// An open watch.
 pub(crate) struct Watch {
-    reply: Reply,
-    framer: WatchFramer,
+    pub(super) reply: Reply,
+    pub(super) framer: WatchFramer,
     /// When the server should end it.
     ends_at: Instant,
 }
@@ -40,7 +41,7 @@ pub(crate) struct WatchOutcome {
 }
 
 impl Session {
-    async fn open_watch(&self, url: RequestUrl, timeout: Duration) -> Result<Watch, Cause> {
+    pub(super) async fn open_watch(&self, url: RequestUrl, timeout: Duration) -> Result<Watch, Cause> {
         let url = url
             .with("watch", true)
             .with("allowWatchBookmarks", true)
@@ -95,6 +96,7 @@ impl Session {
             }
             if !outcome.accepted && (outcome.reached.is_some() || probation.is_elapsed()) {
                 outcome.accepted = true;
+                self.signs.is_watching.store(true, Ordering::Relaxed);
                 store.set_health(State::Ready.into());
             }
             tokio::select! {
@@ -125,6 +127,9 @@ impl Session {
             WatchFrame::Error(cause) => return Err(cause.into()),
         };
         let version = &*scanned.header().resource_version;
+        if version.is_empty() && event == EventType::Bookmark {
+            return Ok(());
+        }
         if version.is_empty() {
             return Err(Cause::new(CauseKind::Malformed, "an event has no resourceVersion").into());
         }
@@ -148,10 +153,14 @@ impl Session {
         timeout: Duration,
         store: &dyn StoreWriter,
     ) -> Result<(Listed, Watch), ListFailure> {
+        self.offer_fields();
         loop {
             let url = self.url().with("sendInitialEvents", true).with("resourceVersionMatch", "NotOlderThan");
-            let mut watch =
-                self.open_watch(url, timeout).await.map_err(|cause| streaming_failure(cause, false))?;
+            let mut watch = match self.open_watch(url, timeout).await {
+                Ok(watch) => watch,
+                Err(cause) if self.offers_fewer_fields_after(&cause) => continue,
+                Err(cause) => return Err(streaming_failure(cause, false)),
+            };
             let mut objects = store.stage();
             match self.stage_until_bookmark(&mut watch, &mut objects, reuse, store).await {
                 Ok(version) => return Ok((Listed { objects, version }, watch)),

@@ -21,6 +21,8 @@ pub struct PartitionSet {
     pub watched: BTreeMap<Option<String>, Membership>,
     /// Why the other namespaces cannot be read, if the cluster-wide list was refused.
     pub refusal: Option<Cause>,
+    /// Whether more candidates may yet be found. Until that is known, the other namespaces read as loading.
+    pub is_searching: bool,
     /// Candidate namespaces that are over the limit.
     pub skipped: BTreeSet<String>,
 }
@@ -49,7 +51,7 @@ impl EntryStore {
         let is_same_collection = Arc::ptr_eq(&current.members.collection, collection);
         let is_kept = |namespace: Option<&str>| {
             let is_wanted = |member: &Member<PartitionView>| match member.reader.is_refusal {
-                true => set.refusal.is_some(),
+                true => set.refusal.is_some() && member.reader.state().is_settled() != set.is_searching,
                 false => set.watched.contains_key(&namespace.map(Into::into)),
             };
             is_same_collection && current.members.get(namespace).is_some_and(is_wanted)
@@ -73,7 +75,9 @@ impl EntryStore {
                 let mut refusal = empty(None);
                 refusal.is_refusal = true;
                 refusal.status.record_failure(cause.clone());
-                refusal.set_health(Health::new(State::Forbidden, Some(cause.clone())));
+                if !set.is_searching {
+                    refusal.set_health(Health::new(State::Forbidden, Some(cause.clone())));
+                }
                 heirs.push(refusal);
                 memberships.push(Membership::Candidate);
             }

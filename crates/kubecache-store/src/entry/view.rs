@@ -154,7 +154,10 @@ impl StoreReader for EntryView {
     }
 
     fn summary(&self) -> EntrySummary {
-        if self.counted.is_empty() { self.excluded.summary() } else { self.counted.summary() }
+        let excluded = self.excluded.summary();
+        let mut summary = if self.counted.is_empty() { excluded } else { self.counted.summary() };
+        summary.has_met_trouble |= excluded.has_met_trouble;
+        summary
     }
 }
 

@@ -123,12 +123,13 @@ impl<K> Object<K> {
             }
             (["metadata", "labels", key], 3) => return at_hand(self.labels().get(key)),
             (["metadata" | "apiVersion" | "kind", ..], _) => {}
+            _ if self.collection().kept_fields().iter().any(|kept| path.is_within(kept)) => {}
             _ => self.require_body()?,
         }
         self.read(|object_type, raw| object_type.select(raw, path))
     }
 
-    /// All that is held of it, as JSON: of a metadata-only object, only its type and metadata.
+    /// All that is held of it, as JSON: of a metadata-only object, only its type, metadata and kept fields.
     ///
     /// # Errors
     /// If its transform failed, or it nests deeper than 128 levels.
@@ -166,6 +167,12 @@ impl<K> Object<K> {
     }
 
     fn mismatch(&self, mismatch: &Mismatch) -> DecodeError {
+        // serde_json has no other way to tell this error from the rest.
+        if mismatch.detail() == "recursion limit exceeded" {
+            let problem =
+                "it nests deeper than the limit of 128 levels; read single fields of it, or mend the object";
+            return self.error(DecodeErrorKind::Mismatch, problem);
+        }
         let place = if mismatch.path().is_empty() { "it" } else { mismatch.path() };
         let detail: String = self.collection().redact(mismatch.detail()).chars().take(256).collect();
         self.error(DecodeErrorKind::Mismatch, format!("{place} does not fit the Rust type ({detail}); mend the object or the type, or read it untyped"))
@@ -186,10 +193,9 @@ impl<K> Object<K> {
     }
 }
 
-/// Serializes the whole object as the server sent it, less the trimmed fields, with sorted keys. It fails
-/// where [`view`](Object::view) would.
+/// Serializes [all that is held](Object::held_json) of the object, with sorted keys.
 impl<K> Serialize for Object<K> {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.view::<Value>().map_err(serde::ser::Error::custom)?.serialize(serializer)
+        self.held_json().map_err(serde::ser::Error::custom)?.serialize(serializer)
     }
 }

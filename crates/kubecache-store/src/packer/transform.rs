@@ -1,11 +1,17 @@
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, LazyLock},
+};
 
-use kubecache_codec::{Header, RawObject};
+use kubecache_codec::{FieldPath, Header, RawObject, internal::retain_paths};
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::Rules;
 use crate::{CallbackError, Collection};
+
+static ALWAYS_HELD: LazyLock<Vec<FieldPath>> =
+    LazyLock::new(|| ["apiVersion", "kind", "metadata"].into_iter().flat_map(str::parse).collect());
 
 type Rewrite = dyn Fn(&mut Value) -> Result<(), CallbackError> + Send + Sync;
 
@@ -49,7 +55,7 @@ impl fmt::Debug for Transform {
     }
 }
 
-/// The object as JSON text, after its transforms and without its ignored fields.
+/// The object as JSON text, after its transforms and without the fields that are not held.
 pub(super) fn rewrite(
     collection: &Collection,
     rules: &Rules,
@@ -58,11 +64,17 @@ pub(super) fn rewrite(
 ) -> Result<Vec<u8>, CallbackError> {
     let mut json: Value =
         collection.object_type.decode(raw).map_err(|mismatch| mismatch.detail().to_owned())?;
+    if collection.is_metadata_only() {
+        retain_paths(ALWAYS_HELD.iter().chain(collection.kept_fields()), &mut json);
+    }
     for Transform(change) in &rules.transforms {
         collection.guard("transform", || change(&mut json)).ok_or("it panicked")??;
     }
     for path in &rules.ignored_fields {
         path.remove(&mut json);
+    }
+    if !rules.ignored_fields.is_empty() && collection.resource().api_version() == "v1" {
+        drop_empty_data(&mut json);
     }
     let object = json.as_object_mut().ok_or("it left no object")?;
     let metadata =
@@ -81,4 +93,12 @@ pub(super) fn rewrite(
         };
     }
     Ok(serde_json::to_vec(&json)?)
+}
+
+/// The server leaves out the `data` of a ConfigMap or Secret that has none. If ignoring its only key left `{}`,
+/// adding that key would count as a change.
+fn drop_empty_data(object: &mut Value) {
+    if let Some(members) = object.as_object_mut() {
+        members.retain(|key, value| !matches!(key.as_str(), "data" | "binaryData") || *value != json!({}));
+    }
 }

@@ -66,6 +66,11 @@ impl StoreReader for PartitionView {
         let id = self.find_index(index)?;
         self.check_whole()?;
         self.check_built(index, id)?;
+        if let IndexId::Named(position) = id
+            && let Some(object) = self.tables.failed(position).next()
+        {
+            return Err(ReadError::index_failed(index, object));
+        }
         Ok(self.tables.values(id))
     }
 

@@ -96,6 +96,11 @@ impl Staged {
         self.len() == 0
     }
 
+    /// What the store held when the list began, in no useful order.
+    pub(crate) fn stored(&self) -> impl Iterator<Item = &Object> {
+        self.stored.by_slot().map(|(_, object)| object)
+    }
+
     /// How many objects will be removed when it lands.
     pub(crate) fn unlisted(&self) -> usize {
         self.loader.len() - self.len

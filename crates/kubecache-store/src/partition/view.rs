@@ -31,6 +31,8 @@ pub(crate) struct PartitionView {
     pub(crate) is_sealed: bool,
     /// Whether it only tells why the namespaces that have no partition cannot be read, and is not to be filled.
     pub(crate) is_refusal: bool,
+    /// Whether any of its lists has brought nothing for some seconds.
+    pub(super) has_gone_silent: bool,
 }
 
 impl PartitionView {
@@ -45,6 +47,7 @@ impl PartitionView {
             inherited: BTreeSet::new(),
             is_sealed: false,
             is_refusal: false,
+            has_gone_silent: false,
         }
     }
 
@@ -70,7 +73,7 @@ impl PartitionView {
     }
 
     pub(crate) fn count(&self) -> PartitionCount {
-        PartitionCount::new(&self.status, self.tables.len())
+        PartitionCount::new(&self.status, self.tables.len()).with_silence(self.has_gone_silent)
     }
 
     pub(super) fn advance_to(&mut self, resource_version: &str) {

@@ -83,6 +83,7 @@ impl StoreWriter for Partition {
             match activity {
                 Activity::Progress(progress) => view.status.progress = progress,
                 Activity::Bookmark(version) => view.advance_to(&version),
+                Activity::Silence => view.has_gone_silent = true,
                 Activity::Failure(cause) => view.status.record_failure(cause),
             }
             Commit::default()

@@ -19,6 +19,8 @@ pub(super) struct Driver {
     orchestrator: Orchestrator,
     /// When first paint can next come by time alone.
     paint_deadline: Option<Duration>,
+    /// Whether the later tiers have started without waiting for first paint.
+    has_given_up_waiting: bool,
     /// When each member that is loading becomes overdue, and the same in the order of time.
     deadlines: HashMap<MemberId, Duration>,
     by_time: BTreeSet<(Duration, MemberId)>,
@@ -29,6 +31,7 @@ impl Driver {
         Self {
             orchestrator,
             paint_deadline: Some(Duration::ZERO),
+            has_given_up_waiting: false,
             deadlines: HashMap::new(),
             by_time: BTreeSet::new(),
         }
@@ -43,6 +46,7 @@ impl Driver {
         let is_painted = self.visit_changed(elapsed)?;
         if !is_painted {
             if !self.try_to_paint(elapsed) {
+                self.start_later_tiers_if_held_up(elapsed);
                 return self.paint_deadline;
             }
             self.visit_changed(elapsed)?;
@@ -72,14 +76,32 @@ impl Driver {
             if facts.summary.state.is_synced() && !member.has_synced.swap(true, Ordering::Relaxed) {
                 tracing::info!(key = member.key, tier = %facts.tier, items = facts.summary.progress.objects, ?elapsed, "synced");
             }
-            if is_painted || facts.tier == Tier::Critical {
+            if is_painted || self.has_given_up_waiting || facts.tier == Tier::Critical {
                 member.start();
+            } else {
+                member.mark_waiting();
             }
             if is_painted {
                 self.enforce_deadline(&member, &facts, due.contains(&member.id), elapsed);
             }
         }
         Some(is_painted)
+    }
+
+    /// The later tiers wait in order to leave the server to the critical kinds. One that fails or hangs makes no
+    /// use of that.
+    fn start_later_tiers_if_held_up(&mut self, elapsed: Duration) {
+        let is_patience_over =
+            self.orchestrator.schedule().patience.is_some_and(|patience| elapsed >= patience);
+        if !self.has_given_up_waiting
+            && is_patience_over
+            && self.orchestrator.milestones().census.is_held_up_by_trouble_alone()
+        {
+            tracing::info!(?elapsed, "only failing kinds hold up first paint; starting the deferred kinds");
+            self.has_given_up_waiting = true;
+            let members = self.orchestrator.startup().members.all();
+            members.iter().for_each(|member| member.start());
+        }
     }
 
     fn try_to_paint(&mut self, elapsed: Duration) -> bool {

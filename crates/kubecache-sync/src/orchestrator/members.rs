@@ -24,6 +24,7 @@ pub(super) struct Member {
     pub(super) key: String,
     pub(super) informer: Arc<dyn Informer>,
     is_started: AtomicBool,
+    is_marked_waiting: AtomicBool,
     pub(super) is_promoted: AtomicBool,
     /// Whether its first sync has been logged.
     pub(super) has_synced: AtomicBool,
@@ -33,6 +34,12 @@ impl Member {
     pub(super) fn start(&self) {
         if !self.is_started.swap(true, Ordering::Relaxed) {
             self.informer.start();
+        }
+    }
+
+    pub(super) fn mark_waiting(&self) {
+        if !self.is_started.load(Ordering::Relaxed) && !self.is_marked_waiting.swap(true, Ordering::Relaxed) {
+            self.informer.mark_waiting();
         }
     }
 
@@ -83,9 +90,12 @@ impl Members {
         let replaced = self.remove(&key);
         self.added += 1;
         let id = self.added;
-        let [is_started, is_promoted, has_synced] = Default::default();
+        let [is_started, is_marked_waiting, is_promoted, has_synced] = Default::default();
         self.ids.insert(key.clone(), id);
-        self.all.insert(id, Arc::new(Member { id, key, informer, is_started, is_promoted, has_synced }));
+        self.all.insert(
+            id,
+            Arc::new(Member { id, key, informer, is_started, is_marked_waiting, is_promoted, has_synced }),
+        );
         if let Some(facts) = reported {
             self.census.add(&facts);
             self.reported.insert(id, facts);
@@ -106,14 +116,16 @@ impl Members {
     }
 
     /// Reads a reporting member's summary again. Doing this under the orchestrator's lock means that an older
-    /// summary never overwrites a newer one.
-    pub(super) fn refresh(&mut self, id: MemberId) {
-        let Some((member, facts)) = self.all.get(&id).zip(self.reported.get_mut(&id)) else { return };
+    /// summary never overwrites a newer one. Tells whether the member has just met its first trouble.
+    pub(super) fn refresh(&mut self, id: MemberId) -> bool {
+        let Some((member, facts)) = self.all.get(&id).zip(self.reported.get_mut(&id)) else { return false };
+        let had_met_trouble = facts.summary.has_met_trouble;
         self.census.subtract(facts);
         facts.summary = member.informer.summary();
         facts.is_promoted = member.is_promoted.load(Ordering::Relaxed);
         self.census.add(facts);
         self.changed.insert(id);
+        facts.summary.has_met_trouble && !had_met_trouble
     }
 
     pub(super) fn refresh_all(&mut self) {

@@ -1,6 +1,6 @@
 use std::fmt;
 
-use kubecache_diagnostics::{Cause, EntryStatus, PartitionStatus, State, printable};
+use kubecache_diagnostics::{Cause, CauseKind, EntryStatus, PartitionStatus, State, printable};
 
 /// Why a wait ended short of its milestone.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -9,6 +9,8 @@ pub struct WaitError {
     entry: Option<String>,
     namespace: Option<String>,
     cause: Option<Cause>,
+    /// Said in place of the kind's usual text.
+    explanation: Option<Box<str>>,
 }
 
 /// The class of a [`WaitError`].
@@ -23,7 +25,7 @@ pub enum WaitErrorKind {
     Forbidden,
     /// The server does not serve an entry's resource.
     NotServed,
-    /// There is no such entry, or it does not watch that namespace.
+    /// There is no such entry, or it does not watch that namespace or kind.
     NotWatched,
     /// The cache was shut down.
     Stopped,
@@ -31,7 +33,7 @@ pub enum WaitErrorKind {
 
 impl WaitError {
     fn new(kind: WaitErrorKind) -> Self {
-        Self { kind, entry: None, namespace: None, cause: None }
+        Self { kind, entry: None, namespace: None, cause: None, explanation: None }
     }
 
     pub(super) fn stopped() -> Self {
@@ -61,6 +63,7 @@ impl WaitError {
             entry: Some(key.into()),
             namespace: partition.namespace.clone(),
             cause: partition.health.cause().cloned(),
+            explanation: None,
         }
     }
 
@@ -72,9 +75,24 @@ impl WaitError {
         )
     }
 
-    /// Names one of them, preferring an entry with a recorded error.
+    pub(super) fn of_pending_entry(entry: &EntryStatus) -> Self {
+        entry
+            .pending_partition()
+            .map_or_else(|| Self::of_entry(entry), |partition| Self::of_partition(&entry.key, partition))
+    }
+
+    pub(crate) fn explained(self, explanation: String) -> Self {
+        Self { explanation: Some(explanation.into()), ..self }
+    }
+
+    /// Names one of them, preferring an entry with a failed request, and then one that has started.
     pub(super) fn pending(entries: Vec<&EntryStatus>) -> Self {
-        let named = entries.into_iter().map(Self::of_entry).min_by_key(|error| error.cause.is_none());
+        let rank = |error: &Self| match error.cause.as_ref().map(Cause::kind) {
+            Some(CauseKind::WaitingForTier) => 2,
+            None => 1,
+            Some(_) => 0,
+        };
+        let named = entries.into_iter().map(Self::of_pending_entry).min_by_key(rank);
         Self { kind: WaitErrorKind::TimedOut, ..named.unwrap_or_else(Self::stopped) }
     }
 
@@ -101,6 +119,9 @@ impl WaitError {
 
 impl fmt::Display for WaitError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(explanation) = &self.explanation {
+            return f.write_str(&printable(explanation));
+        }
         let place = self
             .namespace
             .as_ref()
@@ -109,6 +130,9 @@ impl fmt::Display for WaitError {
         let what = format!("{}{place}", self.entry.as_deref().unwrap_or("the start-up"));
         let because = self.cause.as_ref().map(|cause| format!(" ({cause})")).unwrap_or_default();
         f.write_str(&printable(&match self.kind {
+            WaitErrorKind::TimedOut if self.cause.is_some() => {
+                format!("timed out waiting for {what}{because}; the cache keeps trying, so allow more time")
+            }
             WaitErrorKind::TimedOut => format!(
                 "timed out waiting for {what}{because}; check that the cache was started, or allow more time"
             ),

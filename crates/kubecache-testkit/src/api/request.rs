@@ -136,9 +136,14 @@ impl Selection {
     }
 
     pub(super) fn matches(&self, stored: &Stored) -> bool {
-        // To the server, a missing field is an empty one.
         let value_at = |path: &FieldPath| {
-            stored.object_type.select(stored.raw(), path).unwrap_or_default().pop().unwrap_or(Value::from(""))
+            let (path, zero) = match path.to_string().as_str() {
+                "source" => ("source.component".parse().unwrap_or_else(|_| path.clone()), Value::from("")),
+                "spec.hostNetwork" | "spec.unschedulable" => (path.clone(), Value::from(false)),
+                _ => (path.clone(), Value::from("")),
+            };
+            // To the server, a missing field has its zero value.
+            stored.object_type.select(stored.raw(), &path).unwrap_or_default().pop().unwrap_or(zero)
         };
         self.namespace.as_ref().is_none_or(|namespace| *namespace == stored.key.0)
             && self.labels.matches_with(|key| stored.labels.get(key).map(String::as_str))
@@ -153,6 +158,7 @@ fn is_selectable(plural: &str, path: &FieldPath) -> bool {
             | (
                 "pods",
                 "spec.nodeName"
+                    | "spec.hostNetwork"
                     | "spec.restartPolicy"
                     | "spec.serviceAccountName"
                     | "status.phase"
@@ -160,8 +166,14 @@ fn is_selectable(plural: &str, path: &FieldPath) -> bool {
             )
             | (
                 "events",
-                "involvedObject.kind" | "involvedObject.name" | "involvedObject.uid" | "reason" | "type"
+                "involvedObject.kind"
+                    | "involvedObject.name"
+                    | "involvedObject.uid"
+                    | "reason"
+                    | "source"
+                    | "type"
             )
+            | ("nodes", "spec.unschedulable")
             | ("secrets", "type")
             | ("namespaces", "status.phase")
     )

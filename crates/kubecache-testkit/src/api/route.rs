@@ -18,7 +18,25 @@ use crate::{ErrorBody, Fault, fault::Effect};
 impl FakeApi {
     pub(super) async fn read(&self, uri: &str, accept: &str, accepts_gzip: bool) -> Result<Response, Cause> {
         let target = Target::parse(uri);
-        let (request, fault, open) = self.0.lock().admit(&target, uri, accept, accepts_gzip);
+        let request = Served {
+            verb: target.verb(uri),
+            kind: target.plural.clone(),
+            namespace: target.namespace.clone(),
+            uri: uri.into(),
+            accept: accept.into(),
+            accepts_gzip,
+            at: self.0.lock().began.elapsed(),
+        };
+        self.through_faults(&request, |effect| self.answer(&target, &request, effect)).await
+    }
+
+    pub(super) async fn through_faults(
+        &self,
+        request: &Served,
+        answer: impl FnOnce(Option<Effect>) -> Result<Response, Cause>,
+    ) -> Result<Response, Cause> {
+        let (fault, open) = self.0.lock().admit(request);
+        let accept = &request.accept;
         let effect = fault.as_ref().map(|fault| fault.effect);
         match (effect, &fault) {
             (Some(Effect::Refuse), _) => {
@@ -39,9 +57,8 @@ impl FakeApi {
             }
             _ => {}
         }
-        let response = self
-            .answer(&target, &request, effect)
-            .unwrap_or_else(|cause| encode::error(&cause, ErrorBody::Negotiated, accept));
+        let response =
+            answer(effect).unwrap_or_else(|cause| encode::error(&cause, ErrorBody::Negotiated, accept));
         Ok(damage::deliver(response, effect, open))
     }
 
@@ -94,28 +111,13 @@ impl FakeApi {
 
 impl Server {
     /// Logs and counts a request, and picks the fault that befalls it.
-    fn admit(
-        &mut self,
-        target: &Target,
-        uri: &str,
-        accept: &str,
-        accepts_gzip: bool,
-    ) -> (Served, Option<Fault>, Option<Arc<()>>) {
-        let request = Served {
-            verb: target.verb(uri),
-            kind: target.plural.clone(),
-            namespace: target.namespace.clone(),
-            uri: uri.into(),
-            accept: accept.into(),
-            accepts_gzip,
-            at: self.began.elapsed(),
-        };
+    fn admit(&mut self, request: &Served) -> (Option<Fault>, Option<Arc<()>>) {
         if self.requests.len() == HISTORY {
             self.requests.pop_front();
         }
         self.requests.push_back(request.clone());
         let fault =
-            self.faults.iter_mut().rev().find(|(_, fault)| fault.applies_to(&request)).map(|(_, fault)| {
+            self.faults.iter_mut().rev().find(|(_, fault)| fault.applies_to(request)).map(|(_, fault)| {
                 fault.times = fault.times.map(|times| times - 1);
                 fault.clone()
             });
@@ -125,6 +127,6 @@ impl Server {
             _ => None,
         };
         self.most_open_lists = self.most_open_lists.max(Arc::strong_count(&self.open_lists) - 1);
-        (request, fault, open)
+        (fault, open)
     }
 }

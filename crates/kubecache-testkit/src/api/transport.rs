@@ -11,12 +11,13 @@ use hyper::body::{Body, Frame};
 use hyper_util::rt::TokioIo;
 use kubecache_diagnostics::{Cause, CauseKind};
 use kubecache_lister::{Request, Response, Source};
+use serde_json::Value;
 use tokio::{
     net::TcpListener,
     task::{JoinHandle, JoinSet},
 };
 
-use super::FakeApi;
+use super::{FakeApi, review};
 
 const NAMESPACE: &str = "default";
 
@@ -26,6 +27,10 @@ type HttpResponse = http::Response<StreamBody<BoxStream<'static, Result<Frame<By
 impl Source for FakeApi {
     async fn fetch(&self, request: Request) -> Result<Response, Cause> {
         self.read(request.uri(), request.accept(), request.accepts_gzip()).await
+    }
+
+    async fn review_rules(&self, namespace: &str) -> Result<Response, Cause> {
+        self.review(namespace).await
     }
 
     fn default_namespace(&self) -> Option<String> {
@@ -75,7 +80,12 @@ impl FakeApi {
                 .collect()
                 .await
                 .map_err(|_| Cause::new(CauseKind::Interrupted, "the request broke off"))?;
-            self.write(&head.method, uri, &body.to_bytes())
+            if head.uri.path() == review::PATH {
+                let asked: Value = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
+                self.review(asked["spec"]["namespace"].as_str().unwrap_or_default()).await?
+            } else {
+                self.write(&head.method, uri, &body.to_bytes())
+            }
         };
         let mut http =
             http::Response::builder().status(response.code()).header(CONTENT_TYPE, response.content_type());

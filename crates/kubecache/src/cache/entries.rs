@@ -10,7 +10,8 @@ impl Cache {
     /// Watches one more entry, which starts as soon as its tier has. No other entry lists again.
     ///
     /// Asking again for an entry with the same key and rules shares its watches, and adds any namespaces and
-    /// indexes that are new. Entries are not reference-counted: one [`remove`](Self::remove) ends it for all.
+    /// indexes that are new. If that widens it to the cluster and the server refuses, it falls back to the namespaces
+    /// that it had, as with [`Scope::widest_allowed`]. Entries are not reference-counted: one [`remove`](Self::remove) ends it for all.
     ///
     /// # Errors
     /// If the entry is bad, its key is taken by one with other rules, or the cache was shut down.

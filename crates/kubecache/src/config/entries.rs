@@ -7,10 +7,10 @@ use super::{
     node::{Node, short},
     selector,
 };
-use crate::{Entry, FieldPath, Scope, Tier, entry, scope::check_namespace};
+use crate::{Entry, FieldPath, Index, Scope, Tier, entry, scope::check_namespace};
 
 const TOP_KEYS: [&str; 3] = ["watchedResources", "watchedResourcesIgnoreFields", "podSelector"];
-const ENTRY_KEYS: [&str; 12] = [
+const ENTRY_KEYS: [&str; 17] = [
     "apiVersion",
     "apiVersions",
     "resources",
@@ -23,6 +23,13 @@ const ENTRY_KEYS: [&str; 12] = [
     "store",
     "optional",
     "tier",
+    // HAPTIC's ways to write `namespaces`.
+    "namespace",
+    "namespaceSelector",
+    // HAPTIC's keys that have no bearing on what is watched, and are ignored.
+    "enableValidationWebhook",
+    "statusPatch",
+    "cacheTTL",
 ];
 
 pub(super) const NOTHING_TO_WATCH: &str = "it names nothing to watch; add an entry under `watchedResources`";
@@ -35,7 +42,7 @@ pub(super) fn is_configuration(document: &Node) -> bool {
 pub(super) fn read(document: &Node) -> Result<Config, ConfigError> {
     let body = match document.get("spec") {
         Some(spec) if TOP_KEYS.iter().all(|key| document.get(key).is_none()) => {
-            spec.fields("`spec`", None).map(|_| spec)?
+            spec.refuse_misspellings("`spec`", &TOP_KEYS).map(|()| spec)?
         }
         _ => document.fields("the configuration", Some(&TOP_KEYS)).map(|_| document)?,
     };
@@ -76,11 +83,46 @@ pub(super) fn read(document: &Node) -> Result<Config, ConfigError> {
 fn read_entry(name: &str, at: &Node, node: &Node) -> Result<Entry, ConfigError> {
     let fields = node.fields("an entry", Some(&ENTRY_KEYS))?;
     let mut entry = Entry::served_in(api_versions(at, node)?, plural(at, node)?).with_key(name);
-    for (key, _, value) in fields.into_iter().filter(|(_, _, value)| !value.is_null()) {
+    let mut fields: Vec<_> = fields.into_iter().filter(|(_, _, value)| !value.is_null()).collect();
+    // Which fields an on-demand entry keeps follows from its other keys.
+    fields.sort_by_key(|(key, ..)| *key == "store");
+    for (key, _, value) in fields {
         entry = apply(entry, key, value)?;
         entry::check(&entry).map_err(|problem| value.error(problem))?;
     }
     Ok(entry)
+}
+
+/// Only its metadata, and what it is indexed and filtered by.
+fn on_demand(entry: Entry) -> Entry {
+    let filtered = entry.selection.local_fields.terms().map(|(path, ..)| path);
+    let needed: Vec<_> =
+        entry.indexes.iter().flat_map(Index::paths).chain(filtered).map(ToString::to_string).collect();
+    entry.metadata_and(needed)
+}
+
+fn within(entry: Entry, list: &Node, key: &str) -> Result<Entry, ConfigError> {
+    if entry.scope.is_some() {
+        return Err(list.error(format!("`{key}` names its namespaces a second time; keep only `namespaces`")));
+    }
+    Ok(entry.scope(namespaces(list, key)?))
+}
+
+/// The list under `matchNames`. `None` if the selector is empty.
+fn selected_namespaces(selector: &Node) -> Result<Option<&Node>, ConfigError> {
+    let is_by_label = match selector.text("") {
+        Ok(text) => !text.trim().is_empty(),
+        Err(_) => ["matchLabels", "matchExpressions"].iter().any(|key| selector.get(key).is_some()),
+    };
+    if is_by_label {
+        return Err(selector.error(
+            "namespaces cannot be chosen by their labels, and ignoring `namespaceSelector` would watch them all; name them in `namespaces`",
+        ));
+    }
+    if selector.text("").is_err() {
+        selector.fields("`namespaceSelector`", Some(&["matchNames"]))?;
+    }
+    Ok(selector.get("matchNames"))
 }
 
 fn apply(entry: Entry, key: &str, value: &Node) -> Result<Entry, ConfigError> {
@@ -90,7 +132,12 @@ fn apply(entry: Entry, key: &str, value: &Node) -> Result<Entry, ConfigError> {
         "indexBy" if !value.items().is_empty() => entry.index(Config::INDEX, paths(value, key)?),
         "labelSelector" => entry.labels(selector::read(value, key)?),
         "fieldSelector" => entry.local_fields(value.text(key)?),
-        "namespaces" => entry.scope(namespaces(value)?),
+        "namespace" if value.text(key)?.is_empty() => entry,
+        "namespace" | "namespaces" => within(entry, value, key)?,
+        "namespaceSelector" => match selected_namespaces(value)? {
+            Some(names) => within(entry, names, "matchNames")?,
+            None => entry,
+        },
         "ignoreFields" => entry.ignore_fields(paths(value, key)?),
         "debounceInterval" => match value.text(key)?.trim() {
             "" => entry,
@@ -98,7 +145,7 @@ fn apply(entry: Entry, key: &str, value: &Node) -> Result<Entry, ConfigError> {
         },
         "store" => match value.text(key)? {
             "full" | "" => entry,
-            "on-demand" => entry.metadata_only(),
+            "on-demand" => on_demand(entry),
             _ => return one_of("full or on-demand"),
         },
         "optional" if value.flag(key)? => entry.optional(),
@@ -147,14 +194,14 @@ fn plural<'n>(at: &Node, entry: &'n Node) -> Result<&'n str, ConfigError> {
     }
 }
 
-fn namespaces(list: &Node) -> Result<Scope, ConfigError> {
+fn namespaces(list: &Node, key: &str) -> Result<Scope, ConfigError> {
     if list.items().is_empty() {
         return Err(
-            list.error("`namespaces` is empty, which never means all; name one, or leave the key out")
+            list.error(format!("`{key}` is empty, which never means all; name one, or leave the key out"))
         );
     }
     let check = |node: &Node| {
-        let name = node.text("namespaces")?;
+        let name = node.text(key)?;
         check_namespace(name).map(|()| name.to_owned()).map_err(|problem| node.error(problem))
     };
     Ok(Scope::namespaces(list.items().iter().map(check).collect::<Result<Vec<_>, _>>()?))

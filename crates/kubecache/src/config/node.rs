@@ -95,6 +95,10 @@ impl Node {
     pub(super) fn text(&self, what: &str) -> Result<&str, ConfigError> {
         match &self.shape {
             Shape::Null => Ok(""),
+            Shape::Text(text) if text.contains(char::REPLACEMENT_CHARACTER) => {
+                Err(self
+                    .error(format!("`{}` has bytes that are not UTF-8; save the file as UTF-8", short(text))))
+            }
             Shape::Text(text) => Ok(text),
             _ => {
                 Err(self
@@ -136,21 +140,36 @@ impl Node {
                 );
             }
             if let Some(known) = known.filter(|known| !known.contains(&name)) {
-                return Err(key.error(format!("unknown key `{}`; {}", short(name), suggestion(name, known))));
+                return Err(key.unknown_key(name, known));
             }
             fields.push((name, key, value));
         }
         Ok(fields)
     }
+
+    /// For a map that may hold other people's keys beside the `known` ones.
+    pub(super) fn refuse_misspellings(&self, what: &str, known: &[&str]) -> Result<(), ConfigError> {
+        let is_misspelt = |name: &str| !known.contains(&name) && nearest(name, known).is_some();
+        match self.fields(what, None)?.into_iter().find(|(name, ..)| is_misspelt(name)) {
+            Some((name, key, _)) => Err(key.unknown_key(name, known)),
+            None => Ok(()),
+        }
+    }
+
+    fn unknown_key(&self, name: &str, known: &[&str]) -> ConfigError {
+        let advice = match nearest(name, known) {
+            Some(key) => format!("did you mean `{key}`?"),
+            None => format!("use one of {}", known.join(", ")),
+        };
+        self.error(format!("unknown key `{}`; {advice}", short(name)))
+    }
 }
 
-fn suggestion(name: &str, known: &[&str]) -> String {
+/// The known key that `name` is a slip of the fingers away from.
+fn nearest<'k>(name: &str, known: &[&'k str]) -> Option<&'k str> {
     let name = short(name).to_lowercase();
-    let distance = |key: &&&str| strsim::osa_distance(&key.to_lowercase(), &name);
-    match known.iter().min_by_key(distance).filter(|key| distance(key) <= 2) {
-        Some(key) => format!("did you mean `{key}`?"),
-        None => format!("use one of {}", known.join(", ")),
-    }
+    let distance = |key: &&str| strsim::osa_distance(&key.to_lowercase(), &name);
+    known.iter().copied().min_by_key(distance).filter(|key| distance(key) <= 2)
 }
 
 impl From<Value> for Node {

@@ -3,7 +3,7 @@
 use std::{net::IpAddr, time::Duration};
 
 use http::{
-    HeaderValue, Request, Uri,
+    HeaderValue, Request, Response, Uri,
     header::{ACCEPT_ENCODING, USER_AGENT},
 };
 use hyper_timeout::TimeoutConnector;
@@ -24,6 +24,7 @@ use kube_client::{
     Client, Config,
     client::{AuthError, Body, ConfigExt},
 };
+use kubecache_lister::internal::ServerUrl;
 use tower::{BoxError, Service, ServiceBuilder};
 
 use super::{ConnectError, ConnectErrorKind};
@@ -117,6 +118,7 @@ where
     let http: legacy::Client<_, Body> =
         legacy::Client::builder(TokioExecutor::new()).pool_timer(TokioTimer::new()).build(connector);
     let compresses = !config.disable_compression && !is_loopback(&config.cluster_url);
+    let server = ServerUrl(config.cluster_url.clone());
     let service = ServiceBuilder::new()
         .layer(config.base_uri_layer())
         .option_layer(config.auth_layer().map_err(describe)?)
@@ -127,6 +129,11 @@ where
                 request.headers_mut().remove(ACCEPT_ENCODING);
             }
             request
+        })
+        .map_response(move |mut response: Response<_>| {
+            // Without it, a redirect to a full URL could not be known to stay within the server.
+            response.extensions_mut().insert(server.clone());
+            response
         })
         .map_err(BoxError::from)
         .service(http);

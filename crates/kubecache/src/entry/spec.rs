@@ -80,9 +80,14 @@ pub(crate) fn check_held<'p>(
 ) -> Result<(), String> {
     let is_held = |path: &&FieldPath| {
         !selection.is_metadata_only
-            || matches!(path.leading_keys().next(), Some("metadata" | "apiVersion" | "kind"))
+            || is_always_held(path)
+            || selection.kept_fields.iter().any(|kept| path.is_within(kept))
     };
     paths.into_iter().find(|path| !is_held(path)).map_or(Ok(()), |path| {
-        Err(format!("only its metadata is watched, so `{path}` is never there; use a path under `metadata`, or store it in full"))
+        Err(format!("only its metadata is watched, so `{path}` is never there; use a path under `metadata`, keep this one with `metadata_and`, or store it in full"))
     })
+}
+
+pub(super) fn is_always_held(path: &FieldPath) -> bool {
+    matches!(path.leading_keys().next(), Some("metadata" | "apiVersion" | "kind"))
 }

@@ -4,12 +4,18 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use kube_client::ResourceExt;
-use kubecache_informer::internal::has_reached;
+use kubecache_informer::internal::{EntryInformer, has_reached};
+use kubecache_lister::internal::{applied_by_server, last_event_between};
+use kubecache_store::{PartitionStatus, internal::terms_where};
+use kubecache_sync::internal::explained;
 use serde::Serialize;
 use serde_json::Value;
 
-use crate::{Collection, FieldPath, ObjectKey, Store, WaitError};
+use crate::{Collection, FieldPath, FieldSelector, ObjectKey, State, Store, WaitError};
 
+/// The entry's own watch often gets there within this long, and then the server need not be asked.
+const BEFORE_ASKING: Duration = Duration::from_millis(50);
+const BETWEEN_ASKS: Duration = Duration::from_secs(1);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A wait for a store to reflect a write. Await it.
@@ -18,6 +24,8 @@ const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 pub struct CatchUp {
     store: Store,
     key: ObjectKey,
+    /// The written object's `apiVersion` and `kind`, if it tells them.
+    written_type: Option<(String, String)>,
     uid: String,
     version: String,
     is_selected: bool,
@@ -40,16 +48,27 @@ impl<K> Store<K> {
     ///
     /// Send writes as patches where you can. Replacing an object from its cached copy deletes the fields that
     /// were trimmed from that copy.
+    ///
+    /// If the write leaves the object outside the entry's selectors, no event need ever come. The server is then
+    /// asked whether an earlier one is still on its way, which takes a second or so.
     pub fn caught_up_with<T: kube_client::Resource + Serialize>(&self, written: &T) -> CatchUp {
         let collection = self.collection();
         let namespace = written.namespace().filter(|_| collection.resource().is_namespaced());
         let label = |key: &str| written.labels().get(key).map(String::as_str);
+        let json = serde_json::to_value(written).unwrap_or_default();
+        let text = |key| json.get(key)?.as_str().map(str::to_owned);
+        let lister = self.live.as_ref().and_then(|entry| entry.informer.lister());
+        let by_server = lister.as_ref().map(applied_by_server).unwrap_or_default();
         CatchUp {
             store: self.untyped(),
+            written_type: text("apiVersion")
+                .zip(text("kind"))
+                .filter(|(_, kind)| kind != "PartialObjectMetadata"),
             key: ObjectKey::new(namespace.unwrap_or_default(), written.name_any()),
             uid: written.uid().unwrap_or_default(),
             version: written.resource_version().unwrap_or_default(),
-            is_selected: collection.labels().matches_with(label) && matches_fields(&collection, written),
+            is_selected: collection.labels().matches_with(label)
+                && matches_fields(&collection, &by_server, &json),
             is_deleted: false,
             timeout: DEFAULT_TIMEOUT,
         }
@@ -61,22 +80,22 @@ impl<K> Store<K> {
     }
 }
 
-fn matches_fields(collection: &Collection, written: &impl Serialize) -> bool {
-    if collection.fields().is_empty() && collection.local_fields().is_empty() {
-        return true;
-    }
-    let json = serde_json::to_value(written).unwrap_or_default();
-    let values_at = |path: &FieldPath| path.find(&json).into_iter().cloned().collect();
+/// `by_server` are those of the local fields that the server applies. In doubt this says no, and the server is asked.
+fn matches_fields(collection: &Collection, by_server: &FieldSelector, json: &Value) -> bool {
+    let values_at = |path: &FieldPath| path.find(json).into_iter().cloned().collect();
     // To the server, a missing field has its zero value.
-    let server_agrees = |(path, equal, wanted): (&FieldPath, bool, &str)| match path.find(&json)[..] {
+    let server_agrees = |(path, equal, wanted): (&FieldPath, bool, &str)| match path.find(json)[..] {
         [] | [Value::Null] => matches!(wanted, "" | "false" | "0") == equal,
         [Value::String(text)] => (text == wanted) == equal,
         [scalar @ (Value::Bool(_) | Value::Number(_))] => {
             wanted.parse::<Value>().is_ok_and(|wanted| wanted == *scalar) == equal
         }
-        _ => true,
+        _ => false,
     };
-    collection.fields().terms().all(server_agrees) && collection.local_fields().matches_with(values_at)
+    let by_cache =
+        terms_where(collection.local_fields(), |path| by_server.terms().all(|(other, ..)| other != path));
+    collection.fields().terms().chain(by_server.terms()).all(server_agrees)
+        && by_cache.matches_with(values_at)
 }
 
 impl CatchUp {
@@ -86,31 +105,78 @@ impl CatchUp {
         self
     }
 
-    /// The inner error says why it is too early.
-    fn verdict(&self) -> Result<Result<CaughtUp, WaitError>, WaitError> {
+    /// The inner error says why it is too early. Once the store has reached `last_event`, it has had all events about
+    /// the object up to the write.
+    fn verdict(&self, last_event: &str) -> Result<Result<CaughtUp, WaitError>, WaitError> {
         let (entry, namespace) = (self.store.key(), self.key.namespace());
+        // The version is read first, so that the object is at least as new as it says.
         let partition = self
             .store
             .partition_for(namespace)
             .ok_or_else(|| WaitError::not_watched(entry, Some(namespace)))?;
-        let error = WaitError::of_partition(entry, &partition);
         let Ok(held) = self.store.get(namespace, self.key.name()) else {
-            return if partition.health.state() == crate::State::Loading {
-                Ok(Err(error))
-            } else {
-                Err(error)
-            };
+            let error = WaitError::of_partition(entry, &partition);
+            return if partition.health.state() == State::Loading { Ok(Err(error)) } else { Err(error) };
         };
-        let has_reached = |version: &str| has_reached(version, &self.version);
-        let is_older = held.as_ref().is_some_and(|held| !has_reached(held.resource_version()));
+        self.check_kind()?;
         let is_alive =
             held.as_ref().is_some_and(|held| held.uid() == self.uid && held.deleted_at().is_none());
-        let has_passed = partition.resource_version.as_deref().is_some_and(has_reached);
-        Ok(match (self.is_deleted && is_alive, self.is_selected) {
-            (false, true) if has_passed || (held.is_some() && !is_older) => Ok(CaughtUp::Seen),
-            (false, false) if !is_older => Ok(CaughtUp::NotSelected),
-            _ => Err(error),
+        let has_passed =
+            partition.resource_version.as_deref().is_some_and(|version| has_reached(version, last_event));
+        Ok(match held {
+            _ if self.is_deleted && is_alive => Err(self.too_early(&partition)),
+            Some(held) if has_reached(held.resource_version(), &self.version) => Ok(CaughtUp::Seen),
+            _ if has_passed && self.is_selected => Ok(CaughtUp::Seen),
+            None if has_passed => Ok(CaughtUp::NotSelected),
+            _ => Err(self.too_early(&partition)),
         })
+    }
+
+    fn reached_version(&self) -> Option<String> {
+        self.store.partition_for(self.key.namespace())?.resource_version
+    }
+
+    /// Versions of two kinds cannot be compared, so waiting would give an answer by chance.
+    fn check_kind(&self) -> Result<(), WaitError> {
+        let Some((api_version, kind)) = &self.written_type else { return Ok(()) };
+        let (entry, collection) = (self.store.key(), self.store.collection());
+        let (held, group) =
+            (collection.resource(), api_version.split_once('/').map_or("", |(group, _)| group));
+        // Two groups serve the same Events.
+        if held.kind() == kind && (held.group() == group || kind == "Event") {
+            return Ok(());
+        }
+        let problem = format!(
+            "{entry} holds {} {}, and the write was to {api_version} {kind}; wait on the store of that kind",
+            held.api_version(),
+            held.kind()
+        );
+        Err(explained(WaitError::not_watched(entry, None), problem))
+    }
+
+    fn too_early(&self, partition: &PartitionStatus) -> WaitError {
+        let because = partition.health.cause().map(|cause| format!(" ({cause})")).unwrap_or_default();
+        let problem = format!(
+            "timed out waiting for {} to show the write to {}, as its watch is behind{because}; the write stands, so wait again and do not repeat it",
+            self.store.key(),
+            self.key
+        );
+        explained(WaitError::of_partition(self.store.key(), partition), problem)
+    }
+
+    /// Asks the server for the version that the store must reach, to have had every event about the object that
+    /// precedes the write.
+    async fn ask_for_last_event(&self, informer: &EntryInformer) -> String {
+        tokio::time::sleep(BEFORE_ASKING).await;
+        loop {
+            if let Some((lister, reached)) = informer.lister().zip(self.reached_version()) {
+                match last_event_between(&lister, &self.key, &reached, &self.version).await {
+                    Ok(last) => return last.unwrap_or(reached),
+                    Err(cause) => tracing::debug!(key = self.store.key(), %cause, "cannot ask about a write"),
+                }
+            }
+            tokio::time::sleep(BETWEEN_ASKS).await;
+        }
     }
 }
 
@@ -120,20 +186,35 @@ impl IntoFuture for CatchUp {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
-            let Some(entry) = &self.store.live else { return self.verdict()? };
+            let Some(entry) = &self.store.live else {
+                // Nothing more will ever reach a store that is not live.
+                let reached = self.reached_version().filter(|_| !self.is_selected);
+                return self.verdict(reached.as_ref().unwrap_or(&self.version))?;
+            };
+            if entry.informer.is_resolved() {
+                self.check_kind()?;
+            }
             let mut writes = entry.informer.writes();
             let decided = async {
                 if !self.store.state().is_settled() {
                     entry.orchestrator.synced(self.store.key(), Some(self.key.namespace())).await?;
                 }
+                let mut last_event: Option<String> = None;
+                let mut asked = std::pin::pin!(self.ask_for_last_event(&entry.informer));
                 loop {
-                    if let Ok(outcome) = self.verdict()? {
+                    if let Ok(outcome) = self.verdict(last_event.as_ref().unwrap_or(&self.version))? {
                         return Ok(outcome);
                     }
-                    let _ = writes.changed().await;
+                    tokio::select! {
+                        biased;
+                        version = &mut asked, if !self.is_selected && last_event.is_none() => last_event = Some(version),
+                        _ = writes.changed() => {}
+                    }
                 }
             };
-            tokio::time::timeout(self.timeout, decided).await.unwrap_or_else(|_| self.verdict()?)
+            tokio::time::timeout(self.timeout, decided)
+                .await
+                .unwrap_or_else(|_| self.verdict(&self.version)?)
         })
     }
 }

@@ -41,15 +41,16 @@ impl FetchError {
 }
 
 impl<K> Store<K> {
-    /// One object with its body. A live metadata-only store asks the server, unless it remembers the body of
-    /// the watched version or a later one; concurrent calls share a request. Any other store just
-    /// [gets](Self::get) it.
+    /// One object with its body. A metadata-only store asks the server, unless it remembers the body of
+    /// the watched version or a later one; concurrent calls share a request. So a frozen one may give a body that
+    /// is newer than its metadata, or `None` if the object is gone by now. Any other store just [gets](Self::get) it.
     ///
     /// # Errors
     /// If the store cannot be read, or the request fails.
     pub async fn fetch(&self, namespace: &str, name: &str) -> Result<Option<Object<K>>, FetchError> {
-        let Some(entry) = self.live_entry() else { return Ok(self.get(namespace, name)?) };
-        match entry.informer.fetch(namespace, name).await {
+        let watched = self.get(namespace, name)?;
+        let Some((informer, object)) = self.bodies.as_ref().zip(watched.clone()) else { return Ok(watched) };
+        match informer.with_body(object.cast()).await {
             Ok(object) => Ok(object.map(Object::cast)),
             Err(BodyError::Read(error)) => Err(FetchError::Read(error)),
             Err(BodyError::Request(object, cause)) => Err(FetchError::Request { object, cause }),

@@ -1,0 +1,146 @@
+//! Checks a field path against the fields that the protobuf table knows of a kind.
+
+use super::{FieldPath, Step};
+use crate::protobuf::schema::{self, Field, Message, Shape, Type};
+
+/// Why no object of this kind has anything at `path`, and what was probably meant. Of a kind that is not built
+/// in, only the metadata is known.
+pub fn why_never_found(api_version: &str, kind: &str, path: &FieldPath) -> Option<String> {
+    let root = match (schema::kind(api_version, kind), path.leading_keys().next()) {
+        (_, Some("apiVersion" | "kind")) => None,
+        (None, Some("metadata")) => schema::kind("meta.k8s.io/v1", "PartialObjectMetadata"),
+        (built_in, _) => built_in,
+    };
+    let mut steps = path.steps.clone();
+    let mut problems = Vec::new();
+    // Each round mends one mistake, so that the suggestion is right as a whole.
+    while let Some(mistake) = first_mistake(root?, &steps, 0) {
+        problems.push(mistake.problem);
+        match mistake.mended {
+            Some(mended) => steps = mended,
+            None => return Some(format!("`{path}` never matches a {kind}: {}", problems[0])),
+        }
+    }
+    let problem = problems.first()?;
+    Some(format!("`{path}` never matches a {kind}: {problem}; did you mean `{}`?", FieldPath { steps }))
+}
+
+struct Mistake {
+    problem: String,
+    /// The whole path with this one mistake put right.
+    mended: Option<Vec<Step>>,
+}
+
+/// `steps[at..]` are to be found in `message`.
+fn first_mistake(message: &'static Message, steps: &[Step], at: usize) -> Option<Mistake> {
+    let key = match steps.get(at)? {
+        Step::Key(key) => key,
+        Step::Every => return None,
+        Step::Index(_) => return Some(mistake(steps, at, "is no list", None)),
+    };
+    let fields = fields_of(message);
+    let Some(field) = fields.iter().find(|field| field.name == key) else {
+        let distance =
+            |field: &&&Field| strsim::osa_distance(&field.name.to_lowercase(), &key.to_lowercase());
+        let nearest = fields.iter().min_by_key(distance)?;
+        let mut mended = steps.to_vec();
+        mended[at] = Step::Key(nearest.name.into());
+        return Some(mistake(steps, at, &format!("has no field `{key}`"), Some(mended)));
+    };
+    let is_container = matches!(field.shape, Shape::List | Shape::Map);
+    match (field.shape, steps.get(at + 1)?) {
+        (Shape::List, Step::Key(_)) => {
+            let mut mended = steps.to_vec();
+            mended.insert(at + 1, Step::Every);
+            return Some(mistake(steps, at + 1, "is a list", Some(mended)));
+        }
+        (Shape::Map, Step::Index(_)) => return Some(mistake(steps, at + 1, "is no list", None)),
+        _ => {}
+    }
+    let inside = at + 1 + usize::from(is_container);
+    match field.value_type {
+        _ if inside >= steps.len() => None,
+        Type::Typed(_) if matches!(&steps[inside], Step::Key(key) if key == "apiVersion" || key == "kind") => {
+            None
+        }
+        Type::Message(id) | Type::Typed(id) => first_mistake(id.get(), steps, inside),
+        Type::Json | Type::Strings => None,
+        _ if field.shape == Shape::Map => Some(mistake(
+            steps,
+            at + 1,
+            "has keys whose dots must be quoted",
+            with_one_key_from(steps, at + 1),
+        )),
+        _ => Some(mistake(steps, inside, "is a single value", None)),
+    }
+}
+
+/// `complaint` is about what the first `depth` steps name.
+fn mistake(steps: &[Step], depth: usize, complaint: &str, mended: Option<Vec<Step>>) -> Mistake {
+    let place = match depth {
+        0 => "it".to_owned(),
+        _ => format!("`{}`", FieldPath { steps: steps[..depth].to_vec() }),
+    };
+    Mistake { problem: format!("{place} {complaint}"), mended }
+}
+
+/// The steps from `at` on, read as a single key with dots in it.
+fn with_one_key_from(steps: &[Step], at: usize) -> Option<Vec<Step>> {
+    let parts =
+        steps[at..].iter().map(|step| if let Step::Key(key) = step { Some(key.as_str()) } else { None });
+    let key = parts.collect::<Option<Vec<_>>>()?.join(".");
+    Some(steps[..at].iter().cloned().chain([Step::Key(key)]).collect())
+}
+
+/// As they show in JSON.
+fn fields_of(message: &'static Message) -> Vec<&'static Field> {
+    let shown = |field: &'static Field| match (field.shape, field.value_type) {
+        (Shape::Inline, Type::Message(id) | Type::Typed(id)) => fields_of(id.get()),
+        _ => vec![field],
+    };
+    message.fields.iter().flat_map(shown).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn advice(api_version: &str, kind: &str, path: &str) -> Option<String> {
+        why_never_found(api_version, kind, &path.parse().unwrap())
+    }
+
+    #[test]
+    fn a_path_that_can_never_match_is_given_the_nearest_that_can() {
+        for (path, meant) in [
+            ("status.Phase", "status.phase"),
+            ("Spec.nodename", "spec.nodeName"),
+            ("spec.containers.image", "spec.containers[*].image"),
+            ("metadata.labels.app.kubernetes.io/name", "metadata.labels['app.kubernetes.io/name']"),
+            ("spec.volumes[0].configmap.name", "spec.volumes[0].configMap.name"),
+        ] {
+            let advice = advice("v1", "Pod", path).unwrap();
+            assert!(advice.ends_with(&format!("did you mean `{meant}`?")), "{advice}");
+        }
+        assert!(
+            advice("v1", "Pod", "status.phase.name").unwrap().ends_with("`status.phase` is a single value")
+        );
+        assert!(advice("example.com/v1", "Widget", "metadata.labels.a.b").is_some());
+    }
+
+    #[test]
+    fn a_path_that_may_match_is_left_alone() {
+        for path in [
+            "kind",
+            "status.phase",
+            "metadata.labels.*",
+            "metadata.annotations['a.b']",
+            "spec.*.image",
+            "spec.containers[*].resources.limits.cpu",
+            "spec.volumes[*].secret.secretName",
+            "metadata.managedFields[0].fieldsV1.anything",
+        ] {
+            assert_eq!(advice("v1", "Pod", path), None);
+        }
+        assert_eq!(advice("example.com/v1", "Widget", "spec.Anything"), None);
+    }
+}

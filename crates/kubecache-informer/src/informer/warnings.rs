@@ -1,0 +1,58 @@
+//! What is wrong with an entry that nevertheless works.
+
+use kubecache_codec::internal::why_never_found;
+use kubecache_diagnostics::internal::short_line;
+use kubecache_store::{Index, internal::is_server_alias};
+
+use super::EntryInformer;
+use crate::plan::NamespaceSearch;
+
+impl EntryInformer {
+    /// Looks for field paths that its kind does not have, and logs those that are new.
+    pub(crate) fn check_paths(&self) {
+        if !self.is_resolved() {
+            return;
+        }
+        let mut known = self.path_warnings.lock();
+        let (resource, selection, view) = (self.resource(), &self.spec.selection, self.store.view());
+        let filtered =
+            selection.local_fields.terms().map(|(path, ..)| path).filter(|path| !is_server_alias(path));
+        // Fields are often ignored for all entries at once, and outside the metadata no path fits every kind.
+        let ignored = selection
+            .rules
+            .ignored_fields
+            .iter()
+            .filter(|path| path.leading_keys().next() == Some("metadata"));
+        // A transform may add any field.
+        let after_transforms = (view.indexes().iter().flat_map(Index::paths))
+            .chain(&selection.kept_fields)
+            .chain(ignored)
+            .filter(|_| selection.rules.transforms.is_empty());
+        let mut news = Vec::new();
+        for path in filtered.chain(after_transforms) {
+            let warning =
+                why_never_found(resource.api_version(), resource.kind(), path).map(|text| short_line(&text));
+            if let Some(warning) = warning.filter(|warning| !known.contains(warning)) {
+                known.push(warning.clone());
+                news.push(warning);
+            }
+        }
+        drop(known);
+        for warning in news {
+            tracing::warn!(key = self.spec.key, "{warning}");
+        }
+    }
+
+    pub(super) fn warnings(&self) -> Vec<String> {
+        let mut warnings = self.path_warnings.lock().clone();
+        warnings.extend(self.lister().iter().flat_map(kubecache_lister::internal::warnings));
+        if let Some(NamespaceSearch::Failed(cause)) =
+            self.latest.borrow().fallback.as_ref().map(|known| &known.search)
+        {
+            warnings.push(format!(
+                "only the named namespaces are watched, as the cluster's cannot be listed ({cause})"
+            ));
+        }
+        warnings
+    }
+}

@@ -1,0 +1,59 @@
+//! What the other kubecache crates need, and users do not. It may change in any release.
+
+use std::{sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use kubecache_diagnostics::Cause;
+use kubecache_store::{FieldSelector, ObjectKey};
+
+use crate::{ListLimiter, Lister, Reflector};
+pub use crate::{
+    client::ServerUrl,
+    review::{NamespaceRules, RulesReviewer},
+};
+
+/// A namespace that is tried in case the user has rights there.
+#[async_trait]
+pub trait Candidate: Send + Sync + 'static {
+    /// Whether it was found by listing the namespaces, and nobody has named it. Its lists then go after others.
+    fn is_discovered(&self) -> bool;
+
+    /// Returns when a discovered candidate that is forbidden may be tried again. Unless something has
+    /// changed, that is after `pause` at least.
+    async fn until_retry(&self, pause: Duration);
+}
+
+/// Has `candidate` pace the retries of `reflector`. With `is_forbidden`, even its first list counts as a retry.
+pub fn for_candidate(reflector: Reflector, candidate: Arc<dyn Candidate>, is_forbidden: bool) -> Reflector {
+    reflector.for_candidate(candidate, is_forbidden)
+}
+
+/// Returns when a reflector that shares `limiter` next gets through after an outage.
+pub async fn server_is_back(limiter: &ListLimiter) {
+    // The limiter holds the sender.
+    let _ = limiter.recoveries.subscribe().changed().await;
+}
+
+/// The distinct `Warning` headers that the server has sent.
+pub fn warnings(lister: &Lister) -> Vec<String> {
+    lister.learned.warnings()
+}
+
+/// Those of the collection's local fields that the server applies, as far as is known.
+pub fn applied_by_server(lister: &Lister) -> FieldSelector {
+    lister.learned.offered_fields()
+}
+
+/// The version of the last event about `object` that a watch from version `from` brings before it has reached
+/// `until`. `None` if it brings none.
+///
+/// # Errors
+/// If the server does not say.
+pub async fn last_event_between(
+    lister: &Lister,
+    object: &ObjectKey,
+    from: &str,
+    until: &str,
+) -> Result<Option<String>, Cause> {
+    lister.last_event_between(object, from, until).await
+}

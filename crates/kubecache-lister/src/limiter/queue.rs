@@ -1,0 +1,111 @@
+//! The limiter's bookkeeping, with no waiting and no clock.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::Urgency;
+
+/// Stands for one lister.
+pub(super) type LaneId = u64;
+
+/// Holds a `W` for each list that waits.
+#[derive(Debug)]
+pub(super) struct Queue<W> {
+    cap: usize,
+    counted: usize,
+    /// Only those that have a list waiting or running.
+    lanes: HashMap<LaneId, Lane<W>>,
+    /// The first in line of each lane that is below its share.
+    heads: BTreeSet<Head>,
+    /// Numbers lanes and arrivals alike.
+    issued: u64,
+}
+
+#[derive(Debug)]
+struct Lane<W> {
+    rank: u8,
+    counted: usize,
+    silent: usize,
+    /// By urgency, and then by arrival.
+    waiting: BTreeMap<(Urgency, u64), W>,
+}
+
+/// The fields are in the order in which they decide who goes next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Head {
+    urgency: Urgency,
+    /// Where one list of a kind hangs, the next is likely to as well.
+    has_silent_lists: bool,
+    rank: u8,
+    arrival: u64,
+    lane: LaneId,
+}
+
+impl<W> Queue<W> {
+    pub(super) fn new(cap: usize) -> Self {
+        Self { cap, counted: 0, lanes: HashMap::new(), heads: BTreeSet::new(), issued: 0 }
+    }
+
+    pub(super) fn new_lane(&mut self) -> LaneId {
+        self.next_number()
+    }
+
+    pub(super) fn push(&mut self, lane: LaneId, urgency: Urgency, rank: u8, waiter: W) {
+        let arrival = self.next_number();
+        self.edit(lane, |lane| {
+            lane.rank = rank;
+            lane.waiting.insert((urgency, arrival), waiter);
+        });
+    }
+
+    /// Counts the next list as running, if there is room for it.
+    pub(super) fn admit_next(&mut self) -> Option<(LaneId, W)> {
+        let id = self.heads.first().filter(|_| self.counted < self.cap)?.lane;
+        self.edit(id, |lane| {
+            let (_, waiter) = lane.waiting.pop_first()?;
+            lane.counted += 1;
+            Some((id, waiter))
+        })
+    }
+
+    pub(super) fn mark_silent(&mut self, lane: LaneId) {
+        self.edit(lane, |lane| (lane.counted, lane.silent) = (lane.counted - 1, lane.silent + 1));
+    }
+
+    pub(super) fn end_counted(&mut self, lane: LaneId) {
+        self.edit(lane, |lane| lane.counted -= 1);
+    }
+
+    pub(super) fn end_silent(&mut self, lane: LaneId) {
+        self.edit(lane, |lane| lane.silent -= 1);
+    }
+
+    fn next_number(&mut self) -> u64 {
+        self.issued += 1;
+        self.issued
+    }
+
+    /// Keeps the total and the heads in step with what `edit` does to the lane.
+    fn edit<T>(&mut self, id: LaneId, edit: impl FnOnce(&mut Lane<W>) -> T) -> T {
+        let share = (self.cap / 2).max(1);
+        let idle = || Lane { rank: 0, counted: 0, silent: 0, waiting: BTreeMap::new() };
+        let lane = self.lanes.entry(id).or_insert_with(idle);
+        if let Some(head) = lane.head(id, share) {
+            self.heads.remove(&head);
+        }
+        self.counted -= lane.counted;
+        let result = edit(lane);
+        self.counted += lane.counted;
+        self.heads.extend(lane.head(id, share));
+        if lane.counted == 0 && lane.silent == 0 && lane.waiting.is_empty() {
+            self.lanes.remove(&id);
+        }
+        result
+    }
+}
+
+impl<W> Lane<W> {
+    fn head(&self, id: LaneId, share: usize) -> Option<Head> {
+        let &(urgency, arrival) = self.waiting.keys().next().filter(|_| self.counted < share)?;
+        Some(Head { urgency, has_silent_lists: self.silent > 0, rank: self.rank, arrival, lane: id })
+    }
+}

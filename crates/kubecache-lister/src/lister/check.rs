@@ -1,0 +1,163 @@
+//! Small requests that tell whether a watch can go on from where the store is.
+
+use std::time::Duration;
+
+use kubecache_codec::{EventType, ListFrame, ListFramer, WatchFrame};
+use kubecache_diagnostics::{Cause, CauseKind, Encoding, Verb};
+use kubecache_store::{
+    FieldSelector, Object, ObjectKey, Staged, StoreWriter,
+    internal::{MOST_FREED_IN_PLACE, stored_objects},
+};
+use tokio::time::Instant;
+
+use super::{Lister, Session};
+use crate::{
+    compare_versions,
+    reply::Reply,
+    request::{RequestUrl, name_selector},
+};
+
+/// How many objects are asked for after an outage. A restored etcd lacks the latest writes, so the newest tell.
+const WITNESSES: usize = 3;
+/// The server sends a bookmark two seconds before a watch's timeout.
+const SHORTEST_WATCH_WITH_BOOKMARK: Duration = Duration::from_secs(3);
+
+/// What a request for one object's metadata brought.
+#[derive(Default)]
+pub(super) struct SmallPage {
+    /// The server's current version.
+    pub(super) version: String,
+    first: Option<Identity>,
+}
+
+struct Identity {
+    name: String,
+    uid: String,
+    version: String,
+}
+
+impl Lister {
+    /// Selectors are left out, or the server might scan everything to fill the page. Those on the name stay, for
+    /// a role with `resourceNames`.
+    pub(super) async fn probe_page(&self, namespace: Option<&str>) -> Result<SmallPage, Cause> {
+        let names = self.collection.fields().clone().and(self.learned.offered_fields()).names_only();
+        self.small_page(namespace, &names).await
+    }
+
+    async fn small_page(&self, namespace: Option<&str>, fields: &FieldSelector) -> Result<SmallPage, Cause> {
+        let url = RequestUrl::new(self.collection.resource(), namespace).fields(fields).with("limit", 1);
+        let request = url.request(Verb::List, Encoding::Json, true);
+        let read = async {
+            let mut reply = Reply::open(&*self.source, request, self.options.stall_timeout).await?;
+            let (mut framer, mut page) = (ListFramer::new(reply.encoding), SmallPage::default());
+            while let Some(chunk) = reply.chunk().await? {
+                framer.push(&chunk);
+                while let Some(frame) = framer.next_frame()? {
+                    match frame {
+                        ListFrame::Metadata(metadata) => page.version = metadata.resource_version,
+                        ListFrame::Item(raw) if page.first.is_none() => {
+                            let scanned = raw.scan()?;
+                            let header = scanned.header();
+                            let [name, uid, version] = [&header.name, &header.uid, &header.resource_version]
+                                .map(ToString::to_string);
+                            page.first = Some(Identity { name, uid, version });
+                        }
+                        ListFrame::Item(_) => {}
+                    }
+                }
+            }
+            framer.finish()?;
+            Ok(page)
+        };
+        read.await.map_err(|cause: Cause| cause.with_verb(Verb::List))
+    }
+
+    /// See [`internal::last_event_between`](crate::internal::last_event_between).
+    pub(crate) async fn last_event_between(
+        &self,
+        object: &ObjectKey,
+        from: &str,
+        until: &str,
+    ) -> Result<Option<String>, Cause> {
+        let mut session = self.session(Some(object.namespace()));
+        session.sent_fields = session.sent_fields.and(name_selector(object.name())?);
+        let url = session.url().with("resourceVersion", from);
+        let mut watch = session.open_watch(url, SHORTEST_WATCH_WITH_BOOKMARK).await?;
+        let (opened, mut last) = (Instant::now(), None);
+        while let Some(chunk) = watch.reply.chunk().await? {
+            watch.framer.push(&chunk);
+            while let Some(frame) = watch.framer.next_frame()? {
+                let (event, scanned) = match frame {
+                    WatchFrame::Event(event, raw) => (event, raw.scan()?),
+                    WatchFrame::Error(cause) => return Err(cause),
+                };
+                let version = &scanned.header().resource_version;
+                if event != EventType::Bookmark {
+                    last = Some(version.to_string());
+                }
+                if compare_versions(version, until).is_some_and(|order| order.is_ge()) {
+                    return Ok(last);
+                }
+            }
+        }
+        watch.framer.finish()?;
+        // Kinds without a watch cache send no bookmarks. A watch that has run its time has brought all there is.
+        if opened.elapsed() < SHORTEST_WATCH_WITH_BOOKMARK / 2 {
+            return Err(
+                Cause::new(CauseKind::Interrupted, "the server closed it at once").with_verb(Verb::Watch)
+            );
+        }
+        Ok(last)
+    }
+}
+
+impl Session {
+    /// Gives the server's current version, if the server still has the newest objects that the store holds. A
+    /// restored etcd may have overtaken our version by the time that we reach it, and then only its objects tell.
+    ///
+    /// # Errors
+    /// [`CauseKind::Rewound`] if it differs from the store.
+    pub(crate) async fn check_objects(&self, store: &dyn StoreWriter) -> Result<String, Cause> {
+        let differs = |what: String| {
+            Err(Cause::new(CauseKind::Rewound, format!("after an outage, {what}; was etcd restored?")))
+        };
+        let probe = self.lister.probe_page(self.namespace.as_deref()).await?;
+        let witnesses = self.newest_objects(store).await;
+        if witnesses.is_empty() && probe.first.is_some() {
+            return differs("the server has objects, and the store none to compare".into());
+        }
+        for held in witnesses {
+            let page = self.lister.small_page(Some(held.namespace()), &name_selector(held.name())?).await?;
+            let is_as_held_or_later = page.first.is_some_and(|found| {
+                let order = compare_versions(&found.version, held.resource_version());
+                (found.name.as_str(), found.uid.as_str()) == (held.name(), held.uid())
+                    && order.map_or(found.version == held.resource_version(), |order| order.is_ge())
+            });
+            if !is_as_held_or_later {
+                return differs(format!("{} is gone, replaced or older", held.key()));
+            }
+        }
+        Ok(probe.version)
+    }
+
+    async fn newest_objects(&self, store: &dyn StoreWriter) -> Vec<Object> {
+        let snapshot = store.stage();
+        if stored_objects(&snapshot).nth(MOST_FREED_IN_PLACE).is_none() {
+            return newest_in(&snapshot);
+        }
+        tokio::task::spawn_blocking(move || newest_in(&snapshot)).await.unwrap_or_default()
+    }
+}
+
+fn newest_in(snapshot: &Staged) -> Vec<Object> {
+    // Of two numbers the longer is the greater.
+    fn age_order(object: &Object) -> (usize, &str) {
+        (object.resource_version().len(), object.resource_version())
+    }
+    let mut newest = Vec::<&Object>::with_capacity(WITNESSES + 1);
+    for object in stored_objects(snapshot) {
+        newest.insert(newest.partition_point(|other| age_order(other) > age_order(object)), object);
+        newest.truncate(WITNESSES);
+    }
+    newest.into_iter().cloned().collect()
+}

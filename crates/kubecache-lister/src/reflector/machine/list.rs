@@ -1,0 +1,101 @@
+//! What follows a list.
+
+use std::time::Duration;
+
+use kubecache_diagnostics::{Cause, CauseKind, State, Verb};
+
+use super::{Action, Decision, LIST, Machine, Resumption, Stored, next_strategy};
+use crate::{ListStrategy, discovery::Presence, limiter::Urgency, lister::ListFailure};
+
+impl Machine {
+    pub(super) fn listed(&mut self, strategy: ListStrategy, version: String, now: Duration) -> Decision {
+        let can_watch = !version.is_empty();
+        self.stored = Stored::Version(version);
+        self.urgency = Urgency::Relist;
+        self.trusts_versions = true;
+        self.resumption = Resumption::Ordinary;
+        self.refused_since = None;
+        self.unwatched_list = Some(strategy);
+        self.unwatched_since = self.watch_trouble.is_none().then_some(now);
+        if can_watch {
+            return Action::Watch.into();
+        }
+        self.watch_failed(
+            Cause::new(CauseKind::Unsupported, "its lists have no resourceVersion to watch from")
+                .with_verb(Verb::Watch),
+            false,
+        )
+    }
+
+    pub(super) fn list_failed(
+        &mut self,
+        strategy: ListStrategy,
+        failure: ListFailure,
+        now: Duration,
+    ) -> Decision {
+        let cause = match failure {
+            ListFailure::Strategy(cause) if strategy != ListStrategy::Whole => {
+                let at_least = next_strategy(strategy);
+                // A 403 on a watch says nothing about streaming once the right is granted.
+                let fall_back_to = (cause.kind() != CauseKind::Forbidden).then_some(at_least);
+                return Decision { failure: Some(cause), fall_back_to, ..Action::List { at_least }.into() };
+            }
+            ListFailure::Strategy(cause) | ListFailure::Other(cause) => cause,
+        };
+        match cause.kind() {
+            CauseKind::Forbidden if matches!(self.stored, Stored::Version(_)) => {
+                self.refuse_after_grace(State::Forbidden, cause, now)
+            }
+            CauseKind::Forbidden => self.refuse(State::Forbidden, cause),
+            _ => {
+                self.refused_since = None;
+                self.retry_list(cause)
+            }
+        }
+    }
+
+    pub(super) fn not_found(
+        &mut self,
+        cause: Cause,
+        presence: Presence,
+        holds_objects: bool,
+        now: Duration,
+    ) -> Decision {
+        let has_data = holds_objects || matches!(self.stored, Stored::Version(_));
+        match presence {
+            // An entry leaves out a candidate that is forbidden, but would fail as a whole for one that is not served.
+            Presence::NoApiServer if self.is_forbidden() => self.retry_list(cause),
+            Presence::NoApiServer => self.refuse_after_grace(State::NotServed, cause, now),
+            Presence::Unconfirmed if has_data => self.refuse_after_grace(State::NotServed, cause, now),
+            Presence::Unconfirmed | Presence::Gone => self.refuse(State::NotServed, cause),
+        }
+    }
+
+    /// A server that is starting, or a gateway that is reloading, refuses for some seconds what it will allow again.
+    fn refuse_after_grace(&mut self, refusal: State, cause: Cause, now: Duration) -> Decision {
+        let grace_left = self.forbidden_grace.saturating_sub(now - *self.refused_since.get_or_insert(now));
+        if grace_left.is_zero() {
+            return self.refuse(refusal, cause);
+        }
+        let decision = self.retry_list(cause);
+        Decision { delay: decision.delay.min(grace_left), ..decision }
+    }
+
+    fn refuse(&mut self, refusal: State, cause: Cause) -> Decision {
+        self.stored = Stored::Refusal(refusal);
+        (self.refused_since, self.watch_trouble, self.refused_watches) = (None, None, 0);
+        Decision { state: Some(refusal), ..self.retry_list(cause) }
+    }
+
+    fn retry_list(&mut self, cause: Cause) -> Decision {
+        let state = match self.stored {
+            Stored::Version(_) => Some(State::Stale),
+            Stored::Nothing => Some(State::Loading),
+            Stored::Refusal(_) => None,
+        };
+        // A partition that has data to keep fresh does not queue behind those that are denied.
+        self.urgency = if state == Some(State::Stale) { Urgency::Relist } else { Urgency::Retry };
+        self.watched_for = Duration::ZERO;
+        Decision { delay: self.backoff.after(&cause), failure: Some(cause), state, ..LIST.into() }
+    }
+}

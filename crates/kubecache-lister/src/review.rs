@@ -1,0 +1,121 @@
+//! SelfSubjectRulesReviews, which tell with one request what a user may list in a namespace.
+
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
+
+use kubecache_diagnostics::{Cause, CauseKind, Verb};
+use kubecache_store::Collection;
+use parking_lot::Mutex;
+use serde::Deserialize;
+use tokio::time::Instant;
+
+use crate::{
+    ListLimiter, Source,
+    limiter::{Lane, Urgency},
+    reply::{Reply, within},
+};
+
+/// A review only saves time, so it is not worth waiting long for.
+const TIMEOUT: Duration = Duration::from_secs(5);
+/// After a review has failed, none is sent for this long: the others would be refused, or hang, just the same.
+const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
+
+/// Sends reviews, taking turns with the lists.
+#[derive(Debug)]
+pub struct RulesReviewer {
+    source: Arc<dyn Source>,
+    lane: Lane,
+    failed_at: Mutex<Option<Instant>>,
+}
+
+/// What a review says. Some authorizers get it wrong, so only a real list is proof.
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct NamespaceRules {
+    resource_rules: Option<Vec<Rule>>,
+    #[serde(default)]
+    incomplete: bool,
+    #[serde(default)]
+    evaluation_error: String,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Rule {
+    verbs: Option<Vec<String>>,
+    api_groups: Option<Vec<String>>,
+    resources: Option<Vec<String>>,
+    resource_names: Option<Vec<String>>,
+}
+
+impl RulesReviewer {
+    /// It sends nothing until it is asked to.
+    pub fn new(source: Arc<dyn Source>, limiter: &ListLimiter) -> Self {
+        Self { source, lane: limiter.lane(0), failed_at: Mutex::default() }
+    }
+
+    /// Whether no review has failed lately.
+    pub fn is_available(&self) -> bool {
+        self.failed_at.lock().is_none_or(|at| at.elapsed() >= PAUSE_AFTER_FAILURE)
+    }
+
+    /// `None` if reviews are refused, or fail.
+    pub async fn review(&self, namespace: &str) -> Option<NamespaceRules> {
+        let turn = self.lane.enter(Urgency::FirstOfDiscovered).await;
+        if !self.is_available() {
+            return None;
+        }
+        let review = Box::pin(within(Some(TIMEOUT), self.send(namespace)));
+        let reviewed = turn.run(review, &AtomicBool::default(), || {}).await.flatten();
+        reviewed
+            .inspect_err(|cause| {
+                tracing::debug!(namespace, cause = %cause.clone().with_verb(Verb::Review), "going on without reviews");
+                *self.failed_at.lock() = Some(Instant::now());
+            })
+            .ok()
+    }
+
+    async fn send(&self, namespace: &str) -> Result<NamespaceRules, Cause> {
+        #[derive(Deserialize)]
+        struct Review {
+            status: NamespaceRules,
+        }
+        let body = Reply::of(self.source.review_rules(namespace).await?, TIMEOUT).await?.read_all().await?;
+        let mut rules = serde_json::from_slice::<Review>(&body)
+            .map_err(|_| Cause::new(CauseKind::Malformed, "the reply is no SelfSubjectRulesReview"))?
+            .status;
+        // They are kept for hundreds of namespaces.
+        if let Some(rules) = &mut rules.resource_rules {
+            rules.retain(|rule| {
+                covers(rule.verbs.as_deref(), "list") || covers(rule.verbs.as_deref(), "watch")
+            });
+            rules.shrink_to_fit();
+        }
+        Ok(rules)
+    }
+}
+
+fn covers(granted: Option<&[String]>, wanted: &str) -> bool {
+    granted.unwrap_or_default().iter().any(|granted| granted == wanted || granted == "*")
+}
+
+impl NamespaceRules {
+    /// Whether a rule lets the user list or watch `collection`.
+    pub fn allow(&self, collection: &Collection) -> bool {
+        let resource = collection.resource();
+        let names = collection.fields().names_only().and(collection.local_fields().names_only());
+        self.resource_rules.iter().flatten().any(|rule| {
+            let only_names = rule.resource_names.as_deref().filter(|names| !names.is_empty());
+            covers(rule.api_groups.as_deref(), resource.group())
+                && covers(rule.resources.as_deref(), resource.plural())
+                && (only_names.is_none() || names.terms().any(|(_, _, name)| covers(only_names, name)))
+        })
+    }
+
+    /// Whether no rule does, and the authorizer says that these are all the rules.
+    pub fn deny(&self, collection: &Collection) -> bool {
+        !self.incomplete && self.evaluation_error.is_empty() && !self.allow(collection)
+    }
+}

@@ -1,0 +1,43 @@
+//! A get that tells how far it can be trusted.
+
+use std::fmt;
+
+use serde_json::Value;
+
+use crate::{Health, Object, ReadError, Store};
+
+/// What a store knew of one name at one moment.
+#[non_exhaustive]
+pub struct Lookup<K = Value> {
+    /// `None` if the entry does not hold it.
+    pub object: Option<Object<K>>,
+    /// Since when and why the answer may be out of date. `None` if its namespace was being watched.
+    pub stale: Option<Health>,
+}
+
+impl<K> Store<K> {
+    /// Like [`get`](Self::get), and tells whether the answer is stale, be it an object or its absence.
+    ///
+    /// # Errors
+    /// As [`get`](Self::get).
+    pub fn lookup(&self, namespace: &str, name: &str) -> Result<Lookup<K>, ReadError> {
+        let view = self.freeze();
+        let object = view.get(namespace, name)?;
+        let query = view.query().limit(0);
+        let query =
+            if view.collection().resource().is_namespaced() { query.namespace(namespace) } else { query };
+        Ok(Lookup { object, stale: query.list()?.stale().cloned() })
+    }
+}
+
+impl<K> Clone for Lookup<K> {
+    fn clone(&self) -> Self {
+        Self { object: self.object.clone(), stale: self.stale.clone() }
+    }
+}
+
+impl<K> fmt::Debug for Lookup<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Lookup").field("object", &self.object).field("stale", &self.stale).finish()
+    }
+}

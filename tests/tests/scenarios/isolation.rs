@@ -1,0 +1,171 @@
+//! One fault holds up nothing else, in paused time.
+
+use std::time::Duration;
+
+use kubecache::{Cache, CacheBuilder, CauseKind, Entry, Resource, Scope, State, Tier, Verb};
+use kubecache_testkit::{FakeApi, Fault, FaultId, Served};
+use kubecache_tests::{Distant, Reviews, namespace};
+
+use crate::support::*;
+
+const GRANTED: [&str; 5] = ["team-060", "team-120", "team-180", "team-240", "team-299"];
+
+fn team(number: usize) -> String {
+    format!("team-{number:03}")
+}
+
+/// So many namespaces, which the user may list. All else is denied outside the `granted` ones.
+struct Tenant {
+    api: FakeApi,
+    denials: Vec<FaultId>,
+}
+
+impl Tenant {
+    fn among(namespaces: usize, granted: &[&str]) -> Self {
+        let mut tenant = Self { api: FakeApi::new(), denials: Vec::new() };
+        tenant.api.load((0..namespaces).map(|number| namespace(&team(number)))).unwrap();
+        tenant.grant_only(granted);
+        tenant
+    }
+
+    fn grant_only(&mut self, granted: &[&str]) {
+        self.denials.drain(..).for_each(|denial| self.api.lift(denial));
+        let kinds = kubecache::Discovery::builtin().resources().iter().map(|served| served.resource.plural());
+        for kind in kinds.filter(|&kind| kind != "namespaces") {
+            self.denials.push(self.api.inject(Fault::deny().kind(kind).except_namespaces(granted.to_vec())));
+        }
+    }
+
+    fn builder(&self, reviews: Reviews) -> CacheBuilder {
+        let source = Distant { api: self.api.clone(), round_trip: Duration::from_millis(100), reviews };
+        Cache::from_source(source).list_options(options(|_| {}))
+    }
+}
+
+fn is_every_kind_readable(cache: &Cache, namespaces: &[&str]) -> bool {
+    let stores = cache.stores();
+    let mut namespaced = stores.iter().filter(|store| store.collection().resource().is_namespaced());
+    namespaced.all(|store| namespaces.iter().all(|name| store.state_in(name) == Some(State::Ready)))
+}
+
+fn is_in_discovered(request: &Served) -> bool {
+    request.namespace.as_deref().is_some_and(|name| name != "default" && !GRANTED.contains(&name))
+}
+
+#[tokio::test(start_paused = true)]
+async fn among_300_namespaces_the_named_ones_come_first_and_a_new_grant_shows_within_five_minutes() {
+    let mut tenant = Tenant::among(300, &GRANTED);
+    let (cache, _) =
+        start(tenant.builder(Reviews::Right).builtin_kinds().scope(Scope::widest_allowed(GRANTED)));
+    seconds_until(15, || is_every_kind_readable(&cache, &GRANTED)).await;
+    cache.settled().timeout(Duration::from_secs(10)).await.unwrap();
+    assert_eq!(
+        cache.store_named("pods").unwrap().list().unwrap().coverage().namespaces,
+        GRANTED.map(String::from).into()
+    );
+
+    // The last to be reviewed, granted just after its review, waits longest.
+    tenant.grant_only(&[&GRANTED[..], &["team-298"]].concat());
+    seconds_until(300, || is_every_kind_readable(&cache, &["team-298"])).await;
+
+    tenant.grant_only(&GRANTED);
+    tenant.api.take_requests();
+    pass(60).await;
+    let requests = tenant.api.take_requests();
+    let paced = requests
+        .iter()
+        .filter(|request| is_in_discovered(request) && request.namespace.as_deref() != Some("team-298"));
+    assert!((295..=301).contains(&paced.count()));
+    let is_own =
+        |request: &&Served| request.kind == "pods" && request.namespace.as_deref() == Some("default");
+    assert!((1..=2).contains(&requests.iter().filter(is_own).count()));
+}
+
+#[tokio::test(start_paused = true)]
+async fn without_reviews_the_named_namespaces_still_come_first() {
+    let tenant = Tenant::among(300, &GRANTED);
+    let (cache, _) =
+        start(tenant.builder(Reviews::Refused).builtin_kinds().scope(Scope::widest_allowed(GRANTED)));
+    seconds_until(15, || is_every_kind_readable(&cache, &GRANTED)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn whatever_reviews_say_a_grant_shows_within_one_round_of_lists() {
+    for reviews in [Reviews::Refused, Reviews::Incomplete, Reviews::DenyAll, Reviews::AllowAll] {
+        let mut tenant = Tenant::among(300, &["team-007"]);
+        let (cache, store) = start(tenant.builder(reviews).entry(maps()).scope(Scope::widest()));
+        cache.settled().await.unwrap();
+        let is_found_at_first = store.state_in("team-007") == Some(State::Ready);
+        assert_eq!(is_found_at_first, reviews != Reviews::DenyAll, "{reviews:?}");
+        pass(200).await;
+        tenant.grant_only(&["team-007", "team-299"]);
+        tenant.api.take_requests();
+        // A round is 300 lists, at a third of the pace at worst.
+        let seconds = seconds_until(180, || is_every_kind_readable(&cache, &["team-007", "team-299"])).await;
+        assert!(tenant.api.take_requests().len() as u64 <= 5 * seconds + 20, "{reviews:?}");
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_discovered_namespace_that_is_then_named_is_tried_at_once() {
+    let mut tenant = Tenant::among(300, &[]);
+    let (cache, store) = start(tenant.builder(Reviews::Right).entry(maps()).scope(Scope::widest()));
+    cache.settled().await.unwrap();
+    tenant.grant_only(&["team-299"]);
+    cache.add_namespace("configmaps", "team-299").unwrap();
+    seconds_until(1, || store.state_in("team-299") == Some(State::Ready)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn lists_that_hang_stop_counting_against_the_others() {
+    for hang in [Fault::stall(), Fault::stall_after(20), Fault::trickle(1, Duration::from_secs(1))] {
+        let api = FakeApi::new();
+        for kind in ["jobs", "cronjobs"] {
+            api.inject(hang.clone().kind(kind));
+        }
+        let entries = ["jobs", "cronjobs", "pods", "secrets"].map(Entry::named);
+        let (cache, _) =
+            start(Cache::from_source(api).entries(entries).scope(Scope::namespaces((0..20).map(team))));
+        let is_ready = |key| cache.store_named(key).unwrap().state() == State::Ready;
+        seconds_until(3, || is_ready("pods")).await;
+        seconds_until(10, || is_ready("secrets")).await;
+        assert!(!is_ready("jobs"));
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_failing_critical_kind_holds_back_later_tiers_for_the_patience_at_most() {
+    for fault in [Fault::status(500), Fault::stall()] {
+        let api = api_with(THREE);
+        api.serve(Resource::namespaced("example.com/v1", "Widget", "widgets"));
+        api.inject(fault.kind("widgets"));
+        let (cache, maps) =
+            start(Cache::from_source(api).entries(["configmaps", "widgets.example.com"].map(Entry::named)));
+        pass(7).await;
+        assert_eq!(health(&maps), (State::Loading, Some(CauseKind::WaitingForTier)));
+        assert!(
+            maps.list()
+                .unwrap_err()
+                .to_string()
+                .contains("the deferred tier starts after the critical kinds")
+        );
+        assert_eq!(serde_json::to_value(cache.status()).unwrap()["informers"][0]["waitingForTier"], true);
+        cache.set_scope("configmaps", Scope::namespaces(["a"])).unwrap();
+        assert_eq!(health(&maps), (State::Loading, Some(CauseKind::WaitingForTier)));
+        pass(2).await;
+        assert_eq!((health(&maps), cache.status().entries[0].errors), ((State::Ready, None), 0));
+        assert!(!cache.first_paint().is_reached());
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_critical_kind_that_is_merely_slow_keeps_the_server_to_itself() {
+    let api = FakeApi::new();
+    api.load((0..40).map(|number| pod("a", &team(number), "web"))).unwrap();
+    api.inject(Fault::trickle(200, Duration::from_secs(1)).kind("pods").verb(Verb::List));
+    let entries = [maps().tier(Tier::Deferred), Entry::named("pods")];
+    let (cache, maps) = start(Cache::from_source(api).entries(entries));
+    pass(15).await;
+    assert_eq!(health(&maps), (State::Loading, Some(CauseKind::WaitingForTier)));
+    cache.all_synced().await.unwrap();
+}
