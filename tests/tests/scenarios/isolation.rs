@@ -95,9 +95,10 @@ async fn whatever_reviews_say_a_grant_shows_within_one_round_of_lists() {
         let mut tenant = Tenant::among(300, &["team-007"]);
         let (cache, store) = start(tenant.builder(reviews).entry(maps()).scope(Scope::widest()));
         cache.settled().await.unwrap();
-        let is_found_at_first = store.state_in("team-007") == Some(State::Ready);
-        assert_eq!(is_found_at_first, reviews != Reviews::DenyAll, "{reviews:?}");
+        let is_found = || store.state_in("team-007") == Some(State::Ready);
+        assert!(is_found() || reviews == Reviews::DenyAll, "{reviews:?}");
         pass(200).await;
+        assert!(is_found(), "{reviews:?}");
         tenant.grant_only(&["team-007", "team-299"]);
         tenant.api.take_requests();
         // A round is 300 lists, at a third of the pace at worst.
