@@ -45,6 +45,7 @@ mod docs {
         readme = "README.md",
         changes = "docs/changes.md",
         configuration = "docs/configuration.md",
+        connecting = "docs/connecting.md",
         migrating = "docs/migrating.md",
         reading = "docs/reading.md",
         scopes = "docs/scopes.md",

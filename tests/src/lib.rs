@@ -3,13 +3,16 @@
 mod admin;
 mod distant;
 mod mirror;
+pub mod pki;
 mod program;
+mod relay;
 pub mod simulation;
 
 pub use admin::{Admin, client_of};
 pub use distant::{Distant, Reviews, json_response};
 pub use mirror::{Mirror, Versions, versions_held, versions_served};
 pub use program::{Program, http_get};
+pub use relay::{Greeting, Relay};
 use serde_json::{Value, json};
 
 /// A ConfigMap with one value, which is also its `app` label.

@@ -5,7 +5,7 @@ use std::{
     io::{BufRead, BufReader, Read, Write},
     net::TcpStream,
     process::{Child, Command, Stdio},
-    sync::mpsc::{Receiver, channel},
+    sync::mpsc::{Receiver, RecvTimeoutError, channel},
     time::{Duration, Instant},
 };
 
@@ -19,6 +19,7 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub struct Program {
     child: Child,
     lines: Receiver<String>,
+    seen: String,
 }
 
 impl Program {
@@ -38,7 +39,7 @@ impl Program {
         std::thread::spawn(move || {
             BufReader::new(output).lines().map_while(Result::ok).try_for_each(|line| sender.send(line))
         });
-        Ok(Self { child, lines })
+        Ok(Self { child, lines, seen: String::new() })
     }
 
     /// The next line that contains `text`.
@@ -46,23 +47,41 @@ impl Program {
     /// # Errors
     /// If none comes; the message holds those that did.
     pub fn line_with(&mut self, text: &str) -> Result<String> {
-        let (deadline, mut others) = (Instant::now() + PATIENCE, Vec::new());
+        let deadline = Instant::now() + PATIENCE;
         loop {
             let line = self.lines.recv_timeout(deadline.saturating_duration_since(Instant::now()));
-            match line.with_context(|| format!("no `{text}` in {others:#?}"))? {
-                line if line.contains(text) => return Ok(line),
-                line => others.push(line),
+            let line = line.with_context(|| format!("no further `{text}` in:\n{}", self.seen))?;
+            self.seen.extend([&line, "\n"]);
+            if line.contains(text) {
+                return Ok(line);
             }
         }
+    }
+
+    /// All lines up to the last that was asked for.
+    pub fn seen(&self) -> &str {
+        &self.seen
+    }
+
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.child.id()
     }
 
     /// Sends it what Ctrl-C would, and gives its exit code.
     ///
     /// # Errors
-    /// If there is no `sh`.
+    /// If there is no `sh`, or if something that it started lives on and holds its output.
     pub fn interrupt(mut self) -> Result<Option<i32>> {
         Command::new("sh").args(["-c", &format!("kill -INT {}", self.child.id())]).status()?;
-        Ok(self.child.wait()?.code())
+        let code = self.child.wait()?.code();
+        loop {
+            match self.lines.recv_timeout(PATIENCE) {
+                Ok(_) => {}
+                Err(RecvTimeoutError::Disconnected) => return Ok(code),
+                Err(RecvTimeoutError::Timeout) => anyhow::bail!("a process that it started has outlived it"),
+            }
+        }
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::{
     fs::{self, File},
-    net::TcpListener,
+    net::{Ipv4Addr, SocketAddr, TcpListener},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
     time::{Duration, Instant},
@@ -54,6 +54,19 @@ impl Access {
     pub fn url(&self) -> Result<String> {
         Ok(fs::read_to_string(self.dir.join("url"))?)
     }
+
+    /// Where the API server listens.
+    ///
+    /// # Errors
+    /// If the cluster's folder is gone.
+    pub fn address(&self) -> Result<SocketAddr> {
+        Ok(self.url()?.trim_start_matches("https://").parse()?)
+    }
+
+    /// The file with the authority of the API server's certificate.
+    pub fn authority(&self) -> PathBuf {
+        self.dir.join("certs/apiserver.crt")
+    }
 }
 
 /// A child process that ends when this is dropped.
@@ -74,6 +87,14 @@ impl Drop for Process {
         let _ = self.0.kill();
         let _ = self.0.wait();
     }
+}
+
+/// A further API server of a cluster.
+#[derive(Debug)]
+pub struct ExtraApiServer {
+    _process: Process,
+    /// Where it listens.
+    pub address: SocketAddr,
 }
 
 /// A running cluster, which ends when this is dropped.
@@ -169,8 +190,24 @@ impl Cluster {
     /// # Errors
     /// If it does not become ready.
     pub fn start_api_server(&mut self) -> Result<()> {
-        let dir = &self.access.dir;
-        let [port, etcd, _] = self.ports;
+        self.api_server = Some(self.spawn_api_server(self.ports[0])?);
+        Ok(())
+    }
+
+    /// Starts one more API server on the same etcd, with the same certificate. It ends when it is dropped.
+    ///
+    /// # Errors
+    /// If it does not become ready.
+    pub fn start_extra_api_server(&self) -> Result<ExtraApiServer> {
+        let [port, ..] = free_ports()?;
+        Ok(ExtraApiServer {
+            _process: self.spawn_api_server(port)?,
+            address: (Ipv4Addr::LOCALHOST, port).into(),
+        })
+    }
+
+    fn spawn_api_server(&self, port: u16) -> Result<Process> {
+        let (dir, etcd) = (&self.access.dir, self.ports[1]);
         let mut command = Command::new(&self.tools.api_server);
         command
             .current_dir(dir)
@@ -188,7 +225,7 @@ impl Cluster {
         let log = dir.join("kube-apiserver.log");
         let mut process = Process::spawn(&mut command, &log)?;
         let began = Instant::now();
-        while !self.is_ready()? {
+        while !self.is_ready(port)? {
             if process.0.try_wait()?.is_some() || began.elapsed() > START_TIMEOUT {
                 let log = fs::read_to_string(log)?;
                 let last: Vec<_> = log.lines().rev().take(5).collect();
@@ -196,8 +233,7 @@ impl Cluster {
             }
             std::thread::sleep(Duration::from_millis(200));
         }
-        self.api_server = Some(process);
-        Ok(())
+        Ok(process)
     }
 
     fn start_etcd(&mut self) -> Result<()> {
@@ -213,11 +249,11 @@ impl Cluster {
         Ok(())
     }
 
-    fn is_ready(&self) -> Result<bool> {
+    fn is_ready(&self, port: u16) -> Result<bool> {
         let answer = curl()
             .arg("--cacert")
-            .arg(self.access.dir.join("certs/apiserver.crt"))
-            .args(["-H", "Authorization: Bearer admin-token", &format!("{}/readyz", self.access.url()?)])
+            .arg(self.access.authority())
+            .args(["-H", "Authorization: Bearer admin-token", &format!("https://127.0.0.1:{port}/readyz")])
             .output();
         Ok(answer.context("cannot run curl; install it")?.stdout == b"ok")
     }

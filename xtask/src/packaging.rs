@@ -3,8 +3,10 @@
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-pub(crate) const LIBRARIES: [&str; 9] = [
+pub(crate) const LIBRARIES: [&str; 11] = [
     "kubecache-diagnostics",
+    "kubecache-yaml",
+    "kubecache-connect",
     "kubecache-codec",
     "kubecache-store",
     "kubecache-fanout",
@@ -16,7 +18,12 @@ pub(crate) const LIBRARIES: [&str; 9] = [
 ];
 
 /// What each crate must never pull in, however indirectly.
-const NEVER: [(&str, &[&str]); 9] = [
+const NEVER: [(&str, &[&str]); 11] = [
+    ("kubecache-yaml", &["kube-core", "tokio"]),
+    (
+        "kubecache-connect",
+        &["kubecache-store", "kubecache-codec", "kubecache-lister", "aws-lc-rs", "openssl"],
+    ),
     ("kubecache-diagnostics", &["kube-core", "k8s-openapi", "tokio", "kubecache-codec"]),
     ("kubecache-codec", &["kube-core", "k8s-openapi", "tokio", "kubecache-store"]),
     ("kubecache-store", &["kube-core", "k8s-openapi", "tokio"]),
@@ -25,7 +32,10 @@ const NEVER: [(&str, &[&str]); 9] = [
     ("kubecache-lister", &["kubecache-fanout", "kubecache-sync", "rustls", "openssl"]),
     ("kubecache-informer", &["kubecache", "kube-runtime", "rustls", "openssl"]),
     ("kubecache-testkit", &["kubecache", "rustls", "openssl"]),
-    ("kubecache", &["kubecache-testkit", "kube-runtime", "rustls", "openssl"]),
+    (
+        "kubecache",
+        &["kubecache-testkit", "kubecache-connect", "kubecache-yaml", "kube-runtime", "rustls", "openssl"],
+    ),
 ];
 
 const PUBLISHED: [&str; 8] = [

@@ -1,4 +1,4 @@
-//! Finds or installs kube-apiserver and etcd.
+//! Finds or installs kube-apiserver, etcd and kubectl.
 
 use std::path::{Path, PathBuf};
 
@@ -10,16 +10,20 @@ use crate::on_path;
 /// The server version that is installed when none is at hand.
 pub const DEFAULT_KUBERNETES: &str = "1.34.3";
 
+const SERVER: [&str; 2] = ["kube-apiserver", "etcd"];
 const API_SERVER_VARIABLE: &str = "KUBECACHE_TEST_APISERVER";
 const ETCD_VARIABLE: &str = "KUBECACHE_TEST_ETCD";
+const KUBECTL_VARIABLE: &str = "KUBECACHE_TEST_KUBECTL";
 
-/// The two programs that make a cluster.
+/// The two programs that make a cluster, and the client that tests compare with.
 #[derive(Clone, Debug)]
 pub struct Tools {
     /// kube-apiserver
     pub api_server: PathBuf,
     /// etcd
     pub etcd: PathBuf,
+    /// kubectl
+    pub kubectl: PathBuf,
 }
 
 impl Tools {
@@ -29,12 +33,17 @@ impl Tools {
     /// # Errors
     /// If they are not there and cannot be installed.
     pub fn find(version: Option<&str>) -> Result<Self> {
-        let assets = || Self::inside(Path::new(&std::env::var_os("KUBEBUILDER_ASSETS")?));
-        let installed = || Some(Self { api_server: on_path("kube-apiserver")?, etcd: on_path("etcd")? });
-        match version {
-            Some(version) => Self::install(version),
-            None => assets().or_else(installed).map_or_else(|| Self::install(DEFAULT_KUBERNETES), Ok),
-        }
+        let [api_server, etcd] = match version.is_none().then(|| at_hand(SERVER)).flatten() {
+            Some(found) => found,
+            None => {
+                install("kubernetes", version.unwrap_or(DEFAULT_KUBERNETES), "kubernetes-server", SERVER)?
+            }
+        };
+        let [kubectl] = match at_hand(["kubectl"]) {
+            Some(found) => found,
+            None => install("kubectl", DEFAULT_KUBERNETES, "kubernetes-client", ["kubectl"])?,
+        };
+        Ok(Self { api_server, etcd, kubectl })
     }
 
     /// The programs that `cargo xtask test` chose, for a test that needs a cluster of its own.
@@ -44,36 +53,60 @@ impl Tools {
     pub fn from_environment() -> Result<Self> {
         let path =
             |name| std::env::var_os(name).map(PathBuf::from).context("run this through `cargo xtask test`");
-        Ok(Self { api_server: path(API_SERVER_VARIABLE)?, etcd: path(ETCD_VARIABLE)? })
+        Ok(Self {
+            api_server: path(API_SERVER_VARIABLE)?,
+            etcd: path(ETCD_VARIABLE)?,
+            kubectl: path(KUBECTL_VARIABLE)?,
+        })
     }
 
     /// The variables that [`from_environment`](Self::from_environment) reads.
-    pub fn as_environment(&self) -> [(&'static str, &Path); 2] {
-        [(API_SERVER_VARIABLE, &self.api_server), (ETCD_VARIABLE, &self.etcd)]
+    pub fn as_environment(&self) -> [(&'static str, &Path); 3] {
+        [
+            (API_SERVER_VARIABLE, &self.api_server),
+            (ETCD_VARIABLE, &self.etcd),
+            (KUBECTL_VARIABLE, &self.kubectl),
+        ]
     }
+}
 
-    fn inside(dir: &Path) -> Option<Self> {
-        let tools = Self { api_server: dir.join("kube-apiserver"), etcd: dir.join("etcd") };
-        (tools.api_server.is_file() && tools.etcd.is_file()).then_some(tools)
-    }
+fn inside<const N: usize>(dir: &Path, programs: [&str; N]) -> Option<[PathBuf; N]> {
+    Some(programs.map(|name| dir.join(name))).filter(|paths| paths.iter().all(|path| path.is_file()))
+}
 
-    fn install(version: &str) -> Result<Self> {
-        ensure!(
-            !version.is_empty() && version.chars().all(|c| c.is_ascii_digit() || c == '.'),
-            "{version:?} is not a Kubernetes version; write one such as {DEFAULT_KUBERNETES}"
-        );
-        let prefix = crate::target().join(format!("tools/kubernetes-{version}"));
-        if let Some(tools) = Self::inside(&prefix.join("bin")) {
-            return Ok(tools);
-        }
-        let conda = ["micromamba", "mamba", "conda"].into_iter().find_map(on_path).context(
-            "kube-apiserver and etcd were not found; put them on PATH or in KUBEBUILDER_ASSETS, or install micromamba",
-        )?;
-        let sh = Shell::new()?;
-        sh.remove_path(&prefix)?;
-        cmd!(sh, "{conda} create -q -y -p {prefix} --override-channels -c conda-forge kubernetes-server={version} etcd")
-            .ignore_stdout()
-            .run()?;
-        Self::inside(&prefix.join("bin")).context("conda-forge's packages hold no kube-apiserver or no etcd")
+fn at_hand<const N: usize>(programs: [&str; N]) -> Option<[PathBuf; N]> {
+    let assets = std::env::var_os("KUBEBUILDER_ASSETS").and_then(|dir| inside(dir.as_ref(), programs));
+    assets.or_else(|| programs.into_iter().filter_map(on_path).collect::<Vec<_>>().try_into().ok())
+}
+
+fn install<const N: usize>(
+    folder: &str,
+    version: &str,
+    package: &str,
+    programs: [&str; N],
+) -> Result<[PathBuf; N]> {
+    ensure!(
+        !version.is_empty() && version.chars().all(|c| c.is_ascii_digit() || c == '.'),
+        "{version:?} is not a Kubernetes version; write one such as {DEFAULT_KUBERNETES}"
+    );
+    let prefix = crate::target().join(format!("tools/{folder}-{version}"));
+    if let Some(found) = inside(&prefix.join("bin"), programs) {
+        return Ok(found);
     }
+    let wanted = programs.join(" and ");
+    let conda = ["micromamba", "mamba", "conda"].into_iter().find_map(on_path).with_context(|| {
+        format!(
+            "cannot find {wanted}; add their folder to PATH, set KUBEBUILDER_ASSETS, or install micromamba"
+        )
+    })?;
+    let sh = Shell::new()?;
+    sh.remove_path(&prefix)?;
+    let etcd = programs.into_iter().filter(|&name| name == "etcd");
+    cmd!(
+        sh,
+        "{conda} create -q -y -p {prefix} --override-channels -c conda-forge {package}={version} {etcd...}"
+    )
+    .ignore_stdout()
+    .run()?;
+    inside(&prefix.join("bin"), programs).with_context(|| format!("conda-forge's packages lack {wanted}"))
 }

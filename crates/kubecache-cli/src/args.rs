@@ -98,6 +98,12 @@ pub(crate) struct Common {
     /// The kubeconfig's context [default: its current one]
     #[arg(long, global = true, value_name = "NAME")]
     pub(crate) context: Option<String>,
+    /// Act as this user, or as system:serviceaccount:NAMESPACE:NAME
+    #[arg(long = "as", global = true, value_name = "USER")]
+    pub(crate) as_user: Option<String>,
+    /// Act as a member of this group too; repeat it for more
+    #[arg(long = "as-group", global = true, value_name = "GROUP")]
+    pub(crate) as_groups: Vec<String>,
     /// Use a generated, changing cluster in this process [default: 2000 pods]
     #[cfg(feature = "demo")]
     #[arg(long, global = true, value_name = "PODS", num_args = 0..=1, require_equals = true)]

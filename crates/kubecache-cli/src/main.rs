@@ -11,7 +11,7 @@ mod settle;
 mod sync;
 mod watch;
 
-use std::io::Write;
+use std::{io::Write, time::Duration};
 
 use args::{Cli, Command};
 use clap::{CommandFactory, Parser};
@@ -19,16 +19,16 @@ use failure::Failure;
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::{filter::Targets, prelude::*};
 
+/// Ending the tasks kills a credential plugin that hangs. Freeing every object is not worth waiting for.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(200);
+
 fn main() {
     let cli = Cli::try_parse().unwrap_or_else(|error| failure::of_usage(&error).exit());
     log_to_stderr(&cli);
-    match tokio::runtime::Runtime::new() {
-        // Exiting from inside spares the time of freeing every object.
-        Ok(runtime) => runtime.block_on(async {
-            run(cli).await.map_or_else(|failure| failure.exit(), |()| std::process::exit(0))
-        }),
-        Err(error) => Failure::from(error).exit(),
-    }
+    let runtime = tokio::runtime::Runtime::new().unwrap_or_else(|error| Failure::from(error).exit());
+    let outcome = runtime.block_on(run(cli));
+    runtime.shutdown_timeout(SHUTDOWN_TIMEOUT);
+    outcome.unwrap_or_else(|failure| failure.exit());
 }
 
 async fn run(Cli { command, common }: Cli) -> Result<(), Failure> {

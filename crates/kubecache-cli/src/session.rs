@@ -1,5 +1,7 @@
 //! From the options that all commands share to a cache.
 
+use std::time::Duration;
+
 use kube_client::Client;
 use kubecache::{
     Cache, CacheBuilder, Cause, CauseKind, Config, Connect, Discovery, Entry, FieldSelector, Scope, Selector,
@@ -124,5 +126,8 @@ async fn client(common: &Common) -> Result<Client, Failure> {
         return crate::demo::client(pods);
     }
     let connect = common.kubeconfig.iter().fold(Connect::new(), Connect::kubeconfig);
-    Ok(common.context.iter().fold(connect, Connect::context).client().await?)
+    let connect = common.context.iter().fold(connect, Connect::context);
+    let connect = common.as_user.iter().fold(connect, Connect::impersonate);
+    let connect = common.as_groups.iter().fold(connect, Connect::impersonate_group);
+    Ok(connect.credential_timeout(common.timeout().unwrap_or(Duration::MAX)).client().await?)
 }

@@ -36,16 +36,15 @@ pub(crate) async fn settle(cache: &Cache, timeout: Option<Duration>) -> Result<(
 }
 
 pub(crate) fn of_connection(cause: &Cause) -> Option<Failure> {
-    let (problem, remedy) = match cause.kind() {
-        CauseKind::Unreachable => {
-            ("cannot reach the server", "check its address in the kubeconfig, and that it is running")
-        }
-        CauseKind::Unauthorized => {
-            ("the server refuses the credentials", "log in again, or check the kubeconfig's user")
-        }
-        _ => return None,
-    };
-    Some(Failure::general(format_args!("{problem} ({}); {remedy}", cause.message())))
+    match cause.kind() {
+        // `connect` has named the server, the cause and the remedy.
+        CauseKind::Unreachable => Some(Failure::general(cause.message())),
+        CauseKind::Unauthorized => Some(Failure::general(format_args!(
+            "the server refuses the credentials ({}); log in again, or check the kubeconfig's user",
+            cause.message()
+        ))),
+        _ => None,
+    }
 }
 
 fn hopeless(status: &Status) -> Option<Failure> {

@@ -32,9 +32,12 @@ pub(crate) async fn run(args: SyncArgs, common: &Common) -> Result<(), Failure> 
 pub(crate) fn problems(cache: &Cache) -> Vec<String> {
     let status = cache.status();
     let unsatisfied = status.entries.iter().filter(|entry| !entry.is_satisfied());
-    unsatisfied
-        .filter_map(|entry| Some(cache.store_named(&entry.key).ok()?.count().err()?.to_string()))
-        .collect()
+    let problem = |entry: &EntryStatus| {
+        let error = cache.store_named(&entry.key).ok()?.count().err()?.to_string();
+        // They may hold the true cause, as when the namespaces could not be listed.
+        Some(entry.warnings.iter().fold(error, |text, warning| format!("{text}; also, {warning}")))
+    };
+    unsatisfied.filter_map(problem).collect()
 }
 
 pub(crate) fn by_tier(status: &Status) -> Vec<&EntryStatus> {

@@ -3,14 +3,16 @@
 mod line;
 mod listen;
 
-use std::{io::Write, time::Duration};
+use std::{collections::HashSet, io::Write, time::Duration};
 
 use futures::StreamExt;
 use kubecache::{
-    Cache, Scope,
+    Cache, CauseKind, Notice, Scope, State,
     changes::{DEFAULT_QUEUE, Differ},
 };
 use line::Line;
+
+use tokio::sync::oneshot;
 
 use crate::{
     Failure,
@@ -19,8 +21,20 @@ use crate::{
     session::{Offline, Session},
 };
 
+const EXPLAIN_EVERY: Duration = Duration::from_secs(1);
+const EXIT_PATIENCE: Duration = Duration::from_millis(250);
+
 pub(crate) async fn run(args: WatchArgs, common: &Common) -> Result<(), Failure> {
-    tokio::spawn(exit_when_unwanted());
+    let (tell, unwanted) = oneshot::channel();
+    tokio::spawn(end_when_unwanted(tell));
+    tokio::select! {
+        biased;
+        Ok(()) = unwanted => Ok(()),
+        outcome = print_changes(args, common) => outcome,
+    }
+}
+
+async fn print_changes(args: WatchArgs, common: &Common) -> Result<(), Failure> {
     let mut session = Session::open(common).await?;
     let entries = session.entries(&args.kinds, Offline::KeepTrying).await?;
     let cache = session.builder(entries, Scope::widest()).name("kubecache").build()?;
@@ -34,17 +48,62 @@ pub(crate) async fn run(args: WatchArgs, common: &Common) -> Result<(), Failure>
     tokio::spawn(warn_if_late(cache.clone(), common.timeout()));
 
     let differ = args.diff.then(Differ::new);
-    while let Some(notice) = notices.next().await {
-        let Some(line) = Line::of(&notice, differ.as_ref()) else { continue };
-        let mut text = Vec::new();
-        match args.output {
-            Format::Json => output::json_line(&mut text, &line)?,
-            Format::Table => writeln!(text, "{} {line}", jiff::Timestamp::now().strftime("%H:%M:%SZ"))?,
+    let (mut explained, mut ticks) = (HashSet::new(), tokio::time::interval(EXPLAIN_EVERY));
+    ticks.reset();
+    let mut is_synced = false;
+    loop {
+        tokio::select! {
+            // An explanation must not come before the notices that are older.
+            biased;
+            notice = notices.next() => {
+                let Some(notice) = notice else { return Ok(()) };
+                is_synced |= matches!(notice, Notice::Synced(_));
+                Line::of(&notice, differ.as_ref()).iter().try_for_each(|line| print(line, args.output))?;
+            }
+            _ = ticks.tick(), if !is_synced => explain_loading(&cache, &mut explained, args.output)?,
         }
-        // Stdout passes each whole line on at once.
-        std::io::stdout().write_all(&text)?;
+    }
+}
+
+/// A notice comes only when a state changes. This tells why a kind stays `loading`, once for each class of cause.
+fn explain_loading(
+    cache: &Cache,
+    explained: &mut HashSet<(String, CauseKind)>,
+    format: Format,
+) -> Result<(), Failure> {
+    for entry in &cache.status().entries {
+        for partition in
+            entry.partitions.iter().filter(|partition| partition.health.state() == State::Loading)
+        {
+            if let Some(cause) = partition.health.cause()
+                && explained.insert((entry.key.clone(), cause.kind()))
+            {
+                let (key, kind, namespace) =
+                    (&entry.key, entry.resource.kind(), partition.namespace.as_deref());
+                print(
+                    &Line::State {
+                        key,
+                        kind,
+                        namespace,
+                        state: State::Loading,
+                        cause: Some(cause.to_string()),
+                    },
+                    format,
+                )?;
+            }
+        }
     }
     Ok(())
+}
+
+fn print(line: &Line<'_>, format: Format) -> Result<(), Failure> {
+    let mut text = Vec::new();
+    match format {
+        Format::Json => output::json_line(&mut text, line)?,
+        Format::Table => writeln!(text, "{} {line}", jiff::Timestamp::now().strftime("%H:%M:%SZ"))?,
+    }
+    // Stdout passes each whole line on at once.
+    Ok(std::io::stdout().write_all(&text)?)
 }
 
 async fn warn_if_late(cache: Cache, timeout: Option<Duration>) {
@@ -57,20 +116,24 @@ async fn warn_if_late(cache: Cache, timeout: Option<Duration>) {
     }
 }
 
-/// On a task of its own, since printing blocks while nobody reads.
-async fn exit_when_unwanted() {
+/// Asks the command to end, which also ends a credential plugin. It is a task of its own, and exits by force if
+/// that takes long, since printing blocks while nobody reads.
+async fn end_when_unwanted(tell: oneshot::Sender<()>) {
     tokio::select! {
         Ok(()) = tokio::signal::ctrl_c() => {}
         Ok(()) = terminated() => {}
         Ok(()) = pipe_closed() => {}
         else => return,
     }
+    // The command may have ended already.
+    let _ = tell.send(());
+    tokio::time::sleep(EXIT_PATIENCE).await;
     // Holding stdout means that no line is half written.
     let between_lines = tokio::task::spawn_blocking(|| {
         let _stdout = std::io::stdout().lock();
         std::process::exit(0)
     });
-    let _ = tokio::time::timeout(Duration::from_millis(500), between_lines).await;
+    let _ = tokio::time::timeout(EXIT_PATIENCE, between_lines).await;
     std::process::exit(0)
 }
 

@@ -137,6 +137,10 @@ impl Cause {
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let what = match (self.verb, self.code) {
+            // The review itself has worked.
+            (Some(Verb::Review), None) if self.kind == CauseKind::Forbidden => {
+                return f.write_str(&self.message);
+            }
             (Some(verb), Some(code)) => format!("{verb} failed with {code}"),
             (Some(verb), None) => format!("{verb} failed"),
             (None, Some(code)) => format!("failed with {code}"),

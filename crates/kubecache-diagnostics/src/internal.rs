@@ -3,6 +3,16 @@
 pub use crate::text::short_line;
 use crate::{CauseKind, PartitionStatus, Progress, State};
 
+/// Who is at the two ends of a request. kube's client does not tell, so `connect` puts an `Arc` of this among the
+/// extensions of each response.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    /// The server's URL, without any login.
+    pub url: String,
+    /// The user who is impersonated, or else the name of the kubeconfig's user.
+    pub user: Option<String>,
+}
+
 /// The little of an entry's status that waits and deadlines depend on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct EntrySummary {

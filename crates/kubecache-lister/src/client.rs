@@ -1,15 +1,14 @@
 mod redirect;
 
-use std::{error::Error, fmt, time::Duration};
+use std::{error::Error, fmt, io, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, LOCATION, RETRY_AFTER, WARNING};
 use http_body_util::BodyExt;
 use kube_client::{Client, client::Body};
-use kubecache_diagnostics::{Cause, CauseKind};
+use kubecache_diagnostics::{Cause, CauseKind, internal::Peer};
 use parking_lot::RwLock;
-pub use redirect::ServerUrl;
 
 use crate::{Request, Response, Source};
 
@@ -50,6 +49,8 @@ impl ClientSource {
             .map_err(|error| cause(CauseKind::Unreachable, &error))?
             .into_parts();
         let header = |name| head.headers.get(name).and_then(|value| value.to_str().ok());
+        let peer = head.extensions.get::<Arc<Peer>>();
+        let server = || peer?.url.parse().ok();
         let warnings = head.headers.get_all(WARNING).iter();
         let body = body.into_data_stream().map_err(|error| cause(CauseKind::Interrupted, &error));
         Ok(Response {
@@ -58,7 +59,8 @@ impl ClientSource {
                 .map(Duration::from_secs),
             gzip: header(CONTENT_ENCODING).is_some_and(|text| text.eq_ignore_ascii_case("gzip")),
             location: header(LOCATION)
-                .map(|location| redirect::resolve(location, asked.path(), head.extensions.get())),
+                .map(|location| redirect::resolve(location, asked.path(), server().as_ref())),
+            peer: peer.cloned(),
             warnings: warnings.map(|value| String::from_utf8_lossy(value.as_bytes()).into()).collect(),
             ..Response::new(head.status.as_u16(), header(CONTENT_TYPE).unwrap_or_default(), body)
         })
@@ -93,10 +95,18 @@ impl Source for ClientSource {
     }
 }
 
-/// The chain of an error as one line, without the links that only repeat the next.
+/// The cause that the transport gives, as that of `connect` does. Otherwise the chain of the error as one line,
+/// without the links that only repeat the next.
 fn cause(kind: CauseKind, error: &(dyn Error + 'static)) -> Cause {
-    let chain: Vec<_> =
-        std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect();
+    let links = || std::iter::successors(Some(error), |&error| error.source());
+    // `source` skips what an `io::Error` wraps.
+    let given = links().find_map(|link| {
+        link.downcast_ref::<Cause>().or_else(|| link.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref())
+    });
+    if let Some(given) = given {
+        return given.clone();
+    }
+    let chain: Vec<_> = links().map(ToString::to_string).collect();
     let adds_something = |&(position, text): &(usize, &String)| {
         chain.get(position + 1).is_none_or(|next| !text.ends_with(next))
     };

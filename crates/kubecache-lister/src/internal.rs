@@ -8,7 +8,7 @@ use kubecache_store::{FieldSelector, ObjectKey};
 
 use crate::{ListLimiter, Lister, Reflector};
 pub use crate::{
-    client::ServerUrl,
+    limiter::SILENCE,
     review::{NamespaceRules, RulesReviewer},
 };
 
@@ -28,10 +28,18 @@ pub fn for_candidate(reflector: Reflector, candidate: Arc<dyn Candidate>, is_for
     reflector.for_candidate(candidate, is_forbidden)
 }
 
-/// Returns when a reflector that shares `limiter` next gets through after an outage.
-pub async fn server_is_back(limiter: &ListLimiter) {
-    // The limiter holds the sender.
-    let _ = limiter.recoveries.subscribe().changed().await;
+/// Completes when anything that shares `limiter` gets through after an outage, counting from this call.
+pub fn server_is_back(limiter: &ListLimiter) -> impl Future<Output = ()> + use<> {
+    let mut recoveries = limiter.recoveries.subscribe();
+    async move {
+        // The limiter holds the sender.
+        let _ = recoveries.changed().await;
+    }
+}
+
+/// Has all that shares `limiter`, and is waiting out an outage, retry at once.
+pub fn announce_server_is_back(limiter: &ListLimiter) {
+    limiter.recoveries.send_replace(());
 }
 
 /// The distinct `Warning` headers that the server has sent.

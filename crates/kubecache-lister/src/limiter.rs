@@ -16,13 +16,13 @@ use queue::{LaneId, Queue};
 use tokio::sync::{oneshot, watch};
 
 /// A list that brings no object for this long stops counting against the cap.
-const SILENCE: Duration = Duration::from_secs(2);
+pub const SILENCE: Duration = Duration::from_secs(2);
 
 /// Caps the lists in flight across the [`Lister`](crate::Lister)s that share it. No lister takes more than
 /// half. First lists go before retries, and then the lowest rank goes first.
 ///
-/// A list that has brought nothing for two seconds goes on, but no longer counts. And when one of the listers gets
-/// through after an outage, the others retry at once.
+/// A list that has brought nothing for two seconds goes on, but no longer counts; the listers that have such lists
+/// share one half. And when one of the listers gets through after an outage, the others retry at once.
 #[derive(Clone, Debug)]
 pub struct ListLimiter {
     queue: Arc<Mutex<Queue<oneshot::Sender<Turn>>>>,
@@ -34,12 +34,15 @@ pub struct ListLimiter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Urgency {
     First,
-    /// The first list in a namespace that nobody has named, or the review that comes before it.
-    FirstOfDiscovered,
     /// The partition has data, which is to be kept fresh.
     Relist,
-    /// The partition has none, and its last list failed.
-    Retry,
+    /// Its first list has failed, but was not refused.
+    AfterFailure,
+    /// The first list in a namespace that nobody has named, or the review that comes before it. There may be
+    /// thousands, most of them in vain.
+    FirstOfDiscovered,
+    /// It is forbidden or not served, and will most likely stay so.
+    AfterRefusal,
 }
 
 impl ListLimiter {
@@ -182,7 +185,7 @@ mod tests {
         let (critical, deferred) = (limiter.lane(0), limiter.lane(1));
         let held = critical.enter(First).await;
         let mut in_order_of_arrival =
-            [critical.enter(Retry), deferred.enter(FirstOfDiscovered), deferred.enter(First)]
+            [critical.enter(AfterRefusal), deferred.enter(FirstOfDiscovered), deferred.enter(First)]
                 .map(FutureExt::boxed);
         for wait in &mut in_order_of_arrival {
             assert!(poll!(wait).is_pending());

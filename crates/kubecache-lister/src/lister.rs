@@ -7,7 +7,7 @@ mod pace;
 mod session;
 mod watch;
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use kubecache_codec::{ObjectType, RawObject, WireError};
 use kubecache_diagnostics::{Cause, CauseKind, Encoding, State, Verb};
@@ -15,7 +15,7 @@ use kubecache_store::{Collection, Object, Packed, Rules, StoreWriter};
 use learned::Learned;
 pub(crate) use list::{ListFailure, Listed};
 pub(crate) use session::Session;
-use tokio::sync::watch::Sender;
+use tokio::{sync::watch::Sender, time::Instant};
 pub(crate) use watch::{Watch, WatchOutcome};
 
 use crate::{
@@ -185,9 +185,17 @@ impl Lister {
             && ObjectType::new(resource.api_version(), resource.kind()).reads_protobuf()
     }
 
-    /// What discovery says of the resource, after a 404.
+    /// What discovery says of the resource, after a 404. All its partitions get that 404 at about the same time, so
+    /// they share the answer.
     pub(crate) async fn presence(&self) -> Presence {
-        discovery::presence(&*self.source, self.collection.resource(), self.options.stall_timeout).await
+        const SHARED_FOR: Duration = Duration::from_secs(2);
+        let mut last = self.learned.presence.lock().await;
+        if let Some((presence, _)) = last.filter(|(_, at)| at.elapsed() < SHARED_FOR) {
+            return presence;
+        }
+        let asking =
+            discovery::presence(&*self.source, self.collection.resource(), self.options.stall_timeout);
+        last.insert((asking.await, Instant::now())).0
     }
 
     /// Whether `error` is cured by asking again as JSON, which is what happens from now on if so.

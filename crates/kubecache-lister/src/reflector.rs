@@ -15,7 +15,7 @@ use futures::{FutureExt, future::BoxFuture};
 use kubecache_diagnostics::{Cause, CauseKind, Health, State, Verb};
 use kubecache_store::{
     Activity, StoreWriter,
-    internal::{MOST_FREED_IN_PLACE, is_slow_to_land, stored_objects},
+    internal::{MOST_FREED_IN_PLACE, is_slow_to_land},
 };
 use machine::{Action, Machine, Outcome};
 use pause::Pauses;
@@ -170,7 +170,7 @@ impl Reflector {
 
     async fn list_in_turn(&mut self, at_least: ListStrategy) -> Performed {
         let (urgency, at_least) = match (self.machine.urgency(), self.pauses.discovered_candidate()) {
-            (Urgency::First, Some(_)) => (Urgency::FirstOfDiscovered, at_least),
+            (Urgency::First | Urgency::AfterFailure, Some(_)) => (Urgency::FirstOfDiscovered, at_least),
             // A streaming list that is denied is followed by a plain one, which would double the paced requests.
             (urgency, Some(_)) if self.machine.is_forbidden() => (urgency, at_least.max(ListStrategy::Paged)),
             (urgency, _) => (urgency, at_least),
@@ -196,8 +196,7 @@ impl Reflector {
             Err(ListFailure::Other(cause)) if cause.kind() == CauseKind::NotServed => {
                 let presence =
                     if machine.is_not_served() { Presence::Gone } else { session.lister.presence().await };
-                let holds_objects = stored_objects(&store.stage()).next().is_some();
-                Performed::Done(Outcome::NotFound { cause, presence, holds_objects })
+                Performed::Done(Outcome::NotFound { cause, presence })
             }
             Err(failure) => Performed::Done(Outcome::ListFailed(strategy, failure)),
             // What was carried over by version may not be what the server has now.

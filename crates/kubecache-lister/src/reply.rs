@@ -9,7 +9,7 @@ use futures::{
     stream::{BoxStream, Fuse},
 };
 use kubecache_codec::{MAX_OBJECT_BYTES, WireError, cause_of_response};
-use kubecache_diagnostics::{Cause, CauseKind, Encoding};
+use kubecache_diagnostics::{Cause, CauseKind, Encoding, internal::Peer};
 
 use crate::{Request, Response, Source};
 
@@ -84,6 +84,8 @@ impl Reply {
                 .flatten()
                 .unwrap_or_default();
             let cause = cause_of_response(response.code, &response.content_type, &body);
+            let cause =
+                response.peer.as_deref().and_then(|peer| denial_naming(peer, &cause)).unwrap_or(cause);
             return Err(response.retry_after.into_iter().fold(cause, Cause::with_retry_after));
         }
         if encoding.is_none() {
@@ -134,6 +136,20 @@ impl Reply {
         }
         Ok(body)
     }
+}
+
+/// A 401 says only "Unauthorized". The API server's own 403 names the user, but a gateway's does not.
+fn denial_naming(peer: &Peer, cause: &Cause) -> Option<Cause> {
+    let user = peer.user.as_ref().map_or("this user".into(), |name| format!("user `{name}`"));
+    let what = match cause.kind() {
+        CauseKind::Unauthorized => format!("{} does not accept the credentials", peer.url),
+        CauseKind::Forbidden if !cause.message().contains("User \"") => {
+            format!("{} refuses {user}", peer.url)
+        }
+        _ => return None,
+    };
+    let message = if cause.message().is_empty() { what } else { format!("{what}: {}", cause.message()) };
+    Some(Cause::from_status(cause.code()?, message))
 }
 
 pub(crate) async fn within<T>(timeout: Option<Duration>, work: impl Future<Output = T>) -> Result<T, Cause> {

@@ -1,7 +1,10 @@
 //! SelfSubjectRulesReviews, which tell with one request what a user may list in a namespace.
 
 use std::{
-    sync::{Arc, atomic::AtomicBool},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
     time::Duration,
 };
 
@@ -19,7 +22,11 @@ use crate::{
 
 /// A review only saves time, so it is not worth waiting long for.
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// After a review has failed, none is sent for this long: the others would be refused, or hang, just the same.
+/// How often a review is sent to a server that is busy, or fails.
+const MOST_ATTEMPTS: u32 = 3;
+const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(1);
+/// After a review has failed while no other succeeded, none is sent for this long:
+/// the others would be refused, or hang, just the same.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
 /// Sends reviews, taking turns with the lists.
@@ -28,6 +35,7 @@ pub struct RulesReviewer {
     source: Arc<dyn Source>,
     lane: Lane,
     failed_at: Mutex<Option<Instant>>,
+    successes: AtomicU64,
 }
 
 /// What a review says. Some authorizers get it wrong, so only a real list is proof.
@@ -53,7 +61,7 @@ struct Rule {
 impl RulesReviewer {
     /// It sends nothing until it is asked to.
     pub fn new(source: Arc<dyn Source>, limiter: &ListLimiter) -> Self {
-        Self { source, lane: limiter.lane(0), failed_at: Mutex::default() }
+        Self { source, lane: limiter.lane(0), failed_at: Mutex::default(), successes: AtomicU64::default() }
     }
 
     /// Whether no review has failed lately.
@@ -67,14 +75,36 @@ impl RulesReviewer {
         if !self.is_available() {
             return None;
         }
-        let review = Box::pin(within(Some(TIMEOUT), self.send(namespace)));
-        let reviewed = turn.run(review, &AtomicBool::default(), || {}).await.flatten();
-        reviewed
-            .inspect_err(|cause| {
-                tracing::debug!(namespace, cause = %cause.clone().with_verb(Verb::Review), "going on without reviews");
-                *self.failed_at.lock() = Some(Instant::now());
-            })
-            .ok()
+        let successes_before = self.successes.load(Ordering::Relaxed);
+        match turn.run(Box::pin(self.send_patiently(namespace)), &AtomicBool::default(), || {}).await {
+            Ok(rules) => {
+                self.successes.fetch_add(1, Ordering::Relaxed);
+                Some(rules)
+            }
+            Err(cause) => {
+                tracing::debug!(namespace, cause = %cause.with_verb(Verb::Review), "going on without a review");
+                if self.successes.load(Ordering::Relaxed) == successes_before {
+                    *self.failed_at.lock() = Some(Instant::now());
+                }
+                None
+            }
+        }
+    }
+
+    /// Giving up costs a busy server far more: a real list of every kind in every namespace.
+    async fn send_patiently(&self, namespace: &str) -> Result<NamespaceRules, Cause> {
+        for _ in 1..MOST_ATTEMPTS {
+            match within(Some(TIMEOUT), self.send(namespace)).await.flatten() {
+                Err(cause) if matches!(cause.kind(), CauseKind::Throttled | CauseKind::Server) => {
+                    tokio::time::sleep(
+                        cause.retry_after().unwrap_or_default().clamp(BETWEEN_ATTEMPTS, TIMEOUT),
+                    )
+                    .await;
+                }
+                done => return done,
+            }
+        }
+        within(Some(TIMEOUT), self.send(namespace)).await.flatten()
     }
 
     async fn send(&self, namespace: &str) -> Result<NamespaceRules, Cause> {

@@ -1,9 +1,9 @@
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::{Stream, StreamExt, stream::BoxStream};
-use kubecache_diagnostics::{Cause, CauseKind, Verb};
+use kubecache_diagnostics::{Cause, CauseKind, Verb, internal::Peer};
 
 /// Where bytes come from: a Kubernetes API server, or a fake of one. It never changes anything there.
 #[async_trait]
@@ -74,6 +74,7 @@ pub struct Response {
     pub(crate) gzip: bool,
     pub(crate) location: Option<String>,
     pub(crate) warnings: Vec<String>,
+    pub(crate) peer: Option<Arc<Peer>>,
     pub(crate) body: BoxStream<'static, Result<Bytes, Cause>>,
 }
 
@@ -84,7 +85,7 @@ impl Response {
         content_type: impl Into<String>,
         body: impl Stream<Item = Result<Bytes, Cause>> + Send + 'static,
     ) -> Self {
-        let (retry_after, gzip, location, warnings) = Default::default();
+        let (retry_after, gzip, location, warnings, peer) = Default::default();
         Self {
             code,
             content_type: content_type.into(),
@@ -92,6 +93,7 @@ impl Response {
             gzip,
             location,
             warnings,
+            peer,
             body: body.boxed(),
         }
     }

@@ -88,8 +88,11 @@ impl ReadError {
             ),
             State::Forbidden => {
                 let place = if status.namespace.is_some() { "there" } else { "cluster-wide" };
+                // Only the server's own words tell who was refused.
+                let said = cause.map(Cause::message).filter(|said| !said.is_empty());
+                let said = said.map(|said| format!(" ({said})")).unwrap_or_default();
                 let problem = format!(
-                    "listing {resource} {place} is forbidden (403); grant `list` and `watch` on it, or change the scope"
+                    "listing {resource} {place} is forbidden (403); grant `list` and `watch` on it, or change the scope{said}"
                 );
                 (ReadErrorKind::Forbidden, problem)
             }
@@ -205,7 +208,9 @@ fn so_far(progress: Progress) -> String {
 fn remedy(cause: Option<&Cause>) -> &'static str {
     match cause.map(Cause::kind) {
         None => "wait for it, or try again shortly",
-        Some(CauseKind::WaitingForTier) => "await it to start it now, or make it critical",
+        Some(CauseKind::WaitingForTier) => {
+            "allow those more time, or make it critical; awaiting it starts it too"
+        }
         Some(CauseKind::Unauthorized) => "renew the credentials",
         Some(CauseKind::Rejected) => "check the entry's selectors",
         Some(CauseKind::Unreachable) => "check the server's address and that it is running",

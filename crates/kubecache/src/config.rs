@@ -9,7 +9,9 @@ use std::{fmt, path::Path};
 use kubecache_diagnostics::printable;
 use node::Node;
 
-use crate::{CacheBuilder, Entry, yaml};
+use kubecache_yaml::internal as yaml;
+
+use crate::{CacheBuilder, Entry};
 
 const MAX_BYTES: usize = 4 << 20;
 

@@ -35,7 +35,7 @@
 //!
 //! | Feature | Adds |
 //! |---|---|
-//! | `connect` | `connect`: a client that suits a cache, on rustls |
+//! | `connect` | `connect`: a client that reaches whatever kubectl does, on rustls |
 //! | `config` | `Config`: entries from a YAML or JSON file |
 //! | `prometheus` | `metrics`: a collector for prometheus-client |
 //! | `kube-runtime` | `runtime`: feeds kube-runtime's `reflector` and `applier` |
@@ -46,8 +46,6 @@ mod cache;
 mod catalogue;
 #[cfg(feature = "config")]
 mod config;
-#[cfg(feature = "connect")]
-mod connect;
 mod entry;
 mod error;
 mod kind;
@@ -62,18 +60,16 @@ mod self_writes;
 mod store;
 mod stores;
 mod unique;
-#[cfg(any(feature = "config", feature = "connect"))]
-mod yaml;
 
 pub use builder::CacheBuilder;
 pub use cache::Cache;
 #[cfg(feature = "config")]
 pub use config::{Config, ConfigError};
-#[cfg(feature = "connect")]
-pub use connect::{Connect, ConnectError, ConnectErrorKind, connect};
 pub use entry::Entry;
 pub use error::{SetupError, SetupErrorKind};
 pub use kind::{Kind, ObjectExt};
+#[cfg(feature = "connect")]
+pub use kubecache_connect::{Connect, ConnectError, ConnectErrorKind, connect};
 pub use kubecache_diagnostics::{Cause, CauseKind, Health, Resource, State, Status, Tier, Verb};
 pub use kubecache_fanout::Notice;
 pub use kubecache_lister::{Discovery, ListOptions, ListStrategy, ServedResource};

@@ -6,10 +6,11 @@ use std::{
     sync::Arc,
 };
 
+use kubecache_diagnostics::PartitionStatus;
 use kubecache_store::internal::EntryStore;
 
 use crate::{
-    Kind, Object, OwnerRef, ReadError, ReadErrorKind, Revision, Store, catalogue,
+    Kind, Object, OwnerRef, ReadError, ReadErrorKind, Revision, State, Store, catalogue,
     kind::{is_owner_of_kind, resource_of},
 };
 
@@ -117,7 +118,12 @@ impl Stores {
     /// entries, [freeze](crate::Cache::freeze) those.
     pub fn children_of<K>(&self, owner: &Object<K>) -> Result<Vec<Object>, ReadError> {
         let mut children = Vec::new();
-        for store in self.iter().map(Store::freeze) {
+        // A kind that the server does not have holds no children.
+        let is_absent = |store: &Store| {
+            let is_not_served = |partition: &PartitionStatus| partition.health.state() == State::NotServed;
+            store.state() == State::NotServed && store.reader().partitions().iter().all(is_not_served)
+        };
+        for store in self.iter().map(Store::freeze).filter(|store| !is_absent(store)) {
             let query = store.query().owner(owner.uid());
             match owner.namespace() {
                 "" => store

@@ -213,6 +213,14 @@ fn haptics_keys_are_ignored_unless_they_narrow_the_watch() {
     let misspelt =
         "spec: {podSelecter: {app: proxy}, watchedResources: {a: {apiVersion: v1, resources: pods}}}";
     assert_eq!(load(misspelt).unwrap_err(), "FILE:1: unknown key `podSelecter`; did you mean `podSelector`?");
+    assert!(load(misspelt.replace("podSelecter", "nodeSelector")).is_ok());
+    let misplaced = misspelt.replace("podSelecter", "labelSelector");
+    assert!(load(&misplaced).is_ok());
+    assert!(
+        load(format!("kind: HAProxyTemplateConfig\n{misplaced}"))
+            .unwrap_err()
+            .contains("move it into the entries")
+    );
 }
 
 #[test]

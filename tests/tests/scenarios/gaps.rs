@@ -100,7 +100,8 @@ async fn children_of_fails_where_owned_by_looks_empty() {
     api.inject(Fault::deny().kind("nodes"));
     let pods =
         Entry::named("pods").scope(Scope::widest_allowed(["a", "b"])).start_delay(Duration::from_secs(9));
-    let (cache, store) = start(builder(&api).entry(pods).entry(Entry::named("nodes")));
+    let others = ["nodes", "absent.example.com"].map(Entry::named);
+    let (cache, store) = start(builder(&api).entry(pods).entries(others));
     pass(1).await;
     let [in_a, in_b] = ["a", "b"].map(|namespace| store.get(namespace, "owner").unwrap().unwrap());
     assert_eq!(cache.children_of(&in_a).unwrap_err().state(), Some(State::Loading));
@@ -245,4 +246,14 @@ async fn frozen_and_fresh_copies_of_a_metadata_only_store_fetch_bodies_and_seria
     let frozen = store.freeze();
     cache.shutdown().await;
     assert_eq!(frozen.fetch("a", "one").await.unwrap_err().http_hint(), 503);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_index_on_an_ignored_field_gets_a_warning() {
+    let pods = Entry::named("pods")
+        .ignore_fields(["spec.node", "status"])
+        .index("place", ["spec.nodeName", "status.hostIP"]);
+    let (cache, _) = synced(Cache::from_source(api_with(&[])).entry(pods)).await;
+    let expected = "the index on `status.hostIP` finds nothing, as `status` is ignored; remove one of them";
+    assert_eq!(cache.status().entries[0].warnings, [expected]);
 }

@@ -90,6 +90,106 @@ async fn without_reviews_the_named_namespaces_still_come_first() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_named_namespace_whose_list_fails_once_does_not_wait_for_the_discovered_ones() {
+    let tenant = Tenant::among(300, &GRANTED);
+    tenant.api.inject(Fault::status(500).kind("pods").namespace(GRANTED[0]).times(2));
+    let (cache, _) =
+        start(tenant.builder(Reviews::Refused).builtin_kinds().scope(Scope::widest_allowed(GRANTED)));
+    seconds_until(15, || is_every_kind_readable(&cache, &GRANTED)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn reviews_that_are_throttled_are_sent_again_and_not_replaced_by_lists() {
+    let tenant = Tenant::among(300, &GRANTED);
+    tenant.api.inject(Fault::status(429).verb(Verb::Review).times(8));
+    let (cache, _) =
+        start(tenant.builder(Reviews::Right).builtin_kinds().scope(Scope::widest_allowed(GRANTED)));
+    cache.settled().await.unwrap();
+    let requests = tenant.api.take_requests();
+    assert_eq!(requests.iter().filter(|request| request.verb == Verb::Review).count(), 295 + 8);
+    assert!(requests.iter().filter(|request| is_in_discovered(request)).count() < 500);
+}
+
+#[tokio::test(start_paused = true)]
+async fn another_client_has_the_discovered_namespaces_reviewed_at_once() {
+    let mut tenant = Tenant::among(300, &["team-007"]);
+    let (cache, store) = start(builder(&tenant.api).scope(Scope::widest()));
+    cache.settled().await.unwrap();
+    pass(5).await;
+    tenant.grant_only(&["team-007", "team-299"]);
+    cache.replace_client(tenant.api.client()).unwrap();
+    seconds_until(2, || store.state_in("team-299") == Some(State::Ready)).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn kinds_that_hang_in_hundreds_of_namespaces_leave_room_for_a_relist() {
+    let api = api_with(THREE);
+    for kind in ["jobs", "cronjobs"] {
+        api.inject(Fault::stall().kind(kind));
+    }
+    let hanging =
+        ["jobs", "cronjobs"].map(|kind| Entry::named(kind).scope(Scope::namespaces((0..300).map(team))));
+    let (cache, store) = start(builder(&api).entries(hanging));
+    pass(20).await;
+    store.relist();
+    seconds_until(3, || cache.status().entries[0].relists == 1).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_critical_kind_whose_discovery_hangs_holds_back_later_tiers_for_the_patience_at_most() {
+    let api = api_with(THREE);
+    api.inject(Fault::stall().verb(Verb::Discover));
+    let entries = [maps().tier(Tier::Deferred), Entry::named("widgets.example.com")];
+    let (_cache, maps) = start(Cache::from_source(api).entries(entries));
+    seconds_until(9, || maps.state() == State::Ready).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn entries_that_wait_for_discovery_retry_as_soon_as_one_gets_through() {
+    let api = FakeApi::new();
+    let kinds =
+        ["Ant", "Bee", "Cow", "Dog", "Eel", "Fox"].map(|kind| (kind, format!("{}s", kind.to_lowercase())));
+    for (kind, plural) in &kinds {
+        api.serve(Resource::namespaced("example.com/v1", *kind, plural));
+    }
+    let outage = api.inject(Fault::refuse());
+    let entries = kinds.map(|(_, plural)| Entry::named(&format!("{plural}.example.com")));
+    let (cache, _) = start(Cache::from_source(api.clone()).entries(entries).list_options(options(|_| {})));
+    pass(200).await;
+    api.lift(outage);
+    let ready = || cache.stores().iter().filter(|store| store.state() == State::Ready).count();
+    seconds_until(30, || ready() > 0).await;
+    seconds_until(1, || ready() == 6).await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_404_that_discovery_does_not_confirm_makes_nothing_not_served() {
+    let tenant = Tenant::among(3, &["team-001"]);
+    let blip = tenant.api.inject(Fault::status(404).kind("configmaps").namespace("team-001").times(2));
+    let (cache, store) = start(tenant.builder(Reviews::Refused).entry(maps()).scope(Scope::widest()));
+    cache.settled().await.unwrap();
+    assert_eq!(store.state(), State::Ready);
+
+    tenant.api.lift(blip);
+    tenant.denials.iter().for_each(|&denial| tenant.api.lift(denial));
+    tenant.api.inject(Fault::deny().kind("configmaps").cluster_wide());
+    tenant.api.inject(Fault::status(404).kind("configmaps").namespace("team-002"));
+    pass(200).await;
+    assert_eq!(store.state(), State::Ready);
+}
+
+#[tokio::test(start_paused = true)]
+async fn watches_that_are_throttled_cause_no_relist() {
+    let api = api_with(THREE);
+    let (cache, store) = synced(builder(&api)).await;
+    pass(40).await;
+    api.inject(Fault::status(429).verb(Verb::Watch).times(4));
+    api.close_watches();
+    pass(120).await;
+    assert_eq!((store.state(), cache.status().entries[0].relists), (State::Ready, 0));
+}
+
+#[tokio::test(start_paused = true)]
 async fn whatever_reviews_say_a_grant_shows_within_one_round_of_lists() {
     for reviews in [Reviews::Refused, Reviews::Incomplete, Reviews::DenyAll, Reviews::AllowAll] {
         let mut tenant = Tenant::among(300, &["team-007"]);

@@ -1,24 +1,28 @@
-//! A real server that is killed, compacted, replaced or cut off.
+//! A real server that is killed, compacted or replaced.
 
 use std::time::Duration;
 
-use kubecache::{Cache, CauseKind, Connect, Scope, State, Store};
+use kubecache::{Cache, Scope, State, Store};
 use kubecache_tests::{Admin, Mirror, config_map, namespace, versions_held, versions_served};
-use tokio::{
-    net::{TcpListener, TcpStream},
-    sync::watch,
-    task::block_in_place,
-};
+use tokio::task::block_in_place;
 use xtask::{cluster::Cluster, tools::Tools};
 
 use crate::support::*;
 
-pub(crate) async fn own_cluster(name: &str, flags: &'static [&str]) -> anyhow::Result<Cluster> {
+pub(crate) async fn own_cluster(name: &str, flags: &[&str]) -> anyhow::Result<Cluster> {
     let dir = xtask::target().join(format!("clusters/{name}-{}", std::process::id()));
-    tokio::task::spawn_blocking(move || Cluster::start(&Tools::from_environment()?, &dir, flags)).await?
+    let flags: Vec<String> = flags.iter().map(|&flag| flag.into()).collect();
+    tokio::task::spawn_blocking(move || {
+        Cluster::start(
+            &Tools::from_environment()?,
+            &dir,
+            &flags.iter().map(String::as_str).collect::<Vec<_>>(),
+        )
+    })
+    .await?
 }
 
-async fn until_equal(admin: &Admin, place: &str, store: &Store, mirror: &mut Mirror) {
+pub(crate) async fn until_equal(admin: &Admin, place: &str, store: &Store, mirror: &mut Mirror) {
     eventually("store and subscriber equal the server", async || {
         let served =
             admin.list(&format!("/api/v1/namespaces/{place}/configmaps")).await.map(versions_served).ok();
@@ -74,45 +78,5 @@ async fn the_cache_converges_after_a_crash_during_writes_a_compaction_and_a_repl
     admin.create(&config_map("a", "afterwards", "web")).await?;
     until_equal(&admin, "a", &store, &mut mirror).await;
     assert_eq!(keys(&store), ["a/afterwards"]);
-    Ok(())
-}
-
-#[tokio::test]
-#[ignore = "needs a real API server"]
-async fn a_proxy_that_goes_silent_is_noticed_and_nothing_is_lost() -> Outcome {
-    let (access, admin) = real(&["silent"]).await?;
-    let (listener, silence) = (TcpListener::bind("127.0.0.1:0").await?, watch::Sender::new(()));
-    let (url, proxied) = (access.url()?, format!("https://{}", listener.local_addr()?));
-    let (upstream, signal) = (url.replace("https://", ""), silence.clone());
-    tokio::spawn(async move {
-        while let Ok((mut near, _)) = listener.accept().await {
-            let (mut far, mut silenced) = (TcpStream::connect(&upstream).await.unwrap(), signal.subscribe());
-            tokio::spawn(async move {
-                tokio::select! {
-                    _ = tokio::io::copy_bidirectional(&mut near, &mut far) => {}
-                    _ = silenced.changed() => std::future::pending().await,
-                }
-            });
-        }
-    });
-    std::fs::write(
-        access.kubeconfig("proxied"),
-        std::fs::read_to_string(access.kubeconfig("admin"))?.replace(&url, &proxied),
-    )?;
-    let client = Connect::new().kubeconfig(access.kubeconfig("proxied")).client().await?;
-    let hasty = options(|options| {
-        (options.watch_timeout, options.stall_timeout) = (Duration::from_secs(2), Duration::from_secs(5))
-    });
-    let (cache, store) =
-        synced(Cache::builder(client).entry(maps()).scope(Scope::namespaces(["silent"])).list_options(hasty))
-            .await;
-    let mut mirror = Mirror::of(&store);
-    admin.create(&config_map("silent", "before", "web")).await?;
-    until_equal(&admin, "silent", &store, &mut mirror).await;
-
-    silence.send_replace(());
-    admin.create(&config_map("silent", "during", "web")).await?;
-    until_equal(&admin, "silent", &store, &mut mirror).await;
-    assert_eq!(cache.status().entries[0].last_error().unwrap().cause.kind(), CauseKind::Stalled);
     Ok(())
 }

@@ -137,3 +137,17 @@ pub(crate) fn pod(namespace: &str, name: &str, app: &str) -> serde_json::Value {
         "spec": {"containers": [{"name": "main", "image": "registry.example/app"}]},
     })
 }
+
+/// A builder that sees only these variables, and `service_account` as the pod's folder.
+pub(crate) fn alone(service_account: &std::path::Path, variables: &[(&str, &str)]) -> kubecache::Connect {
+    use kubecache_connect::internal::{Environment, with_environment};
+    with_environment(kubecache::Connect::new(), Environment::new(variables.iter().copied(), service_account))
+}
+
+/// Serves `routes` on loopback, and gives the URL.
+pub(crate) async fn mock(routes: axum::Router) -> anyhow::Result<String> {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await?;
+    let url = format!("http://{}", listener.local_addr()?);
+    tokio::spawn(axum::serve(listener, routes).into_future());
+    Ok(url)
+}

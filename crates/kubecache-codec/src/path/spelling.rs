@@ -45,7 +45,8 @@ fn first_mistake(message: &'static Message, steps: &[Step], at: usize) -> Option
         let nearest = fields.iter().min_by_key(distance)?;
         let mut mended = steps.to_vec();
         mended[at] = Step::Key(nearest.name.into());
-        return Some(mistake(steps, at, &format!("has no field `{key}`"), Some(mended)));
+        let is_similar = distance(&nearest) <= (key.len() / 2).max(2);
+        return Some(mistake(steps, at, &format!("has no field `{key}`"), is_similar.then_some(mended)));
     };
     let is_container = matches!(field.shape, Shape::List | Shape::Map);
     match (field.shape, steps.get(at + 1)?) {
@@ -124,6 +125,7 @@ mod tests {
         assert!(
             advice("v1", "Pod", "status.phase.name").unwrap().ends_with("`status.phase` is a single value")
         );
+        assert!(advice("v1", "Pod", "source").unwrap().ends_with("it has no field `source`"));
         assert!(advice("example.com/v1", "Widget", "metadata.labels.a.b").is_some());
     }
 

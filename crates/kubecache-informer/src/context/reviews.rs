@@ -72,8 +72,17 @@ impl NamespaceReviews {
 
     /// The rules as of the last few seconds. `None` if reviews are refused, or fail.
     pub(crate) async fn current(&self) -> Option<Arc<NamespaceRules>> {
+        self.newer_than(Instant::now().checked_sub(SHARED_FOR)).await
+    }
+
+    /// The rules as of now, as after a change of credentials. All who ask at one moment share one review.
+    pub(crate) async fn refresh(&self) {
+        self.newer_than(Some(Instant::now())).await;
+    }
+
+    async fn newer_than(&self, oldest: Option<Instant>) -> Option<Arc<NamespaceRules>> {
         let _asking = self.asking.lock().await;
-        let recent = self.latest.borrow().clone().filter(|(at, _)| at.elapsed() < SHARED_FOR);
+        let recent = self.latest.borrow().clone().filter(|(at, _)| Some(*at) >= oldest);
         match recent {
             Some((_, rules)) => Some(rules),
             None => review(&self.namespace, &self.context, &self.latest).await,

@@ -2,13 +2,13 @@
 
 use kubecache_codec::internal::why_never_found;
 use kubecache_diagnostics::internal::short_line;
-use kubecache_store::{Index, internal::is_server_alias};
+use kubecache_store::{FieldPath, Index, internal::is_server_alias};
 
 use super::EntryInformer;
 use crate::plan::NamespaceSearch;
 
 impl EntryInformer {
-    /// Looks for field paths that its kind does not have, and logs those that are new.
+    /// Looks for field paths that its objects cannot have, and logs those that are new.
     pub(crate) fn check_paths(&self) {
         if !self.is_resolved() {
             return;
@@ -28,11 +28,17 @@ impl EntryInformer {
             .chain(&selection.kept_fields)
             .chain(ignored)
             .filter(|_| selection.rules.transforms.is_empty());
+        let misspelt = (filtered.chain(after_transforms))
+            .filter_map(|path| why_never_found(resource.api_version(), resource.kind(), path));
+        let dropped = view.indexes().iter().flat_map(Index::paths).filter_map(|path| {
+            let ignored = selection.rules.ignored_fields.iter().find(|ignored| is_within(path, ignored))?;
+            Some(format!(
+                "the index on `{path}` finds nothing, as `{ignored}` is ignored; remove one of them"
+            ))
+        });
         let mut news = Vec::new();
-        for path in filtered.chain(after_transforms) {
-            let warning =
-                why_never_found(resource.api_version(), resource.kind(), path).map(|text| short_line(&text));
-            if let Some(warning) = warning.filter(|warning| !known.contains(warning)) {
+        for warning in misspelt.chain(dropped).map(|text| short_line(&text)) {
+            if !known.contains(&warning) {
                 known.push(warning.clone());
                 news.push(warning);
             }
@@ -55,4 +61,10 @@ impl EntryInformer {
         }
         warnings
     }
+}
+
+fn is_within(path: &FieldPath, outer: &FieldPath) -> bool {
+    path.to_string()
+        .strip_prefix(&outer.to_string())
+        .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }

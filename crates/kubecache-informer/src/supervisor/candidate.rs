@@ -49,7 +49,9 @@ impl CandidateNamespace {
             () = self.until_named() => false,
         };
         if is_denied {
-            let cause = Cause::new(CauseKind::Forbidden, "no rule allows listing it").with_verb(Verb::Review);
+            let cause =
+                Cause::new(CauseKind::Forbidden, "a rules review finds no rule that allows listing it")
+                    .with_verb(Verb::Review);
             partition.set_health(Health::new(State::Forbidden, Some(cause)));
         }
     }
@@ -91,8 +93,16 @@ impl Candidate for CandidateNamespace {
             }
             pacer.turn(Purpose::PromisingList).await;
         };
+        // `promising` hears what these reviews say.
+        let review_when_asked = async {
+            loop {
+                self.informer.retry.notified().await;
+                Box::pin(self.reviews.refresh()).await;
+            }
+        };
         tokio::select! {
             biased;
+            never = review_when_asked => never,
             () = self.until_named() => {}
             () = promising => {}
             () = routine => {}

@@ -1,9 +1,10 @@
 //! Finds the resource of an entry that was given by name.
 
-use std::sync::Arc;
+use std::{pin::pin, sync::Arc};
 
 use kubecache_diagnostics::{Cause, CauseKind, Resource, State};
-use kubecache_lister::internal::server_is_back;
+use kubecache_lister::internal::{SILENCE, announce_server_is_back, server_is_back};
+use kubecache_store::{Activity, StoreWriter};
 
 use super::{record_failure, state_if_refused};
 use crate::{
@@ -29,8 +30,14 @@ pub(super) async fn follow(informer: &Arc<EntryInformer>) {
 /// Ends once the resource is known and served.
 async fn discover(informer: &Arc<EntryInformer>) {
     let mut backoff = informer.backoff();
+    let mut is_in_outage = false;
     loop {
-        let cause = match informer.spec.selection.resource.find(&informer.context).await {
+        let recovery = server_is_back(&informer.context.limiter);
+        let found = find_noting_silence(informer).await;
+        if is_in_outage && found.is_ok() {
+            announce_server_is_back(&informer.context.limiter);
+        }
+        let cause = match found {
             Ok(resource) if !informer.is_resolved() || resource != informer.resource() => {
                 return informer.run_over_objects(|informer| switch_to(informer, resource)).await;
             }
@@ -41,15 +48,26 @@ async fn discover(informer: &Arc<EntryInformer>) {
             let settled = || Some(informer.state()).filter(|state| state.is_settled());
             fail_all(informer, state_if_refused(&cause).or_else(settled).unwrap_or(State::Loading), &cause);
         }
+        is_in_outage = state_if_refused(&cause).is_none();
         tokio::select! {
             biased;
             () = informer.pause(backoff.after(&cause)) => {}
-            () = server_is_back(&informer.context.limiter), if state_if_refused(&cause).is_none() => {}
+            () = recovery, if is_in_outage => {}
         }
         if informer.is_resolved() && informer.state() != State::NotServed {
             return;
         }
     }
+}
+
+/// Discovery that hangs must not hold back later tiers for longer than a list that hangs would.
+async fn find_noting_silence(informer: &EntryInformer) -> Result<Resource, Cause> {
+    let mut finding = pin!(informer.spec.selection.resource.find(&informer.context));
+    if let Ok(found) = tokio::time::timeout(SILENCE, &mut finding).await {
+        return found;
+    }
+    informer.writers().iter().for_each(|partition| partition.note(Activity::Silence));
+    finding.await
 }
 
 /// Replaces every partition with one of this resource.

@@ -2,13 +2,9 @@
 
 use http::Uri;
 
-/// The server's URL. kube's client does not tell it, so a transport may put this among a response's extensions.
-#[derive(Clone, Debug)]
-pub struct ServerUrl(pub Uri);
-
 /// The path to ask the client for, if `location` is known to lie under the server's URL. Otherwise a full URL,
 /// which is never followed.
-pub(super) fn resolve(location: &str, asked_path: &str, server: Option<&ServerUrl>) -> String {
+pub(super) fn resolve(location: &str, asked_path: &str, server: Option<&Uri>) -> String {
     let is_url = location.starts_with("//")
         || location.split(['/', '?']).next().is_some_and(|first| first.contains(':'));
     match server {
@@ -17,7 +13,7 @@ pub(super) fn resolve(location: &str, asked_path: &str, server: Option<&ServerUr
             format!("{}/{location}", asked_path.rsplit_once('/').unwrap_or_default().0)
         }
         None => location.into(),
-        Some(ServerUrl(server)) => {
+        Some(server) => {
             let scheme = server.scheme_str().unwrap_or_default();
             let url = match location.starts_with("//") {
                 true => format!("{scheme}:{location}"),
@@ -48,7 +44,7 @@ mod tests {
 
     #[test]
     fn only_what_lies_under_the_servers_url_becomes_a_path() {
-        let server = ServerUrl("https://api.invalid/clusters/one/".parse().unwrap());
+        let server = "https://api.invalid/clusters/one/".parse().unwrap();
         for (location, resolved) in [
             ("https://API.invalid:443/clusters/one/api/v2?a=b", "/api/v2?a=b"),
             ("//api.invalid/clusters/one/api", "/api"),

@@ -14,8 +14,6 @@ pub(crate) enum Presence {
     Gone,
     /// Discovery still has it, or fails.
     Unconfirmed,
-    /// Even the root of discovery gives 404, so it is not the API server that answers.
-    NoApiServer,
 }
 
 pub(crate) async fn presence(source: &dyn Source, resource: &Resource, stall_timeout: Duration) -> Presence {
@@ -29,7 +27,7 @@ pub(crate) async fn presence(source: &dyn Source, resource: &Resource, stall_tim
             Ok(root) => gone_unless(
                 resource.group().is_empty() || root.versions().any(|(known, _)| known == api_version),
             ),
-            Err(cause) if cause.kind() == CauseKind::NotServed => Presence::NoApiServer,
+            // If even the root gives 404, it is not the API server that answers.
             Err(_) => Presence::Unconfirmed,
         },
     }

@@ -12,6 +12,8 @@ pub(super) type LaneId = u64;
 pub(super) struct Queue<W> {
     cap: usize,
     counted: usize,
+    /// The part of `counted` that belongs to lanes with silent lists.
+    counted_beside_silent: usize,
     /// Only those that have a list waiting or running.
     lanes: HashMap<LaneId, Lane<W>>,
     /// The first in line of each lane that is below its share.
@@ -42,7 +44,14 @@ struct Head {
 
 impl<W> Queue<W> {
     pub(super) fn new(cap: usize) -> Self {
-        Self { cap, counted: 0, lanes: HashMap::new(), heads: BTreeSet::new(), issued: 0 }
+        Self {
+            cap,
+            counted: 0,
+            counted_beside_silent: 0,
+            lanes: HashMap::new(),
+            heads: BTreeSet::new(),
+            issued: 0,
+        }
     }
 
     pub(super) fn new_lane(&mut self) -> LaneId {
@@ -59,7 +68,9 @@ impl<W> Queue<W> {
 
     /// Counts the next list as running, if there is room for it.
     pub(super) fn admit_next(&mut self) -> Option<(LaneId, W)> {
-        let id = self.heads.first().filter(|_| self.counted < self.cap)?.lane;
+        // Kinds that hang would otherwise refill every slot as it falls silent, ahead of all that is less urgent.
+        let has_room = |head: &&Head| !head.has_silent_lists || self.counted_beside_silent < self.share();
+        let id = self.heads.iter().find(has_room).filter(|_| self.counted < self.cap)?.lane;
         self.edit(id, |lane| {
             let (_, waiter) = lane.waiting.pop_first()?;
             lane.counted += 1;
@@ -79,6 +90,10 @@ impl<W> Queue<W> {
         self.edit(lane, |lane| lane.silent -= 1);
     }
 
+    fn share(&self) -> usize {
+        (self.cap / 2).max(1)
+    }
+
     fn next_number(&mut self) -> u64 {
         self.issued += 1;
         self.issued
@@ -86,14 +101,16 @@ impl<W> Queue<W> {
 
     /// Keeps the total and the heads in step with what `edit` does to the lane.
     fn edit<T>(&mut self, id: LaneId, edit: impl FnOnce(&mut Lane<W>) -> T) -> T {
-        let share = (self.cap / 2).max(1);
+        let share = self.share();
         let idle = || Lane { rank: 0, counted: 0, silent: 0, waiting: BTreeMap::new() };
         let lane = self.lanes.entry(id).or_insert_with(idle);
         if let Some(head) = lane.head(id, share) {
             self.heads.remove(&head);
         }
         self.counted -= lane.counted;
+        self.counted_beside_silent -= lane.counted_beside_silent();
         let result = edit(lane);
+        self.counted_beside_silent += lane.counted_beside_silent();
         self.counted += lane.counted;
         self.heads.extend(lane.head(id, share));
         if lane.counted == 0 && lane.silent == 0 && lane.waiting.is_empty() {
@@ -104,6 +121,10 @@ impl<W> Queue<W> {
 }
 
 impl<W> Lane<W> {
+    fn counted_beside_silent(&self) -> usize {
+        if self.silent > 0 { self.counted } else { 0 }
+    }
+
     fn head(&self, id: LaneId, share: usize) -> Option<Head> {
         let &(urgency, arrival) = self.waiting.keys().next().filter(|_| self.counted < share)?;
         Some(Head { urgency, has_silent_lists: self.silent > 0, rank: self.rank, arrival, lane: id })

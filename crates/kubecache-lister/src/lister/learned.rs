@@ -13,7 +13,7 @@ use kubecache_store::{Collection, FieldPath, FieldSelector, internal::terms_wher
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use crate::ListStrategy;
+use crate::{ListStrategy, discovery::Presence};
 
 /// What made a strategy fail has usually passed by then.
 const FALLBACK_LASTS: Duration = Duration::from_secs(600);
@@ -28,7 +28,11 @@ pub(crate) struct Learned {
     pub(super) minor_version: OnceLock<u32>,
     /// The local fields that the server is asked to apply, until it refuses.
     offered_fields: Mutex<FieldSelector>,
+    /// The last 400 that named none of them, and whether it has come twice, so that none are offered for a while.
+    unexplained_rejection: Mutex<Option<(Instant, bool)>>,
     warnings: Mutex<Vec<String>>,
+    /// What discovery last said about a 404, and when.
+    pub(super) presence: tokio::sync::Mutex<Option<(Presence, Instant)>>,
 }
 
 /// Whether any server could select by `path`. The values of a Secret or ConfigMap stay out of URLs, which are logged.
@@ -46,9 +50,16 @@ fn may_be_selectable(path: &FieldPath) -> bool {
 
 impl Learned {
     pub(super) fn nothing(collection: &Collection) -> Self {
-        let (fallback, needs_json, minor_version, warnings) = Default::default();
-        let offered_fields = Mutex::new(terms_where(collection.local_fields(), may_be_selectable));
-        Self { key: collection.key().into(), fallback, needs_json, minor_version, offered_fields, warnings }
+        Self {
+            key: collection.key().into(),
+            offered_fields: Mutex::new(terms_where(collection.local_fields(), may_be_selectable)),
+            fallback: Mutex::default(),
+            needs_json: AtomicBool::default(),
+            minor_version: OnceLock::new(),
+            unexplained_rejection: Mutex::default(),
+            warnings: Mutex::default(),
+            presence: tokio::sync::Mutex::default(),
+        }
     }
 
     pub(super) fn fallback(&self) -> Option<ListStrategy> {
@@ -73,21 +84,36 @@ impl Learned {
     }
 
     pub(crate) fn offered_fields(&self) -> FieldSelector {
-        self.offered_fields.lock().clone()
+        match *self.unexplained_rejection.lock() {
+            Some((at, true)) if at.elapsed() < FALLBACK_LASTS => FieldSelector::default(),
+            _ => self.offered_fields.lock().clone(),
+        }
     }
 
-    /// Takes note of a request that failed with the local fields `sent`. Tells whether to send it again with fewer.
+    /// Takes note of a request that failed with the local fields `sent`. Tells whether to send it again.
     pub(super) fn withdraw_fields(&self, sent: &FieldSelector, cause: &Cause) -> bool {
         if sent.is_empty() || cause.code() != Some(400) {
             return false;
         }
-        // The server names the first field that it does not know. Where it names none, all are withdrawn.
-        let words: Vec<_> = cause.message().split(|c: char| !c.is_alphanumeric() && c != '.').collect();
-        let named = terms_where(sent, |path| words.contains(&path.to_string().as_str()));
-        let refused = if named.is_empty() { sent } else { &named };
-        tracing::info!(key = self.key, "the server cannot select by a field, so the cache does");
-        let mut offered = self.offered_fields.lock();
-        *offered = terms_where(&offered, |path| refused.terms().all(|(other, ..)| other != path));
+        // The server names the first field that it does not know, and may go on to name those that it does.
+        let mut words = cause.message().split(|c: char| !c.is_alphanumeric() && c != '.');
+        if let Some(refused) = words.find(|word| sent.terms().any(|(path, ..)| path.to_string() == *word)) {
+            tracing::info!(key = self.key, "the server cannot select by a field, so the cache does");
+            let mut offered = self.offered_fields.lock();
+            *offered = terms_where(&offered, |path| path.to_string() != refused);
+            return true;
+        }
+        // This may be a proxy's passing fault, so it takes two, and is forgotten.
+        let mut last = self.unexplained_rejection.lock();
+        let is_repeated = last.is_some_and(|(at, _)| at.elapsed() < FALLBACK_LASTS);
+        *last = Some((Instant::now(), is_repeated));
+        drop(last);
+        if is_repeated {
+            self.warn(
+                "the server rejects the field selector without naming a field, so the cache applies it"
+                    .into(),
+            );
+        }
         true
     }
 
@@ -97,13 +123,15 @@ impl Learned {
 
     /// Logs and keeps the texts of `Warning` headers that are new.
     pub(super) fn note_warnings(&self, headers: Vec<String>) {
-        for text in headers.iter().flat_map(|header| warning_texts(header)) {
-            let mut known = self.warnings.lock();
-            if known.len() < MOST_WARNINGS && !known.contains(&text) {
-                known.push(text.clone());
-                drop(known);
-                tracing::warn!(key = self.key, warning = text, "the server warns");
-            }
+        headers.iter().flat_map(|header| warning_texts(header)).for_each(|text| self.warn(text));
+    }
+
+    fn warn(&self, text: String) {
+        let mut known = self.warnings.lock();
+        if known.len() < MOST_WARNINGS && !known.contains(&text) {
+            known.push(text.clone());
+            drop(known);
+            tracing::warn!(key = self.key, warning = text, "the server warns");
         }
     }
 }
@@ -126,7 +154,37 @@ fn warning_texts(header: &str) -> Vec<String> {
 
 #[cfg(test)]
 mod tests {
+    use kubecache_diagnostics::Resource;
+
     use super::*;
+
+    fn with_fields(fields: &str) -> Learned {
+        let collection = Collection::new("maps", Resource::namespaced("v1", "ConfigMap", "configmaps"));
+        let learned = Learned::nothing(&collection);
+        *learned.offered_fields.lock() = fields.parse().unwrap();
+        learned
+    }
+
+    fn offered_after(learned: &Learned, message: &str) -> String {
+        assert!(learned.withdraw_fields(&learned.offered_fields(), &Cause::from_status(400, message)));
+        learned.offered_fields().to_string()
+    }
+
+    #[test]
+    fn only_the_field_that_the_server_refuses_is_withdrawn() {
+        let message = r#""spec.x" is not a known field selector: only "metadata.name", "metadata.namespace""#;
+        assert_eq!(offered_after(&with_fields("metadata.name=a,spec.x=b"), message), "metadata.name=a");
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_rejection_that_names_no_field_counts_the_second_time_and_is_forgotten() {
+        let learned = with_fields("spec.x=b");
+        assert_eq!(offered_after(&learned, "bad request"), "spec.x=b");
+        assert_eq!(offered_after(&learned, "bad request"), "");
+        assert_eq!(learned.warnings().len(), 1);
+        tokio::time::sleep(FALLBACK_LASTS).await;
+        assert_eq!(learned.offered_fields().to_string(), "spec.x=b");
+    }
 
     #[test]
     fn a_header_may_hold_several_warnings_with_escapes_and_dates() {

@@ -75,7 +75,7 @@ impl Session {
         set_applied_by_server(&mut self.packer, self.sent_fields.clone());
     }
 
-    /// Whether the list that failed with `cause` is to be sent again, with fewer fields.
+    /// Whether the list that failed with `cause` is to be sent again, with the fields that are left.
     pub(super) fn offers_fewer_fields_after(&mut self, cause: &Cause) -> bool {
         let has_withdrawn = self.lister.learned.withdraw_fields(&self.sent_fields, cause);
         if has_withdrawn {

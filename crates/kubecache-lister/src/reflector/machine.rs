@@ -76,8 +76,6 @@ pub(super) enum Outcome {
     NotFound {
         cause: Cause,
         presence: Presence,
-        /// They may have been handed over by another partition, before this one's first list.
-        holds_objects: bool,
     },
     /// The server's current version.
     Checked(Result<String, Cause>),
@@ -179,7 +177,7 @@ impl Machine {
 
     /// Before the start: the partition is forbidden already, though no list has been tried.
     pub(super) fn assume_forbidden(&mut self) {
-        (self.stored, self.urgency) = (Stored::Refusal(State::Forbidden), Urgency::Retry);
+        (self.stored, self.urgency) = (Stored::Refusal(State::Forbidden), Urgency::AfterRefusal);
     }
 
     pub(super) fn start(&self) -> Decision {
@@ -256,9 +254,7 @@ impl Machine {
         let decision = match outcome {
             Outcome::Listed(strategy, version) => self.listed(strategy, version, now),
             Outcome::ListFailed(strategy, failure) => self.list_failed(strategy, failure, now),
-            Outcome::NotFound { cause, presence, holds_objects } => {
-                self.not_found(cause, presence, holds_objects, now)
-            }
+            Outcome::NotFound { cause, presence } => self.not_found(cause, presence, now),
             Outcome::Checked(result) => self.checked(result),
             Outcome::Watched(watched) => self.watched(watched),
             Outcome::RelistAsked => {

@@ -32,6 +32,8 @@ const ENTRY_KEYS: [&str; 17] = [
     "cacheTTL",
 ];
 
+const NARROWING_KEYS: [&str; 4] = ["namespaces", "namespaceSelector", "labelSelector", "fieldSelector"];
+
 pub(super) const NOTHING_TO_WATCH: &str = "it names nothing to watch; add an entry under `watchedResources`";
 
 pub(super) fn is_configuration(document: &Node) -> bool {
@@ -63,6 +65,13 @@ pub(super) fn read(document: &Node) -> Result<Config, ConfigError> {
     }
     let is_haproxy =
         document.get("kind").is_some_and(|kind| kind.text("kind") == Ok("HAProxyTemplateConfig"));
+    // In another program's resource, such a key may be that program's own.
+    if let Some((key, value)) =
+        NARROWING_KEYS.iter().find_map(|key| Some((key, given(key)?))).filter(|_| is_haproxy)
+    {
+        return Err(value
+            .error(format!("`{key}` has no effect here; move it into the entries of `watchedResources`")));
+    }
     let selected_pods =
         given("podSelector").map(|node| selector::read(node, "podSelector")).transpose()?.map(|labels| {
             let entry =

@@ -33,7 +33,7 @@ pub(super) fn short(text: &str) -> String {
 impl Node {
     /// The documents that are not empty.
     pub(super) fn parse(text: &str) -> Result<Vec<Self>, ConfigError> {
-        let documents = crate::yaml::documents::<Spanned<Parsed>>(text, |options| {
+        let documents = kubecache_yaml::internal::documents::<Spanned<Parsed>>(text, |options| {
             options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
             options.strict_booleans = true;
             options.non_finite_float_policy = serde_saphyr::NonFiniteFloatPolicy::AsString;
@@ -149,7 +149,13 @@ impl Node {
 
     /// For a map that may hold other people's keys beside the `known` ones.
     pub(super) fn refuse_misspellings(&self, what: &str, known: &[&str]) -> Result<(), ConfigError> {
-        let is_misspelt = |name: &str| !known.contains(&name) && nearest(name, known).is_some();
+        // Any other key is allowed here, and `nodeSelector` is only two edits from `podSelector`.
+        let is_one_slip =
+            |name: &str, key: &str| strsim::osa_distance(&name.to_lowercase(), &key.to_lowercase()) <= 1;
+        let is_misspelt = |name: &str| {
+            !known.contains(&name)
+                && nearest(name, known).is_some_and(|key| key != "podSelector" || is_one_slip(name, key))
+        };
         match self.fields(what, None)?.into_iter().find(|(name, ..)| is_misspelt(name)) {
             Some((name, key, _)) => Err(key.unknown_key(name, known)),
             None => Ok(()),

@@ -54,20 +54,12 @@ impl Machine {
         }
     }
 
-    pub(super) fn not_found(
-        &mut self,
-        cause: Cause,
-        presence: Presence,
-        holds_objects: bool,
-        now: Duration,
-    ) -> Decision {
-        let has_data = holds_objects || matches!(self.stored, Stored::Version(_));
+    pub(super) fn not_found(&mut self, cause: Cause, presence: Presence, now: Duration) -> Decision {
         match presence {
+            Presence::Gone => self.refuse(State::NotServed, cause),
             // An entry leaves out a candidate that is forbidden, but would fail as a whole for one that is not served.
-            Presence::NoApiServer if self.is_forbidden() => self.retry_list(cause),
-            Presence::NoApiServer => self.refuse_after_grace(State::NotServed, cause, now),
-            Presence::Unconfirmed if has_data => self.refuse_after_grace(State::NotServed, cause, now),
-            Presence::Unconfirmed | Presence::Gone => self.refuse(State::NotServed, cause),
+            Presence::Unconfirmed if self.is_forbidden() => self.retry_list(cause),
+            Presence::Unconfirmed => self.refuse_after_grace(State::NotServed, cause, now),
         }
     }
 
@@ -88,13 +80,12 @@ impl Machine {
     }
 
     fn retry_list(&mut self, cause: Cause) -> Decision {
-        let state = match self.stored {
-            Stored::Version(_) => Some(State::Stale),
-            Stored::Nothing => Some(State::Loading),
-            Stored::Refusal(_) => None,
+        let state;
+        (state, self.urgency) = match self.stored {
+            Stored::Version(_) => (Some(State::Stale), Urgency::Relist),
+            Stored::Nothing => (Some(State::Loading), Urgency::AfterFailure),
+            Stored::Refusal(_) => (None, Urgency::AfterRefusal),
         };
-        // A partition that has data to keep fresh does not queue behind those that are denied.
-        self.urgency = if state == Some(State::Stale) { Urgency::Relist } else { Urgency::Retry };
         self.watched_for = Duration::ZERO;
         Decision { delay: self.backoff.after(&cause), failure: Some(cause), state, ..LIST.into() }
     }

@@ -82,7 +82,10 @@ impl Machine {
                 ..LIST.into()
             },
             kind => {
-                self.refused_watches += u32::from(!watched.accepted && kind != CauseKind::Unreachable);
+                // Lists would not help against these, and only add to the server's load.
+                let is_passing =
+                    matches!(kind, CauseKind::Unreachable | CauseKind::Throttled | CauseKind::Unauthorized);
+                self.refused_watches += u32::from(!watched.accepted && !is_passing);
                 self.watch_failed(cause, watched.accepted)
             }
         }

@@ -1,4 +1,4 @@
-//! Reads the YAML and JSON files that people write, within limits.
+//! Reads the YAML and JSON files that people write, within limits. It may change in any release.
 
 use std::{fs::File, io::Read, path::Path};
 
@@ -8,7 +8,10 @@ use serde_saphyr::{Budget, Options, UserMessageFormatter};
 const MAX_DEPTH: usize = 32;
 
 /// A file as text, whether it was saved as UTF-8 or, with a BOM, as UTF-16.
-pub(crate) fn read_text(path: &Path, limit: usize) -> Result<String, String> {
+///
+/// # Errors
+/// If it cannot be read, or is larger than `limit`.
+pub fn read_text(path: &Path, limit: usize) -> Result<String, String> {
     let mut bytes = Vec::new();
     File::open(path)
         .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))
@@ -17,7 +20,9 @@ pub(crate) fn read_text(path: &Path, limit: usize) -> Result<String, String> {
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
-pub(crate) fn check_size(bytes: usize, limit: usize) -> Result<(), String> {
+/// # Errors
+/// If `bytes` is past `limit`.
+pub fn check_size(bytes: usize, limit: usize) -> Result<(), String> {
     if bytes > limit {
         Err(format!("it is larger than {} MiB; check that it is the right file", limit >> 20))
     } else {
@@ -26,12 +31,15 @@ pub(crate) fn check_size(bytes: usize, limit: usize) -> Result<(), String> {
 }
 
 /// Without the marks that editors put around the text.
-pub(crate) fn unmarked(text: &str) -> &str {
+pub fn unmarked(text: &str) -> &str {
     text.trim_start_matches('\u{feff}').trim_end_matches(['\u{1a}', '\0'])
 }
 
-/// Every document. An error gives the line, and quotes nothing around it.
-pub(crate) fn documents<T: DeserializeOwned>(
+/// Every document.
+///
+/// # Errors
+/// The line, and a message that quotes nothing around the fault.
+pub fn documents<T: DeserializeOwned>(
     text: &str,
     adjust: impl FnOnce(&mut Options),
 ) -> Result<Vec<T>, (Option<u64>, String)> {

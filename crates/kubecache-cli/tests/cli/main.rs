@@ -1,5 +1,9 @@
 //! The command, as a user runs it. Every run names its kubeconfig, or is a demo.
 
+mod like_kubectl;
+mod many_namespaces;
+mod plugins;
+
 use std::{
     io::Read,
     path::PathBuf,
@@ -38,7 +42,7 @@ struct Server {
     api: FakeApi,
     folder: tempfile::TempDir,
     listening: Listening,
-    _runtime: tokio::runtime::Runtime,
+    runtime: tokio::runtime::Runtime,
 }
 
 impl Server {
@@ -49,7 +53,7 @@ impl Server {
             config_map("default", "a", "db"),
             config_map("other", "c", "web"),
         ])?;
-        let server = Self { listening: runtime.block_on(api.listen())?, api, folder, _runtime: runtime };
+        let server = Self { listening: runtime.block_on(api.listen())?, api, folder, runtime };
         server.file("kubeconfig", &server.listening.kubeconfig())?;
         Ok(server)
     }
@@ -339,5 +343,16 @@ fn what_is_past_a_limit_fails_at_once_and_prints_nothing() -> Result<()> {
         assert_eq!((ran.code, ran.out.as_str()), (code, ""), "{args}");
         assert!(ran.err.contains(limit), "{}", ran.err);
     }
+    Ok(())
+}
+
+#[test]
+fn watch_says_why_a_kind_stays_loading() -> Result<()> {
+    let server = Server::new()?;
+    server.api.inject(Fault::status(500).kind("pods"));
+    let kubeconfig = server.folder.path().join("kubeconfig").display().to_string();
+    let mut watch = Program::start(BINARY, ["watch", "cm,pods", "-o", "json", "--kubeconfig", &kubeconfig])?;
+    watch.line_with(r#""state":"loading","cause":"the deferred tier starts after the critical kinds""#)?;
+    watch.line_with(r#""state":"loading","cause":"list failed with 500"#)?;
     Ok(())
 }

@@ -1,0 +1,142 @@
+use std::{path::PathBuf, time::Duration};
+
+use http::{HeaderValue, header::USER_AGENT};
+use kube_client::{Client, Config};
+
+use crate::{
+    ConnectError,
+    environment::Environment,
+    kubeconfig,
+    settings::{Settings, Timeouts},
+    transport::Transport,
+};
+
+/// A client from `$KUBECONFIG`, or else `~/.kube/config`, or else the pod's service account. See [`Connect`].
+///
+/// # Errors
+/// If there is no usable configuration.
+pub async fn connect() -> Result<Client, ConnectError> {
+    Connect::new().client().await
+}
+
+/// Builds a client as kubectl would. It fetches the first credentials, but sends nothing to the server.
+/// It installs ring as rustls's provider if there is none.
+///
+/// Only the context in use is checked, so a broken entry elsewhere in the kubeconfig does no harm.
+///
+/// A request that gets no response fails with `kube::Error::Service`, whose text names the server, the cause and
+/// a remedy.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Connect {
+    kubeconfig: Option<PathBuf>,
+    context: Option<String>,
+    impersonated_user: Option<String>,
+    impersonated_groups: Vec<String>,
+    user_agent: Option<String>,
+    connect_timeout: Option<Duration>,
+    timeouts: Timeouts,
+    environment: Environment,
+}
+
+impl Connect {
+    /// As kubectl without flags.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Reads this file, and no other.
+    pub fn kubeconfig(mut self, path: impl Into<PathBuf>) -> Self {
+        self.kubeconfig = Some(path.into());
+        self
+    }
+
+    /// Uses this context in place of the current one.
+    pub fn context(mut self, name: impl Into<String>) -> Self {
+        self.context = Some(name.into());
+        self
+    }
+
+    /// Acts as this user, as `kubectl --as` does. It replaces the kubeconfig's `as`.
+    pub fn impersonate(mut self, user: impl Into<String>) -> Self {
+        self.impersonated_user = Some(user.into());
+        self
+    }
+
+    /// Acts as a member of one more group, as `kubectl --as-group` does. These groups replace the kubeconfig's
+    /// `as-groups`, and need a user to impersonate.
+    pub fn impersonate_group(mut self, group: impl Into<String>) -> Self {
+        self.impersonated_groups.push(group.into());
+        self
+    }
+
+    /// The `User-Agent` of requests that set none (default `kubecache/VERSION`). The server also takes it as the
+    /// field manager of writes that name none.
+    pub fn user_agent(mut self, agent: impl Into<String>) -> Self {
+        self.user_agent = Some(agent.into());
+        self
+    }
+
+    /// How long a new connection may take, with its proxy and TLS (default 30 s).
+    pub fn connect_timeout(mut self, timeout: Duration) -> Self {
+        self.connect_timeout = Some(timeout);
+        self
+    }
+
+    /// How long a request may wait for its response to begin (by default, as long as the link is alive). It does
+    /// not limit the body, so it does not cut watches short.
+    pub fn response_timeout(mut self, timeout: Duration) -> Self {
+        self.timeouts.response = Some(timeout);
+        self
+    }
+
+    /// How long a credential plugin or an OIDC issuer may take (default 5 min, since a person may have to log in).
+    /// A plugin that takes longer is killed.
+    pub fn credential_timeout(mut self, timeout: Duration) -> Self {
+        self.timeouts.credential = timeout;
+        self
+    }
+
+    pub(crate) fn environment(mut self, environment: Environment) -> Self {
+        self.environment = environment;
+        self
+    }
+
+    /// The client.
+    ///
+    /// # Errors
+    /// If there is no usable configuration, or no credentials can be had.
+    pub async fn client(self) -> Result<Client, ConnectError> {
+        let settings = kubeconfig::load(self.kubeconfig.clone(), self.context.as_deref(), &self.environment)?;
+        self.client_with(settings).await
+    }
+
+    /// A client for a configuration from elsewhere. Unless that names a proxy, the environment's applies.
+    /// It is taken as it is: its credentials are sent even to an `http://` server.
+    ///
+    /// # Errors
+    /// If its certificates, credentials or proxy cannot be used.
+    pub async fn client_for(config: Config) -> Result<Client, ConnectError> {
+        Self::new().client_with(Settings::new(config)).await
+    }
+
+    async fn client_with(self, mut settings: Settings) -> Result<Client, ConnectError> {
+        let config = &mut settings.config;
+        let user = &mut config.auth_info;
+        // As for kubectl, an empty name is no name.
+        if let Some(name) = self.impersonated_user.filter(|name| !name.is_empty()) {
+            user.impersonate = Some(name);
+        }
+        if !self.impersonated_groups.is_empty() {
+            user.impersonate_groups = Some(self.impersonated_groups);
+        }
+        if let Some(agent) = self.user_agent {
+            let agent = HeaderValue::try_from(agent).map_err(|_| {
+                ConnectError::kubeconfig("the user agent holds a control character; remove it")
+            })?;
+            config.headers.push((USER_AGENT, agent));
+        }
+        config.connect_timeout = self.connect_timeout.or(config.connect_timeout);
+        Transport::client(settings, self.timeouts, &self.environment).await
+    }
+}

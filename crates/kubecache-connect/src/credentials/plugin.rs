@@ -1,0 +1,207 @@
+//! Runs a credential plugin: a kubeconfig's `exec`.
+//!
+//! What a plugin prints on stdout is a secret however it fails, so no error here quotes it, nor a parser's message
+//! about it. Its stderr is the user's, as with kubectl: plugins ask for logins there.
+
+use std::{
+    io::{self, IsTerminal},
+    process::Stdio,
+};
+
+use kube_client::config::{ExecConfig, ExecInteractiveMode};
+use serde::Deserialize;
+use serde_json::json;
+use tokio::{
+    io::AsyncReadExt,
+    process::{Child, Command},
+};
+
+use super::{Credential, bearer};
+use crate::{ConnectError, tls::Identity};
+
+const GROUP: &str = "client.authentication.k8s.io";
+const MAX_OUTPUT_BYTES: u64 = 1 << 20;
+
+pub(super) struct Plugin {
+    config: ExecConfig,
+    command: String,
+    api_version: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ExecCredential {
+    api_version: Option<String>,
+    status: Option<Status>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Status {
+    token: Option<String>,
+    client_certificate_data: Option<String>,
+    client_key_data: Option<String>,
+    expiration_timestamp: Option<String>,
+}
+
+impl Plugin {
+    pub(super) fn new(config: &ExecConfig) -> Result<Self, ConnectError> {
+        let command = config.command.clone().ok_or_else(|| {
+            ConnectError::kubeconfig("the credential plugin has no command; add one to the user's `exec`")
+        })?;
+        let api_version = config.api_version.clone().unwrap_or_else(|| format!("{GROUP}/v1beta1"));
+        if !api_version.starts_with(GROUP) {
+            return Err(ConnectError::kubeconfig(format_args!(
+                "the credential plugin has the apiVersion `{api_version}`; write {GROUP}/v1"
+            )));
+        }
+        Ok(Self { config: config.clone(), command, api_version })
+    }
+
+    /// Dropping the future kills the plugin.
+    pub(super) async fn run(&self) -> Result<Credential, ConnectError> {
+        let mut running = self.start()?;
+        let mut output = Vec::new();
+        if let Some(stdout) = running.child.stdout.take() {
+            let read = stdout.take(MAX_OUTPUT_BYTES + 1).read_to_end(&mut output).await;
+            read.map_err(|error| self.failed(format_args!("its output cannot be read: {error}")))?;
+        }
+        if output.len() as u64 > MAX_OUTPUT_BYTES {
+            return Err(self.failed("it printed more than 1 MiB"));
+        }
+        match running.child.wait().await {
+            Ok(status) if status.success() => {
+                self.credential_in(&output).map_err(|problem| self.failed(problem))
+            }
+            Ok(status) => Err(self.failed(status)),
+            Err(error) => Err(self.failed(error)),
+        }
+    }
+
+    fn start(&self) -> Result<Running, ConnectError> {
+        let is_interactive = match (&self.config.interactive_mode, io::stdin().is_terminal()) {
+            (Some(ExecInteractiveMode::Always), false) => {
+                return Err(ConnectError::credentials(format_args!(
+                    "the credential plugin `{}` needs a terminal; run this in one, or change its interactiveMode",
+                    self.name()
+                )));
+            }
+            (Some(ExecInteractiveMode::Never), _) => false,
+            (_, has_terminal) => has_terminal,
+        };
+        let mut spec = json!({"interactive": is_interactive});
+        if let Some(cluster) = self.config.cluster.as_ref().filter(|_| self.config.provide_cluster_info) {
+            spec["cluster"] = serde_json::to_value(cluster).unwrap_or_default();
+        }
+        let info = json!({"kind": "ExecCredential", "apiVersion": self.api_version, "spec": spec});
+
+        let mut command = Command::new(&self.command);
+        command.args(self.config.args.iter().flatten());
+        for variable in self.config.env.iter().flatten() {
+            if let Some(name) = variable.get("name") {
+                command.env(name, variable.get("value").map_or("", String::as_str));
+            }
+        }
+        for name in self.config.drop_env.iter().flatten() {
+            command.env_remove(name);
+        }
+        command
+            .env("KUBERNETES_EXEC_INFO", info.to_string())
+            .stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() })
+            .stdout(Stdio::piped())
+            .stderr(Stdio::inherit());
+        Running::spawn(&mut command).map_err(|error| {
+            let remedy = match (&self.config.install_hint, error.kind()) {
+                (Some(hint), io::ErrorKind::NotFound) => {
+                    hint.split_whitespace().collect::<Vec<_>>().join(" ")
+                }
+                (None, io::ErrorKind::NotFound) => "install it, or check PATH".into(),
+                _ => "check the command in the kubeconfig".into(),
+            };
+            ConnectError::credentials(format_args!(
+                "the credential plugin `{}` cannot be started ({error}); {remedy}",
+                self.command
+            ))
+        })
+    }
+
+    fn credential_in(&self, output: &[u8]) -> Result<Credential, String> {
+        // YAML, since kubectl takes that too, and JSON is YAML.
+        let documents =
+            kubecache_yaml::internal::documents::<ExecCredential>(&String::from_utf8_lossy(output), |_| {});
+        let reply = documents.ok().and_then(|documents| documents.into_iter().next());
+        let Some(ExecCredential { api_version, status: Some(status) }) = reply else {
+            return Err("it printed no credential".into());
+        };
+        // kubectl fills in what a reply leaves out.
+        if self.config.api_version.is_some() && api_version.is_some_and(|version| version != self.api_version)
+        {
+            return Err(format!("its reply is not in the kubeconfig's apiVersion, {}", self.api_version));
+        }
+        let present = |field: Option<String>| field.filter(|text| !text.is_empty());
+        let token = present(status.token).map(|token| bearer(&token)).transpose();
+        let authorization = token.map_err(|problem| format!("its token {problem}"))?;
+        let identity = match (present(status.client_certificate_data), present(status.client_key_data)) {
+            (Some(certificate), Some(key)) => {
+                Some(Identity::from_pem(certificate.as_bytes(), key.as_bytes())?)
+            }
+            (None, None) if authorization.is_some() => None,
+            (None, None) => return Err("it printed neither a token nor a certificate".into()),
+            _ => return Err("it printed only one of a certificate and its key".into()),
+        };
+        let expires =
+            present(status.expiration_timestamp).map(|text| text.parse::<jiff::Timestamp>()).transpose();
+        let expires = expires.map_err(|_| "its expirationTimestamp is not in RFC 3339")?;
+        Ok(Credential { authorization, identity, expires: expires.map(Into::into) })
+    }
+
+    /// Without its folder, to leave room for the cause.
+    fn name(&self) -> &str {
+        self.command.rsplit(std::path::is_separator).next().unwrap_or_default()
+    }
+
+    fn failed(&self, problem: impl std::fmt::Display) -> ConnectError {
+        ConnectError::credentials(format_args!(
+            "the credential plugin failed ({problem}); run `{}` by hand to see why, or log in again",
+            self.name()
+        ))
+    }
+}
+
+/// A plugin that is killed if it is still running when this is dropped.
+struct Running {
+    child: Child,
+    #[cfg(unix)]
+    has_own_group: bool,
+}
+
+impl Running {
+    fn spawn(command: &mut Command) -> io::Result<Self> {
+        // Many plugins are scripts, whose children must end with them. But outside the terminal's own process group,
+        // a plugin could neither ask for a password nor hear Ctrl-C.
+        #[cfg(unix)]
+        let has_own_group = std::fs::File::open("/dev/tty").is_err();
+        #[cfg(unix)]
+        if has_own_group {
+            command.process_group(0);
+        }
+        Ok(Self {
+            child: command.kill_on_drop(true).spawn()?,
+            #[cfg(unix)]
+            has_own_group,
+        })
+    }
+}
+
+#[cfg(unix)]
+impl Drop for Running {
+    fn drop(&mut self) {
+        use rustix::process::{Pid, Signal, kill_process_group};
+        // It has an id only until it has been waited for, so the id is not another process's.
+        let group = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
+        if let Some(group) = group.filter(|_| self.has_own_group) {
+            // They may all have ended by now.
+            let _ = kill_process_group(group, Signal::KILL);
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! `auth-provider: gcp`, which kubectl has dropped and kube still runs.
+
+use futures::FutureExt;
+use http::{HeaderValue, Request, Response, header::AUTHORIZATION};
+use kube_client::{
+    Config,
+    client::{Body, ConfigExt, middleware::AuthLayer},
+    config::AuthProviderConfig,
+};
+use tokio::sync::OnceCell;
+use tower::{BoxError, Layer, ServiceExt};
+
+use crate::ConnectError;
+
+pub(super) struct KubeProvider {
+    config: Box<Config>,
+    /// It keeps the token, and refreshes it.
+    layer: OnceCell<Option<AuthLayer>>,
+}
+
+impl KubeProvider {
+    pub(super) fn new(provider: &AuthProviderConfig) -> Result<Self, ConnectError> {
+        if provider.name != "gcp" {
+            return Err(ConnectError::kubeconfig(format_args!(
+                "there is no auth-provider `{}`; use its makers' `exec` plugin, such as kubelogin for Azure",
+                provider.name
+            )));
+        }
+        let mut config = Config::new(http::Uri::default());
+        config.auth_info.auth_provider = Some(provider.clone());
+        Ok(Self { config: Box::new(config), layer: OnceCell::new() })
+    }
+
+    /// kube gives its token only to a service under its layer, so this passes it a request that goes nowhere.
+    pub(super) async fn fetch(&self) -> Result<Option<HeaderValue>, ConnectError> {
+        // kube's own errors hold all that the command printed.
+        let failed =
+            || ConnectError::credentials("auth-provider `gcp` gave no token; use gke-gcloud-auth-plugin");
+        let layer = self.layer.get_or_try_init(|| async {
+            let config = self.config.clone();
+            tokio::task::spawn_blocking(move || config.auth_layer().ok())
+                .await
+                .ok()
+                .flatten()
+                .ok_or_else(failed)
+        });
+        let Some(layer) = layer.await? else { return Ok(None) };
+        let echo = tower::service_fn(|request: Request<Body>| {
+            std::future::ready(Ok::<_, BoxError>(Response::new(
+                request.headers().get(AUTHORIZATION).cloned(),
+            )))
+        });
+        let echoed = layer.layer(echo).oneshot(Request::new(Body::empty())).boxed().await;
+        Ok(echoed.map_err(|_| failed())?.into_body())
+    }
+}

@@ -1,0 +1,36 @@
+//! From a kubeconfig to a kube [`Client`](kube_client::Client) that reaches whatever cluster kubectl reaches.
+//!
+//! ```no_run
+//! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
+//! let client = kubecache_connect::Connect::new().context("staging").client().await?;
+//! println!("{}", client.apiserver_version().await?.git_version);
+//! # Ok(()) }
+//! ```
+//!
+//! Unlike kube's own client, it shares HTTP/2 connections between watches, notices a dead link within
+//! 20 seconds, renews credentials that the server refuses, and does not retry a busy server unseen.
+//! It needs nothing else of kubecache, so any kube-rs program can use it.
+//!
+//! ```text
+//! kubeconfig → transport → credentials
+//!                        → pool (HTTP/2, HTTP/1.1) → dialer → proxy, tls
+//! ```
+
+mod builder;
+mod credentials;
+mod dialer;
+mod environment;
+mod error;
+mod failure;
+mod impersonation;
+#[doc(hidden)]
+pub mod internal;
+mod kubeconfig;
+mod pool;
+mod proxy;
+mod settings;
+mod tls;
+mod transport;
+
+pub use builder::{Connect, connect};
+pub use error::{ConnectError, ConnectErrorKind};

@@ -1,0 +1,45 @@
+use std::sync::Arc;
+
+use rustls::{
+    client::ResolvesClientCert,
+    pki_types::{PrivateKeyDer, pem::PemObject},
+    sign::{CertifiedKey, SingleCertAndKey},
+};
+use x509_cert::der::Encode;
+
+use super::{PROVIDER, certificates, p521, parse};
+
+/// A client certificate with its key.
+#[derive(Clone)]
+pub(crate) struct Identity(Arc<CertifiedKey>);
+
+impl Identity {
+    /// The error quotes neither of them.
+    pub(crate) fn from_pem(certificate: &[u8], key: &[u8]) -> Result<Self, &'static str> {
+        let chain = certificates(certificate);
+        // rustls would compare the keys itself, but refuses X.509 v1, which Go's servers accept.
+        let leaf = chain.first().and_then(|der| parse(der));
+        let leaf = leaf.ok_or("the client certificate is no PEM certificate")?;
+        let key = PrivateKeyDer::from_pem_slice(key)
+            .map_err(|_| "the client key is no PEM key, or is encrypted")?;
+        let key =
+            PROVIDER.key_provider.load_private_key(key.clone_key()).ok().or_else(|| p521::signing_key(&key));
+        let key =
+            key.ok_or("the client key is neither RSA of 2048 to 4096 bits, P-256, P-384, P-521 nor Ed25519")?;
+        let certified = leaf.tbs_certificate().subject_public_key_info().to_der().unwrap_or_default();
+        if key.public_key().is_some_and(|public| *public != *certified) {
+            return Err("the client key does not belong to the client certificate");
+        }
+        Ok(Self(Arc::new(CertifiedKey::new(chain, key))))
+    }
+
+    pub(super) fn resolver(&self) -> Arc<dyn ResolvesClientCert> {
+        Arc::new(SingleCertAndKey::from(self.0.clone()))
+    }
+}
+
+impl PartialEq for Identity {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.cert == other.0.cert
+    }
+}

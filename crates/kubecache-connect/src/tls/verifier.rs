@@ -1,0 +1,191 @@
+//! Decides whether a server's certificate is trusted. webpki checks chains; this adds what Go does besides.
+
+use std::{path::PathBuf, sync::OnceLock};
+
+use kube_client::Config;
+use parking_lot::Mutex;
+use rustls::{
+    CertificateError, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+    client::{
+        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
+        verify_server_cert_signed_by_trust_anchor, verify_server_name,
+    },
+    crypto::{verify_tls12_signature, verify_tls13_signature},
+    pki_types::{CertificateDer, ServerName, UnixTime},
+    server::ParsedCertificate,
+};
+use x509_cert::{
+    Version,
+    certificate::{Raw, TbsCertificateInner},
+    der::oid::db::rfc5280::{ANY_EXTENDED_KEY_USAGE, ID_KP_SERVER_AUTH},
+    ext::pkix::{BasicConstraints, ExtendedKeyUsage, KeyUsage},
+};
+
+use super::{PROVIDER, certificates, parse, read_pem};
+use crate::ConnectError;
+
+#[derive(Debug)]
+pub(super) struct Verifier {
+    skips_verification: bool,
+    authorities: Option<Authorities>,
+    /// Present if the system's authorities count. They are loaded when first needed, since that is slow.
+    system: Option<OnceLock<Result<rustls_platform_verifier::Verifier, Error>>>,
+}
+
+/// The kubeconfig's certificate authorities.
+#[derive(Debug)]
+struct Authorities {
+    /// It is read for every connection, so that the authority can be rotated.
+    file: Option<PathBuf>,
+    last_read: Mutex<Vec<CertificateDer<'static>>>,
+}
+
+impl Verifier {
+    pub(super) fn new(config: &Config) -> Result<Self, ConnectError> {
+        let skips_verification = config.accept_invalid_certs;
+        let certificates = match (&config.root_cert_file, &config.root_cert) {
+            _ if skips_verification => None,
+            (Some(file), _) => Some(certificates(&read_pem(file, "certificate-authority")?)),
+            (None, data) => data.as_ref().map(|data| data.iter().cloned().map(Into::into).collect()),
+        };
+        if certificates.as_deref().is_some_and(|certificates| !has_usable(certificates)) {
+            return Err(ConnectError::kubeconfig(
+                "the certificate authority holds no PEM certificate; check certificate-authority in the kubeconfig",
+            ));
+        }
+        let authorities = certificates
+            .map(|read| Authorities { file: config.root_cert_file.clone(), last_read: read.into() });
+        Ok(Self { skips_verification, system: authorities.is_none().then(OnceLock::new), authorities })
+    }
+
+    pub(super) fn or_system(self) -> Self {
+        Self { system: Some(OnceLock::new()), ..self }
+    }
+}
+
+fn has_usable(certificates: &[CertificateDer<'_>]) -> bool {
+    certificates.iter().any(|der| parse(der).is_some())
+}
+
+impl Authorities {
+    fn current(&self) -> Vec<CertificateDer<'static>> {
+        let pem = self.file.as_ref().and_then(|file| read_pem(file, "certificate-authority").ok());
+        let mut last_read = self.last_read.lock();
+        // A file that is being replaced may be missing or empty for a moment.
+        if let Some(read) = pem.map(|pem| certificates(&pem)).filter(|read| has_usable(read)) {
+            *last_read = read;
+        }
+        last_read.clone()
+    }
+
+    fn verify(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        now: UnixTime,
+    ) -> Result<(), Error> {
+        let (authorities, parsed) = (self.current(), ParsedCertificate::try_from(leaf)?);
+        if authorities.contains(leaf) {
+            check_pinned(parse(leaf).ok_or(CertificateError::BadEncoding)?.tbs_certificate(), now)?;
+        } else {
+            let mut roots = RootCertStore::empty();
+            let is_root =
+                |der: &CertificateDer<'_>| parse(der).is_some_and(|it| may_sign(it.tbs_certificate(), now));
+            roots.add_parsable_certificates(authorities.into_iter().filter(is_root));
+            let algorithms = PROVIDER.signature_verification_algorithms.all;
+            verify_server_cert_signed_by_trust_anchor(&parsed, &roots, intermediates, now, algorithms)?;
+        }
+        verify_server_name(&parsed, name)
+    }
+}
+
+/// The server's own certificate stands in the kubeconfig, so it needs no issuer. All else must still hold.
+fn check_pinned(certificate: &TbsCertificateInner<Raw>, now: UnixTime) -> Result<(), CertificateError> {
+    check_dates(certificate, now)?;
+    let usage = certificate.get_extension::<ExtendedKeyUsage>().map_err(|_| CertificateError::BadEncoding)?;
+    let is_for_servers = usage.is_none_or(|(_, ExtendedKeyUsage(purposes))| {
+        purposes.contains(&ID_KP_SERVER_AUTH) || purposes.contains(&ANY_EXTENDED_KEY_USAGE)
+    });
+    if is_for_servers { Ok(()) } else { Err(CertificateError::InvalidPurpose) }
+}
+
+/// webpki trusts any root that it is given. So a pinned server could vouch for others, and so could an expired root.
+fn may_sign(certificate: &TbsCertificateInner<Raw>, now: UnixTime) -> bool {
+    let is_authority = match certificate.get_extension::<BasicConstraints>() {
+        Ok(Some((_, constraints))) => constraints.ca,
+        _ => certificate.version() != Version::V3,
+    };
+    let usage = certificate.get_extension::<KeyUsage>();
+    let signs_certificates = usage.is_ok_and(|usage| usage.is_none_or(|(_, usage)| usage.key_cert_sign()));
+    is_authority && signs_certificates && check_dates(certificate, now).is_ok()
+}
+
+fn check_dates(certificate: &TbsCertificateInner<Raw>, now: UnixTime) -> Result<(), CertificateError> {
+    let validity = certificate.validity();
+    if now.as_secs() < validity.not_before.to_unix_duration().as_secs() {
+        Err(CertificateError::NotValidYet)
+    } else if now.as_secs() > validity.not_after.to_unix_duration().as_secs() {
+        Err(CertificateError::Expired)
+    } else {
+        Ok(())
+    }
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        leaf: &CertificateDer<'_>,
+        intermediates: &[CertificateDer<'_>],
+        name: &ServerName<'_>,
+        ocsp_response: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        if self.skips_verification {
+            return Ok(ServerCertVerified::assertion());
+        }
+        let verdict = match &self.authorities {
+            Some(authorities) => authorities.verify(leaf, intermediates, name, now),
+            None => Err(CertificateError::UnknownIssuer.into()),
+        };
+        match (verdict, &self.system) {
+            (Ok(()), _) => Ok(ServerCertVerified::assertion()),
+            (Err(Error::InvalidCertificate(CertificateError::UnknownIssuer)), Some(system)) => {
+                let system = system.get_or_init(|| rustls_platform_verifier::Verifier::new(PROVIDER.clone()));
+                // A system without any authority knows no issuer.
+                let system = system.as_ref().map_err(|_| CertificateError::UnknownIssuer)?;
+                system.verify_server_cert(leaf, intermediates, name, ocsp_response, now)
+            }
+            (Err(error), _) => Err(error),
+        }
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        // The signature of an unchecked certificate proves nothing, and webpki may not even read that certificate.
+        if self.skips_verification {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
+        verify_tls12_signature(message, leaf, signature, &PROVIDER.signature_verification_algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        leaf: &CertificateDer<'_>,
+        signature: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        if self.skips_verification {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
+        verify_tls13_signature(message, leaf, signature, &PROVIDER.signature_verification_algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        PROVIDER.signature_verification_algorithms.supported_schemes()
+    }
+}

@@ -1,0 +1,174 @@
+//! What stands between a client and a server: a balancer, a proxy, or the end of TLS. All listen on loopback, and lead
+//! only to the addresses that they were given.
+#![allow(clippy::missing_errors_doc, reason = "each fails only if it cannot listen")]
+
+use std::{
+    net::SocketAddr,
+    sync::{
+        Arc, Mutex,
+        atomic::{AtomicUsize, Ordering},
+    },
+};
+
+use anyhow::{Result, bail};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader},
+    net::{TcpListener, TcpStream},
+    sync::watch,
+    task::{JoinHandle, JoinSet},
+};
+use tokio_rustls::{
+    TlsAcceptor,
+    rustls::{
+        ServerConfig,
+        pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    },
+};
+
+use crate::pki::Pki;
+
+/// What a client says before its own bytes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Greeting {
+    /// Nothing, as to a balancer.
+    None,
+    /// `CONNECT`, or a request with a whole URL. The login must be `me:word`.
+    HttpProxy,
+    /// SOCKS 5, with that login.
+    Socks5,
+}
+
+/// It ends, with its connections, when it is dropped.
+#[derive(Debug)]
+pub struct Relay {
+    /// Where it listens.
+    pub address: SocketAddr,
+    shared: Arc<Shared>,
+    task: JoinHandle<()>,
+}
+
+#[derive(Debug, Default)]
+struct Shared {
+    upstreams: Mutex<Vec<SocketAddr>>,
+    is_silent: watch::Sender<bool>,
+    connections: AtomicUsize,
+    bytes_to_clients: AtomicUsize,
+}
+
+impl Relay {
+    /// With `tls`, a PKI and the name of a certificate in it, it speaks TLS to its clients, and offers no HTTP/2.
+    pub async fn start(upstream: SocketAddr, greeting: Greeting, tls: Option<(&Pki, &str)>) -> Result<Self> {
+        let acceptor = tls.map(|(pki, name)| acceptor(pki, name)).transpose()?;
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let shared = Arc::new(Shared { upstreams: vec![upstream].into(), ..Shared::default() });
+        let (address, for_task) = (listener.local_addr()?, shared.clone());
+        let task = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((near, _)) = listener.accept().await {
+                let (shared, acceptor) = (for_task.clone(), acceptor.clone());
+                connections.spawn(async move {
+                    near.set_nodelay(true)?;
+                    match acceptor {
+                        Some(acceptor) => shared.serve(acceptor.accept(near).await?, greeting).await,
+                        None => shared.serve(near, greeting).await,
+                    }
+                });
+            }
+        });
+        Ok(Self { address, shared, task })
+    }
+
+    /// New connections go to the first of these that accepts.
+    pub fn set_upstreams(&self, upstreams: &[SocketAddr]) {
+        *self.shared.upstreams.lock().expect("nothing panics under this lock") = upstreams.into();
+    }
+
+    /// While it is silent, connections carry nothing and stay open. Those from before never recover.
+    pub fn set_silent(&self, is_silent: bool) {
+        self.shared.is_silent.send_replace(is_silent);
+    }
+
+    /// How many connections it has passed on.
+    pub fn connections(&self) -> usize {
+        self.shared.connections.load(Ordering::Relaxed)
+    }
+
+    /// How many bytes servers have sent through it.
+    pub fn bytes_to_clients(&self) -> usize {
+        self.shared.bytes_to_clients.load(Ordering::Relaxed)
+    }
+}
+
+impl Drop for Relay {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}
+
+fn acceptor(pki: &Pki, name: &str) -> Result<TlsAcceptor> {
+    let certificate = CertificateDer::from_pem_file(pki.path(&format!("{name}.crt")))?;
+    let key = PrivateKeyDer::from_pem_file(pki.path(&format!("{name}.key")))?;
+    #[allow(deprecated, reason = "ring is the only provider in the build")]
+    let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
+    let config = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    Ok(Arc::new(config.with_no_client_auth().with_single_cert(vec![certificate], key)?).into())
+}
+
+impl Shared {
+    async fn serve(&self, near: impl AsyncRead + AsyncWrite + Unpin, greeting: Greeting) -> Result<()> {
+        let (mut near, mut is_silent) = (BufReader::new(near), self.is_silent.subscribe());
+        is_silent.wait_for(|&is_silent| !is_silent).await?;
+        let already_read = match greeting {
+            Greeting::None => String::new(),
+            Greeting::HttpProxy => greet_as_http_proxy(&mut near).await?,
+            Greeting::Socks5 => greet_as_socks(&mut near).await.map(|()| String::new())?,
+        };
+        let upstreams = self.upstreams.lock().expect("nothing panics under this lock").clone();
+        let mut far = TcpStream::connect(&upstreams[..]).await?;
+        far.set_nodelay(true)?;
+        far.write_all(already_read.as_bytes()).await?;
+        self.connections.fetch_add(1, Ordering::Relaxed);
+        let ((mut from_near, mut to_near), (from_far, mut to_far)) = (tokio::io::split(near), far.split());
+        let mut counted = tokio_util::io::InspectReader::new(from_far, |bytes: &[u8]| {
+            self.bytes_to_clients.fetch_add(bytes.len(), Ordering::Relaxed);
+        });
+        tokio::select! {
+            biased;
+            _ = async { is_silent.wait_for(|&is_silent| is_silent).await.map(drop) } => std::future::pending().await,
+            _ = tokio::io::copy(&mut from_near, &mut to_far) => Ok(()),
+            _ = tokio::io::copy(&mut counted, &mut to_near) => Ok(()),
+        }
+    }
+}
+
+/// Gives the head of a request that is to be forwarded.
+async fn greet_as_http_proxy(near: &mut BufReader<impl AsyncRead + AsyncWrite + Unpin>) -> Result<String> {
+    let mut head = String::new();
+    while near.read_line(&mut head).await? > 2 {}
+    if !head.contains("Basic bWU6d29yZA==") {
+        near.write_all(b"HTTP/1.1 407 Proxy Authentication Required\r\nContent-Length: 0\r\n\r\n").await?;
+        bail!("the login is wrong");
+    }
+    if head.starts_with("GET http://") {
+        return Ok(head);
+    }
+    near.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+    near.flush().await?;
+    Ok(String::new())
+}
+
+async fn greet_as_socks(near: &mut (impl AsyncRead + AsyncWrite + Unpin)) -> Result<()> {
+    async fn counted(near: &mut (impl AsyncRead + Unpin)) -> Result<Vec<u8>> {
+        let mut bytes = vec![0; near.read_u8().await?.into()];
+        near.read_exact(&mut bytes).await?;
+        Ok(bytes)
+    }
+    let (_version, _methods) = (near.read_u8().await?, counted(near).await?);
+    // "Log in with a password."
+    near.write_all(&[5, 2]).await?;
+    let (_version, user, password) = (near.read_u8().await?, counted(near).await?, counted(near).await?);
+    near.write_all(&[1, u8::from(user != b"me" || password != b"word")]).await?;
+    let (_request, _host, _port) = (near.read_u32().await?, counted(near).await?, near.read_u16().await?);
+    // "Connected, from 0.0.0.0:0."
+    Ok(near.write_all(&[5, 0, 0, 1, 0, 0, 0, 0, 0, 0]).await?)
+}
