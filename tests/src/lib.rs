@@ -12,7 +12,7 @@ pub use admin::{Admin, client_of};
 pub use distant::{Distant, Reviews, json_response};
 pub use mirror::{Mirror, Versions, versions_held, versions_served};
 pub use program::{Program, http_get};
-pub use relay::{Greeting, Relay};
+pub use relay::{Greeting, Relay, front_that_demands_a_certificate};
 use serde_json::{Value, json};
 
 /// A ConfigMap with one value, which is also its `app` label.

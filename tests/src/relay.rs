@@ -20,8 +20,10 @@ use tokio::{
 use tokio_rustls::{
     TlsAcceptor,
     rustls::{
-        ServerConfig,
+        RootCertStore, ServerConfig,
+        crypto::CryptoProvider,
         pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+        server::{WebPkiClientVerifier, danger::ClientCertVerifier},
     },
 };
 
@@ -106,12 +108,41 @@ impl Drop for Relay {
 }
 
 fn acceptor(pki: &Pki, name: &str) -> Result<TlsAcceptor> {
+    Ok(Arc::new(server_config(pki, name, WebPkiClientVerifier::no_client_auth())?).into())
+}
+
+fn provider() -> Arc<CryptoProvider> {
+    #[allow(deprecated, reason = "ring is the only provider in the build")]
+    Arc::new(tokio_rustls::rustls::crypto::ring::default_provider())
+}
+
+fn server_config(pki: &Pki, name: &str, clients: Arc<dyn ClientCertVerifier>) -> Result<ServerConfig> {
     let certificate = CertificateDer::from_pem_file(pki.path(&format!("{name}.crt")))?;
     let key = PrivateKeyDer::from_pem_file(pki.path(&format!("{name}.key")))?;
-    #[allow(deprecated, reason = "ring is the only provider in the build")]
-    let provider = Arc::new(tokio_rustls::rustls::crypto::ring::default_provider());
-    let config = ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-    Ok(Arc::new(config.with_no_client_auth().with_single_cert(vec![certificate], key)?).into())
+    let config = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions()?;
+    Ok(config.with_client_cert_verifier(clients).with_single_cert(vec![certificate], key)?)
+}
+
+/// A front that offers HTTP/2 under the certificate `name`, and refuses clients that this has not signed.
+pub async fn front_that_demands_a_certificate(pki: &Pki, name: &str) -> Result<SocketAddr> {
+    let mut roots = RootCertStore::empty();
+    roots.add(CertificateDer::from_pem_file(pki.path(&format!("{name}.crt")))?)?;
+    let mut config = server_config(
+        pki,
+        name,
+        WebPkiClientVerifier::builder_with_provider(roots.into(), provider()).build()?,
+    )?;
+    config.alpn_protocols = vec![b"h2".into()];
+    let (acceptor, listener) = (TlsAcceptor::from(Arc::new(config)), TcpListener::bind("127.0.0.1:0").await?);
+    let address = listener.local_addr()?;
+    tokio::spawn(async move {
+        let mut refused = Vec::new();
+        while let Ok((socket, _)) = listener.accept().await {
+            // Closing the socket could reset it before the client has read the alert.
+            refused.extend(acceptor.accept(socket).into_fallible().await.err());
+        }
+    });
+    Ok(address)
 }
 
 impl Shared {

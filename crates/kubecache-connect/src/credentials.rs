@@ -59,7 +59,7 @@ pub(crate) struct Credentials {
 struct State {
     credential: Arc<Credential>,
     is_refused: bool,
-    /// Why the last renewal failed, if `credential` is no use any more.
+    /// Why the last renewal failed, if it was needed.
     failure: Option<ConnectError>,
     renewed_at: Instant,
     /// Renewals since the server last accepted a credential that had not expired.
@@ -111,18 +111,31 @@ impl Credentials {
             renewal.await;
         }
         let state = self.state.lock();
-        state.failure.clone().map_or_else(|| Ok(state.credential.clone()), Err)
+        // One that was refused may still work: the 401 may have come from a gateway, or from one aggregated API.
+        state
+            .failure
+            .clone()
+            .filter(|_| state.credential.has_expired())
+            .map_or_else(|| Ok(state.credential.clone()), Err)
+    }
+
+    /// Why there is nothing better than the credential that was refused.
+    pub(crate) fn renewal_failure(&self) -> Option<ConnectError> {
+        self.state.lock().failure.clone()
     }
 
     fn start_renewal(self: &Arc<Self>, was_refused: bool) -> Shared<BoxFuture<'static, ()>> {
-        let (fetching, credentials) = ((self.fetch)(was_refused), Arc::downgrade(self));
-        let task = tokio::spawn(async move {
-            let fetched = fetching.await;
+        let (task, credentials) =
+            (AbortOnDropHandle::new(tokio::spawn((self.fetch)(was_refused))), Arc::downgrade(self));
+        let finish = async move {
+            let cancelled =
+                |_| Err(ConnectError::credentials("the renewal ended with its runtime; try again"));
+            let fetched = task.await.unwrap_or_else(cancelled);
             if let Some(credentials) = credentials.upgrade() {
                 credentials.state.lock().finish_renewal(fetched);
             }
-        });
-        AbortOnDropHandle::new(task).map(drop).boxed().shared()
+        };
+        finish.boxed().shared()
     }
 
     /// A late answer about an earlier credential changes nothing.
@@ -133,8 +146,8 @@ impl Credentials {
 
     pub(crate) fn note_accepted(&self, credential: &Arc<Credential>) {
         let mut state = self.state.lock();
-        if Arc::ptr_eq(&state.credential, credential) && !state.is_refused && !credential.has_expired() {
-            state.fruitless_renewals = 0;
+        if Arc::ptr_eq(&state.credential, credential) && !credential.has_expired() {
+            (state.is_refused, state.failure, state.fruitless_renewals) = (false, None, 0);
         }
     }
 }
@@ -241,6 +254,18 @@ mod tests {
             credentials.note_refused(&good);
             assert_eq!(token(&credentials).await, Some(12.into()));
         }
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_credential_that_cannot_be_renewed_is_used_on_if_the_server_takes_it() {
+        let (credentials, fetches) = counted(false, |number| number > 1).await;
+        credentials.note_refused(&credentials.current().await.unwrap());
+        let same = credentials.current().await.unwrap();
+        assert!(credentials.renewal_failure().is_some());
+        credentials.note_accepted(&same);
+        sleep(LONGEST_PAUSE).await;
+        assert_eq!((token(&credentials).await, fetches.load(Ordering::Relaxed)), (Some(1.into()), 2));
+        assert!(credentials.renewal_failure().is_none());
     }
 
     #[tokio::test(start_paused = true)]

@@ -93,7 +93,7 @@ impl Dialer {
     pub(crate) async fn dial(&self, offer: Offer) -> Result<Dialed, Failure> {
         let stream = match &self.proxy {
             Some(proxy) => self.through(proxy).await.map_err(|failure| failure.at_proxy(&proxy.address))?,
-            None => tcp(&self.server).await?,
+            None => tcp(&self.server, self.connect_timeout).await?,
         };
         match &self.trust {
             Some(trust) => self.secure(stream, trust, offer).await,
@@ -102,7 +102,7 @@ impl Dialer {
     }
 
     async fn through(&self, proxy: &Proxy) -> Result<Stream, Failure> {
-        let mut stream = tcp(&proxy.address).await?;
+        let mut stream = tcp(&proxy.address, self.connect_timeout).await?;
         if let Some(trust) = &proxy.trust {
             stream = self.secure(stream, trust, Offer::Http1).await?.stream;
         }
@@ -168,10 +168,15 @@ pub(crate) async fn in_time<T>(
         .map_err(|_| Failure::silence("no connection was made", timeout))?
 }
 
-async fn tcp(address: &Address) -> Result<Stream, Failure> {
+async fn tcp(address: &Address, timeout: Option<Duration>) -> Result<Stream, Failure> {
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);
     connector.set_nodelay(true);
+    // It divides this among the name's addresses, so that one that is silent leaves time for the others.
+    connector.set_connect_timeout(timeout);
+    // No probes are sent while bytes wait to be acknowledged.
+    #[cfg(target_os = "linux")]
+    connector.set_tcp_user_timeout(Some(KEEPALIVE_IDLE + KEEPALIVE_INTERVAL * KEEPALIVE_PROBES));
     connector.set_keepalive(Some(KEEPALIVE_IDLE));
     connector.set_keepalive_interval(Some(KEEPALIVE_INTERVAL));
     connector.set_keepalive_retries(Some(KEEPALIVE_PROBES));

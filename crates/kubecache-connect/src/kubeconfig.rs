@@ -48,11 +48,12 @@ pub(crate) fn load(
 
 fn settings_of(files: &Files, context_name: &str, environment: &Environment) -> Result<Settings, String> {
     let (context, _) = files.find("context", context_name)?;
-    let name_of = |field: &str| context[field].as_str().unwrap_or_default();
-    let (mut cluster, _) = files.find("cluster", name_of("cluster"))?;
+    let (cluster_name, user_name) = (files::text(&context["cluster"]), files::text(&context["user"]));
+    let namespace: Option<String> = typed(context["namespace"].clone(), "context", context_name)?;
+    let (mut cluster, _) = files.find("cluster", &cluster_name)?;
     let extensions = cluster.get_mut("extensions").map(Value::take).unwrap_or_default();
-    let cluster: Cluster = typed(cluster, "cluster", name_of("cluster"))?;
-    let (user, user_entry) = match name_of("user") {
+    let cluster: Cluster = typed(cluster, "cluster", &cluster_name)?;
+    let (user, user_entry) = match user_name.as_str() {
         "" => (AuthInfo::default(), None),
         name => {
             let (mut user, file) = files.find("user", name)?;
@@ -61,13 +62,10 @@ fn settings_of(files: &Files, context_name: &str, environment: &Environment) -> 
         }
     };
 
-    let in_cluster = |problem| format!("cluster `{}` {problem}", name_of("cluster"));
+    let in_cluster = |problem| format!("cluster `{cluster_name}` {problem}");
     let mut config = config_of(&cluster).map_err(in_cluster)?;
-    config.default_namespace = match name_of("namespace") {
-        "" => environment.default_namespace(),
-        name => name.into(),
-    };
-    check_user(&user).map_err(|problem| format!("user `{}` {problem}", name_of("user")))?;
+    config.default_namespace = namespace.unwrap_or_else(|| environment.default_namespace());
+    check_user(&user).map_err(|problem| format!("user `{user_name}` {problem}"))?;
     if config.cluster_url.scheme_str() == Some("http") {
         config.auth_info = without_credentials(user);
         return Ok(Settings::new(config));

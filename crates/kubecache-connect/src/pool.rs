@@ -20,6 +20,7 @@ use http::{
 use http_body_util::combinators::UnsyncBoxBody;
 use http1::Http1;
 use http2::{Http2, Sent};
+use kubecache_diagnostics::internal::LargeResponse;
 
 use crate::{
     dialer::{Dialer, Offer},
@@ -33,7 +34,7 @@ pub(crate) struct Pool {
     dialer: Arc<Dialer>,
     http1: Http1,
     http2: Http2,
-    /// Until the server picks HTTP/1.1 in a handshake.
+    /// True until the server picks HTTP/1.1 in a handshake.
     may_speak_http2: AtomicBool,
 }
 
@@ -74,8 +75,11 @@ impl Pool {
 
     /// Sends the request, and again only if the server is known not to have seen it.
     pub(crate) async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Body>, Failure> {
-        // An upgrade, as for exec or port-forward, takes a whole connection over.
-        if self.may_speak_http2.load(Ordering::Relaxed) && !request.headers().contains_key(UPGRADE) {
+        // An upgrade, as for exec or port-forward, takes a whole connection over. And kube-apiserver sends a large
+        // list a fifth faster over HTTP/1.1.
+        let needs_http1 =
+            request.headers().contains_key(UPGRADE) || request.extensions().get::<LargeResponse>().is_some();
+        if self.may_speak_http2.load(Ordering::Relaxed) && !needs_http1 {
             match self.http2.send(&request).await? {
                 Sent::Answered(response) => return Ok(response),
                 Sent::NotSpoken => self.may_speak_http2.store(false, Ordering::Relaxed),

@@ -1,5 +1,6 @@
 //! TLS as Go does it, on rustls.
 
+mod certificate;
 mod identity;
 mod p521;
 mod verifier;
@@ -21,10 +22,6 @@ use rustls::{
 };
 use tokio_rustls::TlsConnector;
 use verifier::Verifier;
-use x509_cert::{
-    certificate::{CertificateInner, Raw},
-    der::Decode,
-};
 
 use crate::{ConnectError, proxy::Address};
 
@@ -116,9 +113,4 @@ pub(crate) fn read_pem(path: &Path, field: &str) -> Result<Vec<u8>, ConnectError
 /// The certificates among PEM blocks. As in Go, anything else is passed over.
 pub(crate) fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
     CertificateDer::pem_slice_iter(pem).filter_map(Result::ok).collect()
-}
-
-/// Unlike webpki, this reads X.509 v1, and tells dates and constraints.
-fn parse(der: &[u8]) -> Option<CertificateInner<Raw>> {
-    CertificateInner::from_der(der).ok()
 }

@@ -115,6 +115,8 @@ impl Transport {
             let renewed = self.credentials.current().await.map_err(|error| self.cause_of(error))?;
             if !renewed.is_same_as(&credential) {
                 (result, _) = self.send_with(&renewed, request).await;
+            } else if let Some(error) = self.credentials.renewal_failure() {
+                return Err(self.cause_of(error));
             }
         }
         result.map_err(|failure| failure.before_response(&self.server))

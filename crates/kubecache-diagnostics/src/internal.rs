@@ -13,6 +13,10 @@ pub struct Peer {
     pub user: Option<String>,
 }
 
+/// Among a request's extensions, it says that the response may take many megabytes.
+#[derive(Clone, Copy, Debug)]
+pub struct LargeResponse;
+
 /// The little of an entry's status that waits and deadlines depend on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct EntrySummary {

@@ -7,7 +7,10 @@ use futures::TryStreamExt;
 use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, LOCATION, RETRY_AFTER, WARNING};
 use http_body_util::BodyExt;
 use kube_client::{Client, client::Body};
-use kubecache_diagnostics::{Cause, CauseKind, internal::Peer};
+use kubecache_diagnostics::{
+    Cause, CauseKind, Verb,
+    internal::{LargeResponse, Peer},
+};
 use parking_lot::RwLock;
 
 use crate::{Request, Response, Source};
@@ -70,10 +73,16 @@ impl ClientSource {
 #[async_trait]
 impl Source for ClientSource {
     async fn fetch(&self, request: Request) -> Result<Response, Cause> {
-        let request = http::Request::get(request.uri())
+        let (uri, is_list) = (request.uri(), request.verb() == Verb::List);
+        // Most lists end with their first page. The others go on with later pages, or whole.
+        let is_large = is_list && (!uri.contains("limit=") || uri.contains("continue="));
+        let mut request = http::Request::get(uri)
             .header(ACCEPT, request.accept())
             // Always set, or kube's `gzip` feature would ask for it on watches too.
             .header(ACCEPT_ENCODING, if request.accepts_gzip() { "gzip" } else { "identity" });
+        if is_large {
+            request = request.extension(LargeResponse);
+        }
         self.send(request, Body::empty()).await
     }
 

@@ -1,7 +1,10 @@
 //! Kubeconfigs as they are found in the wild.
 
 use kubecache::{Cache, Connect, ConnectError, ConnectErrorKind};
-use kubecache_tests::{Greeting, Relay};
+use kubecache_tests::{
+    Greeting, Relay, front_that_demands_a_certificate,
+    pki::{Certificate, Pki},
+};
 use serde_json::json;
 
 use crate::support::*;
@@ -175,5 +178,23 @@ async fn a_gateways_denial_names_the_server_and_the_user() -> Outcome {
     let (cache, store) = start(Cache::builder(client).entry(maps()));
     cache.settled().await?;
     assert_eq!(store.health().cause().unwrap().message(), format!("{server} refuses user `dev`"));
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_handshake_that_fails_for_the_clients_certificate_runs_the_plugin_again() -> Outcome {
+    let pki = Pki::new()?;
+    pki.issue(Certificate::new("front", None, "subjectAltName=IP:127.0.0.1"))?;
+    let mut config = kube_client::Config::new(
+        format!("https://{}", front_that_demands_a_certificate(&pki, "front").await?).parse()?,
+    );
+    let script = r#"printf x >> "$0"; echo '{"status": {"token": "t"}}'"#;
+    config.root_cert_file = Some(pki.path("front.crt"));
+    config.auth_info = serde_json::from_value(
+        json!({"token": "", "exec": {"command": "sh", "args": ["-c", script, pki.path("runs")]}}),
+    )?;
+    let error = text_of(&Connect::client_for(config).await?, "/").await.unwrap_err().to_string();
+    assert!(error.contains("it wants a client certificate that it trusts"), "{error}");
+    assert_eq!(pki.read("runs")?, "xx");
     Ok(())
 }

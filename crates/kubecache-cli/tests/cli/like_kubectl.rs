@@ -64,7 +64,10 @@ impl Case {
 }
 
 /// The server picks each of these certificates for the name `NAME.test`.
-const SERVER_CERTIFICATES: [&str; 11] = [
+const SERVER_CERTIFICATES: [&str; 14] = [
+    "under-clients-ca",
+    "too-deep",
+    "deep",
     "pinned",
     "x509",
     "expired",
@@ -96,6 +99,17 @@ fn make_certificates() -> Result<Pki> {
     server("under-p521", Some("p521-ca"), "", |it| it)?;
     server("under-pinned", Some("pinned"), "", |it| it)?;
     server("under-old", Some("old-ca"), "", |it| it)?;
+    let limited =
+        |name, limit| pki.issue(Certificate::new(name, None, &format!("basicConstraints=CA:TRUE{limit}")));
+    limited("clients-ca", "\nextendedKeyUsage=clientAuth")?;
+    server("under-clients-ca", Some("clients-ca"), "", |it| it)?;
+    for (leaf, root, limit) in [("too-deep", "flat-ca", ",pathlen:0"), ("deep", "tall-ca", ",pathlen:1")] {
+        limited(root, limit)?;
+        pki.issue(Certificate { issuer: Some(root), ..Certificate::authority("middle") })?;
+        server(leaf, Some("middle"), "", |it| it)?;
+        let chain = pki.read(&format!("{leaf}.crt"))? + &pki.read("middle.crt")?;
+        std::fs::write(pki.path(&format!("{leaf}.crt")), chain)?;
+    }
     server("signed", Some("ca"), "", |it| it)?;
     server("signed-ca", Some("ca"), "basicConstraints=CA:TRUE", |it| it)?;
     pki.issue_v1("v1", "ca")?;
@@ -111,6 +125,20 @@ fn make_certificates() -> Result<Pki> {
     pki.issue(Certificate { key: "-newkey ed25519", ..client("eve") })?;
     pki.issue(Certificate { key: "-newkey rsa:1024", ..client("weak") })?;
     pki.issue(Certificate { issuer: Some("other-ca"), ..client("stranger") })?;
+    for (file, text) in [
+        ("index", ""),
+        ("authority.ext", "basicConstraints=CA:TRUE"),
+        (
+            "ca.cnf",
+            "[ca]\ndefault_ca=ca\ndatabase=index\nserial=serial\nrand_serial=yes\npolicy=any\n[any]\ncommonName=supplied",
+        ),
+    ] {
+        std::fs::write(pki.path(file), text)?;
+    }
+    pki.openssl(
+        "ca -batch -config ca.cnf -selfsign -keyfile ca.key -in ca.csr -md sha256 -outdir . -notext -out ancient.crt \
+         -startdate 00010101000000Z -enddate 20990101000000Z -extfile authority.ext",
+    )?;
     pki.openssl("ec -in bob.key -out bob-sec1.key")?;
     pki.openssl("pkey -in ann.key -aes128 -passout pass:hunter2 -out ann-locked.key")?;
     for (name, text) in
@@ -176,6 +204,7 @@ fn credential_cases(pki: &Pki) -> Result<Vec<Case>> {
         case("as-uid alone", Neither("only be impersonated with a user"))
             .user(admin_as(json!({"as-uid": "7"}))),
         Case { context: json!({"namespace": "shop"}), ..case("a namespace", Both("user-0 in shop")) },
+        Case { context: json!({"namespace": false}), ..case("namespace: no", Neither("wrong type")) },
         case("an unknown context", Neither("there is no context `prod`")).args("--context prod"),
     ])
 }
@@ -204,6 +233,9 @@ fn plugin_cases(pki: &Pki) -> Result<Vec<Case>> {
         )),
         case("a token that has expired", Both("user-2")).user(with_status(
             json!({"token": "user-2-token", "expirationTimestamp": "2001-01-01T01:00:00+01:00"}),
+        )),
+        case("a token that never expires", Both("user-2")).user(with_status(
+            json!({"token": "user-2-token", "expirationTimestamp": "9999-12-31T23:59:59Z"}),
         )),
         case("a reply in YAML", Both("user-2")).user(printing(
             &format!("apiVersion: {V1}\nkind: ExecCredential\nstatus: {{token: user-2-token}}"),
@@ -265,6 +297,10 @@ fn server_cases(cluster: &Cluster) -> Result<Vec<Case>> {
         case("the pinned one's sibling", untrusted).cluster(serving("signed", "pinned")),
         case("signed by the pinned one", untrusted).cluster(serving("under-pinned", "pinned")),
         case("an expired authority", untrusted).cluster(serving("under-old", "old-ca")),
+        case("an authority for clients", untrusted).cluster(serving("under-clients-ca", "clients-ca")),
+        case("a chain that is too long", untrusted).cluster(serving("too-deep", "flat-ca")),
+        case("one that is not", Both("user-0")).cluster(serving("deep", "tall-ca")),
+        case("an authority dated in year 1", Both("user-0")).cluster(serving("signed", "ancient")),
         case("a server with P-521", Both("user-0")).cluster(serving("p521", "ca")),
         case("an authority with P-521", Both("user-0")).cluster(serving("under-p521", "p521-ca")),
         case("a server with X.509 v1", Neither("X.509 v1")).cluster(serving("v1", "ca")),

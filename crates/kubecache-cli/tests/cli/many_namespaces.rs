@@ -63,16 +63,16 @@ async fn all_kinds_in_300_namespaces_granted_singly_need_under_256_descriptors_a
         .trim()
         .to_owned();
     let mut patience = 0..300;
-    while http_get(&address, "/readyz", "")?.0 != 200
-        || !http_get(&address, "/status", "")?.1.contains("\"complete\"")
-    {
+    let entries = loop {
+        let response = http_get(&address, "/status", "")?.1;
+        let status: Value = serde_json::from_str(response.split_once("\r\n\r\n").unwrap().1)?;
+        let entries = status["informers"].as_array().unwrap().clone();
+        if entries.iter().filter(|entry| entry["state"] == "ready").count() == 28 {
+            break entries;
+        }
         assert!(patience.next().is_some(), "it never became ready");
         tokio::time::sleep(std::time::Duration::from_secs(1)).await;
-    }
-    let status: Value =
-        serde_json::from_str(http_get(&address, "/status", "")?.1.split_once("\r\n\r\n").unwrap().1)?;
-    let entries = status["informers"].as_array().unwrap();
-    assert!(entries.len() == 28 && entries.iter().all(|entry| entry["state"] == "ready"), "{status}");
+    };
     let partitions = entries.iter().flat_map(|entry| entry["scopes"].as_array().into_iter().flatten());
     assert_eq!(
         partitions

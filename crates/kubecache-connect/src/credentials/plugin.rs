@@ -110,7 +110,7 @@ impl Plugin {
             .stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() })
             .stdout(Stdio::piped())
             .stderr(Stdio::inherit());
-        Running::spawn(&mut command).map_err(|error| {
+        command.kill_on_drop(true).spawn().map(|child| Running { child }).map_err(|error| {
             let remedy = match (&self.config.install_hint, error.kind()) {
                 (Some(hint), io::ErrorKind::NotFound) => {
                     hint.split_whitespace().collect::<Vec<_>>().join(" ")
@@ -149,8 +149,12 @@ impl Plugin {
             (None, None) => return Err("it printed neither a token nor a certificate".into()),
             _ => return Err("it printed only one of a certificate and its key".into()),
         };
-        let expires =
-            present(status.expiration_timestamp).map(|text| text.parse::<jiff::Timestamp>()).transpose();
+        // Both mean "never": Go's zero time, and the last year, which jiff does not have to its end.
+        let is_real_date = |text: &String| !text.starts_with("0001-01-01T") && !text.starts_with("9999-");
+        let expires = present(status.expiration_timestamp)
+            .filter(is_real_date)
+            .map(|text| text.parse::<jiff::Timestamp>())
+            .transpose();
         let expires = expires.map_err(|_| "its expirationTimestamp is not in RFC 3339")?;
         Ok(Credential { authorization, identity, expires: expires.map(Into::into) })
     }
@@ -168,40 +172,32 @@ impl Plugin {
     }
 }
 
-/// A plugin that is killed if it is still running when this is dropped.
+/// A plugin that is killed if it is still running when this is dropped. It stays in this process's group, so that it
+/// can ask for a password, and hears the signals that end the program.
 struct Running {
     child: Child,
-    #[cfg(unix)]
-    has_own_group: bool,
 }
 
-impl Running {
-    fn spawn(command: &mut Command) -> io::Result<Self> {
-        // Many plugins are scripts, whose children must end with them. But outside the terminal's own process group,
-        // a plugin could neither ask for a password nor hear Ctrl-C.
-        #[cfg(unix)]
-        let has_own_group = std::fs::File::open("/dev/tty").is_err();
-        #[cfg(unix)]
-        if has_own_group {
-            command.process_group(0);
-        }
-        Ok(Self {
-            child: command.kill_on_drop(true).spawn()?,
-            #[cfg(unix)]
-            has_own_group,
-        })
-    }
-}
-
-#[cfg(unix)]
+/// Many plugins are scripts, whose children would live on and hold stderr open.
+#[cfg(target_os = "linux")]
 impl Drop for Running {
     fn drop(&mut self) {
-        use rustix::process::{Pid, Signal, kill_process_group};
+        use rustix::process::{Pid, Signal, kill_process};
         // It has an id only until it has been waited for, so the id is not another process's.
-        let group = self.child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?));
-        if let Some(group) = group.filter(|_| self.has_own_group) {
-            // They may all have ended by now.
-            let _ = kill_process_group(group, Signal::KILL);
+        let Some(id) = self.child.id().and_then(|id| i32::try_from(id).ok()) else { return };
+        let id_and_parent = |entry: io::Result<std::fs::DirEntry>| {
+            // `ID (NAME) STATE PARENT …`, where the name may hold anything.
+            let stat = std::fs::read_to_string(entry.ok()?.path().join("stat")).ok()?;
+            let parent = stat.rsplit_once(") ")?.1.split(' ').nth(1)?;
+            Some((stat.split(' ').next()?.parse::<i32>().ok()?, parent.parse::<i32>().ok()?))
+        };
+        let mut processes: Vec<_> =
+            std::fs::read_dir("/proc").into_iter().flatten().filter_map(id_and_parent).collect();
+        let mut doomed = vec![id];
+        while let Some(id) = doomed.pop() {
+            doomed.extend(processes.extract_if(.., |&mut (_, parent)| parent == id).map(|(child, _)| child));
+            // It may have ended by now.
+            let _ = Pid::from_raw(id).map(|id| kill_process(id, Signal::KILL));
         }
     }
 }

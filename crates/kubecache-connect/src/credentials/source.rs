@@ -4,6 +4,7 @@ use std::{path::PathBuf, time::Duration};
 
 use http::HeaderValue;
 use kube_client::config::AuthInfo;
+use parking_lot::Mutex;
 use secrecy::ExposeSecret;
 
 use super::{Credential, bearer, oidc::Oidc, plugin::Plugin, provider::KubeProvider};
@@ -26,10 +27,10 @@ pub(super) struct Source {
 
 enum TokenSource {
     Fixed(Option<HeaderValue>),
-    /// The kubeconfig's own token serves while the file cannot be read.
+    /// The kubeconfig's own token serves until the file has been read once.
     File {
         path: PathBuf,
-        fallback: Option<HeaderValue>,
+        fallback: Mutex<Option<HeaderValue>>,
     },
     /// It may bring a certificate too.
     Plugin(Box<Plugin>),
@@ -55,15 +56,21 @@ impl Source {
     ) -> Result<Self, ConnectError> {
         let user = &settings.config.auth_info;
         let certificate = CertificateSource::of(user)?;
-        let inline_token = user.token.as_ref().map(|token| bearer(token.expose_secret())).transpose();
+        let inline_token = user
+            .token
+            .as_ref()
+            .map(ExposeSecret::expose_secret)
+            .filter(|token| !token.is_empty())
+            .map(bearer)
+            .transpose();
         let inline_token = inline_token.map_err(|problem| {
             ConnectError::kubeconfig(format_args!("the token {problem}; check the kubeconfig's user"))
         })?;
-        let token = if let Some(path) = &user.token_file {
-            TokenSource::File { path: path.into(), fallback: inline_token }
+        let token = if let Some(path) = user.token_file.as_ref().filter(|path| !path.is_empty()) {
+            TokenSource::File { path: path.into(), fallback: inline_token.into() }
         } else if inline_token.is_some() {
             TokenSource::Fixed(inline_token)
-        } else if let Some(name) = &user.username {
+        } else if let Some(name) = user.username.as_ref().filter(|name| !name.is_empty()) {
             let password = user.password.as_ref().map(ExposeSecret::expose_secret).unwrap_or_default();
             TokenSource::Fixed(basic_authorization(name, password))
         } else if let Some(provider) = &user.auth_provider {
@@ -115,10 +122,10 @@ impl TokenSource {
                 let read = kubecache_yaml::internal::read_text(path, MAX_TOKEN_BYTES).and_then(|text| {
                     bearer(&text).map_err(|problem| format!("it {problem}; put one token in it"))
                 });
-                Some(read.or_else(|problem| {
+                Some(read.inspect(|_| *fallback.lock() = None).or_else(|problem| {
                     let error =
                         || ConnectError::kubeconfig(format_args!("tokenFile {}: {problem}", path.display()));
-                    fallback.clone().ok_or_else(error)
+                    fallback.lock().clone().ok_or_else(error)
                 })?)
             }
             Self::Plugin(plugin) => return plugin.run().await,

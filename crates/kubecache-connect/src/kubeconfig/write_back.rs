@@ -25,7 +25,10 @@ pub(crate) fn update_provider_config(user: &UserEntry, fields: &[(&str, &str)]) 
     for (field, value) in fields {
         contents = with_field(contents, &user.name, field, value)?;
     }
-    replace_file(&user.file, &contents).map_err(|error| format!("it cannot be written ({error})"))
+    // A file that is mounted by itself, or is another user's, can only be written in place.
+    replace_file(&user.file, &contents)
+        .or_else(|_| fs::write(&user.file, &contents))
+        .map_err(|error| format!("it cannot be written ({error})"))
 }
 
 fn config_in<'a>(documents: &'a mut [Value], name: &str) -> Option<&'a mut Value> {

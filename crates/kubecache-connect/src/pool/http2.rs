@@ -5,7 +5,7 @@
 //!
 //! 1. It takes the first connection that has room, even one that is still being made, or else starts another.
 //! 2. It waits until the server has told that connection its limit. If it lies beyond that, it starts again.
-//! 3. It gives the stream back when its response ends or is dropped.
+//! 3. It gives the stream back when its response is dropped.
 
 mod connection;
 mod liveness;
@@ -22,10 +22,7 @@ use bytes::Bytes;
 use connection::{Connection, Reservation};
 use futures::future::BoxFuture;
 use h2::{Reason, RecvStream, client::SendRequest};
-use http::{
-    Request, Response, Version,
-    header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING},
-};
+use http::{Request, Response, Version, header::CONTENT_LENGTH};
 use http_body_util::BodyExt;
 use hyper::body::Frame;
 use parking_lot::Mutex;
@@ -110,8 +107,9 @@ async fn exchange(
     *head.version_mut() = Version::HTTP_2;
     *head.headers_mut() = request.headers().clone();
     // HTTP/2 forbids the headers that manage an HTTP/1.1 connection.
-    head.headers_mut().remove(CONNECTION);
-    head.headers_mut().remove(TRANSFER_ENCODING);
+    for name in ["connection", "keep-alive", "proxy-connection", "te", "transfer-encoding"] {
+        head.headers_mut().remove(name);
+    }
     if !body.is_empty() {
         head.headers_mut().insert(CONTENT_LENGTH, body.len().into());
     }

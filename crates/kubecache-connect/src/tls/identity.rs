@@ -5,9 +5,8 @@ use rustls::{
     pki_types::{PrivateKeyDer, pem::PemObject},
     sign::{CertifiedKey, SingleCertAndKey},
 };
-use x509_cert::der::Encode;
 
-use super::{PROVIDER, certificates, p521, parse};
+use super::{PROVIDER, certificate::Certificate, certificates, p521};
 
 /// A client certificate with its key.
 #[derive(Clone)]
@@ -18,7 +17,7 @@ impl Identity {
     pub(crate) fn from_pem(certificate: &[u8], key: &[u8]) -> Result<Self, &'static str> {
         let chain = certificates(certificate);
         // rustls would compare the keys itself, but refuses X.509 v1, which Go's servers accept.
-        let leaf = chain.first().and_then(|der| parse(der));
+        let leaf = chain.first().and_then(|der| Certificate::parse(der));
         let leaf = leaf.ok_or("the client certificate is no PEM certificate")?;
         let key = PrivateKeyDer::from_pem_slice(key)
             .map_err(|_| "the client key is no PEM key, or is encrypted")?;
@@ -26,8 +25,7 @@ impl Identity {
             PROVIDER.key_provider.load_private_key(key.clone_key()).ok().or_else(|| p521::signing_key(&key));
         let key =
             key.ok_or("the client key is neither RSA of 2048 to 4096 bits, P-256, P-384, P-521 nor Ed25519")?;
-        let certified = leaf.tbs_certificate().subject_public_key_info().to_der().unwrap_or_default();
-        if key.public_key().is_some_and(|public| *public != *certified) {
+        if key.public_key().is_some_and(|public| *public != *leaf.public_key()) {
             return Err("the client key does not belong to the client certificate");
         }
         Ok(Self(Arc::new(CertifiedKey::new(chain, key))))

@@ -1,6 +1,6 @@
 //! Decides whether a server's certificate is trusted. webpki checks chains; this adds what Go does besides.
 
-use std::{path::PathBuf, sync::OnceLock};
+use std::{collections::BTreeMap, path::PathBuf, sync::OnceLock};
 
 use kube_client::Config;
 use parking_lot::Mutex;
@@ -14,14 +14,8 @@ use rustls::{
     pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
 };
-use x509_cert::{
-    Version,
-    certificate::{Raw, TbsCertificateInner},
-    der::oid::db::rfc5280::{ANY_EXTENDED_KEY_USAGE, ID_KP_SERVER_AUTH},
-    ext::pkix::{BasicConstraints, ExtendedKeyUsage, KeyUsage},
-};
 
-use super::{PROVIDER, certificates, parse, read_pem};
+use super::{PROVIDER, certificate::Certificate, certificates, read_pem};
 use crate::ConnectError;
 
 #[derive(Debug)]
@@ -64,7 +58,7 @@ impl Verifier {
 }
 
 fn has_usable(certificates: &[CertificateDer<'_>]) -> bool {
-    certificates.iter().any(|der| parse(der).is_some())
+    certificates.iter().any(|der| Certificate::parse(der).is_some())
 }
 
 impl Authorities {
@@ -87,48 +81,29 @@ impl Authorities {
     ) -> Result<(), Error> {
         let (authorities, parsed) = (self.current(), ParsedCertificate::try_from(leaf)?);
         if authorities.contains(leaf) {
-            check_pinned(parse(leaf).ok_or(CertificateError::BadEncoding)?.tbs_certificate(), now)?;
-        } else {
-            let mut roots = RootCertStore::empty();
-            let is_root =
-                |der: &CertificateDer<'_>| parse(der).is_some_and(|it| may_sign(it.tbs_certificate(), now));
-            roots.add_parsable_certificates(authorities.into_iter().filter(is_root));
-            let algorithms = PROVIDER.signature_verification_algorithms.all;
-            verify_server_cert_signed_by_trust_anchor(&parsed, &roots, intermediates, now, algorithms)?;
+            // The server's own certificate stands in the kubeconfig, so it needs no issuer. All else must still hold.
+            Certificate::parse(leaf).ok_or(CertificateError::BadEncoding)?.check_for_servers(now)?;
+            return verify_server_name(&parsed, name);
         }
+        // webpki trusts any root that it is given, with no look at its dates or limits. A pinned server could then
+        // vouch for others.
+        let mut roots_by_depth = BTreeMap::from([(usize::MAX, RootCertStore::empty())]);
+        for der in authorities {
+            let valid = Certificate::parse(&der).filter(|root| root.check_for_servers(now).is_ok());
+            if let Some(depth) = valid.and_then(|root| root.most_intermediates()) {
+                roots_by_depth
+                    .entry(depth)
+                    .or_insert_with(RootCertStore::empty)
+                    .add_parsable_certificates([der]);
+            }
+        }
+        let algorithms = PROVIDER.signature_verification_algorithms.all;
+        let verdicts = roots_by_depth.iter().map(|(&depth, roots)| {
+            let allowed = &intermediates[..depth.min(intermediates.len())];
+            verify_server_cert_signed_by_trust_anchor(&parsed, roots, allowed, now, algorithms)
+        });
+        verdicts.fold(Err(CertificateError::UnknownIssuer.into()), Result::or)?;
         verify_server_name(&parsed, name)
-    }
-}
-
-/// The server's own certificate stands in the kubeconfig, so it needs no issuer. All else must still hold.
-fn check_pinned(certificate: &TbsCertificateInner<Raw>, now: UnixTime) -> Result<(), CertificateError> {
-    check_dates(certificate, now)?;
-    let usage = certificate.get_extension::<ExtendedKeyUsage>().map_err(|_| CertificateError::BadEncoding)?;
-    let is_for_servers = usage.is_none_or(|(_, ExtendedKeyUsage(purposes))| {
-        purposes.contains(&ID_KP_SERVER_AUTH) || purposes.contains(&ANY_EXTENDED_KEY_USAGE)
-    });
-    if is_for_servers { Ok(()) } else { Err(CertificateError::InvalidPurpose) }
-}
-
-/// webpki trusts any root that it is given. So a pinned server could vouch for others, and so could an expired root.
-fn may_sign(certificate: &TbsCertificateInner<Raw>, now: UnixTime) -> bool {
-    let is_authority = match certificate.get_extension::<BasicConstraints>() {
-        Ok(Some((_, constraints))) => constraints.ca,
-        _ => certificate.version() != Version::V3,
-    };
-    let usage = certificate.get_extension::<KeyUsage>();
-    let signs_certificates = usage.is_ok_and(|usage| usage.is_none_or(|(_, usage)| usage.key_cert_sign()));
-    is_authority && signs_certificates && check_dates(certificate, now).is_ok()
-}
-
-fn check_dates(certificate: &TbsCertificateInner<Raw>, now: UnixTime) -> Result<(), CertificateError> {
-    let validity = certificate.validity();
-    if now.as_secs() < validity.not_before.to_unix_duration().as_secs() {
-        Err(CertificateError::NotValidYet)
-    } else if now.as_secs() > validity.not_after.to_unix_duration().as_secs() {
-        Err(CertificateError::Expired)
-    } else {
-        Ok(())
     }
 }
 

@@ -2,7 +2,7 @@
 
 use kubecache_codec::internal::why_never_found;
 use kubecache_diagnostics::internal::short_line;
-use kubecache_store::{FieldPath, Index, internal::is_server_alias};
+use kubecache_store::{Index, internal::is_server_alias};
 
 use super::EntryInformer;
 use crate::plan::NamespaceSearch;
@@ -31,7 +31,7 @@ impl EntryInformer {
         let misspelt = (filtered.chain(after_transforms))
             .filter_map(|path| why_never_found(resource.api_version(), resource.kind(), path));
         let dropped = view.indexes().iter().flat_map(Index::paths).filter_map(|path| {
-            let ignored = selection.rules.ignored_fields.iter().find(|ignored| is_within(path, ignored))?;
+            let ignored = selection.rules.ignored_fields.iter().find(|ignored| path.is_within(ignored))?;
             Some(format!(
                 "the index on `{path}` finds nothing, as `{ignored}` is ignored; remove one of them"
             ))
@@ -61,10 +61,4 @@ impl EntryInformer {
         }
         warnings
     }
-}
-
-fn is_within(path: &FieldPath, outer: &FieldPath) -> bool {
-    path.to_string()
-        .strip_prefix(&outer.to_string())
-        .is_some_and(|rest| rest.is_empty() || rest.starts_with(['.', '[']))
 }

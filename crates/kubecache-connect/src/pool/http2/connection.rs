@@ -13,7 +13,7 @@ use tokio::{sync::oneshot, time::Instant};
 
 use super::{
     Dialing,
-    liveness::{Monitored, until_silent},
+    liveness::{Heard, Monitored, until_silent},
 };
 use crate::{dialer::in_time, failure::Failure};
 
@@ -68,7 +68,8 @@ impl Connection {
     }
 
     pub(super) fn is_retired(&self) -> bool {
-        self.usage.lock().is_retired
+        // Its task cannot retire it if that has ended with its runtime.
+        self.usage.lock().is_retired || matches!(self.opened.peek(), Some(Err(_)))
     }
 
     pub(super) fn reserve(&self) -> Option<Reservation> {
@@ -128,10 +129,10 @@ async fn run(
     tell: oneshot::Sender<Opened>,
 ) {
     // Nobody may be waiting any more, in which case the connection serves the next request.
-    let (mut driver, last_heard) = match in_time(timeout, Box::pin(handshake(dialing))).await {
-        Ok(Some((sender, driver, last_heard))) => {
+    let (mut driver, heard) = match in_time(timeout, Box::pin(handshake(dialing))).await {
+        Ok(Some((sender, driver, heard))) => {
             let _ = tell.send(Ok(Some(sender)));
-            (driver, last_heard)
+            (driver, heard)
         }
         unusable => {
             usage.lock().is_retired = true;
@@ -143,8 +144,8 @@ async fn run(
     let failure = tokio::select! {
         // What has arrived is read before the link is called silent.
         biased;
-        ended = &mut driver => ended.err().map(|error| Failure::of(&error)),
-        silence = until_silent(pings, &last_heard) => Some(silence),
+        ended = &mut driver => ended.err().map(|error| failure_of(&error, &heard)),
+        silence = until_silent(pings, &heard) => Some(silence),
         () = until_idle(&usage) => None,
     };
     let mut usage = usage.lock();
@@ -154,9 +155,9 @@ async fn run(
 
 async fn handshake(
     dialing: Dialing,
-) -> Result<Option<(SendRequest<Bytes>, Driver, Arc<Mutex<Instant>>)>, Failure> {
+) -> Result<Option<(SendRequest<Bytes>, Driver, Arc<Mutex<Heard>>)>, Failure> {
     let Some(stream) = dialing.await? else { return Ok(None) };
-    let (stream, last_heard) = Monitored::new(stream);
+    let (stream, heard) = Monitored::new(stream);
     let (sender, mut driver) = h2::client::Builder::new()
         .initial_window_size(STREAM_WINDOW)
         .initial_connection_window_size(CONNECTION_WINDOW)
@@ -171,13 +172,17 @@ async fn handshake(
         .await
         .map_err(|error| Failure::of(&error))?;
     std::future::poll_fn(|cx| match Pin::new(&mut driver).poll(cx) {
-        Poll::Ready(Err(error)) => Poll::Ready(Err(Failure::of(&error))),
+        Poll::Ready(Err(error)) => Poll::Ready(Err(failure_of(&error, &heard))),
         Poll::Ready(Ok(())) => Poll::Ready(Err(Failure::new("the connection was closed at once"))),
         Poll::Pending if driver.max_concurrent_send_streams() > 0 => Poll::Ready(Ok(())),
         Poll::Pending => Poll::Pending,
     })
     .await?;
-    Ok(Some((sender, driver, last_heard)))
+    Ok(Some((sender, driver, heard)))
+}
+
+fn failure_of(error: &h2::Error, heard: &Mutex<Heard>) -> Failure {
+    heard.lock().failure.clone().unwrap_or_else(|| Failure::of(error))
 }
 
 /// Retires the connection under the same lock that finds it unused, so that no request can slip in.

@@ -22,11 +22,11 @@ const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Returns when nothing at all has come in answer to a ping. Any byte counts, since on a slow link the pong may be
 /// far behind a list.
-pub(super) async fn until_silent(mut pings: Option<PingPong>, last_heard: &Mutex<Instant>) -> Failure {
+pub(super) async fn until_silent(mut pings: Option<PingPong>, heard: &Mutex<Heard>) -> Failure {
     loop {
-        let heard = *last_heard.lock();
-        sleep_until(heard + PING_AFTER).await;
-        if *last_heard.lock() != heard {
+        let last_at = heard.lock().last_at;
+        sleep_until(last_at + PING_AFTER).await;
+        if heard.lock().last_at != last_at {
             continue;
         }
         let Some(pings) = &mut pings else { return std::future::pending().await };
@@ -34,22 +34,29 @@ pub(super) async fn until_silent(mut pings: Option<PingPong>, last_heard: &Mutex
         let _ = pings.poll_pong(&mut Context::from_waker(std::task::Waker::noop()));
         let _ = pings.send_ping(Ping::opaque());
         sleep(PING_TIMEOUT).await;
-        if *last_heard.lock() == heard {
+        if heard.lock().last_at == last_at {
             return Failure::silence("the link is silent, and a ping got no answer", PING_TIMEOUT);
         }
     }
 }
 
-/// A stream that notes when it last brought a byte.
+/// What has come in on a connection.
+pub(super) struct Heard {
+    last_at: Instant,
+    /// h2 turns the error of a read into text, which would hide a refused certificate.
+    pub(super) failure: Option<Failure>,
+}
+
+/// A stream that notes what it hears.
 pub(super) struct Monitored {
     stream: Stream,
-    last_heard: Arc<Mutex<Instant>>,
+    heard: Arc<Mutex<Heard>>,
 }
 
 impl Monitored {
-    pub(super) fn new(stream: Stream) -> (Self, Arc<Mutex<Instant>>) {
-        let last_heard = Arc::new(Mutex::new(Instant::now()));
-        (Self { stream, last_heard: last_heard.clone() }, last_heard)
+    pub(super) fn new(stream: Stream) -> (Self, Arc<Mutex<Heard>>) {
+        let heard = Arc::new(Mutex::new(Heard { last_at: Instant::now(), failure: None }));
+        (Self { stream, heard: heard.clone() }, heard)
     }
 }
 
@@ -60,8 +67,10 @@ impl AsyncRead for Monitored {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let read = Pin::new(&mut self.stream).poll_read(cx, buffer);
-        if read.is_ready() {
-            *self.last_heard.lock() = Instant::now();
+        match &read {
+            Poll::Ready(Ok(())) => self.heard.lock().last_at = Instant::now(),
+            Poll::Ready(Err(error)) => _ = self.heard.lock().failure.get_or_insert(Failure::of(error)),
+            Poll::Pending => {}
         }
         read
     }
