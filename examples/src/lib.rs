@@ -47,6 +47,7 @@ mod docs {
         configuration = "docs/configuration.md",
         connecting = "docs/connecting.md",
         migrating = "docs/migrating.md",
+        operators = "docs/operators.md",
         reading = "docs/reading.md",
         scopes = "docs/scopes.md",
         startup = "docs/startup.md",

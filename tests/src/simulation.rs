@@ -4,6 +4,7 @@ mod bystander;
 mod checks;
 mod faults;
 mod followers;
+mod operator;
 
 use std::time::Duration;
 
@@ -36,10 +37,12 @@ pub fn run(seed: u64) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
     runtime.block_on(async {
         let mut world = World::new(seed)?;
-        world
-            .play()
-            .await
-            .map_err(|error| anyhow::anyhow!("{}\nseed {seed}: {error:#}", world.diary.join("\n")))
+        let failed =
+            |diary: &[String], error| anyhow::anyhow!("{}\nseed {seed}: {error:#}", diary.join("\n"));
+        world.play().await.map_err(|error| failed(&world.diary, error))?;
+        drop(world);
+        let mut diary = Vec::new();
+        operator::play(seed, &mut diary).await.map_err(|error| failed(&diary, error))
     })
 }
 

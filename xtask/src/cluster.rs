@@ -100,6 +100,7 @@ pub struct ExtraApiServer {
 /// A running cluster, which ends when this is dropped.
 #[derive(Debug)]
 pub struct Cluster {
+    garbage_collector: Option<Process>,
     api_server: Option<Process>,
     etcd: Option<Process>,
     tools: Tools,
@@ -133,6 +134,7 @@ impl Cluster {
     fn launch(tools: &Tools, dir: &Path, flags: &[&str], keep_data: bool) -> Result<Self> {
         fs::create_dir_all(dir)?;
         let mut cluster = Self {
+            garbage_collector: None,
             api_server: None,
             etcd: None,
             tools: tools.clone(),
@@ -204,6 +206,21 @@ impl Cluster {
             _process: self.spawn_api_server(port)?,
             address: (Ipv4Addr::LOCALHOST, port).into(),
         })
+    }
+
+    /// Starts kube-controller-manager with only its garbage collector. It ends with the cluster.
+    ///
+    /// # Errors
+    /// If it is neither beside the API server nor on `PATH`.
+    pub fn start_garbage_collector(&mut self) -> Result<()> {
+        const PROGRAM: &str = "kube-controller-manager";
+        let beside = self.tools.api_server.with_file_name(PROGRAM);
+        let mut command = Command::new(if beside.exists() { beside } else { PROGRAM.into() });
+        command.arg("--kubeconfig").arg(self.access.kubeconfig("admin"));
+        command.args(["--controllers=garbagecollector", "--leader-elect=false", "--secure-port=0"]);
+        self.garbage_collector =
+            Some(Process::spawn(&mut command, &self.access.dir.join("controller-manager.log"))?);
+        Ok(())
     }
 
     fn spawn_api_server(&self, port: u16) -> Result<Process> {
@@ -287,6 +304,7 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
+        self.garbage_collector = None;
         self.api_server = None;
         self.etcd = None;
         if !self.keep_data {

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-pub(crate) const LIBRARIES: [&str; 11] = [
+pub(crate) const LIBRARIES: [&str; 12] = [
     "kubecache-diagnostics",
     "kubecache-yaml",
     "kubecache-connect",
@@ -13,12 +13,13 @@ pub(crate) const LIBRARIES: [&str; 11] = [
     "kubecache-sync",
     "kubecache-lister",
     "kubecache-informer",
+    "kubecache-controller",
     "kubecache-testkit",
     "kubecache",
 ];
 
 /// What each crate must never pull in, however indirectly.
-const NEVER: [(&str, &[&str]); 11] = [
+const NEVER: [(&str, &[&str]); 12] = [
     ("kubecache-yaml", &["kube-core", "tokio"]),
     (
         "kubecache-connect",
@@ -31,10 +32,19 @@ const NEVER: [(&str, &[&str]); 11] = [
     ("kubecache-sync", &["kube-core", "http", "kubecache-store", "kubecache-codec"]),
     ("kubecache-lister", &["kubecache-fanout", "kubecache-sync", "rustls", "openssl"]),
     ("kubecache-informer", &["kubecache", "kube-runtime", "rustls", "openssl"]),
+    ("kubecache-controller", &["kubecache", "kubecache-lister", "kube-runtime", "rustls", "openssl"]),
     ("kubecache-testkit", &["kubecache", "rustls", "openssl"]),
     (
         "kubecache",
-        &["kubecache-testkit", "kubecache-connect", "kubecache-yaml", "kube-runtime", "rustls", "openssl"],
+        &[
+            "kubecache-testkit",
+            "kubecache-connect",
+            "kubecache-controller",
+            "kubecache-yaml",
+            "kube-runtime",
+            "rustls",
+            "openssl",
+        ],
     ),
 ];
 

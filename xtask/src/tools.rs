@@ -39,10 +39,9 @@ impl Tools {
                 install("kubernetes", version.unwrap_or(DEFAULT_KUBERNETES), "kubernetes-server", SERVER)?
             }
         };
-        let [kubectl] = match at_hand(["kubectl"]) {
-            Some(found) => found,
-            None => install("kubectl", DEFAULT_KUBERNETES, "kubernetes-client", ["kubectl"])?,
-        };
+        // What kubectl accepts differs by version, so one that is at hand is only the second choice.
+        let [kubectl] = install("kubectl", DEFAULT_KUBERNETES, "kubernetes-client", ["kubectl"])
+            .or_else(|error| at_hand(["kubectl"]).ok_or(error))?;
         Ok(Self { api_server, etcd, kubectl })
     }
 

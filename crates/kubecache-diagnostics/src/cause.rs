@@ -65,6 +65,14 @@ pub enum Verb {
     Discover,
     /// Which rights the user has in one namespace: a SelfSubjectRulesReview.
     Review,
+    /// A new object. Like the other writes, it is never the cache's own request.
+    Create,
+    /// An object's replacement.
+    Update,
+    /// A patch, or an apply.
+    Patch,
+    /// The deletion of an object, or of a collection.
+    Delete,
 }
 
 impl Cause {
@@ -160,6 +168,10 @@ impl fmt::Display for Verb {
             Self::Watch => "watch",
             Self::Discover => "discovery",
             Self::Review => "rules review",
+            Self::Create => "create",
+            Self::Update => "update",
+            Self::Patch => "patch",
+            Self::Delete => "delete",
         })
     }
 }

@@ -1,8 +1,10 @@
 //! One entry at run time.
 
 mod arrangement;
+mod barrier;
 mod bodies;
 mod fresh;
+mod own_writes;
 mod tier;
 mod warnings;
 
@@ -16,9 +18,11 @@ pub(crate) use bodies::Bodies;
 pub use bodies::BodyError;
 use kubecache_diagnostics::{EntryStatus, Resource, State, internal::EntrySummary};
 use kubecache_fanout::internal::{backlog_and_dropped, revision_counter};
-use kubecache_lister::{Lister, compare_versions};
+use kubecache_lister::Lister;
 use kubecache_store::{Listener, Partition, StoreReader, internal::EntryStore};
 use kubecache_sync::{Informer, Orchestrator};
+pub use own_writes::Expectation;
+use own_writes::OwnWrites;
 use parking_lot::{Mutex, RwLock};
 use tier::Stage;
 use tokio::sync::{Notify, watch};
@@ -46,14 +50,10 @@ pub struct EntryInformer {
     stage: Mutex<Stage>,
     /// About its field paths that can never match.
     path_warnings: Mutex<Vec<String>>,
+    own_writes: Mutex<OwnWrites>,
     /// Cuts short the pauses of discovery and probing.
     pub(crate) retry: Notify,
     this: Weak<Self>,
-}
-
-/// Whether `version` is `wanted` or later. Versions that are no numbers can only be equal.
-pub fn has_reached(version: &str, wanted: &str) -> bool {
-    version == wanted || compare_versions(version, wanted).is_some_and(|order| order.is_ge())
 }
 
 impl EntryInformer {
@@ -82,6 +82,7 @@ impl EntryInformer {
             supervisor: Mutex::default(),
             stage: Mutex::new(Stage::New),
             path_warnings: Mutex::default(),
+            own_writes: Mutex::default(),
             retry: Notify::new(),
             this: this.clone(),
             spec,
@@ -211,7 +212,7 @@ impl Informer for EntryInformer {
     }
 
     fn state_in(&self, namespace: &str) -> Option<State> {
-        self.store.peek(|view| view.partition_for(namespace)).map(|partition| partition.health.state())
+        self.partition_for(namespace).map(|partition| partition.health.state())
     }
 }
 

@@ -24,7 +24,7 @@ mod supervisor;
 pub mod internal {
     pub use crate::{
         context::{Context, Settings, Tasks},
-        informer::{BodyError, EntryInformer, has_reached},
+        informer::{BodyError, EntryInformer, Expectation},
         listener::LatencyHook,
         plan::CandidateRules,
         scope::ResolvedScope,

@@ -9,6 +9,7 @@ use kubecache_store::{FieldSelector, ObjectKey};
 use crate::{ListLimiter, Lister, Reflector};
 pub use crate::{
     limiter::SILENCE,
+    lister::{CatchUpRequest, CatchUps, has_reached},
     review::{NamespaceRules, RulesReviewer},
 };
 
@@ -64,4 +65,18 @@ pub async fn last_event_between(
     until: &str,
 ) -> Result<Option<String>, Cause> {
     lister.last_event_between(object, from, until).await
+}
+
+/// The requests to the lister's reflectors to catch up.
+pub fn catch_ups(lister: &Lister) -> Arc<CatchUps> {
+    lister.catch_ups.clone()
+}
+
+/// An object as the server has it now, with nothing trimmed, and perhaps without `apiVersion` and `kind`. It needs only
+/// the right to list.
+///
+/// # Errors
+/// If the server does not say.
+pub async fn whole_object(lister: &Lister, object: &ObjectKey) -> Result<Option<serde_json::Value>, Cause> {
+    lister.whole_object(object).await
 }

@@ -1,5 +1,6 @@
 //! The requests for one collection, and what its partitions learn together.
 
+mod catch_up;
 mod check;
 mod learned;
 mod list;
@@ -9,6 +10,7 @@ mod watch;
 
 use std::{sync::Arc, time::Duration};
 
+pub use catch_up::{CatchUpRequest, CatchUps, has_reached};
 use kubecache_codec::{ObjectType, RawObject, WireError};
 use kubecache_diagnostics::{Cause, CauseKind, Encoding, State, Verb};
 use kubecache_store::{Collection, Object, Packed, Rules, StoreWriter};
@@ -16,7 +18,8 @@ use learned::Learned;
 pub(crate) use list::{ListFailure, Listed};
 pub(crate) use session::Session;
 use tokio::{sync::watch::Sender, time::Instant};
-pub(crate) use watch::{Watch, WatchOutcome};
+use watch::SHORTEST_WATCH_WITH_BOOKMARK;
+pub(crate) use watch::{CatchUpEnd, Watch, WatchOutcome};
 
 use crate::{
     ListLimiter, ListOptions, ListStrategy, Reflector, Source,
@@ -36,6 +39,7 @@ pub struct Lister {
     rules: Rules,
     pub(crate) lane: Lane,
     pub(crate) learned: Arc<Learned>,
+    pub(crate) catch_ups: Arc<CatchUps>,
     /// Counts the relists that were asked for. Any change cuts a pause short.
     pub(crate) relist_signal: Sender<u64>,
 }
@@ -51,6 +55,7 @@ impl Lister {
             options,
             rules: Rules::default(),
             lane,
+            catch_ups: Arc::default(),
             relist_signal: Sender::new(0),
         }
     }

@@ -26,7 +26,7 @@ use crate::{
     discovery::Presence,
     internal::Candidate,
     limiter::Urgency,
-    lister::{ListFailure, Listed, Session, Watch},
+    lister::{CatchUpRequest, ListFailure, Listed, Session, Watch},
 };
 
 /// Keeps one partition equal to the server: it lists, watches, resumes, lists again when it must, and says
@@ -45,8 +45,8 @@ pub struct Reflector {
 /// What came of an action.
 enum Performed {
     Done(Outcome),
-    /// The list is yet to land.
-    Listed(ListStrategy, Box<Listed>),
+    /// The list is yet to land, and then answers these requests.
+    Listed(ListStrategy, Box<Listed>, Vec<Arc<CatchUpRequest>>),
 }
 
 impl Reflector {
@@ -97,7 +97,11 @@ impl Reflector {
             // A landing must not be cut short, or the next list could begin while it is still going on.
             let outcome = match performed {
                 Performed::Done(outcome) => outcome,
-                Performed::Listed(strategy, listed) => Box::pin(self.land(strategy, *listed)).await,
+                Performed::Listed(strategy, listed, answered) => {
+                    let outcome = Box::pin(self.land(strategy, *listed)).await;
+                    self.session.lister.catch_ups.mark_listed(answered);
+                    outcome
+                }
             };
             if self.session.signs.is_watching.swap(false, Ordering::Relaxed) {
                 self.machine.stopped_watching(began.elapsed());
@@ -148,7 +152,9 @@ impl Reflector {
         let watched = |outcome| Performed::Done(Outcome::Watched(outcome));
         let checked = |version| Performed::Done(Outcome::Checked(version));
         match (action, self.open_watch.take()) {
-            (Action::Watch, Some(watch)) => self.session.follow(*watch, &*self.store).map(watched).boxed(),
+            (Action::Watch, Some(watch)) => {
+                self.session.follow(*watch, self.machine.version(), &*self.store).map(watched).boxed()
+            }
             (Action::Watch, None) => {
                 let timeout = self.machine.watch_timeout();
                 self.session.watch(self.machine.version(), timeout, &*self.store).map(watched).boxed()
@@ -185,6 +191,7 @@ impl Reflector {
     async fn list(&mut self, at_least: ListStrategy) -> Performed {
         let Self { session, store, machine, .. } = self;
         let (strategy, reuse) = (session.lister.strategy().max(at_least), machine.trusts_versions());
+        let answered = session.lister.catch_ups.open_in(session.namespace.as_deref());
         let result = match strategy {
             ListStrategy::Streaming => {
                 let streamed = session.stream(reuse, machine.watch_timeout(), &**store).await;
@@ -205,7 +212,7 @@ impl Reflector {
             }
             Ok((listed, watch)) => {
                 self.open_watch = watch;
-                Performed::Listed(strategy, Box::new(listed))
+                Performed::Listed(strategy, Box::new(listed), answered)
             }
         }
     }

@@ -1,9 +1,13 @@
 //! What the other kubecache crates need, and users do not. It may change in any release.
 
-use std::{num::NonZeroU64, ops::RangeInclusive, time::SystemTime};
+use std::{collections::BTreeSet, num::NonZeroU64, ops::RangeInclusive, time::SystemTime};
+
+use kubecache_codec::{Encoding, RawObject};
+use serde_json::Value;
 
 use crate::{
-    Change, Commit, FieldPath, FieldSelector, Object, Packer, Partition, Revision, Staged, change::Stamp,
+    Change, Collection, Commit, FieldPath, FieldSelector, Filter, Object, Packer, Partition, Resource,
+    Revision, Rules, Staged, change::Stamp,
 };
 pub use crate::{
     entry::{EntryStore, EntryView, PartitionSet, PastCounters, Rearrangement},
@@ -93,4 +97,16 @@ pub fn set_applied_by_server(packer: &mut Packer, applied: FieldSelector) {
 /// Whether the server selects by `path`, although objects have no such field.
 pub fn is_server_alias(path: &FieldPath) -> bool {
     crate::field_selector::is_server_alias(path)
+}
+
+/// The namespaces that `filter` is about, unless it is about all.
+pub fn namespaces_of(filter: &Filter) -> Option<&BTreeSet<String>> {
+    filter.namespaces.as_ref()
+}
+
+/// What a store with these rules holds of `whole`, if it is an object.
+pub fn trimmed(whole: &Value, resource: Resource, rules: &Rules) -> Option<Value> {
+    let (bytes, collection) = (serde_json::to_vec(whole).ok()?, Collection::new("", resource));
+    let scanned = RawObject::new(Encoding::Json, &bytes).scan().ok()?;
+    Packer::new(collection.into(), rules.clone()).pack(&scanned).ok()?.into_object().held_json().ok()
 }

@@ -4,11 +4,13 @@ mod damage;
 mod discovery;
 mod encode;
 mod list;
+mod patch;
 mod request;
 mod review;
 mod route;
 mod storage;
 mod transport;
+mod verbs;
 mod watch;
 mod write;
 
@@ -30,9 +32,10 @@ use crate::{Fault, FaultId, fault::Ending};
 const HISTORY: usize = 10_000;
 
 /// An API server in this process, with discovery, paging, watches, streaming lists, selectors, metadata-only
-/// responses, protobuf, gzip, rules reviews and simple writes. Clones share it.
+/// responses, protobuf, gzip, rules reviews and writes. Clones share it.
 ///
-/// It does not validate, default or collect garbage. Pass it as a `Source`, or take a [`client`](Self::client);
+/// It does not validate, default or collect garbage, and answers 501 to a write that it cannot do as a real
+/// server would. Pass it as a `Source`, or take a [`client`](Self::client);
 /// neither touches a socket, so both work with tokio's paused clock. Kinds are named by their plural.
 ///
 /// ```
@@ -51,6 +54,7 @@ struct Server {
     faults: Vec<(FaultId, Fault)>,
     faults_injected: u64,
     requests: VecDeque<Served>,
+    writes: VecDeque<Served>,
     began: Instant,
     minor_version: u32,
     broken_versions: Vec<String>,
@@ -87,12 +91,16 @@ impl FakeApi {
             ),
         ];
         let mut storage = Storage::default();
-        Discovery::builtin().resources().iter().cloned().chain(more).for_each(|served| storage.serve(served));
+        for served in Discovery::builtin().resources().iter().cloned().chain(more) {
+            let has_status = write::has_status(&served.resource);
+            storage.serve(served, Some(has_status));
+        }
         Self(Arc::new(Mutex::new(Server {
             storage,
             faults: Vec::new(),
             faults_injected: 0,
             requests: VecDeque::new(),
+            writes: VecDeque::new(),
             began: Instant::now(),
             minor_version: 34,
             broken_versions: Vec::new(),
@@ -104,7 +112,7 @@ impl FakeApi {
 
     /// Serves one more resource, as installing its CRD would.
     pub fn serve(&self, resource: Resource) {
-        self.0.lock().storage.serve(ServedResource::new(resource, &[]));
+        self.0.lock().storage.serve(ServedResource::new(resource, &[]), None);
     }
 
     /// Deletes a kind's objects and stops serving it, as deleting its CRD would.
@@ -122,7 +130,7 @@ impl FakeApi {
         self.0.lock().minor_version = minor;
     }
 
-    /// Creates or replaces an object, and returns it as stored. A new one gets a uid and a creation time
+    /// Creates or replaces an object, status and all, and returns it as stored. A new one gets a uid and a creation time
     /// unless it has them.
     ///
     /// # Errors
@@ -224,6 +232,11 @@ impl FakeApi {
     /// The reads since this was last called, which are then forgotten.
     pub fn take_requests(&self) -> Vec<Served> {
         std::mem::take(&mut self.0.lock().requests).into()
+    }
+
+    /// The latest 10,000 writes that came through a client, oldest first, whether or not they took effect.
+    pub fn writes(&self) -> Vec<Served> {
+        self.0.lock().writes.iter().cloned().collect()
     }
 
     /// How many watches a client still holds.

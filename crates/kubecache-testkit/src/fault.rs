@@ -7,7 +7,7 @@ use kubecache_diagnostics::Verb;
 use crate::Served;
 
 /// A way for [`FakeApi`](crate::FakeApi) to misbehave. It applies to every new read until it is narrowed
-/// down, used up or lifted. Writes never fail. Of several that apply, the latest wins.
+/// down, used up or lifted. It applies to writes only if it [says so](Self::writes), or names a write's verb. Of several that apply, the latest wins.
 ///
 /// A rules review tells what the faults deny. It is itself denied, or uses up a fault, only if that names
 /// [`Verb::Review`].
@@ -31,6 +31,7 @@ pub struct Fault {
     namespaces: Namespaces,
     later_pages: bool,
     streaming_lists: bool,
+    writes: bool,
 }
 
 /// Names an injected [`Fault`], for lifting it.
@@ -66,6 +67,8 @@ pub(crate) enum Effect {
     Trickle(usize, Duration),
     UnknownField,
     NoEndBookmark,
+    LoseReply,
+    CommitLate(Duration),
 }
 
 /// How a response stops.
@@ -95,6 +98,7 @@ impl Fault {
             namespaces: Namespaces::Any,
             later_pages: false,
             streaming_lists: false,
+            writes: false,
         }
     }
 
@@ -161,6 +165,23 @@ impl Fault {
     /// Leaves out the bookmark that ends a streaming list.
     pub fn no_end_bookmark() -> Self {
         Self::new(Effect::NoEndBookmark)
+    }
+
+    /// A write takes effect, and the connection breaks before the reply.
+    pub fn lose_reply() -> Self {
+        Self::new(Effect::LoseReply).writes()
+    }
+
+    /// The connection of a write breaks at once, and the write takes effect after `delay`, unless its own `timeout` is
+    /// shorter.
+    pub fn commit_late(delay: Duration) -> Self {
+        Self::new(Effect::CommitLate(delay)).writes()
+    }
+
+    /// For writes, in place of reads.
+    pub fn writes(mut self) -> Self {
+        self.writes = true;
+        self
     }
 
     /// Writes the error this way.
@@ -232,6 +253,9 @@ impl Fault {
             && self.verb.is_none()
             && (self.is_lasting_denial() || self.times.is_some())
         {
+            return false;
+        }
+        if request.is_write() != self.writes && self.verb.is_none() {
             return false;
         }
         let in_namespace = match &self.namespaces {

@@ -13,11 +13,10 @@ mod fault;
 mod generator;
 mod informer;
 mod source;
-mod store;
 
 pub use api::{Backup, FakeApi, Listening, Served};
 pub use fault::{ErrorBody, Fault, FaultId};
 pub use generator::{Churn, Generator};
 pub use informer::FakeInformer;
+pub use kubecache_store::FakeStore;
 pub use source::FakeSource;
-pub use store::FakeStore;

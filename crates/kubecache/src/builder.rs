@@ -29,6 +29,7 @@ pub struct CacheBuilder {
     schedule: Schedule,
     limiter: ListLimiter,
     decode_budget: usize,
+    write_timeout: Duration,
     name: Option<String>,
     hub: Hub,
 }
@@ -50,6 +51,7 @@ impl CacheBuilder {
             schedule: Schedule::default(),
             limiter: ListLimiter::default(),
             decode_budget: DecodeMemory::DEFAULT_BYTES,
+            write_timeout: Duration::from_secs(30),
             name: None,
             hub: Hub::new(),
         }
@@ -151,6 +153,13 @@ impl CacheBuilder {
         self
     }
 
+    /// How long the server may work on a write through the [cached client](Cache::cached_client). Default: 30 s.
+    /// After a write whose outcome is unknown, consistent reads in its namespace wait this long.
+    pub fn write_timeout(mut self, timeout: Duration) -> Self {
+        self.write_timeout = timeout;
+        self
+    }
+
     /// Calls `hook` for each change that does not reach a subscriber. It must not block.
     pub fn on_drop(mut self, hook: impl Fn(&Dropped) + Send + Sync + 'static) -> Self {
         self.hub = Hub::with_drop_hook(hook);
@@ -182,7 +191,7 @@ impl CacheBuilder {
             hub: self.hub,
             tasks: Tasks::on(runtime),
         });
-        Ok(Cache::new(context, self.defaults, orchestrator, self.client, specs))
+        Ok(Cache::new(context, self.defaults, orchestrator, self.client, self.write_timeout, specs))
     }
 
     fn specs(&mut self) -> Result<Vec<EntrySpec>, SetupError> {

@@ -29,6 +29,7 @@ pub(crate) struct Shared {
     defaults: EntryDefaults,
     pub(crate) orchestrator: Orchestrator,
     client: Option<Arc<ClientSource>>,
+    pub(crate) write_timeout: Duration,
     running: RwLock<bool>,
     stores: RwLock<Stores>,
     /// Held while entries come and go. An observer that hears of it may add or remove one in turn.
@@ -55,6 +56,7 @@ impl Cache {
         defaults: EntryDefaults,
         orchestrator: Orchestrator,
         client: Option<Arc<ClientSource>>,
+        write_timeout: Duration,
         specs: Vec<EntrySpec>,
     ) -> Self {
         let (stores, changing) = Default::default();
@@ -64,6 +66,7 @@ impl Cache {
             defaults,
             orchestrator,
             client,
+            write_timeout,
             running,
             stores,
             changing,
@@ -189,12 +192,7 @@ impl Cache {
     /// # Errors
     /// If the cache was made from a source.
     pub fn replace_client(&self, client: Client) -> Result<(), SetupError> {
-        let problem = "the cache was made from a source, and has no client; change the source instead";
-        self.0
-            .client
-            .as_ref()
-            .ok_or_else(|| SetupError::new(SetupErrorKind::NoClient, problem))?
-            .replace(client);
+        self.0.client_source()?.replace(client);
         self.0.entries().iter().for_each(|entry| entry.informer.retry_now());
         Ok(())
     }
@@ -206,6 +204,12 @@ impl Cache {
 }
 
 impl Shared {
+    pub(crate) fn client_source(&self) -> Result<&Arc<ClientSource>, SetupError> {
+        let problem =
+            "the cache was made from a source, and has no client; change the source, or use `Cache::builder`";
+        self.client.as_ref().ok_or_else(|| SetupError::new(SetupErrorKind::NoClient, problem))
+    }
+
     pub(crate) fn stores(&self) -> Stores {
         self.stores.read().clone()
     }

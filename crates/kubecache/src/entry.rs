@@ -11,9 +11,11 @@ use kubecache_store::Rules;
 pub(crate) use spec::check;
 pub(crate) use spec::{EntryDefaults, check_held};
 
+use kubecache_store::{FakeStore, Partition};
+
 use crate::{
-    FieldPath, FieldSelector, Index, IntoSelector, Kind, PathError, Resource, Scope, Tier, Transform,
-    catalogue,
+    Collection, FieldPath, FieldSelector, Index, IntoSelector, Kind, PathError, Resource, Scope, SetupError,
+    SetupErrorKind, Tier, Transform, catalogue,
 };
 
 /// A resource with its rules, under a key that is unique in its cache. Two entries with different keys may
@@ -92,6 +94,21 @@ impl Entry {
     /// Its key.
     pub fn key(&self) -> &str {
         &self.key
+    }
+
+    /// An empty [`FakeStore`] with its key, resource and indexes, for a test to fill. Its selectors and transforms
+    /// are not applied.
+    ///
+    /// # Errors
+    /// If the entry is bad.
+    pub fn fake_store(&self) -> Result<FakeStore, SetupError> {
+        let invalid =
+            |problem: String| SetupError::of_entry(SetupErrorKind::InvalidEntry, &self.key, problem);
+        spec::check(self).map_err(invalid)?;
+        let partition = Partition::new(Collection::new(&self.key, self.selection.resource.stand_in()), None);
+        FakeStore::from(partition)
+            .with_indexes(self.indexes.clone())
+            .map_err(|error| invalid(error.to_string()))
     }
 
     /// Gives it another key, so that it can stand beside the resource's default entry.

@@ -31,18 +31,21 @@
 //! | Wait for it, and say what is missing | [`Cache::first_paint`], [`Cache::status`] |
 //! | Read it | [`Store`], [`Query`], [`Object`], [`Stores`] |
 //! | Hear of changes | [`Store::subscribe`], [`changes`] |
+//! | Write, and read your writes | [`Cache::cached_client`], [`Query::consistent`], [`Store::caught_up`] |
 //! | Fake it in tests | [`Cache::from_source`], [`Store::from_reader`], [`seams`] |
 //!
 //! | Feature | Adds |
 //! |---|---|
 //! | `connect` | `connect`: a client that reaches whatever kubectl does, on rustls |
 //! | `config` | `Config`: entries from a YAML or JSON file |
+//! | `controller` | `controller`: a work queue, a runner and leader election for operators |
 //! | `prometheus` | `metrics`: a collector for prometheus-client |
 //! | `kube-runtime` | `runtime`: feeds kube-runtime's `reflector` and `applier` |
 //! | `kube-runtime-unstable` | `runtime::controller`, on kube-runtime's unstable entry points |
 
 mod builder;
 mod cache;
+mod cached_client;
 mod catalogue;
 #[cfg(feature = "config")]
 mod config;
@@ -83,7 +86,7 @@ pub use query::Query;
 pub use scope::Scope;
 pub use selector::IntoSelector;
 pub use self_writes::SelfWritesExt;
-pub use store::{CatchUp, CaughtUp, FetchError, Lookup, Store};
+pub use store::{Barrier, CatchUp, CaughtUp, FetchError, Lookup, Store};
 pub use stores::{Owned, Stores};
 pub use unique::{Unique, UniqueError, UniqueWatcher};
 
@@ -92,6 +95,15 @@ pub mod changes {
     pub use kubecache_fanout::{
         Batch, BatchNotice, Batches, DEFAULT_DEBOUNCE, DEFAULT_QUEUE, Diff, Differ, Dropped, FieldChange,
         Observer, RevisionError, SelfWrite, SelfWrites, StateChange, Subscribe, Subscription, Synced,
+    };
+}
+
+/// Runs a reconciler on the cache's stores. See [`Controller`](controller::Controller).
+#[cfg(feature = "controller")]
+pub mod controller {
+    pub use kubecache_controller::{
+        Controller, ControllerError, ControllerErrorKind, Failure, FailureKind, FinalizerError,
+        FinalizerEvent, LeaderElection, Leadership, Requeue, Watched, finalizer,
     };
 }
 
@@ -104,9 +116,9 @@ pub mod diagnostics {
     pub use kubecache_sync::{FirstPaint, PaintReason, ProgressStream, SyncProgress};
 }
 
-/// The four traits between the layers, and the types in their signatures.
+/// The four traits between the layers, the types in their signatures, and a fake store.
 pub mod seams {
     pub use kubecache_lister::{ClientSource, Request, Response, Source};
-    pub use kubecache_store::{Activity, Filter, Staged, StoreReader, StoreWriter};
+    pub use kubecache_store::{Activity, FakeStore, Filter, Staged, StoreReader, StoreWriter};
     pub use kubecache_sync::Informer;
 }

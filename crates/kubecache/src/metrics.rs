@@ -178,6 +178,8 @@ impl prometheus_client::collector::Collector for Collector {
         use MetricType::{Counter, Gauge};
         type Read = fn(&EntryStatus) -> u64;
 
+        #[cfg(feature = "controller")]
+        kubecache_controller::internal::encode_metrics(&mut encoder)?;
         let samples = Sample::take_all();
         encode_informer_metrics(&mut encoder, &samples)?;
         let plain: [(_, Read); 6] = [

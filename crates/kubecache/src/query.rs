@@ -1,21 +1,26 @@
 use std::{fmt, marker::PhantomData, sync::Arc};
 
-use kubecache_store::{Filter, StoreReader};
+use kubecache_store::{Filter, StoreReader, internal::namespaces_of};
 use serde_json::Value;
 
-use crate::{IndexKey, IntoSelector, Listing, Object, ObjectKey, ReadError, ReadErrorKind, SelectorError};
+use crate::{
+    IndexKey, IntoSelector, Listing, Object, ObjectKey, ReadError, ReadErrorKind, SelectorError, WaitError,
+    store::LiveEntry,
+};
 
 /// A question to one store, answered from its indexes. Conditions add up.
 #[must_use = "end a query with `list`, `exact`, `partial`, `count` or `keys`"]
 pub struct Query<K = Value> {
     reader: Arc<dyn StoreReader>,
+    /// `None` unless the store is live.
+    live: Option<Arc<LiveEntry>>,
     filter: Result<Filter, SelectorError>,
     decodes_to: PhantomData<fn() -> K>,
 }
 
 impl<K> Query<K> {
-    pub(crate) fn new(reader: Arc<dyn StoreReader>) -> Self {
-        Self { reader, filter: Ok(Filter::default()), decodes_to: PhantomData }
+    pub(crate) fn new(reader: Arc<dyn StoreReader>, live: Option<Arc<LiveEntry>>) -> Self {
+        Self { reader, live, filter: Ok(Filter::default()), decodes_to: PhantomData }
     }
 
     fn with(mut self, change: impl FnOnce(Filter) -> Filter) -> Self {
@@ -69,6 +74,28 @@ impl<K> Query<K> {
         self.with(|filter| filter.limit(limit))
     }
 
+    /// The same query, once the store holds every write to its namespaces that has gone through the
+    /// [cached client](crate::Cache::cached_client), however long ago. With no such write outstanding it returns at
+    /// once, and asks the server nothing.
+    ///
+    /// A write whose outcome is unknown is waited out for the [write timeout](crate::CacheBuilder::write_timeout),
+    /// since it may take effect until then. Name the namespace first, so that writes elsewhere do not hold this up.
+    ///
+    /// # Errors
+    /// If it cannot be sure within 30 s more. The writes stay remembered, so a later read waits for them too.
+    pub async fn consistent(self) -> Result<Self, WaitError> {
+        let (Some(entry), Ok(filter)) = (&self.live, &self.filter) else { return Ok(self) };
+        match namespaces_of(filter).filter(|_| self.reader.collection().resource().is_namespaced()) {
+            Some(namespaces) => {
+                for namespace in namespaces {
+                    entry.until_own_writes_show(Some(namespace), None).await?;
+                }
+            }
+            None => entry.until_own_writes_show(None, None).await?,
+        }
+        Ok(self)
+    }
+
     /// The objects, by namespace and then name. An object that the query's index has failed on is left out, and
     /// named among the [gaps](Listing::gaps); [`exact`](Self::exact) fails instead.
     ///
@@ -115,7 +142,12 @@ impl<K> Query<K> {
 
 impl<K> Clone for Query<K> {
     fn clone(&self) -> Self {
-        Self { reader: self.reader.clone(), filter: self.filter.clone(), decodes_to: PhantomData }
+        Self {
+            reader: self.reader.clone(),
+            live: self.live.clone(),
+            filter: self.filter.clone(),
+            decodes_to: PhantomData,
+        }
     }
 }
 

@@ -1,12 +1,16 @@
 //! The handle to one entry's objects.
 
+mod barrier;
 mod catch_up;
+#[cfg(feature = "controller")]
+mod controller;
 mod fetch;
 mod live;
 mod lookup;
 
 use std::{fmt, marker::PhantomData, sync::Arc};
 
+pub use barrier::Barrier;
 pub use catch_up::{CatchUp, CaughtUp};
 pub use fetch::FetchError;
 use kubecache_fanout::{Hub, Subscribe};
@@ -125,7 +129,7 @@ impl<K> Store<K> {
 
     /// Begins a query.
     pub fn query(&self) -> Query<K> {
-        Query::new(self.reader.clone())
+        Query::new(self.reader.clone(), self.live.clone())
     }
 
     /// Every key in an index, sorted.
@@ -167,7 +171,7 @@ impl<K> Store<K> {
 
     fn partition_for(&self, namespace: &str) -> Option<PartitionStatus> {
         match &self.live {
-            Some(entry) => entry.informer.store().peek(|view| view.partition_for(namespace)),
+            Some(entry) => entry.informer.partition_for(namespace),
             None => PartitionStatus::answering_for(&self.reader.partitions(), namespace).cloned(),
         }
     }

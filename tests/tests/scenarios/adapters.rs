@@ -6,11 +6,12 @@ use futures::StreamExt;
 use k8s_openapi::api::core::v1::{ConfigMap, Pod};
 use kube_client::ResourceExt;
 use kube_runtime::{controller::Action, reflector::ObjectRef, watcher::Event};
-use kubecache::{Entry, Scope, runtime};
-use kubecache_testkit::Fault;
+use kubecache::{Entry, Resource, Scope, runtime};
+use kubecache_testkit::{FakeApi, Fault};
+use kubecache_tests::custom;
 use serde_json::json;
 
-use crate::support::*;
+use crate::{reading::Widget, support::*};
 
 #[tokio::test(start_paused = true)]
 async fn one_init_spans_all_namespaces_and_revoked_rights_are_an_error_and_no_delete() -> Outcome {
@@ -114,5 +115,96 @@ async fn kubes_stable_reflector_and_applier_run_on_one_shared_watch() -> Outcome
     assert_eq!(reconciled.next().await.unwrap(), "two");
     pass(1).await;
     assert_eq!((copy.len(), api.open_watches()), (2, 1));
+    Ok(())
+}
+
+async fn with_widgets() -> (FakeApi, kubecache::Cache, kubecache::Store<Widget>) {
+    let api = FakeApi::new();
+    api.serve(Resource::namespaced("example.com/v1", "Widget", "widgets"));
+    let (cache, _) = synced(builder(&api).entry(Entry::of::<Widget>())).await;
+    let store = cache.store().unwrap();
+    (api, cache, store)
+}
+
+fn put_widget(api: &FakeApi, name: &str, size: u64) {
+    api.apply(custom("example.com", "Widget", "a", name, json!({"size": size}))).unwrap();
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_is_ill_typed_or_went_with_its_crd_leaves_kubes_store_and_pauses_no_trigger() -> Outcome {
+    let (api, _cache, store) = with_widgets().await;
+    let ((reader, requests), (copy, writer)) =
+        (runtime::reflect(&store, store.subscribe()), kube_runtime::reflector::store());
+    tokio::spawn(kube_runtime::reflector(writer, runtime::events(&store)).count());
+    let mut requests = requests.boxed();
+    let mut after = async |seconds| {
+        pass(seconds).await;
+        let named =
+            waiting(&mut requests).into_iter().map(|request| request.map_or("error".into(), |it| it.name));
+        (named.collect::<Vec<_>>().join(","), reader.len(), copy.len())
+    };
+    after(1).await;
+    ["spoilt", "good"].into_iter().for_each(|name| put_widget(&api, name, 1));
+    assert_eq!(after(1).await, ("spoilt,good".into(), 2, 2));
+    for size in [5_000_000_000, 6_000_000_000] {
+        put_widget(&api, "spoilt", size);
+        put_widget(&api, "good", size / 1_000_000_000);
+        assert_eq!(after(1).await, ("good".into(), 1, 2));
+    }
+    api.delete("widgets", "a", "spoilt")?;
+    assert_eq!(after(1).await, (String::new(), 1, 1));
+
+    let outage = api.inject(Fault::refuse());
+    api.break_watches();
+    pass(1).await;
+    api.unserve("widgets");
+    api.lift(outage);
+    assert_eq!(after(60).await, ("error".into(), 0, 0));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn kubes_store_never_goes_back_or_keeps_what_is_deleted_however_it_is_polled() -> Outcome {
+    for seed in 0..30 {
+        let (mut random, (api, _cache, store)) = (fastrand::Rng::with_seed(seed), with_widgets().await);
+        let (reader, requests) = runtime::reflect(&store, store.subscribe().every_change(999));
+        let (mut requests, mut latest) = (requests.boxed(), 0);
+        for size in 1..60 {
+            match random.u8(0..5) {
+                0 => drop(api.delete("widgets", "a", "one")),
+                1 | 2 => put_widget(&api, "one", size),
+                3 => pass(1).await,
+                _ => drop(futures::poll!(requests.next())),
+            }
+            for held in reader.state() {
+                let version: u64 = held.resource_version().unwrap().parse()?;
+                assert!(std::mem::replace(&mut latest, version) <= version, "seed {seed}");
+            }
+        }
+        pass(1).await;
+        while tokio::time::timeout(Duration::from_secs(1), requests.next()).await.is_ok() {}
+        assert_eq!(reader.len(), api.objects("widgets").len(), "seed {seed}");
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_that_came_and_went_unread_still_triggers_its_owner() -> Outcome {
+    let api = api_with(&[]);
+    let (cache, _) = synced(builder(&api).entry(Entry::of::<Pod>())).await;
+    let mut owners = runtime::owner_triggers::<ConfigMap, _>(cache.store::<Pod>()?.subscribe()).boxed();
+    let mut child = pod("a", "child", "web");
+    child["metadata"]["ownerReferences"] =
+        json!([{"apiVersion": "v1", "kind": "ConfigMap", "name": "one", "uid": "1"}]);
+    for is_read_in_between in [false, true] {
+        api.apply(child.clone())?;
+        pass(1).await;
+        if is_read_in_between {
+            waiting(&mut owners);
+        }
+        api.delete("pods", "a", "child")?;
+        pass(1).await;
+        assert_eq!(waiting(&mut owners), [ObjectRef::new("one").within("a")]);
+    }
     Ok(())
 }

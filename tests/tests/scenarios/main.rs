@@ -4,7 +4,10 @@ mod access;
 mod adapters;
 mod building;
 mod config;
+mod consistency;
 mod continuity;
+mod controller;
+mod election;
 mod faults;
 mod gaps;
 mod isolation;
@@ -26,6 +29,7 @@ mod revisions;
 mod secrecy;
 mod support;
 mod unusual_replies;
+mod writing;
 
 #[test]
 fn three_hundred_simulations_keep_every_promise() {

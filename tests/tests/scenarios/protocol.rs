@@ -14,19 +14,19 @@ use serde_json::{Value, json};
 use crate::support::*;
 
 /// A server, and a namespace for this test alone.
-struct Place {
-    admin: Admin,
-    name: String,
+pub(crate) struct Place {
+    pub(crate) admin: Admin,
+    pub(crate) name: String,
 }
 
 impl Place {
-    async fn new(admin: Admin, test: &str) -> anyhow::Result<Self> {
+    pub(crate) async fn new(admin: Admin, test: &str) -> anyhow::Result<Self> {
         let name = test.replace('_', "-")[..25].trim_end_matches('-').to_owned();
         admin.create(&namespace(&name)).await?;
         Ok(Self { admin, name })
     }
 
-    async fn put(&self, name: &str, app: &str) -> anyhow::Result<Value> {
+    pub(crate) async fn put(&self, name: &str, app: &str) -> anyhow::Result<Value> {
         self.admin.create(&config_map(&self.name, name, app)).await
     }
 
@@ -34,7 +34,7 @@ impl Place {
         format!("/api/v1/namespaces/{}/configmaps?{query}", self.name)
     }
 
-    fn watching(&self, entry: Entry) -> CacheBuilder {
+    pub(crate) fn watching(&self, entry: Entry) -> CacheBuilder {
         Cache::builder(self.admin.0.clone()).entry(entry).scope(Scope::namespaces([&self.name]))
     }
 }
@@ -59,6 +59,8 @@ macro_rules! on_both_servers {
         }
     )*};
 }
+
+pub(crate) use on_both_servers;
 
 on_both_servers!(
     pages_come_from_one_snapshot_and_count_what_remains,

@@ -53,7 +53,7 @@ async fn owners_can_be_walked_down_and_up_and_a_namesake_is_no_owner() -> Outcom
 #[derive(Clone, Debug, kube_derive::CustomResource, serde::Deserialize, serde::Serialize)]
 #[kube(group = "example.com", version = "v1", kind = "Widget", namespaced, schema = "disabled")]
 #[kube(crates(kube_core = "kube_client::core"))]
-struct WidgetSpec {
+pub(crate) struct WidgetSpec {
     size: u32,
 }
 

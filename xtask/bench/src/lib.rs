@@ -1,6 +1,7 @@
 //! The Rust contenders. Each runs as a process of its own, syncs, plays one [`Scenario`], and prints its
 //! figures as one line of JSON. Before it waits for writes, it prints `ready`.
 
+pub mod controllers;
 pub mod floor;
 pub mod kube_rs;
 pub mod ours;
@@ -43,6 +44,8 @@ pub enum Scenario {
     Stuck,
     /// Starts many empty partitions on a server of its own, instead of syncing.
     Partitions,
+    /// Reconciles every pod once, and changes one meanwhile.
+    Controller,
 }
 
 /// A contender's command line.

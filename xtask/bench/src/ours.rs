@@ -38,7 +38,7 @@ pub async fn sync(task: &Task) -> Result<(Cache, Figures)> {
 pub async fn run(task: &Task) -> Result<Figures> {
     let (cache, mut figures) = sync(task).await?;
     match task.scenario {
-        Scenario::Sync | Scenario::Stuck | Scenario::Partitions => {}
+        Scenario::Sync | Scenario::Stuck | Scenario::Partitions | Scenario::Controller => {}
         Scenario::Reads => read(&cache.store()?, &mut figures)?,
         Scenario::Events | Scenario::Delay => {
             let pods = cache.store::<Pod>()?;

@@ -9,7 +9,9 @@ use quick_cache::{
     sync::{Cache, DefaultLifecycle},
 };
 
-use super::{EntryInformer, has_reached};
+use kubecache_lister::internal::has_reached;
+
+use super::EntryInformer;
 
 /// A shared GET may predate the latest event, so it is tried again if its result is older.
 const ATTEMPTS: usize = 3;

@@ -1,16 +1,15 @@
 //! Small requests that tell whether a watch can go on from where the store is.
 
-use std::time::Duration;
-
 use kubecache_codec::{EventType, ListFrame, ListFramer, WatchFrame};
 use kubecache_diagnostics::{Cause, CauseKind, Encoding, Verb};
 use kubecache_store::{
     FieldSelector, Object, ObjectKey, Staged, StoreWriter,
     internal::{MOST_FREED_IN_PLACE, stored_objects},
 };
+use serde_json::Value;
 use tokio::time::Instant;
 
-use super::{Lister, Session};
+use super::{Lister, SHORTEST_WATCH_WITH_BOOKMARK, Session};
 use crate::{
     compare_versions,
     reply::Reply,
@@ -19,8 +18,6 @@ use crate::{
 
 /// How many objects are asked for after an outage. A restored etcd lacks the latest writes, so the newest tell.
 const WITNESSES: usize = 3;
-/// The server sends a bookmark two seconds before a watch's timeout.
-const SHORTEST_WATCH_WITH_BOOKMARK: Duration = Duration::from_secs(3);
 
 /// What a request for one object's metadata brought.
 #[derive(Default)]
@@ -70,6 +67,20 @@ impl Lister {
             Ok(page)
         };
         read.await.map_err(|cause: Cause| cause.with_verb(Verb::List))
+    }
+
+    /// See [`internal::whole_object`](crate::internal::whole_object).
+    pub(crate) async fn whole_object(&self, object: &ObjectKey) -> Result<Option<Value>, Cause> {
+        let url = RequestUrl::new(self.collection.resource(), Some(object.namespace()))
+            .fields(&name_selector(object.name())?);
+        let reply = Reply::open(
+            &*self.source,
+            url.request(Verb::List, Encoding::Json, false),
+            self.options.stall_timeout,
+        );
+        let mut list: Value = serde_json::from_slice(&reply.await?.read_all().await?)
+            .map_err(|_| Cause::new(CauseKind::Malformed, "the reply is no list in JSON"))?;
+        Ok(list.pointer_mut("/items/0").map(Value::take))
     }
 
     /// See [`internal::last_event_between`](crate::internal::last_event_between).

@@ -8,6 +8,7 @@ use kubecache_store::{Activity, Packed, Staged, StoreWriter};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
+    has_reached,
     list::{ListFailure, Listed},
     pace::Pace,
     session::{Halt, Session},
@@ -19,6 +20,9 @@ const OVERTIME: Duration = Duration::from_secs(10);
 
 /// A refusal can come as an event after a 200, so only a watch that survives this long has been accepted.
 const PROBATION: Duration = Duration::from_secs(1);
+
+/// The server sends a bookmark two seconds before a watch's timeout.
+pub(crate) const SHORTEST_WATCH_WITH_BOOKMARK: Duration = Duration::from_secs(3);
 
 /// An open watch.
 pub(crate) struct Watch {
@@ -38,6 +42,23 @@ pub(crate) struct WatchOutcome {
     pub(crate) lasted: Duration,
     pub(crate) needs_json: bool,
     pub(crate) failure: Option<Cause>,
+    pub(crate) catch_up: Option<CatchUpEnd>,
+}
+
+/// How a request to [catch up](super::catch_up) has ended a watch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum CatchUpEnd {
+    /// A long watch makes way for a short one, or a short one has reached its version.
+    Swapped,
+    /// A short watch has run its time, and the version is still wanted.
+    FellShort,
+}
+
+/// Where a watch starts, and what it must reach if it is a short one.
+#[derive(Clone, Copy)]
+struct Span<'a> {
+    from: &'a str,
+    wanted: Option<&'a str>,
 }
 
 impl Session {
@@ -57,20 +78,44 @@ impl Session {
         timeout: Duration,
         store: &dyn StoreWriter,
     ) -> WatchOutcome {
+        let wanted = self.lister.catch_ups.wanted_beyond(self.namespace.as_deref(), version);
+        let timeout = if wanted.is_some() { SHORTEST_WATCH_WITH_BOOKMARK } else { timeout };
         // Boxed, so that an open watch does not hold the memory of opening it.
         match Box::pin(self.open_watch(self.url().with("resourceVersion", version), timeout)).await {
-            Ok(watch) => self.follow(watch, store).await,
+            Ok(watch) => {
+                self.follow_span(watch, Span { from: version, wanted: wanted.as_deref() }, store).await
+            }
             Err(cause) => {
                 WatchOutcome { failure: Some(cause.with_verb(Verb::Watch)), ..WatchOutcome::default() }
             }
         }
     }
 
-    pub(crate) async fn follow(&mut self, mut watch: Watch, store: &dyn StoreWriter) -> WatchOutcome {
+    /// Goes on with the watch that a streaming list has left open at `version`.
+    pub(crate) async fn follow(
+        &mut self,
+        watch: Watch,
+        version: &str,
+        store: &dyn StoreWriter,
+    ) -> WatchOutcome {
+        self.follow_span(watch, Span { from: version, wanted: None }, store).await
+    }
+
+    async fn follow_span(
+        &mut self,
+        mut watch: Watch,
+        span: Span<'_>,
+        store: &dyn StoreWriter,
+    ) -> WatchOutcome {
         let (began, mut outcome) = (Instant::now(), WatchOutcome::default());
         // Bookmarks are no heartbeat, so silence says nothing until the watch should have ended.
         watch.reply.stall_timeout = None;
-        match self.apply_until_end(&mut watch, store, &mut outcome).await {
+        match self.apply_until_end(&mut watch, span, store, &mut outcome).await {
+            Ok(()) if span.wanted.is_some() && outcome.catch_up.is_none() => {
+                let has_run_its_time = began.elapsed() >= SHORTEST_WATCH_WITH_BOOKMARK / 2;
+                let is_short = has_run_its_time && self.is_asked_for_more(span, &outcome);
+                outcome.catch_up = is_short.then_some(CatchUpEnd::FellShort);
+            }
             Ok(()) => {}
             Err(Halt::NeedsJson) => outcome.needs_json = true,
             Err(Halt::Failed(cause)) => outcome.failure = Some(cause.with_verb(Verb::Watch)),
@@ -79,16 +124,24 @@ impl Session {
         outcome
     }
 
+    fn is_asked_for_more(&self, span: Span<'_>, outcome: &WatchOutcome) -> bool {
+        let reached = outcome.reached.as_deref().unwrap_or(span.from);
+        self.lister.catch_ups.wanted_beyond(self.namespace.as_deref(), reached).is_some()
+    }
+
     async fn apply_until_end(
         &mut self,
         watch: &mut Watch,
+        span: Span<'_>,
         store: &dyn StoreWriter,
         outcome: &mut WatchOutcome,
     ) -> Result<(), Halt> {
         let mut probation =
             std::pin::pin!(sleep_until((Instant::now() + PROBATION).min(watch.ends_at - PROBATION / 4)));
         let mut overtime = std::pin::pin!(sleep_until(watch.ends_at + OVERTIME));
-        let mut pace = Pace::default();
+        let (mut pace, mut catch_ups) = (Pace::default(), self.lister.catch_ups.changes());
+        // A request may have come while the watch was being opened.
+        catch_ups.mark_changed();
         loop {
             while let Some(frame) = watch.framer.next_frame()? {
                 pace.count_object();
@@ -99,9 +152,21 @@ impl Session {
                 self.signs.is_watching.store(true, Ordering::Relaxed);
                 store.set_health(State::Ready.into());
             }
+            if span
+                .wanted
+                .zip(outcome.reached.as_deref())
+                .is_some_and(|(wanted, reached)| has_reached(reached, wanted))
+            {
+                outcome.catch_up = Some(CatchUpEnd::Swapped);
+                return Ok(());
+            }
             tokio::select! {
                 biased;
                 () = &mut probation, if !outcome.accepted => {}
+                Ok(()) = catch_ups.changed(), if span.wanted.is_none() => if self.is_asked_for_more(span, outcome) {
+                    outcome.catch_up = Some(CatchUpEnd::Swapped);
+                    return Ok(());
+                },
                 () = &mut overtime => return Err(Cause::new(CauseKind::Stalled, "the connection went silent").into()),
                 chunk = watch.reply.chunk() => match chunk? {
                     Some(chunk) => {

@@ -8,13 +8,14 @@
 //! | List | It landed | ready, or stale if the watch after the last list failed | Watch |
 //! | List | It landed, with no resourceVersion | stale | List: the kind is polled |
 //! | List | The strategy failed, and there is another | | List that way, at once |
-//! | List | 403, or a 404 that discovery does not confirm, with objects held and grace left | stale | List |
-//! | List | 404 on discovery too, with no objects held | as it was; not served after the grace, unless forbidden | List |
+//! | List | 403 with objects held, or a 404 that discovery does not confirm, with grace left | stale, or loading | List |
 //! | List | 403 otherwise | forbidden | List |
-//! | List | 404 otherwise | not served | List |
+//! | List | 404 otherwise | not served; one that is forbidden stays so until discovery confirms | List |
 //! | List | Any other failure | stale with objects held, loading before the first list | List |
 //! | Watch | It ended in time, after events | | Watch |
 //! | Watch | It ended in time, with no event | | Check |
+//! | Watch | It made way for a short one that shows how far it has come, or back | | Watch, at once |
+//! | Watch | A short one has not reached the version that is wanted | | List, at once |
 //! | Watch | Protobuf had an unknown field | | Watch as JSON, at once |
 //! | Watch | It broke after working for seconds | | Check, after a brief pause |
 //! | Watch | It never worked, and neither did the one before | stale | List: the kind is polled |

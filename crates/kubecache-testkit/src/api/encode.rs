@@ -143,6 +143,7 @@ fn status(cause: &Cause, encoding: Encoding) -> Vec<u8> {
     let reason = match code {
         409 if cause.message().ends_with("already exists") => "AlreadyExists".into(),
         410 => "Expired".into(),
+        422 => "Invalid".into(),
         _ => http::StatusCode::from_u16(code)
             .ok()
             .and_then(|code| code.canonical_reason())

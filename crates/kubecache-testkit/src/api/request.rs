@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::storage::{Storage, Stored, TableId};
 
-/// A read that a [`FakeApi`](super::FakeApi) received.
+/// A request that a [`FakeApi`](super::FakeApi) received.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Served {
@@ -34,6 +34,10 @@ impl Served {
     /// A query parameter, unless it is absent or empty.
     pub fn parameter(&self, name: &str) -> Option<String> {
         parameter(&self.uri, name)
+    }
+
+    pub(crate) fn is_write(&self) -> bool {
+        matches!(self.verb, Verb::Create | Verb::Update | Verb::Patch | Verb::Delete)
     }
 
     pub(super) fn number(&self, name: &str) -> Result<Option<u64>, Cause> {
@@ -64,6 +68,7 @@ pub(super) struct Target {
     pub(super) plural: String,
     pub(super) namespace: Option<String>,
     pub(super) name: Option<String>,
+    pub(super) subresource: Option<String>,
 }
 
 impl Target {
@@ -81,7 +86,7 @@ impl Target {
             _ => return Self::default(),
         };
         let (namespace, rest) = match rest {
-            ["namespaces", namespace, inside @ ..] if !matches!(inside, [] | ["status"]) => {
+            ["namespaces", namespace, inside @ ..] if !matches!(inside, [] | ["status" | "finalize"]) => {
                 (Some(namespace.to_string()), inside)
             }
             _ => (None, rest),
@@ -91,6 +96,7 @@ impl Target {
             plural: rest.first().unwrap_or(&"").to_string(),
             namespace,
             name: rest.get(1).map(|name| name.to_string()),
+            subresource: rest.get(2).map(|name| name.to_string()),
         }
     }
 
@@ -104,12 +110,24 @@ impl Target {
     }
 
     pub(super) fn table(&self, storage: &Storage) -> Result<TableId, Cause> {
-        storage.find(|resource| {
+        let id = storage.find(|resource| {
             resource.api_version() == self.api_version
                 && resource.plural() == self.plural
                 && (resource.is_namespaced() || self.namespace.is_none())
-        })
+        })?;
+        match self.subresource.as_deref() {
+            Some("status") if storage.table(id).has_status == Some(false) => {
+                Err(Cause::from_status(404, "the server could not find the requested resource"))
+            }
+            None | Some("status") => Ok(id),
+            Some(other) => Err(unsupported(&format!("the subresource `{other}`"))),
+        }
     }
+}
+
+/// Doing something else instead would let a test pass that fails on a real server.
+pub(super) fn unsupported(what: &str) -> Cause {
+    Cause::from_status(501, format!("FakeApi does not support {what}; test this on a real server"))
 }
 
 /// Which objects a list or a watch is about.

@@ -1,9 +1,10 @@
 //! From a request, through the faults, to its handler.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use bytes::Bytes;
 use http::Method;
-use kubecache_diagnostics::{Cause, CauseKind, Encoding, Verb};
+use kubecache_diagnostics::{Cause, CauseKind, Encoding, Verb, parse_duration};
 use kubecache_lister::Response;
 
 use super::{
@@ -11,6 +12,7 @@ use super::{
     encode::{self, Form},
     list,
     request::Target,
+    verbs::Write,
     watch,
 };
 use crate::{ErrorBody, Fault, fault::Effect};
@@ -18,15 +20,7 @@ use crate::{ErrorBody, Fault, fault::Effect};
 impl FakeApi {
     pub(super) async fn read(&self, uri: &str, accept: &str, accepts_gzip: bool) -> Result<Response, Cause> {
         let target = Target::parse(uri);
-        let request = Served {
-            verb: target.verb(uri),
-            kind: target.plural.clone(),
-            namespace: target.namespace.clone(),
-            uri: uri.into(),
-            accept: accept.into(),
-            accepts_gzip,
-            at: self.0.lock().began.elapsed(),
-        };
+        let request = Served { accepts_gzip, ..self.received(target.verb(uri), &target, uri, accept) };
         self.through_faults(&request, |effect| self.answer(&target, &request, effect)).await
     }
 
@@ -63,7 +57,10 @@ impl FakeApi {
     }
 
     fn answer(&self, target: &Target, request: &Served, effect: Option<Effect>) -> Result<Response, Cause> {
-        let server = self.0.lock();
+        let mut server = self.0.lock();
+        if request.verb == Verb::List {
+            server.storage.listed_at = server.storage.version;
+        }
         if server.broken_versions.contains(&target.api_version) {
             return Ok(encode::error(&Cause::from_status(503, "service unavailable"), ErrorBody::Text, ""));
         }
@@ -97,25 +94,74 @@ impl FakeApi {
         }
     }
 
-    pub(super) fn write(&self, method: &Method, uri: &str, body: &[u8]) -> Response {
-        match self.0.lock().storage.handle_write(method, &Target::parse(uri), body) {
-            Ok(stored) => encode::whole(
-                if method == Method::POST { 201 } else { 200 },
-                Encoding::Json.media_type(),
-                stored.json().to_string(),
-            ),
-            Err(cause) => encode::error(&cause, ErrorBody::Json, ""),
+    pub(super) async fn write(
+        &self,
+        method: &Method,
+        uri: &str,
+        content_type: &str,
+        body: Bytes,
+    ) -> Result<Response, Cause> {
+        let verb = match *method {
+            Method::POST => Verb::Create,
+            Method::PUT => Verb::Update,
+            Method::PATCH => Verb::Patch,
+            Method::DELETE => Verb::Delete,
+            _ => {
+                return Ok(encode::error(
+                    &Cause::from_status(405, "the method is not allowed"),
+                    ErrorBody::Json,
+                    "",
+                ));
+            }
+        };
+        let target = Target::parse(uri);
+        let request = self.received(verb, &target, uri, "");
+        let write = Write { request: request.clone(), target, content_type: content_type.into(), body };
+        let mut is_reply_lost = false;
+        let response = self.through_faults(&request, |effect| {
+            is_reply_lost = matches!(effect, Some(Effect::LoseReply | Effect::CommitLate(_)));
+            if let Some(Effect::CommitLate(delay)) = effect {
+                self.commit_late(write, delay);
+                return Err(Cause::from_status(504, "timeout"));
+            }
+            let (code, reply) = self.0.lock().storage.handle_write(&write)?;
+            Ok(encode::whole(code, Encoding::Json.media_type(), reply.to_string()))
+        });
+        let response = response.await;
+        if is_reply_lost {
+            Err(Cause::new(CauseKind::Interrupted, "connection reset by peer"))
+        } else {
+            response
         }
+    }
+
+    fn commit_late(&self, write: Write, delay: Duration) {
+        let timeout = write.request.parameter("timeout").and_then(|text| parse_duration(&text).ok());
+        if timeout.is_none_or(|timeout| delay <= timeout) {
+            let api = self.clone();
+            tokio::spawn(async move {
+                tokio::time::sleep(delay).await;
+                // Nobody is left to hear of a failure.
+                let _ = api.0.lock().storage.handle_write(&write);
+            });
+        }
+    }
+
+    fn received(&self, verb: Verb, target: &Target, uri: &str, accept: &str) -> Served {
+        let (kind, namespace, at) =
+            (target.plural.clone(), target.namespace.clone(), self.0.lock().began.elapsed());
+        Served { verb, kind, namespace, uri: uri.into(), accept: accept.into(), accepts_gzip: false, at }
     }
 }
 
 impl Server {
     /// Logs and counts a request, and picks the fault that befalls it.
     fn admit(&mut self, request: &Served) -> (Option<Fault>, Option<Arc<()>>) {
-        if self.requests.len() == HISTORY {
-            self.requests.pop_front();
+        let log = if request.is_write() { &mut self.writes } else { &mut self.requests };
+        if log.len() == HISTORY {
+            log.pop_front();
         }
-        self.requests.push_back(request.clone());
+        log.push_back(request.clone());
         let fault =
             self.faults.iter_mut().rev().find(|(_, fault)| fault.applies_to(request)).map(|(_, fault)| {
                 fault.times = fault.times.map(|times| times - 1);

@@ -1,7 +1,7 @@
 //! The fake's etcd: current objects, and a history to page and watch through.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, HashMap, VecDeque},
     sync::Arc,
 };
 
@@ -50,6 +50,10 @@ pub(super) struct Revision {
 pub(super) struct Table {
     pub(super) served: ServedResource,
     pub(super) is_served: bool,
+    /// Whether its status is a subresource. `None` if that was not said, and then it can be written either way.
+    pub(super) has_status: Option<bool>,
+    /// What each field manager last applied to an object, by the object's uid.
+    pub(super) applied: HashMap<String, BTreeMap<String, Value>>,
     pub(super) object_type: Arc<ObjectType>,
     pub(super) objects: BTreeMap<Key, Arc<Stored>>,
     history: VecDeque<Revision>,
@@ -81,6 +85,8 @@ pub(super) struct TableId(usize);
 pub(super) struct Storage {
     tables: Vec<Table>,
     pub(super) version: u64,
+    /// The version of the last list. From 1.31 on, a list brings the watch cache up to it, and with it the bookmarks.
+    pub(super) listed_at: u64,
     /// Not rewound by a restore, as real uids are random.
     pub(super) uids_issued: u64,
 }
@@ -88,7 +94,7 @@ pub(super) struct Storage {
 impl Default for Storage {
     fn default() -> Self {
         // Version 0 means "any" in the API.
-        Self { tables: Vec::new(), version: 1, uids_issued: 0 }
+        Self { tables: Vec::new(), version: 1, listed_at: 0, uids_issued: 0 }
     }
 }
 
@@ -105,15 +111,17 @@ impl std::fmt::Debug for Backup {
 }
 
 impl Storage {
-    pub(super) fn serve(&mut self, served: ServedResource) {
+    pub(super) fn serve(&mut self, served: ServedResource, has_status: Option<bool>) {
         if let Some(table) = self.tables.iter_mut().find(|table| table.served.resource == served.resource) {
-            (table.served, table.is_served) = (served, true);
+            (table.served, table.is_served, table.has_status) = (served, true, has_status);
             return;
         }
         self.tables.push(Table {
             object_type: Arc::new(ObjectType::new(served.resource.api_version(), served.resource.kind())),
             served,
             is_served: true,
+            has_status,
+            applied: HashMap::new(),
             objects: BTreeMap::new(),
             history: VecDeque::new(),
             complete_after: 0,
@@ -152,6 +160,10 @@ impl Storage {
         &self.tables[id.0]
     }
 
+    pub(super) fn table_mut(&mut self, id: TableId) -> &mut Table {
+        &mut self.tables[id.0]
+    }
+
     pub(super) fn get(&self, id: TableId, namespace: &str, name: &str) -> Result<&Arc<Stored>, Cause> {
         let table = self.table(id);
         let not_found = || Cause::from_status(404, format!("{} \"{name}\" not found", table.served.resource));
@@ -173,6 +185,9 @@ impl Storage {
             false => table.objects.insert(stored.key.clone(), stored.clone()),
         };
         self.version += 1;
+        if is_deletion {
+            table.applied.remove(super::write::text(&object, "/metadata/uid"));
+        }
         if table.history.len() == HISTORY {
             table.complete_after = table.history.pop_front().map_or(0, |oldest| oldest.version);
         }
@@ -206,7 +221,7 @@ impl Storage {
     }
 
     pub(super) fn restore(&mut self, backup: &Backup) {
-        self.version = backup.version;
+        (self.version, self.listed_at) = (backup.version, 0);
         for (position, table) in self.tables.iter_mut().enumerate() {
             table.objects = backup.tables.get(position).cloned().unwrap_or_default();
             (table.history, table.complete_after) = (VecDeque::new(), backup.version);

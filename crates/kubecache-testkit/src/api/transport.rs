@@ -84,7 +84,7 @@ impl FakeApi {
                 let asked: Value = serde_json::from_slice(&body.to_bytes()).unwrap_or_default();
                 self.review(asked["spec"]["namespace"].as_str().unwrap_or_default()).await?
             } else {
-                self.write(&head.method, uri, &body.to_bytes())
+                self.write(&head.method, uri, header(CONTENT_TYPE), body.to_bytes()).await?
             }
         };
         let mut http =

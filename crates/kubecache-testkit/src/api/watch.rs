@@ -106,6 +106,12 @@ impl Watcher {
     /// A bookmark, but only if the kind has moved past what the client knows.
     fn farewell(&mut self) -> Vec<u8> {
         self.is_over = true;
+        let server = self.api.0.lock();
+        let table = server.storage.table(self.table);
+        let has_sent_all = table.since(self.seen).is_ok_and(|mut later| later.next().is_none());
+        if has_sent_all && server.minor_version >= 31 && table.served.resource.kind() != "Event" {
+            self.seen = self.seen.max(server.storage.listed_at);
+        }
         if self.bookmarks && self.seen > self.told {
             self.form.bookmark(self.seen, false)
         } else {

@@ -1,16 +1,13 @@
-//! Creating, changing and deleting objects.
+//! What happens to an object on its way into storage, and out of it.
 
 use std::sync::Arc;
 
-use http::Method;
+use kubecache_codec::internal::why_never_found;
 use kubecache_diagnostics::{Cause, Resource};
 use kubecache_lister::ServedResource;
 use serde_json::{Value, json};
 
-use super::{
-    request::Target,
-    storage::{Storage, Stored, TableId},
-};
+use super::storage::{Storage, Stored, TableId};
 
 pub(super) const DEFINITION: &str = "CustomResourceDefinition";
 
@@ -22,7 +19,12 @@ fn now() -> Value {
     jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string().into()
 }
 
-fn has_finalizers(object: &Value) -> bool {
+/// Whether it is terminating, and nothing holds it any more.
+pub(super) fn is_finalized(object: &Value) -> bool {
+    !object["metadata"]["deletionTimestamp"].is_null() && !has_finalizers(object)
+}
+
+pub(super) fn has_finalizers(object: &Value) -> bool {
     object["metadata"]["finalizers"].as_array().is_some_and(|finalizers| !finalizers.is_empty())
 }
 
@@ -35,7 +37,17 @@ impl Storage {
         self.put(id, object)
     }
 
-    fn put(&mut self, id: TableId, mut object: Value) -> Result<Arc<Stored>, Cause> {
+    fn put(&mut self, id: TableId, object: Value) -> Result<Arc<Stored>, Cause> {
+        let (object, previous) = self.completed(id, object)?;
+        self.commit(id, object, previous)
+    }
+
+    /// The object with the fields that the server sets, and the one that it would replace.
+    pub(super) fn completed(
+        &mut self,
+        id: TableId,
+        mut object: Value,
+    ) -> Result<(Value, Option<Value>), Cause> {
         let resource = self.table(id).served.resource.clone();
         let (namespace, name) = (text(&object, "/metadata/namespace"), text(&object, "/metadata/name"));
         if name.is_empty() || namespace.is_empty() == resource.is_namespaced() {
@@ -47,15 +59,22 @@ impl Storage {
         let previous = self.get(id, namespace, name).ok().map(|stored| stored.json());
         (object["apiVersion"], object["kind"]) = (resource.api_version().into(), resource.kind().into());
         self.set_system_fields(&mut object, previous.as_ref(), &resource);
-        if resource.kind() == DEFINITION {
-            self.serve(defined_by(&object));
+        Ok((object, previous))
+    }
+
+    pub(super) fn commit(
+        &mut self,
+        id: TableId,
+        object: Value,
+        previous: Option<Value>,
+    ) -> Result<Arc<Stored>, Cause> {
+        if object["kind"] == DEFINITION {
+            let has_status =
+                storage_version(&object).is_some_and(|version| !version["subresources"]["status"].is_null());
+            self.serve(defined_by(&object), Some(has_status));
         }
         match previous {
-            Some(previous)
-                if !object["metadata"]["deletionTimestamp"].is_null() && !has_finalizers(&object) =>
-            {
-                self.write(id, previous, true)
-            }
+            Some(previous) if is_finalized(&object) => self.write(id, previous, true),
             _ => self.write(id, object, false),
         }
     }
@@ -90,7 +109,13 @@ impl Storage {
     pub(super) fn delete(&mut self, id: TableId, namespace: &str, name: &str) -> Result<Arc<Stored>, Cause> {
         let mut object = self.get(id, namespace, name)?.json();
         if has_finalizers(&object) {
+            if !object["metadata"]["deletionTimestamp"].is_null() {
+                return self.get(id, namespace, name).cloned();
+            }
             object["metadata"]["deletionTimestamp"] = now();
+            if let Some(generation) = object["metadata"]["generation"].as_i64() {
+                object["metadata"]["generation"] = generation.saturating_add(1).into();
+            }
             return self.write(id, object, false);
         }
         if object["kind"] == DEFINITION {
@@ -98,66 +123,21 @@ impl Storage {
         }
         self.write(id, object, true)
     }
-
-    /// A `POST`, `PUT`, `PATCH` or `DELETE`. Every kind of patch is read as a merge patch.
-    pub(super) fn handle_write(
-        &mut self,
-        method: &Method,
-        target: &Target,
-        body: &[u8],
-    ) -> Result<Arc<Stored>, Cause> {
-        let id = target.table(self)?;
-        let namespace = target.namespace.as_deref().unwrap_or_default();
-        if let (&Method::DELETE, Some(name)) = (method, &target.name) {
-            return self.delete(id, namespace, name);
-        }
-        let sent = serde_json::from_slice::<Value>(body)
-            .ok()
-            .filter(|sent| sent.is_object() && sent.get("metadata").is_none_or(Value::is_object));
-        let sent = sent.ok_or_else(|| Cause::from_status(400, "the body is not an object"))?;
-        let name = target.name.as_deref().unwrap_or(text(&sent, "/metadata/name")).to_owned();
-        let current = self.get(id, namespace, &name).map(|stored| stored.json());
-        let base = text(&sent, "/metadata/resourceVersion");
-        let mut object = match (method, current) {
-            (&Method::POST, Ok(_)) => {
-                return Err(Cause::from_status(409, format!("\"{name}\" already exists")));
-            }
-            (&Method::POST, Err(_)) => sent,
-            (&Method::PUT | &Method::PATCH, Err(not_found)) => return Err(not_found),
-            (_, Ok(current)) if !base.is_empty() && base != text(&current, "/metadata/resourceVersion") => {
-                return Err(Cause::from_status(409, "the object has been modified"));
-            }
-            (&Method::PUT, Ok(_)) => sent,
-            (&Method::PATCH, Ok(mut current)) => {
-                merge(&mut current, sent);
-                current
-            }
-            _ => return Err(Cause::from_status(405, "the method is not allowed")),
-        };
-        object["metadata"]["name"] = name.into();
-        if !namespace.is_empty() {
-            object["metadata"]["namespace"] = namespace.into();
-        }
-        self.put(id, object)
-    }
 }
 
-fn merge(target: &mut Value, patch: Value) {
-    let Value::Object(changes) = patch else { return *target = patch };
-    let mut members = if let Value::Object(members) = target.take() { members } else { Default::default() };
-    for (key, change) in changes {
-        if change.is_null() {
-            drop(members.remove(&key))
-        } else {
-            merge(members.entry(key).or_insert(Value::Null), change)
-        }
-    }
-    *target = members.into();
+/// Of a kind that is built in.
+pub(super) fn has_status(resource: &Resource) -> bool {
+    why_never_found(resource.api_version(), resource.kind(), &"status".parse().expect("it is a path"))
+        .is_none()
+}
+
+fn storage_version(definition: &Value) -> Option<&Value> {
+    definition["spec"]["versions"].as_array()?.iter().find(|version| version["storage"] == true)
 }
 
 fn defined_by(definition: &Value) -> ServedResource {
     let spec = &definition["spec"];
-    let stored = spec["versions"].as_array().into_iter().flatten().find(|version| version["storage"] == true);
+    let stored = storage_version(definition);
     let api_version =
         format!("{}/{}", text(spec, "/group"), stored.map_or("v1", |version| text(version, "/name")));
     let (kind, plural) = (text(spec, "/names/kind"), text(spec, "/names/plural"));

@@ -105,7 +105,8 @@ impl Cache {
     }
 
     pub(super) fn insert(&self, spec: EntrySpec) -> Store {
-        let entry = Arc::new(LiveEntry::new(spec, &self.0.context, &self.0.orchestrator));
+        let entry =
+            Arc::new(LiveEntry::new(spec, &self.0.context, &self.0.orchestrator, self.0.client.clone()));
         let store = Store::live(entry.clone());
         self.0.stores.write().push(store.clone());
         entry.informer.add_to(&self.0.orchestrator);

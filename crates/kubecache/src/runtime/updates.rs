@@ -1,27 +1,32 @@
 //! What a second store must do to follow one of ours, in kube-runtime's terms but not yet decoded.
 
-use futures::{Stream, StreamExt, stream};
-use kubecache_fanout::internal::for_each_waiting;
+use futures::StreamExt;
+use kubecache_fanout::{Subscription, internal::for_each_waiting};
 
-use crate::{DeleteReason, Notice, Object, Store};
+use crate::{Change, DeleteReason, Notice, Object, State, Store};
 
 const PAGE: usize = 256;
 
 pub(super) enum Update<K> {
-    /// With a frozen view that can be read as a whole.
+    /// With a frozen view that can be read as a whole, or whose kind is not served.
     Reset(Store<K>),
-    Apply {
-        object: Object<K>,
-        is_trigger: bool,
-    },
-    Delete(Object<K>),
+    /// An add, an update, or a real deletion.
+    Change(Change<K>),
+    /// The object may well exist still.
+    Unwatched(Object<K>),
     Lost {
         code: u16,
         message: String,
     },
 }
 
-struct Follower<K> {
+/// Reads a store's changes in rounds.
+pub(super) struct Follower<K> {
+    notices: Subscription<K>,
+    round: Round<K>,
+}
+
+struct Round<K> {
     store: Store<K>,
     has_reset: bool,
     needs_reset: bool,
@@ -31,28 +36,34 @@ struct Follower<K> {
     has_lost_objects: bool,
 }
 
-pub(super) fn updates<K: 'static>(store: &Store<K>) -> impl Stream<Item = Update<K>> + Send + use<K> {
-    let follower = Follower {
-        store: store.clone(),
-        has_reset: false,
-        needs_reset: true,
-        has_complained: false,
-        updates: Vec::new(),
-        has_lost_objects: false,
-    };
-    let rounds =
-        stream::unfold((store.subscribe().states().start(), follower), |(mut notices, mut follower)| async {
-            follower.take_in(notices.next().await?);
-            // All that waits is one round, so that a lost namespace is one error and one reset.
-            for_each_waiting(&mut notices, |notice| follower.take_in(notice)).await;
-            let updates = follower.end_round();
-            if let Some(Update::Reset(view)) = updates.last() {
-                // The view may hold an object whose add is still unread, and would cancel against its delete.
-                notices = follower.store.subscribe().states().since(view.reader()).start();
-            }
-            Some((stream::iter(updates), (notices, follower)))
-        });
-    rounds.flatten()
+impl<K: 'static> Follower<K> {
+    pub(super) fn new(store: &Store<K>) -> Self {
+        let round = Round {
+            store: store.clone(),
+            has_reset: false,
+            needs_reset: true,
+            has_complained: false,
+            updates: Vec::new(),
+            has_lost_objects: false,
+        };
+        Self { notices: store.subscribe().states().start(), round }
+    }
+
+    /// `None` once the store has gone. It is safe to cancel.
+    pub(super) async fn until_news(&mut self) -> Option<()> {
+        self.notices.next().await.map(|notice| self.round.take_in(notice))
+    }
+
+    /// All that waits is one round, so that a lost namespace is one error and one reset.
+    pub(super) async fn take_round(&mut self) -> Vec<Update<K>> {
+        for_each_waiting(&mut self.notices, |notice| self.round.take_in(notice)).await;
+        let updates = self.round.end();
+        if let Some(Update::Reset(view)) = updates.last() {
+            // The view may hold an object whose add is still unread, and would cancel against its delete.
+            self.notices = self.round.store.subscribe().states().since(view.reader()).start();
+        }
+        updates
+    }
 }
 
 /// Every object of a frozen view, read a page at a time.
@@ -67,22 +78,18 @@ pub(super) fn objects_of<K>(view: Store<K>) -> impl Iterator<Item = Object<K>> {
     pages.flatten()
 }
 
-impl<K> Follower<K> {
+impl<K> Round<K> {
     fn take_in(&mut self, notice: Notice<K>) {
         let Some(change) = notice.into_change().filter(|_| self.has_reset) else { return };
-        let object = change.object();
-        match change.reason() {
-            Some(DeleteReason::Unwatched) => self.has_lost_objects = true,
-            Some(_) => self.updates.push(Update::Delete(object.clone())),
-            // A trigger may have applied a later version already, and the follower must not go back.
-            None => self.updates.extend(
-                (self.store.get(object.namespace(), object.name()).ok().flatten())
-                    .map(|object| Update::Apply { object, is_trigger: change.is_initial() }),
-            ),
+        if change.reason() == Some(DeleteReason::Unwatched) {
+            self.has_lost_objects = true;
+            self.updates.push(Update::Unwatched(change.object().clone()));
+        } else {
+            self.updates.push(Update::Change(change));
         }
     }
 
-    fn end_round(&mut self) -> Vec<Update<K>> {
+    fn end(&mut self) -> Vec<Update<K>> {
         let mut updates = std::mem::take(&mut self.updates);
         let has_lost_objects = std::mem::take(&mut self.has_lost_objects);
         self.needs_reset |= has_lost_objects;
@@ -102,11 +109,18 @@ impl<K> Follower<K> {
                 self.has_complained = false;
             }
             Err(error) => {
-                let is_news = has_lost_objects
-                    || (!self.has_complained && error.state() != Some(crate::State::Loading));
+                let is_news =
+                    has_lost_objects || (!self.has_complained && error.state() != Some(State::Loading));
                 if is_news {
                     self.has_complained = true;
                     updates.push(Update::Lost { code: error.http_hint(), message: error.to_string() });
+                }
+                // Unlike rights that are revoked, a CRD that is deleted takes its objects along.
+                let is_not_served = |partition: &crate::diagnostics::PartitionStatus| {
+                    partition.health.state() == State::NotServed
+                };
+                if has_lost_objects && view.reader().partitions().iter().all(is_not_served) {
+                    updates.push(Update::Reset(view));
                 }
             }
         }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 use kube_client::ResourceExt;
-use kubecache_informer::internal::{EntryInformer, has_reached};
-use kubecache_lister::internal::{applied_by_server, last_event_between};
+use kubecache_informer::internal::EntryInformer;
+use kubecache_lister::internal::{applied_by_server, has_reached, last_event_between};
 use kubecache_store::{PartitionStatus, internal::terms_where};
 use kubecache_sync::internal::explained;
 use serde::Serialize;
@@ -46,19 +46,17 @@ pub enum CaughtUp {
 impl<K> Store<K> {
     /// Waits until the store has reached `written`, the server's response to a write.
     ///
-    /// Send writes as patches where you can. Replacing an object from its cached copy deletes the fields that
-    /// were trimmed from that copy.
+    /// If it times out, nothing remembers the write, and a retry may read the store from before. A reconciler should
+    /// write through the [cached client](crate::Cache::cached_client) instead, and read
+    /// [consistently](crate::Query::consistent).
     ///
     /// If the write leaves the object outside the entry's selectors, no event need ever come. The server is then
     /// asked whether an earlier one is still on its way, which takes a second or so.
     pub fn caught_up_with<T: kube_client::Resource + Serialize>(&self, written: &T) -> CatchUp {
         let collection = self.collection();
         let namespace = written.namespace().filter(|_| collection.resource().is_namespaced());
-        let label = |key: &str| written.labels().get(key).map(String::as_str);
         let json = serde_json::to_value(written).unwrap_or_default();
         let text = |key| json.get(key)?.as_str().map(str::to_owned);
-        let lister = self.live.as_ref().and_then(|entry| entry.informer.lister());
-        let by_server = lister.as_ref().map(applied_by_server).unwrap_or_default();
         CatchUp {
             store: self.untyped(),
             written_type: text("apiVersion")
@@ -67,11 +65,19 @@ impl<K> Store<K> {
             key: ObjectKey::new(namespace.unwrap_or_default(), written.name_any()),
             uid: written.uid().unwrap_or_default(),
             version: written.resource_version().unwrap_or_default(),
-            is_selected: collection.labels().matches_with(label)
-                && matches_fields(&collection, &by_server, &json),
+            is_selected: self.selects(&json),
             is_deleted: false,
             timeout: DEFAULT_TIMEOUT,
         }
+    }
+
+    /// Whether an object passes the entry's selectors. In doubt this says no.
+    pub(crate) fn selects(&self, object: &Value) -> bool {
+        let lister = self.live.as_ref().and_then(|entry| entry.informer.lister());
+        let (collection, by_server) =
+            (self.collection(), lister.as_ref().map(applied_by_server).unwrap_or_default());
+        collection.labels().matches_with(|key| object["metadata"]["labels"][key].as_str())
+            && matches_fields(&collection, &by_server, object)
     }
 
     /// Waits until an object that you deleted is gone from the store, or terminating there.

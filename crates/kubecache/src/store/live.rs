@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use kubecache_informer::internal::{Context, EntryInformer, EntrySpec};
+use kubecache_lister::ClientSource;
 use kubecache_sync::Orchestrator;
 
 use crate::{Index, SetupError, SetupErrorKind, entry::check_held};
@@ -10,13 +11,20 @@ use crate::{Index, SetupError, SetupErrorKind, entry::check_held};
 pub(crate) struct LiveEntry {
     pub(crate) informer: Arc<EntryInformer>,
     pub(super) orchestrator: Orchestrator,
+    #[cfg_attr(not(feature = "controller"), expect(dead_code, reason = "only leader election uses it"))]
+    pub(super) client: Option<Arc<ClientSource>>,
     /// Only a named cache has metrics.
     #[cfg(feature = "prometheus")]
     pub(crate) latency: Option<crate::metrics::Latency>,
 }
 
 impl LiveEntry {
-    pub(crate) fn new(spec: EntrySpec, context: &Arc<Context>, orchestrator: &Orchestrator) -> Self {
+    pub(crate) fn new(
+        spec: EntrySpec,
+        context: &Arc<Context>,
+        orchestrator: &Orchestrator,
+        client: Option<Arc<ClientSource>>,
+    ) -> Self {
         #[cfg(feature = "prometheus")]
         let (latency, hook) = context.name.is_some().then(crate::metrics::latency).unzip();
         #[cfg(not(feature = "prometheus"))]
@@ -24,6 +32,7 @@ impl LiveEntry {
         Self {
             informer: EntryInformer::new(spec, context.clone(), hook),
             orchestrator: orchestrator.clone(),
+            client,
             #[cfg(feature = "prometheus")]
             latency,
         }

@@ -1,7 +1,7 @@
 //! One contender, on the system's allocator.
 
 use clap::Parser;
-use kubecache_bench::{Task, floor, kube_rs, ours};
+use kubecache_bench::{Scenario, Task, controllers, floor, kube_rs, ours};
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -9,6 +9,7 @@ async fn main() -> anyhow::Result<()> {
     let figures = tokio::spawn(async {
         let task = Task::parse();
         match task.who.as_str() {
+            _ if task.scenario == Scenario::Controller => controllers::run(&task).await,
             "kube-rs" => kube_rs::run(&task).await,
             "floor" => floor::run(&task).await,
             _ => ours::run(&task).await,

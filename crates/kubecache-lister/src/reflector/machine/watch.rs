@@ -7,7 +7,7 @@ use kubecache_diagnostics::{Cause, CauseKind, State, Verb};
 use super::{
     ANY_VERSION, Action, Decision, LIST, Machine, Resumption, SHORTEST_ROUND, Stored, next_strategy,
 };
-use crate::lister::WatchOutcome;
+use crate::lister::{CatchUpEnd, WatchOutcome};
 
 /// A watch that is cut after this long has done its work, as behind a balancer with a short timeout.
 const USEFUL_WATCH: Duration = Duration::from_secs(2);
@@ -62,6 +62,8 @@ impl Machine {
             }
         }
         let cause = match watched.failure {
+            None if watched.catch_up == Some(CatchUpEnd::Swapped) => return Action::Watch.into(),
+            None if watched.catch_up == Some(CatchUpEnd::FellShort) => return LIST.into(),
             Some(cause) => cause,
             None if watched.needs_json => return Action::Watch.into(),
             None if watched.accepted => {

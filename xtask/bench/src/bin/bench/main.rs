@@ -30,7 +30,7 @@ struct Args {
         long,
         value_enum,
         value_delimiter = ',',
-        default_value = "rivals,in-process,operations,scale,million,strategies"
+        default_value = "rivals,controllers,in-process,operations,scale,million,strategies"
     )]
     only: Vec<Part>,
 }
@@ -40,6 +40,8 @@ enum Part {
     /// Only load the workload
     Load,
     Rivals,
+    /// Our controller beside kube-runtime's
+    Controllers,
     InProcess,
     /// Single reads and writes, at two sizes
     Operations,
@@ -58,10 +60,14 @@ async fn main() -> Result<()> {
     let dir = xtask::target().join(format!("bench/{}-pods-seed-{}", args.pods, args.seed));
     let (contenders, mut samples) = (Contenders::build(), Samples::load(dir.join("samples.json")));
     let is_asked = |part| args.only.contains(&part);
-    let needs_server = [Part::Load, Part::Rivals, Part::Strategies].into_iter().any(is_asked);
+    let needs_server =
+        [Part::Load, Part::Rivals, Part::Controllers, Part::Strategies].into_iter().any(is_asked);
     let server = if needs_server { Some(real::Server::loaded(&dir, &args).await?) } else { None };
     if let Some(server) = server.as_ref().filter(|_| is_asked(Part::Rivals)) {
         server.race(&contenders, &args, &mut samples).await?;
+    }
+    if let Some(server) = server.as_ref().filter(|_| is_asked(Part::Controllers)) {
+        server.race_controllers(&contenders, &args, &mut samples).await?;
     }
     // The real server idles meanwhile, which the strategies are measured after.
     if is_asked(Part::InProcess) {

@@ -154,6 +154,33 @@ impl Server {
         Ok(())
     }
 
+    /// The pod that changes is the last by name, which our first pass would otherwise reach last.
+    pub(crate) async fn race_controllers(
+        &self,
+        contenders: &Contenders,
+        args: &Args,
+        samples: &mut Samples,
+    ) -> Result<()> {
+        let key_of = |pod: &Value| {
+            Some(format!("{}/{}", pod["metadata"]["namespace"].as_str()?, pod["metadata"]["name"].as_str()?))
+        };
+        let last = self.targets.iter().filter_map(key_of).max();
+        let order = Order {
+            scenario: "controller",
+            updates: args.pods,
+            variant: last.as_deref(),
+            ..Order::sync_pods(&self.kubeconfig)
+        };
+        contenders.run("kubecache", order)?;
+        for run in 0..args.runs {
+            for who in ["kubecache", "kube-rs"] {
+                self.write(1, Duration::ZERO).await?;
+                samples.record(&format!("controller/{who}"), run, self.run(contenders, who, order)?)?;
+            }
+        }
+        Ok(())
+    }
+
     async fn race_for_updates(
         &self,
         contenders: &Contenders,

@@ -33,6 +33,7 @@ pub(crate) fn tables(samples: &Samples, pods: usize) -> String {
     let [operations, polls, scale] = crate::scale::report::tables(samples, pods);
     [
         against_rivals(samples),
+        controllers(samples, pods),
         against_limits(samples, pods),
         operations,
         polls,
@@ -76,6 +77,29 @@ fn against_rivals(samples: &Samples) -> Vec<String> {
         )
     }));
     lines
+}
+
+fn controllers(samples: &Samples, pods: usize) -> Vec<String> {
+    let both = |figure: &str| {
+        ["kubecache", "kube-rs"].map(|who| samples.median(&format!("controller/{who}/{figure}")))
+    };
+    let row = |title: &str, [ours, theirs]: [Option<f64>; 2], judged, most| {
+        format!("| {title} | {} | {} | {} |", cell(ours), cell(theirs), verdict(judged, most))
+    };
+    let as_ratio =
+        |title, figure, most| row(title, both(figure), divide(both(figure)[0], both(figure)[1]), most);
+    vec![
+        format!("| A controller of {pods} pods | kubecache | kube-runtime | Ratio, or ours | Target | Met |"),
+        "|---|--:|--:|--:|--:|---|".into(),
+        as_ratio("Peak RSS (MiB)", "peak_rss_mib", 0.15),
+        as_ratio("From the start until all are reconciled once (s)", "synced_s", 0.5),
+        row(
+            "From sending a change during that pass to its reconcile (ms)",
+            both("change_ms"),
+            both("change_ms")[0],
+            50.0,
+        ),
+    ]
 }
 
 fn against_limits(samples: &Samples, pods: usize) -> Vec<String> {

@@ -1,5 +1,8 @@
 //! Each example, with no arguments and on a real server.
 
+mod gateway;
+mod operator;
+
 use std::path::Path;
 
 use anyhow::Result;

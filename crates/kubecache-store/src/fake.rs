@@ -1,9 +1,11 @@
 use std::sync::Arc;
 
-use kubecache_store::{
-    Collection, Health, InvalidObject, Object, Partition, Resource, State, StoreReader, StoreWriter,
-};
 use serde_json::Value;
+
+use crate::{
+    Collection, Health, Index, IndexError, InvalidObject, Object, Partition, Resource, State, StoreReader,
+    StoreWriter,
+};
 
 /// A store that a test fills from JSON and puts in any state. It starts out loading. Clones share it.
 ///
@@ -11,7 +13,7 @@ use serde_json::Value;
 /// use kubecache_store::{Resource, State};
 /// use serde_json::json;
 ///
-/// let pods = kubecache_testkit::FakeStore::new(Resource::namespaced("v1", "Pod", "pods"));
+/// let pods = kubecache_store::FakeStore::new(Resource::namespaced("v1", "Pod", "pods"));
 /// pods.sync([json!({"metadata": {"namespace": "shop", "name": "web-0"}})])?;
 /// assert!(pods.reader().get("shop", "web-0")?.is_some());
 ///
@@ -26,6 +28,16 @@ impl FakeStore {
     /// A store of all namespaces, whose key is the resource's plural.
     pub fn new(resource: Resource) -> Self {
         Partition::new(Collection::new(resource.plural().to_owned(), resource), None).into()
+    }
+
+    /// The same store, with these indexes too, such as an entry's.
+    ///
+    /// # Errors
+    /// If a name is taken.
+    pub fn with_indexes(self, indexes: impl IntoIterator<Item = Index>) -> Result<Self, IndexError> {
+        indexes.into_iter().try_for_each(|index| self.0.add_index(index))?;
+        self.0.fill_indexes();
+        Ok(self)
     }
 
     /// Lands these objects as a list, which makes the store ready.

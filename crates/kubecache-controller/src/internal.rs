@@ -1,0 +1,44 @@
+//! What the other kubecache crates need, and users do not. It may change in any release.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use kube_client::Client;
+use kubecache_fanout::Subscribe;
+use kubecache_store::{Object, ObjectKey, PartitionStatus, StoreReader};
+use kubecache_sync::WaitError;
+use tokio::time::Instant;
+
+#[cfg(feature = "prometheus")]
+pub use crate::metrics::encode_metrics;
+
+/// One entry of a cache. The methods are those of kubecache's `Store`.
+#[async_trait]
+pub trait Input: Send + Sync + 'static {
+    /// Its objects.
+    fn reader(&self) -> &Arc<dyn StoreReader>;
+
+    /// Its changes.
+    fn subscribe(&self) -> Subscribe;
+
+    /// The partition that answers for `namespace`, if that is watched.
+    fn partition_for(&self, namespace: &str) -> Option<PartitionStatus>;
+
+    /// Whether not being served is no failure.
+    fn is_optional(&self) -> bool;
+
+    /// Its cache's client, if that has one.
+    fn client(&self) -> Option<Client>;
+
+    /// When the last write whose outcome is unknown can no longer take effect.
+    fn writes_are_over_at(&self) -> Option<Instant>;
+
+    /// Starts it ahead of its tier, and waits until it can be read.
+    async fn synced(&self) -> Result<(), WaitError>;
+
+    /// Waits until it has all that the server has now.
+    async fn caught_up(&self, namespace: Option<&str>) -> Result<(), WaitError>;
+
+    /// The object, once the program's own writes to it show.
+    async fn get_consistent(&self, key: &ObjectKey) -> Result<Option<Object>, WaitError>;
+}

@@ -1,0 +1,259 @@
+//! Which key goes next. It has no I/O, and reads no clock.
+//!
+//! ```text
+//! (unknown) ─add→ waiting ─pop→ running ─finish→ (unknown), or resting until a timer or the next add
+//!                    ↑             │
+//!                    └─ parked ←───┘ its namespace is not ready
+//! ```
+//!
+//! A key that is added while it runs waits again as soon as it has finished.
+
+use std::{
+    collections::{BTreeMap, BTreeSet, HashMap},
+    time::Duration,
+};
+
+use kubecache_store::ObjectKey;
+use tokio::time::Instant;
+
+/// As good as for ever, and safe to add to the present.
+const LONGEST_DELAY: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// Why a key waits, the most urgent first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Priority {
+    Change,
+    /// A requeue, or a retry after a failure.
+    Timer,
+    /// The first pass, or a resync.
+    Routine,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Backoff {
+    first: Duration,
+    longest: Duration,
+}
+
+impl Backoff {
+    pub(crate) fn new(first: Duration, longest: Duration) -> Self {
+        let first = first.max(Duration::from_millis(1));
+        Self { first, longest: longest.max(first) }
+    }
+}
+
+/// What follows a key's turn.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Next {
+    AwaitChange,
+    After(Duration),
+    BackOff,
+}
+
+/// A place in the line: by priority, and then by arrival.
+type Place = (Priority, u64);
+
+#[derive(Clone, Copy, Debug)]
+enum Stage {
+    Waiting(Place, Instant),
+    /// With the priority of what has woken it meanwhile.
+    Running(Option<Priority>),
+    Parked(Priority),
+    Resting(Instant),
+}
+
+#[derive(Debug)]
+struct Item {
+    stage: Stage,
+    failures: u32,
+}
+
+/// A key whose turn has come.
+#[derive(Debug)]
+pub(crate) struct Turn {
+    pub(crate) key: ObjectKey,
+    pub(crate) priority: Priority,
+    pub(crate) waited: Duration,
+}
+
+#[derive(Debug)]
+pub(crate) struct WorkQueue {
+    backoff: Backoff,
+    /// Only the keys that have something ahead of them.
+    items: HashMap<ObjectKey, Item>,
+    line: BTreeMap<Place, ObjectKey>,
+    timers: BTreeSet<(Instant, ObjectKey)>,
+    parked_by_namespace: BTreeMap<String, Vec<ObjectKey>>,
+    parked: usize,
+    arrivals: u64,
+}
+
+impl WorkQueue {
+    pub(crate) fn new(backoff: Backoff) -> Self {
+        let (items, line, timers, parked_by_namespace) = Default::default();
+        Self { backoff, items, line, timers, parked_by_namespace, parked: 0, arrivals: 0 }
+    }
+
+    /// How many keys wait or are parked.
+    #[cfg(any(feature = "prometheus", test))]
+    pub(crate) fn depth(&self) -> usize {
+        self.line.len() + self.parked
+    }
+
+    /// How often a key has joined the line.
+    #[cfg(feature = "prometheus")]
+    pub(crate) fn arrivals(&self) -> u64 {
+        self.arrivals
+    }
+
+    pub(crate) fn add(&mut self, key: ObjectKey, priority: Priority, now: Instant) {
+        match self.items.get_mut(&key).map(|item| &mut item.stage) {
+            Some(Stage::Waiting((held, _), _)) if *held <= priority => return,
+            Some(Stage::Waiting(place, _)) => drop(self.line.remove(place)),
+            Some(Stage::Running(woken)) => {
+                return *woken = Some(woken.map_or(priority, |held| held.min(priority)));
+            }
+            Some(Stage::Parked(held)) => return *held = priority.min(*held),
+            Some(Stage::Resting(due)) => _ = self.timers.remove(&(*due, key.clone())),
+            None => {}
+        }
+        self.join_line(key, priority, now);
+    }
+
+    fn join_line(&mut self, key: ObjectKey, priority: Priority, now: Instant) {
+        self.arrivals += 1;
+        let place = (priority, self.arrivals);
+        self.line.insert(place, key.clone());
+        self.set_stage(key, Stage::Waiting(place, now));
+    }
+
+    fn set_stage(&mut self, key: ObjectKey, stage: Stage) {
+        self.items.entry(key).or_insert(Item { stage, failures: 0 }).stage = stage;
+    }
+
+    /// The key is then running, until it is [parked](Self::park) or [finished](Self::finish).
+    pub(crate) fn pop(&mut self, now: Instant) -> Option<Turn> {
+        while self.next_timer().is_some_and(|due| due <= now) {
+            let (_, key) = self.timers.pop_first()?;
+            self.join_line(key, Priority::Timer, now);
+        }
+        let ((priority, _), key) = self.line.pop_first()?;
+        let waited = match std::mem::replace(&mut self.items.get_mut(&key)?.stage, Stage::Running(None)) {
+            Stage::Waiting(_, since) => now - since,
+            _ => Duration::ZERO,
+        };
+        Some(Turn { key, priority, waited })
+    }
+
+    pub(crate) fn next_timer(&self) -> Option<Instant> {
+        self.timers.first().map(|(due, _)| *due)
+    }
+
+    pub(crate) fn park(&mut self, Turn { key, priority, .. }: Turn) {
+        self.parked_by_namespace.entry(key.namespace().into()).or_default().push(key.clone());
+        self.parked += 1;
+        self.set_stage(key, Stage::Parked(priority));
+    }
+
+    pub(crate) fn parked_namespaces(&self) -> Vec<String> {
+        self.parked_by_namespace.keys().cloned().collect()
+    }
+
+    pub(crate) fn unpark(&mut self, namespace: &str, now: Instant) {
+        for key in self.parked_by_namespace.remove(namespace).unwrap_or_default() {
+            self.parked -= 1;
+            if let Some(&Item { stage: Stage::Parked(priority), .. }) = self.items.get(&key) {
+                self.join_line(key, priority, now);
+            }
+        }
+    }
+
+    pub(crate) fn finish(&mut self, key: ObjectKey, next: Next, now: Instant) {
+        let Some(item) = self.items.get_mut(&key) else { return };
+        item.failures = if next == Next::BackOff { item.failures.saturating_add(1) } else { 0 };
+        let delay = match (item.stage, next) {
+            (Stage::Running(Some(priority)), _) => return self.join_line(key, priority, now),
+            (_, Next::AwaitChange) => {
+                self.items.remove(&key);
+                return;
+            }
+            (_, Next::After(delay)) => delay,
+            (_, Next::BackOff) => self
+                .backoff
+                .first
+                .saturating_mul(2u32.saturating_pow(item.failures - 1))
+                .min(self.backoff.longest),
+        };
+        let due = now + delay.min(LONGEST_DELAY);
+        item.stage = Stage::Resting(due);
+        self.timers.insert((due, key));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Priority::*, *};
+
+    fn key(name: &str) -> ObjectKey {
+        ObjectKey::new("a", name)
+    }
+
+    fn queue() -> (WorkQueue, Instant) {
+        (WorkQueue::new(Backoff::new(Duration::from_secs(1), Duration::from_secs(5))), Instant::now())
+    }
+
+    fn names(queue: &mut WorkQueue, now: Instant) -> Vec<String> {
+        std::iter::from_fn(|| queue.pop(now)).map(|turn| turn.key.name().into()).collect()
+    }
+
+    #[test]
+    fn a_change_overtakes_the_first_pass_and_each_key_waits_once() {
+        let (mut queue, now) = queue();
+        for (name, priority) in [("1", Routine), ("2", Routine), ("3", Change), ("2", Change), ("3", Routine)]
+        {
+            queue.add(key(name), priority, now);
+        }
+        assert_eq!(names(&mut queue, now), ["3", "2", "1"]);
+    }
+
+    #[test]
+    fn a_key_that_is_woken_while_it_runs_waits_until_it_has_finished() {
+        let (mut queue, now) = queue();
+        queue.add(key("1"), Change, now);
+        queue.pop(now);
+        queue.add(key("1"), Change, now);
+        assert!(queue.pop(now).is_none());
+        queue.finish(key("1"), Next::After(Duration::MAX), now);
+        assert_eq!(names(&mut queue, now), ["1"]);
+        queue.finish(key("1"), Next::AwaitChange, now);
+        assert!(queue.items.is_empty() && queue.timers.is_empty());
+    }
+
+    #[test]
+    fn failures_double_the_pause_until_one_succeeds_and_a_change_cuts_it_short() {
+        let (mut queue, now) = queue();
+        let pause_after = |next| {
+            queue.add(key("1"), Change, now);
+            assert_eq!((names(&mut queue, now).len(), queue.next_timer()), (1, None));
+            queue.finish(key("1"), next, now);
+            (queue.next_timer().unwrap() - now).as_secs()
+        };
+        let (fail, requeue) = (Next::BackOff, Next::After(Duration::from_secs(9)));
+        assert_eq!([fail, fail, fail, fail, requeue, fail].map(pause_after), [1, 2, 4, 5, 9, 1]);
+        assert!(queue.pop(now + Duration::from_millis(999)).is_none());
+        assert!(queue.pop(now + Duration::from_secs(1)).is_some());
+    }
+
+    #[test]
+    fn a_parked_key_keeps_the_most_urgent_reason() {
+        let (mut queue, now) = queue();
+        ["1", "2"].into_iter().for_each(|name| queue.add(key(name), Routine, now));
+        while let Some(turn) = queue.pop(now) {
+            queue.park(turn);
+        }
+        queue.add(key("2"), Change, now);
+        assert_eq!((queue.depth(), names(&mut queue, now).len()), (2, 0));
+        queue.unpark("a", now);
+        assert_eq!(names(&mut queue, now), ["2", "1"]);
+    }
+}

@@ -1,0 +1,214 @@
+//! The loop that feeds the work queue, and gives its keys their turns.
+
+use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
+
+use futures::StreamExt;
+use kubecache_fanout::{Notice, Observer};
+use kubecache_store::{DeleteReason, Object, ObjectKey};
+use tokio::{
+    sync::mpsc::{UnboundedReceiver, unbounded_channel},
+    task::JoinSet,
+    time::{Instant, sleep_until},
+};
+
+use crate::{
+    ControllerError, ControllerErrorKind, Failure, FailureKind, LeaderElection, Leadership,
+    builder::Plan,
+    gate::Gate,
+    internal::Input,
+    job::{Handlers, Job, Outcome},
+    metrics::Metrics,
+    queue::{Next, Priority, WorkQueue},
+    triggers::{self, Event, Triggers},
+};
+
+pub(crate) async fn run(
+    mut plan: Plan,
+    handlers: Handlers,
+    election: Option<LeaderElection>,
+) -> Result<(), ControllerError> {
+    triggers::check_indexes(&plan)?;
+    let related = plan.related.iter().map(|related| related.input.clone());
+    let inputs: Arc<[_]> = [plan.primary.clone()].into_iter().chain(related).collect();
+    // Waiting for an entry starts it ahead of its tier, also on a standby. The gate deals with how that ends.
+    let _starting: JoinSet<_> =
+        inputs.iter().cloned().map(|input| async move { input.synced().await }).collect();
+    let Some(election) = election else { return reconcile(plan, handlers, inputs, None).await };
+
+    let leadership = tokio::select! {
+        biased;
+        () = &mut plan.shutdown => return Ok(()),
+        leadership = election.acquire() => leadership?,
+    };
+    let lead = async {
+        let ended = reconcile(plan, handlers, inputs.clone(), Some(&leadership)).await;
+        // The next leader's barrier must come after this one's last write.
+        if let Some(moment) = inputs.iter().filter_map(|input| input.writes_are_over_at()).max() {
+            sleep_until(moment).await;
+        }
+        ended
+    };
+    let ended = tokio::select! {
+        biased;
+        lost = leadership.lost() => return Err(lost),
+        ended = lead => ended,
+    };
+    leadership.release().await;
+    ended
+}
+
+struct Runner<'a> {
+    plan: Plan,
+    handlers: Arc<Handlers>,
+    inputs: Arc<[Arc<dyn Input>]>,
+    leadership: Option<&'a Leadership>,
+    queue: WorkQueue,
+    gate: Gate,
+    /// The last states of deleted objects that are yet to be handled.
+    deleted: HashMap<ObjectKey, Vec<Object>>,
+    jobs: JoinSet<(Job, Outcome, Duration)>,
+    metrics: Metrics,
+}
+
+async fn reconcile(
+    mut plan: Plan,
+    handlers: Handlers,
+    inputs: Arc<[Arc<dyn Input>]>,
+    leadership: Option<&Leadership>,
+) -> Result<(), ControllerError> {
+    let (_observer, mut deletions) = hear_deletions(&*plan.primary, handlers.on_delete.is_some());
+    let (mut triggers, mut events) = Triggers::start(&mut plan);
+    let mut runner = Runner {
+        queue: WorkQueue::new(plan.backoff),
+        gate: Gate::new(inputs.clone(), leadership.is_some()),
+        metrics: Metrics::new(&plan.name, plan.concurrency),
+        handlers: Arc::new(handlers),
+        deleted: HashMap::new(),
+        jobs: JoinSet::new(),
+        plan,
+        inputs,
+        leadership,
+    };
+    loop {
+        runner.start_jobs();
+        let next_timer = runner.queue.next_timer().filter(|_| runner.has_room());
+        tokio::select! {
+            biased;
+            () = &mut runner.plan.shutdown => break,
+            Some(last) = deletions.recv() => {
+                runner.queue.add(last.key(), Priority::Change, Instant::now());
+                runner.deleted.entry(last.key()).or_default().push(last);
+            }
+            () = runner.gate.barrier_ended() => runner.unpark(),
+            // Before the jobs, so that a change is in the line when the next turn is given.
+            Some(event) = events.next() => runner.take_in(event, &mut triggers)?,
+            Some(Ok(ended)) = runner.jobs.join_next() => runner.finish(ended),
+            () = sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() => {}
+        }
+        // Events that never pause must keep neither finished jobs waiting, nor other tasks.
+        while let Some(Ok(ended)) = runner.jobs.try_join_next() {
+            runner.finish(ended);
+        }
+        tokio::task::consume_budget().await;
+    }
+    while let Some(Ok(ended)) = runner.jobs.join_next().await {
+        runner.finish(ended);
+    }
+    Ok(())
+}
+
+/// An observer hears every deletion, which a subscription that has overflowed would not.
+fn hear_deletions(primary: &dyn Input, is_wanted: bool) -> (Option<Observer>, UnboundedReceiver<Object>) {
+    let (sender, deletions) = unbounded_channel();
+    let observer = is_wanted.then(|| {
+        primary.subscribe().observe(move |change| {
+            if change.reason().is_some_and(|reason| reason != DeleteReason::Unwatched) {
+                // The controller may be ending.
+                let _ = sender.send(change.object().clone());
+            }
+        })
+    });
+    (observer, deletions)
+}
+
+impl Runner<'_> {
+    fn take_in(&mut self, event: Event, triggers: &mut Triggers) -> Result<(), ControllerError> {
+        match event {
+            Event::Notice(origin, notice) => {
+                let ((keys, priority), now) = (triggers.woken_by(origin, &notice), Instant::now());
+                keys.into_iter().for_each(|key| self.queue.add(key, priority, now));
+                if matches!(notice, Notice::State(_) | Notice::Missed(_)) {
+                    self.unpark();
+                }
+            }
+            Event::Outside(key) => self.queue.add(triggers.normalized(key), Priority::Change, Instant::now()),
+            Event::Ended(entry) => {
+                let problem = format!(
+                    "the controller cannot follow {entry}; give it the live stores of a running cache"
+                );
+                return Err(ControllerError::new(ControllerErrorKind::Stopped, problem));
+            }
+        }
+        Ok(())
+    }
+
+    fn unpark(&mut self) {
+        for namespace in self.queue.parked_namespaces() {
+            if self.gate.is_open(&namespace) {
+                self.queue.unpark(&namespace, Instant::now());
+            }
+        }
+    }
+
+    fn has_room(&self) -> bool {
+        // After a pause of the whole process, this may run before the news that the lease is lost.
+        self.jobs.len() < self.plan.concurrency && self.leadership.is_none_or(Leadership::is_held)
+    }
+
+    fn start_jobs(&mut self) {
+        while self.has_room()
+            && let Some(turn) = self.queue.pop(Instant::now())
+        {
+            if !self.gate.is_open(turn.key.namespace()) {
+                self.queue.park(turn);
+                continue;
+            }
+            self.metrics.began(turn.waited);
+            let deleted = self.deleted.remove(&turn.key).unwrap_or_default();
+            let mut job =
+                Job { key: turn.key, deleted, inputs: self.inputs.clone(), handlers: self.handlers.clone() };
+            self.jobs.spawn(async move {
+                let began = Instant::now();
+                let outcome = job.run().await;
+                (job, outcome, began.elapsed())
+            });
+        }
+        self.metrics.show(&self.queue, self.jobs.len());
+    }
+
+    fn finish(&mut self, (Job { key, deleted, .. }, outcome, took): (Job, Outcome, Duration)) {
+        if !deleted.is_empty() {
+            self.deleted.entry(key.clone()).or_default().splice(..0, deleted);
+        }
+        self.metrics.ended(&outcome, took);
+        let next = match outcome {
+            Outcome::Reconciled(requeue) => requeue.delay().map_or(Next::AwaitChange, Next::After),
+            Outcome::Absent => Next::AwaitChange,
+            Outcome::Interrupted => Next::After(Duration::ZERO),
+            Outcome::Failed(kind, error) => {
+                self.report(&Failure { key: key.clone(), kind, error });
+                if kind == FailureKind::IllTyped { Next::AwaitChange } else { Next::BackOff }
+            }
+        };
+        self.queue.finish(key, next, Instant::now());
+    }
+
+    fn report(&self, failure: &Failure) {
+        tracing::warn!(controller = self.plan.name, kind = ?failure.kind, %failure, "a reconcile failed");
+        if let Some(report) = &self.plan.on_failure
+            && std::panic::catch_unwind(AssertUnwindSafe(|| report(failure))).is_err()
+        {
+            tracing::error!(controller = self.plan.name, "`on_failure` panicked");
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! From changes to the keys that they wake.
+
+use std::{collections::HashSet, panic::AssertUnwindSafe, sync::Arc};
+
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream, SelectAll},
+};
+use kubecache_fanout::{DEFAULT_QUEUE, Notice, StateChange};
+use kubecache_store::{
+    CallbackError, Change, DeleteReason, Filter, Object, ObjectKey, Operation, ReadError, ReadErrorKind,
+    Resource,
+};
+
+use crate::{ControllerError, ControllerErrorKind, builder::Plan, internal::Input, queue::Priority};
+
+type Wakes = Box<dyn Fn(&Object) -> Result<Vec<ObjectKey>, CallbackError> + Send + Sync>;
+
+/// How another store's objects bear on the reconciled ones.
+pub(crate) enum Relation {
+    Owned,
+    /// An index of the reconciled store holds their names.
+    NamedIn(String),
+    Custom(Wakes),
+    OnlyRead,
+}
+
+pub(crate) struct Related {
+    pub(crate) input: Arc<dyn Input>,
+    pub(crate) relation: Relation,
+}
+
+pub(crate) enum Event {
+    /// From the related store at this position, or else from the reconciled one.
+    Notice(Option<usize>, Notice),
+    Outside(ObjectKey),
+    /// The entry with this key has gone.
+    Ended(String),
+}
+
+pub(crate) struct Triggers {
+    primary: Arc<dyn Input>,
+    related: Vec<Related>,
+    skips_status_only: bool,
+    /// The partitions of related stores that were last heard to hold data.
+    readable: HashSet<(usize, Option<String>)>,
+}
+
+/// An index that the reconciled store lacks would fail only when it is first needed.
+pub(crate) fn check_indexes(plan: &Plan) -> Result<(), ControllerError> {
+    for related in &plan.related {
+        if let Relation::NamedIn(index) = &related.relation {
+            let tried = plan.primary.reader().select(&Filter::default().index(index, "").limit(0));
+            tried.map_err(|error| ControllerError::new(ControllerErrorKind::Invalid, error))?;
+        }
+    }
+    Ok(())
+}
+
+impl Triggers {
+    /// Subscribes now. The events begin with an add for each reconciled object.
+    pub(crate) fn start(plan: &mut Plan) -> (Self, SelectAll<BoxStream<'static, Event>>) {
+        // Coalescing would let a child's add and delete cancel, although a reconcile may have seen it in between.
+        let follow = |origin, input: &Arc<dyn Input>, subscribe: kubecache_fanout::Subscribe| {
+            let ended = Event::Ended(input.reader().collection().key().into());
+            let notices = subscribe.states().every_change(DEFAULT_QUEUE).start();
+            notices.map(move |notice| Event::Notice(origin, notice)).chain(stream::iter([ended])).boxed()
+        };
+        let mut events = SelectAll::new();
+        events.push(follow(None, &plan.primary, plan.primary.subscribe().replay().resync(plan.resync)));
+        let mut readable = HashSet::new();
+        for (position, Related { input, .. }) in plan.related.iter().enumerate() {
+            events.push(follow(Some(position), input, input.subscribe().skip_initial()));
+            let with_data =
+                input.reader().partitions().into_iter().filter(|it| it.health.state().is_synced());
+            readable.extend(with_data.map(|partition| (position, partition.namespace)));
+        }
+        events.extend(plan.outside_triggers.drain(..).map(|keys| keys.map(Event::Outside).boxed()));
+        let related = std::mem::take(&mut plan.related);
+        (
+            Self {
+                primary: plan.primary.clone(),
+                related,
+                skips_status_only: plan.skips_status_only,
+                readable,
+            },
+            events,
+        )
+    }
+
+    /// A cluster-scoped object has no namespace, whatever a closure or a stream says.
+    pub(crate) fn normalized(&self, key: ObjectKey) -> ObjectKey {
+        if self.resource().is_namespaced() { key } else { ObjectKey::new("", key.name()) }
+    }
+
+    pub(crate) fn woken_by(&mut self, origin: Option<usize>, notice: &Notice) -> (Vec<ObjectKey>, Priority) {
+        match (origin, notice) {
+            (_, Notice::Missed(_)) => (self.all_keys(None), Priority::Routine),
+            (_, Notice::Change(change)) if change.reason() == Some(DeleteReason::Unwatched) => {
+                (Vec::new(), Priority::Routine)
+            }
+            (None, Notice::Change(change)) if change.is_initial() || change.is_resync() => {
+                (vec![change.object().key()], Priority::Routine)
+            }
+            (None, Notice::Change(change)) if !(self.skips_status_only && is_status_only(change)) => {
+                (vec![change.object().key()], Priority::Change)
+            }
+            (Some(position), Notice::Change(change)) => {
+                match self.related_keys(&self.related[position].relation, change) {
+                    Some(keys) => (keys, Priority::Change),
+                    None => (self.all_keys(None), Priority::Routine),
+                }
+            }
+            (Some(position), Notice::State(state)) => {
+                (self.after_state_change(position, state), Priority::Routine)
+            }
+            _ => (Vec::new(), Priority::Routine),
+        }
+    }
+
+    /// What happened in a partition while it could not be read has left no changes, so all that it may bear on is woken.
+    fn after_state_change(&mut self, position: usize, state: &StateChange) -> Vec<ObjectKey> {
+        let partition = (position, state.namespace().map(Into::into));
+        if !state.health().state().is_synced() {
+            self.readable.remove(&partition);
+            return Vec::new();
+        }
+        match &self.related[position].relation {
+            _ if !self.readable.insert(partition) => Vec::new(),
+            Relation::Owned | Relation::NamedIn(_) => self.all_keys(state.namespace()),
+            Relation::Custom(_) => self.all_keys(None),
+            Relation::OnlyRead => Vec::new(),
+        }
+    }
+
+    /// `None` if it cannot be told.
+    fn related_keys(&self, relation: &Relation, change: &Change) -> Option<Vec<ObjectKey>> {
+        let object = change.object();
+        let before_and_after = change.previous().into_iter().chain([object]);
+        match relation {
+            Relation::Owned => {
+                let resource = self.resource();
+                let owners = before_and_after.flat_map(Object::owners).filter(|owner| {
+                    let group = owner.api_version().split_once('/').map_or("", |(group, _)| group);
+                    (group, owner.kind()) == (resource.group(), resource.kind())
+                });
+                Some(
+                    owners
+                        .map(|owner| self.normalized(ObjectKey::new(object.namespace(), owner.name())))
+                        .collect(),
+                )
+            }
+            Relation::NamedIn(index) => {
+                let namespace = Some(object.namespace()).filter(|name| !name.is_empty());
+                let found = self
+                    .primary
+                    .reader()
+                    .select(&self.filter_in(namespace).index(index, object.name()))
+                    .ok()?;
+                let mut keys: Vec<_> = found.iter().map(Object::key).collect();
+                // A namespace that cannot be read comes back as adds, and one that is not watched has nothing to wake.
+                let is_about_index = |gap: &&ReadError| {
+                    matches!(gap.kind(), ReadErrorKind::IndexBuilding | ReadErrorKind::IndexFailed)
+                };
+                for gap in found.gaps().iter().filter(is_about_index) {
+                    keys.push(gap.object()?.clone());
+                }
+                Some(keys)
+            }
+            Relation::Custom(wakes) => {
+                let mut keys = Vec::new();
+                for version in before_and_after {
+                    let woken = std::panic::catch_unwind(AssertUnwindSafe(|| wakes(version)))
+                        .unwrap_or_else(|_| Err("it panicked".into()));
+                    let woken = woken.inspect_err(
+                        |error| tracing::warn!(object = %version.key(), %error, "a watch's closure failed"),
+                    );
+                    keys.extend(woken.ok()?.into_iter().map(|key| self.normalized(key)));
+                }
+                Some(keys)
+            }
+            Relation::OnlyRead => Some(Vec::new()),
+        }
+    }
+
+    /// Those that can be read. The others come as adds when they can.
+    fn all_keys(&self, namespace: Option<&str>) -> Vec<ObjectKey> {
+        let found = self.primary.reader().select(&self.filter_in(namespace));
+        found.iter().flat_map(|listing| listing.iter().map(Object::key)).collect()
+    }
+
+    fn filter_in(&self, namespace: Option<&str>) -> Filter {
+        match namespace.filter(|_| self.resource().is_namespaced()) {
+            Some(namespace) => Filter::default().namespaces([namespace]),
+            None => Filter::default(),
+        }
+    }
+
+    fn resource(&self) -> Resource {
+        self.primary.reader().collection().resource().clone()
+    }
+}
+
+fn is_status_only(change: &Change) -> bool {
+    let (Operation::Update, Some(before), after) = (change.operation(), change.previous(), change.object())
+    else {
+        return false;
+    };
+    let the_rest = |object: &Object| {
+        let mut json = object.held_json().ok()?;
+        json.as_object_mut()?.remove("status");
+        let metadata = json.get_mut("metadata")?.as_object_mut()?;
+        metadata.retain(|field, _| field != "resourceVersion" && field != "managedFields");
+        Some(json)
+    };
+    // Of a store that holds only metadata, nothing but the generation tells of a change to the spec.
+    let can_tell = !after.collection().is_metadata_only() || after.generation().is_some();
+    can_tell
+        && before.generation() == after.generation()
+        && the_rest(before).is_some_and(|rest| Some(rest) == the_rest(after))
+}

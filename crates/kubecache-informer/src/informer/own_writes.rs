@@ -1,0 +1,192 @@
+//! The program's own writes that the store may not show yet, and the wait until it does.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use futures::future::try_join_all;
+use kubecache_lister::internal::has_reached;
+use kubecache_store::{ObjectKey, StoreReader};
+use kubecache_sync::WaitError;
+use tokio::time::{Instant, sleep_until};
+
+use super::{
+    EntryInformer,
+    barrier::{has_nothing_to_show, shows_version},
+};
+
+/// An event that is due comes within this long, unless the watch is dead or far behind.
+const EVENT_PATIENCE: Duration = Duration::from_secs(2);
+/// Past so many objects, writes are remembered by namespace alone. That bounds the memory of a program that never
+/// reads consistently, or whose watch is down.
+const MOST_REMEMBERED: usize = 4096;
+
+/// What the store must show, or wait for, before it is known to hold a write. All that is given must hold.
+#[derive(Clone, Debug, Default)]
+pub struct Expectation {
+    /// The partition has reached this version.
+    pub version: Option<String>,
+    /// No object with this uid stands under the name.
+    pub removed_uid: Option<String>,
+    /// No event need come, so waiting for one is not worth it.
+    pub may_go_unheard: bool,
+    /// Only a barrier that begins after this moment can tell.
+    pub barrier_after: Option<Instant>,
+}
+
+impl Expectation {
+    /// A write of which nothing is known, but that it is over by `moment`.
+    pub fn settled_by(moment: Instant) -> Self {
+        Self { barrier_after: Some(moment), ..Self::default() }
+    }
+
+    fn and(self, later: Self) -> Self {
+        // Replies may come out of order.
+        let version = match (self.version, later.version) {
+            (Some(one), Some(other)) => Some(if has_reached(&one, &other) { one } else { other }),
+            (one, other) => one.or(other),
+        };
+        Self {
+            version,
+            removed_uid: later.removed_uid.or(self.removed_uid),
+            may_go_unheard: self.may_go_unheard || later.may_go_unheard,
+            barrier_after: self.barrier_after.max(later.barrier_after),
+        }
+    }
+}
+
+/// By namespace and name. An empty name stands for any object in the namespace.
+#[derive(Debug, Default)]
+pub(super) struct OwnWrites {
+    /// Each has a number, so that a reader forgets only what it has waited for.
+    pending: BTreeMap<ObjectKey, (u64, Expectation)>,
+    recorded: u64,
+    /// Twice what the last pruning left, so that pruning costs a constant for each write.
+    prune_at: usize,
+}
+
+impl OwnWrites {
+    fn insert(&mut self, key: ObjectKey, expectation: Expectation) {
+        self.recorded += 1;
+        let earlier = self.pending.remove(&key).unwrap_or_default().1;
+        self.pending.insert(key, (self.recorded, earlier.and(expectation)));
+    }
+}
+
+impl EntryInformer {
+    /// Remembers a write to `key`, whose name is empty if it is not known.
+    pub fn expect_write(&self, key: ObjectKey, expectation: Expectation) {
+        let mut writes = self.own_writes.lock();
+        writes.insert(key, expectation);
+        if writes.pending.len() < writes.prune_at {
+            return;
+        }
+        let now = Instant::now();
+        writes.pending.retain(|key, (_, expected)| match self.can_show(key) {
+            true => !self.shows(key, expected),
+            // Its next list will have the write, if that is over.
+            false => expected.barrier_after > Some(now),
+        });
+        if writes.pending.len() > MOST_REMEMBERED {
+            for (key, (_, expected)) in std::mem::take(&mut writes.pending) {
+                let moment = expected.barrier_after.map_or(now, |moment| moment.max(now));
+                writes.insert(ObjectKey::new(key.namespace(), ""), Expectation::settled_by(moment));
+            }
+        }
+        writes.prune_at = (2 * writes.pending.len()).max(64);
+    }
+
+    /// When the last write whose outcome is unknown can no longer take effect.
+    pub fn writes_are_over_at(&self) -> Option<Instant> {
+        self.own_writes.lock().pending.values().filter_map(|(_, expected)| expected.barrier_after).max()
+    }
+
+    /// Returns once the store holds the writes that were remembered before this call: all, those in a namespace, or
+    /// those to one object there.
+    ///
+    /// # Errors
+    /// If a barrier is needed, and cannot be passed within `timeout`.
+    pub async fn until_own_writes_show(
+        &self,
+        namespace: Option<&str>,
+        name: Option<&str>,
+        timeout: Duration,
+    ) -> Result<(), WaitError> {
+        let (mut changes, patience) = (self.writes(), Instant::now() + EVENT_PATIENCE);
+        let mut awaited = self.pending_writes(namespace, name);
+        loop {
+            awaited.retain(|(key, _, _)| self.can_show(key));
+            self.forget(awaited.extract_if(.., |(key, _, expected)| self.shows(key, expected)).collect());
+            if awaited.is_empty() {
+                return Ok(());
+            }
+            let is_in_vain = awaited.iter().any(|(.., it)| it.may_go_unheard || it.barrier_after.is_some());
+            if is_in_vain || tokio::time::timeout_at(patience, changes.changed()).await.is_err() {
+                break;
+            }
+        }
+        if let Some(moment) = awaited.iter().filter_map(|(.., expected)| expected.barrier_after).max() {
+            sleep_until(moment).await;
+        }
+        let namespaces: BTreeSet<_> = awaited.iter().map(|(key, ..)| key.namespace()).collect();
+        let deadline = Instant::now() + timeout;
+        try_join_all(Vec::from_iter(
+            namespaces.into_iter().map(|name| self.pass_barrier(Some(name), deadline)),
+        ))
+        .await?;
+        self.forget(awaited);
+        Ok(())
+    }
+
+    fn pending_writes(
+        &self,
+        namespace: Option<&str>,
+        name: Option<&str>,
+    ) -> Vec<(ObjectKey, u64, Expectation)> {
+        let pending = &self.own_writes.lock().pending;
+        let copy = |(key, (number, expected)): (&ObjectKey, &(u64, Expectation))| {
+            (key.clone(), *number, expected.clone())
+        };
+        match (namespace, name) {
+            (Some(namespace), Some(name)) => {
+                let keys = ["", name].map(|name| ObjectKey::new(namespace, name));
+                keys.iter().filter_map(|key| pending.get_key_value(key)).map(copy).collect()
+            }
+            (Some(namespace), None) => {
+                let from_there = pending.range(ObjectKey::new(namespace, "")..);
+                from_there.take_while(|(key, _)| key.namespace() == namespace).map(copy).collect()
+            }
+            (None, _) => pending.iter().map(copy).collect(),
+        }
+    }
+
+    fn forget(&self, shown: Vec<(ObjectKey, u64, Expectation)>) {
+        let pending = &mut self.own_writes.lock().pending;
+        for (key, number, _) in shown {
+            if pending.get(&key).is_some_and(|(latest, _)| *latest == number) {
+                pending.remove(&key);
+            }
+        }
+    }
+
+    /// If not, a read there fails by itself, or says that it does not cover the namespace.
+    fn can_show(&self, key: &ObjectKey) -> bool {
+        self.partition_for(key.namespace()).is_some_and(|partition| !has_nothing_to_show(&partition))
+    }
+
+    fn shows(&self, key: &ObjectKey, expected: &Expectation) -> bool {
+        // The version is read first, so that the object is at least as new as it says.
+        let has_version = expected.version.as_deref().is_none_or(|version| {
+            self.partition_for(key.namespace()).is_some_and(|partition| shows_version(&partition, version))
+        });
+        let is_removed = |uid: &str| {
+            self.store
+                .get(key.namespace(), key.name())
+                .is_ok_and(|held| held.is_none_or(|held| held.uid() != uid))
+        };
+        expected.barrier_after.is_none()
+            && has_version
+            && expected.removed_uid.as_deref().is_none_or(is_removed)
+    }
+}

@@ -1,0 +1,119 @@
+//! From the reply to a write, or from the lack of one, to what each store must show.
+
+use std::time::Duration;
+
+use http::{Method, StatusCode};
+use kubecache_informer::internal::Expectation;
+use serde_json::Value;
+use tokio::time::Instant;
+
+use super::target::Target;
+use crate::{ObjectKey, Store};
+
+/// The server stops waiting for etcd at the write's timeout, and etcd may commit a moment later.
+const COMMIT_MARGIN: Duration = Duration::from_secs(1);
+
+/// A write that has been sent. If it is dropped unfinished, its outcome is unknown.
+pub(super) struct WriteInFlight {
+    /// Each with the uid that it held under the name, before a delete.
+    stores: Vec<(Store, Option<String>)>,
+    target: Target,
+    is_delete: bool,
+    timeout: Duration,
+}
+
+impl WriteInFlight {
+    pub(super) fn new(
+        stores: Vec<Store>,
+        mut target: Target,
+        method: &Method,
+        body: &[u8],
+        timeout: Duration,
+    ) -> Self {
+        let is_delete = method == Method::DELETE;
+        if method == Method::POST && target.name.is_empty() && !stores.is_empty() {
+            target.name =
+                text(&serde_json::from_slice::<Value>(body).unwrap_or_default()["metadata"]["name"])
+                    .unwrap_or_default();
+        }
+        let with_held_uid = |store: Store| {
+            let held = store.get(&target.namespace, &target.name).ok().flatten().filter(|_| is_delete);
+            (store, held.map(|held| held.uid().to_owned()))
+        };
+        Self { stores: stores.into_iter().map(with_held_uid).collect(), target, is_delete, timeout }
+    }
+
+    pub(super) fn finish(mut self, code: StatusCode, reply: &[u8]) {
+        if self.stores.is_empty() {
+            return;
+        }
+        let reply: Value = serde_json::from_slice(reply).unwrap_or_default();
+        // Only a webhook's failure is known to come before the commit. Any other 5xx may be etcd's timeout.
+        let is_by_webhook = code == StatusCode::INTERNAL_SERVER_ERROR
+            && reply["message"].as_str().is_some_and(|message| message.contains("failed calling webhook"));
+        if code.is_server_error() && !is_by_webhook {
+            return;
+        }
+        // Deleting a collection can fail halfway.
+        let may_have_changed = code.is_success() || (self.is_delete && self.target.name.is_empty());
+        let name = text(&reply["metadata"]["name"]).filter(|_| self.target.name.is_empty());
+        let key = ObjectKey::new(&self.target.namespace, name.as_ref().unwrap_or(&self.target.name));
+        for (store, held_uid) in std::mem::take(&mut self.stores).into_iter().filter(|_| may_have_changed) {
+            let expected = self.expectation(&store, held_uid, &reply);
+            expect(&store, key.clone(), expected.unwrap_or_else(|| Expectation::settled_by(Instant::now())));
+        }
+    }
+
+    /// `None` if the reply does not tell what the store will show.
+    fn expectation(&self, store: &Store, held_uid: Option<String>, reply: &Value) -> Option<Expectation> {
+        let (collection, metadata) = (store.collection(), &reply["metadata"]);
+        if !self.target.is_in(collection.resource()) {
+            return None;
+        }
+        if reply["kind"] == "Status" {
+            // Unless the store held the object, its absence may only mean that its add is still to come.
+            let removed_uid = held_uid.filter(|uid| reply["details"]["uid"] == **uid)?;
+            return Some(Expectation { removed_uid: Some(removed_uid), ..Expectation::default() });
+        }
+        let is_the_object =
+            reply["kind"] == collection.resource().kind() || reply["kind"] == "PartialObjectMetadata";
+        // A Scale has the version of what it scales.
+        if !is_the_object && reply["kind"] != "Scale" {
+            return None;
+        }
+        // The reply to a write that removes the object may still have the version from before.
+        let is_removed = (self.is_delete || !metadata["deletionTimestamp"].is_null())
+            && metadata["finalizers"][0].is_null()
+            && metadata["deletionGracePeriodSeconds"].as_i64().unwrap_or_default() == 0;
+        Some(Expectation {
+            version: Some(text(&metadata["resourceVersion"]).filter(|version| version != "0")?),
+            removed_uid: text(&metadata["uid"]).filter(|_| is_removed),
+            may_go_unheard: !store.selects(reply),
+            barrier_after: None,
+        })
+    }
+}
+
+impl Drop for WriteInFlight {
+    fn drop(&mut self) {
+        // The server's timeout runs from when the request arrived, which may be as late as now.
+        let over_at = Instant::now() + self.timeout + COMMIT_MARGIN;
+        for (store, _) in &self.stores {
+            expect(
+                store,
+                ObjectKey::new(&self.target.namespace, &self.target.name),
+                Expectation::settled_by(over_at),
+            );
+        }
+    }
+}
+
+fn expect(store: &Store, key: ObjectKey, expectation: Expectation) {
+    if let Some(entry) = store.live_entry() {
+        entry.informer.expect_write(key, expectation);
+    }
+}
+
+fn text(value: &Value) -> Option<String> {
+    value.as_str().filter(|text| !text.is_empty()).map(Into::into)
+}

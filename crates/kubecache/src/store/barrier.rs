@@ -1,0 +1,89 @@
+//! Waits that make a read safe to act on.
+
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use tokio::time::Instant;
+
+use super::LiveEntry;
+use crate::{Object, Store, WaitError};
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
+/// As good as for ever, and safe to add to the present.
+const LONGEST_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// A wait until a store has all that the server had when the wait began. Await it.
+#[derive(Debug)]
+#[must_use = "this does nothing until it is awaited"]
+pub struct Barrier {
+    store: Store,
+    namespace: Option<String>,
+    timeout: Duration,
+}
+
+impl<K> Store<K> {
+    /// Waits until the store shows every write that anyone has finished by now. It costs one small list. If the kind is
+    /// quiet, it also takes a second or so, and for Events or before Kubernetes 1.31 perhaps a relist.
+    ///
+    /// A frozen, fresh or fake store has no server to catch up with, and returns at once.
+    pub fn caught_up(&self) -> Barrier {
+        Barrier { store: self.untyped(), namespace: None, timeout: DEFAULT_TIMEOUT }
+    }
+
+    /// Like [`get`](Self::get), once the store holds the writes to this object that went through the
+    /// [cached client](crate::Cache::cached_client). See [`Query::consistent`](crate::Query::consistent).
+    ///
+    /// # Errors
+    /// If that cannot be made sure of, or the namespace cannot be read.
+    pub async fn get_consistent(&self, namespace: &str, name: &str) -> Result<Option<Object<K>>, WaitError> {
+        let namespace = if self.collection().resource().is_namespaced() { namespace } else { "" };
+        if let Some(entry) = &self.live {
+            entry.until_own_writes_show(Some(namespace), Some(name)).await?;
+        }
+        self.get(namespace, name).map_err(|_| match self.partition_for(namespace) {
+            Some(partition) => WaitError::of_partition(self.key(), &partition),
+            None => WaitError::not_watched(self.key(), Some(namespace)),
+        })
+    }
+}
+
+impl LiveEntry {
+    pub(crate) async fn until_own_writes_show(
+        &self,
+        namespace: Option<&str>,
+        name: Option<&str>,
+    ) -> Result<(), WaitError> {
+        self.informer.until_own_writes_show(namespace, name, DEFAULT_TIMEOUT).await
+    }
+}
+
+impl Barrier {
+    /// Only in this namespace.
+    pub fn namespace(mut self, namespace: &str) -> Self {
+        self.namespace = Some(namespace.into());
+        self
+    }
+
+    /// Gives up after this long. Default: 30 s.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout.min(LONGEST_TIMEOUT);
+        self
+    }
+}
+
+impl IntoFuture for Barrier {
+    type Output = Result<(), WaitError>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move {
+            let Some(entry) = &self.store.live else { return self.store.synced().await };
+            let (namespace, deadline) = (self.namespace.as_deref(), Instant::now() + self.timeout);
+            if !self.store.state().is_settled() {
+                // This also starts it ahead of its tier.
+                entry.orchestrator.synced(self.store.key(), namespace).timeout(self.timeout).await?;
+            }
+            entry.informer.pass_barrier(namespace, deadline).await
+        })
+    }
+}

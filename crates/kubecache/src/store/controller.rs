@@ -1,0 +1,59 @@
+//! A store, as a controller needs it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use kube_client::Client;
+use kubecache_controller::{Watched, internal::Input};
+use kubecache_fanout::Subscribe;
+use kubecache_store::{PartitionStatus, StoreReader};
+use tokio::time::Instant;
+
+use crate::{Object, ObjectKey, Store, WaitError};
+
+impl<K> Watched<K> for Store<K> {
+    fn input(&self) -> Arc<dyn Input> {
+        Arc::new(StoreInput(self.untyped()))
+    }
+}
+
+struct StoreInput(Store);
+
+#[async_trait]
+impl Input for StoreInput {
+    fn reader(&self) -> &Arc<dyn StoreReader> {
+        self.0.reader()
+    }
+
+    fn subscribe(&self) -> Subscribe {
+        self.0.subscribe()
+    }
+
+    fn partition_for(&self, namespace: &str) -> Option<PartitionStatus> {
+        self.0.partition_for(namespace)
+    }
+
+    fn is_optional(&self) -> bool {
+        self.0.live_entry().is_some_and(|entry| entry.informer.spec().optional)
+    }
+
+    fn client(&self) -> Option<Client> {
+        Some(self.0.live_entry()?.client.as_ref()?.client())
+    }
+
+    fn writes_are_over_at(&self) -> Option<Instant> {
+        self.0.live_entry()?.informer.writes_are_over_at()
+    }
+
+    async fn synced(&self) -> Result<(), WaitError> {
+        self.0.synced().await
+    }
+
+    async fn caught_up(&self, namespace: Option<&str>) -> Result<(), WaitError> {
+        namespace.into_iter().fold(self.0.caught_up(), super::Barrier::namespace).await
+    }
+
+    async fn get_consistent(&self, key: &ObjectKey) -> Result<Option<Object>, WaitError> {
+        self.0.get_consistent(key.namespace(), key.name()).await
+    }
+}

@@ -1,0 +1,166 @@
+//! The barrier, and reads that hold the cached client's writes, in paused time.
+
+use std::time::Duration;
+
+use futures::FutureExt;
+use kubecache::{Cache, Entry, Scope, Store, Verb, WaitErrorKind};
+use kubecache_testkit::{FakeApi, Fault};
+use kubecache_tests::{Admin, config_map};
+use serde_json::json;
+use tokio::time::{Instant, timeout};
+
+use crate::support::*;
+
+async fn consistent_keys(store: &Store, namespace: &str) -> Result<Vec<String>, kubecache::WaitError> {
+    Ok(store
+        .query()
+        .namespace(namespace)
+        .consistent()
+        .await?
+        .keys()
+        .unwrap()
+        .iter()
+        .map(ToString::to_string)
+        .collect())
+}
+
+async fn writer(api: &FakeApi) -> (Cache, Store, Admin) {
+    let (cache, store) = synced(builder(api)).await;
+    pass(2).await;
+    let client = Admin(cache.cached_client().unwrap());
+    (cache, store, client)
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_barrier_gets_past_a_silent_watch_and_lists_only_where_no_bookmark_comes() -> Outcome {
+    for (minor_version, kind, relists) in [(34, "configmaps", 0), (29, "configmaps", 1), (34, "events", 1)] {
+        let api = api_with(&["a/one"]);
+        api.set_minor_version(minor_version);
+        let (cache, store) = synced(Cache::builder(api.client()).entry(Entry::named(kind))).await;
+        pass(2).await;
+        api.silence_watches();
+        put(&api, "a/two", "web");
+        api.apply(pod("a", "elsewhere", "web"))?;
+        let began = Instant::now();
+        store.caught_up().await?;
+        assert_eq!((store.count()?, cache.status().entries[0].relists), (api.objects(kind).len(), relists));
+        assert!(began.elapsed() < Duration::from_secs(4));
+
+        pass(10).await;
+        api.take_requests();
+        store.caught_up().await?;
+        pass(60).await;
+        assert_eq!(api.take_requests().iter().map(|request| request.verb).collect::<Vec<_>>(), [Verb::List]);
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_barrier_fails_with_the_cause_and_one_namespace_does_not_wait_for_another() -> Outcome {
+    let api = api_with(&["a/one", "b/one"]);
+    let (_cache, store) = synced(builder(&api).scope(Scope::namespaces(["a", "b"]))).await;
+    api.inject(Fault::status(503).namespace("b"));
+    api.close_watches();
+    put(&api, "b/two", "web");
+    store.caught_up().namespace("a").await?;
+    for barrier in [store.caught_up(), store.caught_up().namespace("b")] {
+        let error = barrier.timeout(Duration::from_secs(9)).await.unwrap_err();
+        assert!(error.kind() == WaitErrorKind::TimedOut && error.to_string().contains("503"), "{error}");
+    }
+    assert_eq!(store.caught_up().namespace("c").await.unwrap_err().kind(), WaitErrorKind::NotWatched);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_the_watch_brings_costs_a_read_no_request() -> Outcome {
+    let api = api_with(&["a/one"]);
+    let (_cache, store, client) = writer(&api).await;
+    api.take_requests();
+    client.create(&config_map("a", "two", "web")).await?;
+    client.delete(&config_map("a", "one", "web")).await?;
+    assert_eq!(consistent_keys(&store, "a").await?, ["a/two"]);
+    assert!(api.requests().is_empty());
+    assert!(api.writes().iter().all(|write| write.parameter("timeout").as_deref() == Some("30000ms")));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_read_fails_while_it_cannot_be_sure_and_the_write_stays_remembered() -> Outcome {
+    let api = api_with(&[]);
+    let (_cache, store, client) = writer(&api).await;
+    api.silence_watches();
+    client.create(&config_map("a", "one", "web")).await?;
+    let outage = api.inject(Fault::refuse());
+    for _ in 0..3 {
+        assert_eq!(consistent_keys(&store, "a").await.unwrap_err().kind(), WaitErrorKind::TimedOut);
+    }
+    assert!(consistent_keys(&store, "b").now_or_never().is_some());
+    assert!(store.get_consistent("a", "other").now_or_never().is_some());
+    api.lift(outage);
+    assert!(store.get_consistent("a", "one").await?.is_some());
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_of_unknown_outcome_is_waited_out() -> Outcome {
+    let late = Duration::from_secs(29);
+    let faults = [
+        (Fault::commit_late(late), 1),
+        (Fault::lose_reply(), 1),
+        (Fault::status(504).writes(), 0),
+        (Fault::stall().writes(), 0),
+    ];
+    for (fault, objects) in faults {
+        let api = api_with(&[]);
+        let (_cache, store, client) = writer(&api).await;
+        api.inject(fault);
+        assert!(!matches!(
+            timeout(Duration::from_secs(1), client.create(&config_map("a", "one", "web"))).await,
+            Ok(Ok(_))
+        ));
+        let began = Instant::now();
+        assert_eq!(consistent_keys(&store, "a").await?.len(), objects);
+        assert_eq!((began.elapsed().as_secs(), api.writes().len()), (31, 1));
+        assert!(consistent_keys(&store, "a").now_or_never().is_some());
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_was_refused_or_a_dry_run_holds_up_no_read() -> Outcome {
+    let api = api_with(&["a/one"]);
+    let (_cache, store, client) = writer(&api).await;
+    assert!(client.create(&config_map("a", "one", "web")).await.is_err());
+    let maps = kube_client::Api::<k8s_openapi::api::core::v1::ConfigMap>::namespaced(client.0, "a");
+    maps.delete("one", &kube_client::api::DeleteParams::default().dry_run()).await?;
+    assert_eq!(consistent_keys(&store, "a").now_or_never().unwrap()?, ["a/one"]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn deleting_what_the_store_has_yet_to_hear_of_never_lets_it_appear() -> Outcome {
+    let api = api_with(&[]);
+    api.inject(Fault::trickle(20, Duration::from_secs(1)).verb(Verb::Watch).times(1));
+    let (_cache, store, client) = writer(&api).await;
+    put(&api, "a/brief", "web");
+    client.delete(&config_map("a", "brief", "web")).await?;
+    assert!(consistent_keys(&store, "a").await?.is_empty());
+    for _ in 0..60 {
+        pass(1).await;
+        assert_eq!(store.count()?, 0);
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn writes_that_nobody_reads_are_still_held_after_thousands() -> Outcome {
+    let api = api_with(&["a/one"]);
+    let (_cache, store, client) = writer(&api).await;
+    api.silence_watches();
+    client.patch(&config_map("a", "one", "web"), json!({"data": {"app": "new"}})).await?;
+    for number in 0..8200 {
+        client.create(&config_map("b", &format!("m{number}"), "web")).await?;
+    }
+    assert_eq!(store.get_consistent("a", "one").await?.unwrap().field("data.app")?.unwrap(), "new");
+    Ok(())
+}
