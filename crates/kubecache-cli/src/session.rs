@@ -129,5 +129,10 @@ async fn client(common: &Common) -> Result<Client, Failure> {
     let connect = common.context.iter().fold(connect, Connect::context);
     let connect = common.as_user.iter().fold(connect, Connect::impersonate);
     let connect = common.as_groups.iter().fold(connect, Connect::impersonate_group);
+    // A server that never answers should be named as such, before the time for loading is up.
+    let connect = match common.timeout().filter(|&timeout| timeout < Duration::from_secs(40)) {
+        Some(timeout) => connect.connect_timeout(timeout * 3 / 4),
+        None => connect,
+    };
     Ok(connect.credential_timeout(common.timeout().unwrap_or(Duration::MAX)).client().await?)
 }

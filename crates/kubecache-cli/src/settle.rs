@@ -43,6 +43,7 @@ pub(crate) fn of_connection(cause: &Cause) -> Option<Failure> {
             "the server refuses the credentials ({}); log in again, or check the kubeconfig's user",
             cause.message()
         ))),
+        _ if matches!(cause.code(), Some(301..=308)) => Some(Failure::general(cause)),
         _ => None,
     }
 }

@@ -117,7 +117,9 @@ impl Dialer {
                 socks = socks.with_auth(user, password);
             }
             socks.call(server).await.map_err(|error| {
-                Failure::new(format_args!("{error}; check the login in its URL, and its rules"))
+                Failure::new(format_args!(
+                    "{error}; check the login in its URL, its rules, and that it speaks SOCKS 5"
+                ))
             })?
         } else {
             let mut tunnel = Tunnel::new(proxy_url, dialed);

@@ -53,7 +53,7 @@ impl Failure {
             } else if has_link("proxy authorization required") {
                 "it wants a login; put the right user and password in its URL".into()
             } else if has_link("tunnel error: unsuccessful") {
-                "it refuses to connect there; check its rules, or add the server to NO_PROXY".into()
+                "it will not or cannot connect there; check its rules, the server's address, and that the server is running".into()
             } else {
                 deepest.to_string()
             })
@@ -145,7 +145,7 @@ fn explain_certificate(error: &CertificateError) -> String {
     use CertificateError::*;
     match error {
         UnknownIssuer | BadSignature => {
-            "its certificate is not signed by a trusted authority; check certificate-authority, and its dates"
+            "its certificate is not signed by a trusted authority; give the right certificate-authority, and check its dates"
                 .into()
         }
         Expired | ExpiredContext { .. } => {

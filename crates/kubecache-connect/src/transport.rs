@@ -4,7 +4,7 @@ use std::{io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use http::{
-    HeaderMap, HeaderValue, Request, Response, StatusCode,
+    HeaderMap, HeaderValue, Request, Response, StatusCode, Version,
     header::{ACCEPT_ENCODING, AUTHORIZATION, USER_AGENT},
 };
 use http_body_util::{BodyExt, combinators::UnsyncBoxBody};
@@ -101,6 +101,15 @@ impl Transport {
         }
         let request = Request::from_parts(head, body.collect_bytes().await?);
         let mut response = self.send_with_renewal(&request).await?;
+        // This is how Go answers plain HTTP on a TLS port. The API server's own 400 comes in HTTP/1.1, with a type.
+        let is_bare_refusal = response.status() == StatusCode::BAD_REQUEST
+            && response.version() == Version::HTTP_10
+            && response.headers().is_empty();
+        if is_bare_refusal && !self.server.is_https() {
+            return Err(Failure::new("it expects TLS; write https:// before its address")
+                .before_response(&self.server)
+                .into());
+        }
         response.extensions_mut().insert(self.peer.clone());
         let server = self.server.clone();
         Ok(response.map(|body| body.map_err(move |failure| failure.during_response(&server)).boxed_unsync()))

@@ -49,7 +49,7 @@ impl Reply {
                 // A login page's query may hold a token.
                 let place = location.split('?').next().unwrap_or_default();
                 let problem = format!(
-                    "it redirects to {place}, which is not known to be the server; put the final address in the kubeconfig"
+                    "it redirects to {place}, which is not known to be the server; log in there, or put the API server's own address in the kubeconfig"
                 );
                 return Err(Cause::from_status(response.code, problem));
             }

@@ -91,9 +91,11 @@ impl ReadError {
                 // Only the server's own words tell who was refused.
                 let said = cause.map(Cause::message).filter(|said| !said.is_empty());
                 let said = said.map(|said| format!(" ({said})")).unwrap_or_default();
-                let problem = format!(
-                    "listing {resource} {place} is forbidden (403); grant `list` and `watch` on it, or change the scope{said}"
-                );
+                let remedy = match said.contains(" cannot impersonate ") {
+                    true => "grant `impersonate`, or act as yourself",
+                    false => "grant `list` and `watch` on it, or change the scope",
+                };
+                let problem = format!("listing {resource} {place} is forbidden (403); {remedy}{said}");
                 (ReadErrorKind::Forbidden, problem)
             }
             State::NotServed => (

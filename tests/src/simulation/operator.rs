@@ -14,7 +14,10 @@ use kubecache::{
 use kubecache_testkit::{FakeApi, Fault};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
-use tokio::{task::JoinSet, time::sleep};
+use tokio::{
+    task::JoinSet,
+    time::{Instant, sleep},
+};
 
 use super::{RECOVERY, pick};
 use crate::config_map;
@@ -168,7 +171,12 @@ pub(super) async fn play(seed: u64, diary: &mut Vec<String>) -> Result<()> {
         );
     }
     api.heal();
-    sleep(RECOVERY).await;
+    // Renewing a lease for all of that time would be most of the simulation's cost.
+    let deadline = Instant::now() + RECOVERY;
+    while Instant::now() < deadline && counts(&api).iter().any(|(owned, wanted)| owned < wanted) {
+        sleep(Duration::from_secs(5)).await;
+    }
+    sleep(Duration::from_secs(10)).await;
     ensure!(
         counts(&api).iter().all(|(owned, wanted)| owned == wanted),
         "it has not converged: {:?}",

@@ -186,6 +186,9 @@ fn credential_cases(pki: &Pki) -> Result<Vec<Case>> {
         case("RSA-1024", OnlyKubectl("neither RSA of 2048")).user(certificate("weak", "weak")),
         case("another's key", Neither("does not belong")).user(certificate("ann", "stranger")),
         case("an encrypted key", Neither("is encrypted")).user(certificate("ann", "ann-locked")),
+        case("a key for its path", Neither("in client-key-data"))
+            .user(json!({"client-certificate": "ann.crt", "client-key": "-----BEGIN hunter2"})),
+        case("a stray dash", Neither("wrong type")).user(json!([{"token": "hunter2"}])),
         case("no key", Neither("has no key")).user(json!({"client-certificate": "ann.crt"})),
         case("a missing key", Neither("gone.key cannot be read")).user(certificate("ann", "gone")),
         case("an unknown issuer", Neither("does not accept the credentials"))
@@ -305,6 +308,7 @@ fn server_cases(cluster: &Cluster) -> Result<Vec<Case>> {
         case("an authority with P-521", Both("user-0")).cluster(serving("under-p521", "p521-ca")),
         case("a server with X.509 v1", Neither("X.509 v1")).cluster(serving("v1", "ca")),
         case("a signed authority as the server", OnlyKubectl("give that very certificate")).cluster(serving("signed-ca", "ca")),
+        case("no scheme", Neither("write https://")).cluster(json!({"server": url.replace("https://", "")})),
         case("no server", Neither("no usable server")).cluster(json!({"server": "https://127.0.0.1:port"})),
     ])
 }

@@ -33,6 +33,7 @@ const ID_TOKEN: &str = "id-token";
 const REFRESH_TOKEN: &str = "refresh-token";
 /// A token is refreshed this long before it expires, as by kubectl, since clocks differ.
 const EXPIRY_MARGIN: Duration = Duration::from_secs(10);
+const TIME_TO_SAVE: Duration = Duration::from_millis(500);
 const MAX_REPLY_BYTES: usize = 1 << 20;
 /// The error codes of RFC 6749. Nothing else of a reply is quoted, since an issuer may echo the token.
 const ERROR_CODES: [&str; 6] = [
@@ -87,10 +88,17 @@ impl Oidc {
                 Ok(credential)
             }
             _ => {
-                let refreshed = self.refresh(&tokens.refresh).await.map_err(|problem| {
-                    ConnectError::credentials(format_args!("the OIDC token cannot be refreshed: {problem}"))
-                })?;
-                self.keep(&refreshed);
+                let refreshed = match self.refresh(&tokens.refresh).await {
+                    Ok(refreshed) => {
+                        self.keep(&refreshed);
+                        refreshed
+                    }
+                    Err(problem) => self.tokens_of_a_faster_process(&tokens).await.ok_or_else(|| {
+                        ConnectError::credentials(format_args!(
+                            "the OIDC token cannot be refreshed: {problem}"
+                        ))
+                    })?,
+                };
                 credential_of(&refreshed.id).map_err(|problem| {
                     ConnectError::credentials(format_args!(
                         "the OIDC issuer's id_token {problem}; log in again"
@@ -117,18 +125,19 @@ impl Oidc {
         }
     }
 
+    /// Of several programs that refresh at once, the issuer may serve only one, which then saves its tokens.
+    async fn tokens_of_a_faster_process(&self, spent: &Tokens) -> Option<Tokens> {
+        self.user_entry.as_ref()?;
+        tokio::time::sleep(TIME_TO_SAVE).await;
+        self.adopt_tokens_of_kubectl();
+        Some(self.tokens.lock().clone()).filter(|found| found.id != spent.id)
+    }
+
     fn keep(&self, tokens: &Tokens) {
         *self.tokens.lock() = tokens.clone();
         let Some(user) = &self.user_entry else { return };
         match update_provider_config(user, &[(ID_TOKEN, &tokens.id), (REFRESH_TOKEN, &tokens.refresh)]) {
-            Ok(()) => {
-                let mut written = self.in_kubeconfig.lock();
-                written.refresh.clone_from(&tokens.refresh);
-                // A kubeconfig that had no ID token gets none.
-                if !written.id.is_empty() {
-                    written.id.clone_from(&tokens.id);
-                }
-            }
+            Ok(()) => *self.in_kubeconfig.lock() = tokens.clone(),
             Err(problem) => tracing::warn!(
                 kubeconfig = ?user.file,
                 problem,
@@ -191,8 +200,10 @@ impl Oidc {
             config.root_cert_file = self.setting("idp-certificate-authority").ok().map(Into::into);
         }
         let issuer = Address::of(request.uri());
-        let unreachable =
-            |problem: &dyn std::fmt::Display| format!("cannot reach {}: {problem}", issuer.host());
+        let unreachable = |problem: &dyn std::fmt::Display| {
+            let problem = problem.to_string().replace("certificate-authority", "idp-certificate-authority");
+            format!("cannot reach {}:{}: {problem}", issuer.host(), issuer.port())
+        };
         let dialer = Dialer::new(&config, &self.environment).map_err(|error| unreachable(&error))?;
         let pool = Pool::new(dialer, PoolOptions { allows_http2: true, write_timeout: None });
         let (head, body) = pool.send(request).await.map_err(|failure| unreachable(&failure))?.into_parts();

@@ -110,7 +110,7 @@ impl Plugin {
             .stdin(if is_interactive { Stdio::inherit() } else { Stdio::null() })
             .stdout(Stdio::piped())
             .stderr(Stdio::inherit());
-        command.kill_on_drop(true).spawn().map(|child| Running { child }).map_err(|error| {
+        Running::spawn(&mut command).map_err(|error| {
             let remedy = match (&self.config.install_hint, error.kind()) {
                 (Some(hint), io::ErrorKind::NotFound) => {
                     hint.split_whitespace().collect::<Vec<_>>().join(" ")
@@ -131,7 +131,7 @@ impl Plugin {
             kubecache_yaml::internal::documents::<ExecCredential>(&String::from_utf8_lossy(output), |_| {});
         let reply = documents.ok().and_then(|documents| documents.into_iter().next());
         let Some(ExecCredential { api_version, status: Some(status) }) = reply else {
-            return Err("it printed no credential".into());
+            return Err("it printed no credential, or something else besides".into());
         };
         // kubectl fills in what a reply leaves out.
         if self.config.api_version.is_some() && api_version.is_some_and(|version| version != self.api_version)
@@ -166,7 +166,7 @@ impl Plugin {
 
     fn failed(&self, problem: impl std::fmt::Display) -> ConnectError {
         ConnectError::credentials(format_args!(
-            "the credential plugin failed ({problem}); run `{}` by hand to see why, or log in again",
+            "the credential plugin failed ({problem}); run `{}` with its arguments by hand to see why, or log in again",
             self.name()
         ))
     }
@@ -176,13 +176,29 @@ impl Plugin {
 /// can ask for a password, and hears the signals that end the program.
 struct Running {
     child: Child,
+    /// The terminal's settings from before, since a plugin that is killed at a password prompt leaves echo off.
+    #[cfg(target_os = "linux")]
+    terminal: Option<rustix::termios::Termios>,
+}
+
+impl Running {
+    fn spawn(command: &mut Command) -> io::Result<Self> {
+        Ok(Self {
+            #[cfg(target_os = "linux")]
+            terminal: rustix::termios::tcgetattr(io::stdin()).ok(),
+            child: command.kill_on_drop(true).spawn()?,
+        })
+    }
 }
 
 /// Many plugins are scripts, whose children would live on and hold stderr open.
 #[cfg(target_os = "linux")]
 impl Drop for Running {
     fn drop(&mut self) {
-        use rustix::process::{Pid, Signal, kill_process};
+        use rustix::{
+            process::{Pid, Signal, kill_process},
+            termios,
+        };
         // It has an id only until it has been waited for, so the id is not another process's.
         let Some(id) = self.child.id().and_then(|id| i32::try_from(id).ok()) else { return };
         let id_and_parent = |entry: io::Result<std::fs::DirEntry>| {
@@ -198,6 +214,11 @@ impl Drop for Running {
             doomed.extend(processes.extract_if(.., |&mut (_, parent)| parent == id).map(|(child, _)| child));
             // It may have ended by now.
             let _ = Pid::from_raw(id).map(|id| kill_process(id, Signal::KILL));
+        }
+        // A job in the background would be stopped for touching the terminal.
+        let is_in_foreground = termios::tcgetpgrp(io::stdin()) == Ok(rustix::process::getpgrp());
+        if let Some(settings) = self.terminal.as_ref().filter(|_| is_in_foreground) {
+            let _ = termios::tcsetattr(io::stdin(), termios::OptionalActions::Now, settings);
         }
     }
 }

@@ -84,11 +84,22 @@ impl Files {
                 if names.is_empty() { "add one".into() } else { format!("it has {}", names.join(", ")) };
             return Err(format!("there is no {what} `{name}`; {remedy}"));
         };
+        if !entry.is_object() && !entry.is_null() {
+            return Err(format!(
+                "{what} `{name}` is of the wrong type; write its fields as `key: value`, with no dash"
+            ));
+        }
         let beside_file = |path: &Value| Value::from(file.with_file_name(text(path)).to_string_lossy());
         let mut fields = entry.as_object().cloned().unwrap_or_default();
         tidy(&mut fields);
         for (key, value) in &mut fields {
             if PATH_FIELDS.contains(&key.as_str()) {
+                // An error about the path would print the key. The second is the first in base64.
+                if ["-----BEGIN", "LS0tLS1CRUdJT"].iter().any(|start| text(value).starts_with(start)) {
+                    return Err(format!(
+                        "{what} `{name}` has a file's contents in {key}; put them, in base64, in {key}-data"
+                    ));
+                }
                 *value = beside_file(value);
             }
         }

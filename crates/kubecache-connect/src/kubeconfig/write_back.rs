@@ -18,7 +18,7 @@ pub(crate) fn provider_config(user: &UserEntry) -> Option<Value> {
     config_in(&mut documents, &user.name).map(Value::take)
 }
 
-/// Sets those of these fields of the user's `auth-provider.config` that have a value already. Comments and layout stay.
+/// Sets these fields of the user's `auth-provider.config`. Comments and layout stay.
 pub(crate) fn update_provider_config(user: &UserEntry, fields: &[(&str, &str)]) -> Result<(), String> {
     let _lock = Lock::take(&user.file).map_err(|error| format!("its .lock file cannot be made ({error})"))?;
     let mut contents = read_text(&user.file)?;
@@ -36,18 +36,43 @@ fn config_in<'a>(documents: &'a mut [Value], name: &str) -> Option<&'a mut Value
     lists.flatten().find(|user| text(&user["name"]) == name)?.pointer_mut("/user/auth-provider/config")
 }
 
-/// Replaces the old value where it stands in the text. It may stand in several places, so the right one is that
-/// which, parsed again, changes this field and nothing else.
+/// Edits the text in each way that might be right, and takes the edit which, parsed again, changes this field and
+/// nothing else.
 fn with_field(contents: String, user: &str, field: &str, value: &str) -> Result<String, String> {
-    const MOST_PLACES: usize = 64;
+    const MOST_PLACES: usize = 256;
+    const ANCHOR: &str = "refresh-token";
     let mut wanted = parse(&contents)?;
-    let slot = config_in(&mut wanted, user).and_then(|config| config.get_mut(field));
-    let old = slot.map(|slot| text(&std::mem::replace(slot, value.into()))).unwrap_or_default();
-    if old.is_empty() {
-        return Ok(contents);
-    }
-    let edit = |(start, _)| format!("{}{value}{}", &contents[..start], &contents[start + old.len()..]);
-    let mut edits = contents.match_indices(&old).take(MOST_PLACES).map(edit);
+    let config =
+        config_in(&mut wanted, user).and_then(Value::as_object_mut).ok_or("the user is no longer in it")?;
+    let (old, quoted) = (config.insert(field.into(), value.into()), Value::from(value).to_string());
+    // Each pair is a text to find, and what to put in its place.
+    let replacements = match old.as_ref().map(text) {
+        Some(old) if old.is_empty() => {
+            ["''", "\"\"", "null"].map(|empty| (empty.to_owned(), quoted.clone())).into()
+        }
+        // Go escapes these three in JSON.
+        Some(old) => vec![
+            (old.replace('&', r"\u0026").replace('<', r"\u003c").replace('>', r"\u003e"), value.into()),
+            (old, value.into()),
+        ],
+        // A new field goes before the refresh token, on a line of its own or within braces.
+        None => {
+            let indents =
+                contents.lines().filter_map(|line| line.split_once(ANCHOR)).map(|(before, _)| before);
+            let line_break = if contents.contains("\r\n") { "\r\n" } else { "\n" };
+            let own_line = indents
+                .map(|indent| (ANCHOR.into(), format!("{field}: {quoted}{line_break}{indent}{ANCHOR}")));
+            let in_braces = [ANCHOR.to_owned(), format!("\"{ANCHOR}\"")]
+                .map(|key| (key.clone(), format!("\"{field}\": {quoted}, {key}")));
+            own_line.chain(in_braces).collect()
+        }
+    };
+    let places = replacements
+        .iter()
+        .flat_map(|(from, to)| contents.match_indices(from.as_str()).map(move |place| (place, to)));
+    let mut edits = places
+        .take(MOST_PLACES)
+        .map(|((start, from), to)| format!("{}{to}{}", &contents[..start], &contents[start + from.len()..]));
     edits
         .find(|edited| parse(edited).is_ok_and(|documents| documents == wanted))
         .ok_or_else(|| format!("its {field} is not written plainly on one line"))
@@ -102,7 +127,20 @@ mod tests {
             )
         };
         assert_eq!(with_field(with("old"), "me", "refresh-token", "new"), Ok(with("new")));
-        assert_eq!(with_field(with("old"), "me", "id-token", "new"), Ok(with("old")));
         assert!(with_field(with("old"), "me", "refresh-token", "x', exec: 'y").is_err());
+    }
+
+    #[test]
+    fn a_field_that_is_absent_empty_or_escaped_is_written_too() {
+        for (before, after) in [
+            ("\n     refresh-token: r", "\n     id-token: \"new\"\n     refresh-token: r"),
+            (r#" {"refresh-token": "r"}"#, r#" {"id-token": "new", "refresh-token": "r"}"#),
+            (" {id-token: ''}", r#" {id-token: "new"}"#),
+            (r#" {"id-token": "a\u0026b"}"#, r#" {"id-token": "new"}"#),
+        ] {
+            let with =
+                |config| format!("users:\n- name: me\n  user:\n   auth-provider:\n    config:{config}\n");
+            assert_eq!(with_field(with(before), "me", "id-token", "new"), Ok(with(after)));
+        }
     }
 }

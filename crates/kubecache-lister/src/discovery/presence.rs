@@ -14,6 +14,8 @@ pub(crate) enum Presence {
     Gone,
     /// Discovery still has it, or fails.
     Unconfirmed,
+    /// Even the root of discovery gives 404, so it is not the API server that answers.
+    NoApiServer,
 }
 
 pub(crate) async fn presence(source: &dyn Source, resource: &Resource, stall_timeout: Duration) -> Presence {
@@ -27,7 +29,7 @@ pub(crate) async fn presence(source: &dyn Source, resource: &Resource, stall_tim
             Ok(root) => gone_unless(
                 resource.group().is_empty() || root.versions().any(|(known, _)| known == api_version),
             ),
-            // If even the root gives 404, it is not the API server that answers.
+            Err(cause) if cause.kind() == CauseKind::NotServed => Presence::NoApiServer,
             Err(_) => Presence::Unconfirmed,
         },
     }

@@ -55,11 +55,18 @@ impl Machine {
     }
 
     pub(super) fn not_found(&mut self, cause: Cause, presence: Presence, now: Duration) -> Decision {
+        let cause = match presence {
+            Presence::NoApiServer => {
+                let problem = "so does /apis, so no API server answers there; check the server's URL, and any gateway's routes";
+                Cause::from_status(404, problem).with_verb(Verb::List)
+            }
+            _ => cause,
+        };
         match presence {
             Presence::Gone => self.refuse(State::NotServed, cause),
             // An entry leaves out a candidate that is forbidden, but would fail as a whole for one that is not served.
-            Presence::Unconfirmed if self.is_forbidden() => self.retry_list(cause),
-            Presence::Unconfirmed => self.refuse_after_grace(State::NotServed, cause, now),
+            _ if self.is_forbidden() => self.retry_list(cause),
+            _ => self.refuse_after_grace(State::NotServed, cause, now),
         }
     }
 
