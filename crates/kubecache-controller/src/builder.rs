@@ -8,7 +8,7 @@ use crate::{
     ControllerError, ControllerErrorKind, Failure, LeaderElection, Requeue,
     internal::Input,
     job::{Handlers, OnDelete},
-    queue::Backoff,
+    queue::{Backoff, LONGEST_DELAY},
     runner,
     triggers::{Related, Relation},
 };
@@ -50,6 +50,7 @@ pub(crate) struct Plan {
     pub(crate) backoff: Backoff,
     pub(crate) on_failure: Option<OnFailure>,
     pub(crate) shutdown: BoxFuture<'static, ()>,
+    pub(crate) shutdown_timeout: Duration,
 }
 
 impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
@@ -67,6 +68,7 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
             backoff: Backoff::new(Duration::from_millis(100), Duration::from_secs(300)),
             on_failure: None,
             shutdown: std::future::pending().boxed(),
+            shutdown_timeout: Duration::from_secs(25),
         };
         Self { plan, on_delete: None, election: None, reconciles: PhantomData }
     }
@@ -142,8 +144,8 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
     }
 
     /// Calls `handle` with the last state of each object that is deleted, or leaves the entry's selectors, while the
-    /// controller runs; never for one that has merely stopped being watched. It takes the key's turn, and is tried
-    /// again if it fails. What is deleted while no controller runs goes unheard: use a [`finalizer`](crate::finalizer)
+    /// controller runs and leads; never for one that has merely stopped being watched. It takes the key's turn, and is tried
+    /// again if it fails. What is deleted at other times goes unheard: use a [`finalizer`](crate::finalizer)
     /// for what must be cleaned up.
     pub fn on_delete<Done, E>(mut self, handle: impl Fn(Object<K>) -> Done + Send + Sync + 'static) -> Self
     where
@@ -164,6 +166,13 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
     /// When `signal` completes, no more reconciles begin. [`run`](Self::run) returns when those under way have ended.
     pub fn shutdown_on(mut self, signal: impl Future<Output: Send> + Send + 'static) -> Self {
         self.plan.shutdown = signal.map(drop).boxed();
+        self
+    }
+
+    /// How long a shutdown may take, after which the reconciles that are left are cancelled. Default: 25 s, which is
+    /// within a pod's grace period.
+    pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
+        self.plan.shutdown_timeout = timeout.min(LONGEST_DELAY);
         self
     }
 

@@ -16,6 +16,9 @@ use tokio::task::JoinSet;
 use crate::internal::Input;
 
 const BETWEEN_BARRIERS: Duration = Duration::from_secs(1);
+const BETWEEN_WARNINGS: Duration = Duration::from_secs(30);
+/// A first list and the state that it brings are stamped one after the other.
+const SAME_MOMENT: Duration = Duration::from_secs(1);
 
 /// An input's position, and the namespace of one of its partitions.
 type PartitionKey = (usize, Option<String>);
@@ -57,11 +60,15 @@ impl Gate {
         let input = &self.inputs[position];
         match partition.health.state() {
             State::Ready => {}
-            State::NotServed => return position > 0 && input.is_optional(),
+            // A reconciled kind that is not served has no objects, but its deletions must still be heard.
+            State::NotServed => return position == 0 || input.is_optional(),
             _ => return false,
         }
-        let (key, trusted) = ((position, partition.namespace), Trust::Trusted(partition.health.since()));
-        let is_untroubled = partition.errors == 0 && !self.follows_a_leader;
+        let since = partition.health.since();
+        let (key, trusted) = ((position, partition.namespace), Trust::Trusted(since));
+        let is_first_stretch =
+            partition.synced_at.is_some_and(|first_list| since <= first_list + SAME_MOMENT);
+        let is_untroubled = is_first_stretch && partition.errors == 0 && !self.follows_a_leader;
         let trust = self.trust.entry(key.clone()).or_insert(if is_untroubled {
             trusted
         } else {
@@ -96,16 +103,29 @@ fn partitions_for(input: &dyn Input, namespace: &str) -> Vec<PartitionStatus> {
     }
 }
 
-/// Whether no partition that matters in `namespace` has changed its state since `moment`.
-pub(crate) fn is_steady_since(inputs: &[Arc<dyn Input>], namespace: &str, moment: SystemTime) -> bool {
+/// When each partition that matters in `namespace` came into its state. While that stays the same, so does the gate.
+pub(crate) fn stretches(inputs: &[Arc<dyn Input>], namespace: &str) -> Vec<SystemTime> {
     inputs
         .iter()
         .flat_map(|input| partitions_for(&**input, namespace))
-        .all(|partition| partition.health.since() <= moment)
+        .map(|partition| partition.health.since())
+        .collect()
 }
 
 async fn pass_barrier(input: &dyn Input, namespace: Option<&str>, errors_before: u64) -> Trust {
-    if let Err(error) = input.caught_up(namespace).await {
+    // It has no deadline: starting again would need a later version, and so perhaps another long relist.
+    let mut barrier = input.caught_up(namespace);
+    let passed = loop {
+        match tokio::time::timeout(BETWEEN_WARNINGS, &mut barrier).await {
+            Ok(passed) => break passed,
+            Err(_) => tracing::warn!(
+                key = input.reader().collection().key(),
+                namespace,
+                "waiting for the store to catch up"
+            ),
+        }
+    };
+    if let Err(error) = passed {
         tracing::warn!(%error, "not reconciling until the store has caught up");
         tokio::time::sleep(BETWEEN_BARRIERS).await;
         return Trust::NeedsBarrier;

@@ -7,7 +7,7 @@ use kube_client::Client;
 use kubecache_fanout::Subscribe;
 use kubecache_store::{Object, ObjectKey, PartitionStatus, StoreReader};
 use kubecache_sync::WaitError;
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 
 #[cfg(feature = "prometheus")]
 pub use crate::metrics::encode_metrics;
@@ -30,13 +30,16 @@ pub trait Input: Send + Sync + 'static {
     /// Its cache's client, if that has one.
     fn client(&self) -> Option<Client>;
 
-    /// When the last write whose outcome is unknown can no longer take effect.
-    fn writes_are_over_at(&self) -> Option<Instant>;
+    /// Changes whenever anything is stored, even a list that differs in nothing. `None` unless it is live.
+    fn commits(&self) -> Option<watch::Receiver<()>>;
+
+    /// When the last write of unknown outcome, in one namespace or in any, can no longer take effect.
+    fn writes_are_over_at(&self, namespace: Option<&str>) -> Option<Instant>;
 
     /// Starts it ahead of its tier, and waits until it can be read.
     async fn synced(&self) -> Result<(), WaitError>;
 
-    /// Waits until it has all that the server has now.
+    /// Waits until it has all that the server has now, however long that takes.
     async fn caught_up(&self, namespace: Option<&str>) -> Result<(), WaitError>;
 
     /// The object, once the program's own writes to it show.

@@ -2,15 +2,15 @@
 
 use std::{
     panic::AssertUnwindSafe,
-    pin::pin,
     sync::Arc,
     time::{Duration, SystemTime},
 };
 
 use futures::{FutureExt, future::BoxFuture};
 use kubecache_store::{CallbackError, DecodeError, Object, ObjectKey};
+use tokio_util::sync::CancellationToken;
 
-use crate::{FailureKind, gate::is_steady_since, internal::Input};
+use crate::{FailureKind, gate::stretches, internal::Input};
 
 /// When to reconcile an object again, even if nothing changes. A later reconcile's answer replaces this one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -48,7 +48,7 @@ pub(crate) enum Outcome {
     Reconciled(Requeue),
     /// There is no such object, or it is not watched any more.
     Absent,
-    /// The stores changed their state while the job waited, so it must pass the gate again.
+    /// The stores changed their state while the job waited, so it must pass the gate again; or the controller is ending.
     Interrupted,
     Failed(FailureKind, CallbackError),
 }
@@ -60,38 +60,46 @@ pub(crate) struct Job {
     /// The first is the reconciled one.
     pub(crate) inputs: Arc<[Arc<dyn Input>]>,
     pub(crate) handlers: Arc<Handlers>,
+    /// The [`stretches`] that the gate let it through on.
+    pub(crate) admitted_in: Vec<SystemTime>,
+    pub(crate) shutdown: CancellationToken,
 }
 
+type Failed = (FailureKind, CallbackError);
+
 impl Job {
+    /// A deletion that cannot be handled holds up neither the next, nor a new object under the name.
     pub(crate) async fn run(&mut self) -> Outcome {
-        match AssertUnwindSafe(self.handle()).catch_unwind().await {
-            Ok(Ok(outcome)) => outcome,
-            Ok(Err((kind, error))) => Outcome::Failed(kind, error),
-            // The panic's message may quote a Secret, and the panic hook has shown it already.
-            Err(_) => Outcome::Failed(FailureKind::Panic, "the reconciler panicked".into()),
+        let mut failed_deletion = None;
+        if let Some(on_delete) = &self.handlers.on_delete {
+            for last in std::mem::take(&mut self.deleted) {
+                let handling =
+                    async { on_delete(last.clone()).await.map_err(|error| (FailureKind::Error, error)) };
+                if let Err(failed) = guarded(handling).await {
+                    failed_deletion = Some(failed);
+                    self.deleted.push(last);
+                }
+            }
+        }
+        match (guarded(self.reconcile()).await, failed_deletion) {
+            // Unlike an ill-typed object, a failed deletion is tried again.
+            (Ok(_) | Err((FailureKind::IllTyped, _)), Some((kind, error))) | (Err((kind, error)), _) => {
+                Outcome::Failed(kind, error)
+            }
+            (Ok(outcome), None) => outcome,
         }
     }
 
-    async fn handle(&mut self) -> Result<Outcome, (FailureKind, CallbackError)> {
-        while let Some((on_delete, last)) = self.handlers.on_delete.as_ref().zip(self.deleted.first()) {
-            on_delete(last.clone()).await.map_err(|error| (FailureKind::Error, error))?;
-            self.deleted.remove(0);
-        }
-        let (primary, began) = (&self.inputs[0], SystemTime::now());
-        let mut reading = pin!(primary.get_consistent(&self.key));
-        let read = match reading.as_mut().now_or_never() {
-            Some(read) => read,
-            None => match reading.await {
-                _ if !is_steady_since(&self.inputs, self.key.namespace(), began) => {
-                    return Ok(Outcome::Interrupted);
-                }
-                read => read,
-            },
+    async fn reconcile(&self) -> Result<Outcome, Failed> {
+        let (primary, namespace) = (&self.inputs[0], self.key.namespace());
+        let read = self.shutdown.run_until_cancelled(primary.get_consistent(&self.key)).await;
+        let Some(read) = read.filter(|_| stretches(&self.inputs, namespace) == self.admitted_in) else {
+            return Ok(Outcome::Interrupted);
         };
         let object = match read {
             Ok(Some(object)) => object,
             Ok(None) => return Ok(Outcome::Absent),
-            Err(error) if primary.reader().get(self.key.namespace(), self.key.name()).is_ok() => {
+            Err(error) if primary.reader().get(namespace, self.key.name()).is_ok() => {
                 return Err((FailureKind::NotCaughtUp, error.into()));
             }
             // If it can be read again, it comes as an add.
@@ -101,4 +109,10 @@ impl Job {
             (self.handlers.reconcile)(object).map_err(|error| (FailureKind::IllTyped, error.into()))?;
         reconciling.await.map(Outcome::Reconciled).map_err(|error| (FailureKind::Error, error))
     }
+}
+
+async fn guarded<T>(work: impl Future<Output = Result<T, Failed>>) -> Result<T, Failed> {
+    // The panic's message may quote a Secret, and the panic hook has shown it already.
+    let panicked = |_| Err((FailureKind::Panic, "the reconciler panicked".into()));
+    AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(panicked)
 }

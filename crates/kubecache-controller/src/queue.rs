@@ -17,7 +17,10 @@ use kubecache_store::ObjectKey;
 use tokio::time::Instant;
 
 /// As good as for ever, and safe to add to the present.
-const LONGEST_DELAY: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+pub(crate) const LONGEST_DELAY: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+
+/// One turn in so many goes to the key that has waited longest, so that urgent ones cannot starve the others.
+const TURNS_PER_OLDEST: u64 = 16;
 
 /// Why a key waits, the most urgent first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -86,12 +89,13 @@ pub(crate) struct WorkQueue {
     parked_by_namespace: BTreeMap<String, Vec<ObjectKey>>,
     parked: usize,
     arrivals: u64,
+    turns: u64,
 }
 
 impl WorkQueue {
     pub(crate) fn new(backoff: Backoff) -> Self {
         let (items, line, timers, parked_by_namespace) = Default::default();
-        Self { backoff, items, line, timers, parked_by_namespace, parked: 0, arrivals: 0 }
+        Self { backoff, items, line, timers, parked_by_namespace, parked: 0, arrivals: 0, turns: 0 }
     }
 
     /// How many keys wait or are parked.
@@ -137,7 +141,16 @@ impl WorkQueue {
             let (_, key) = self.timers.pop_first()?;
             self.join_line(key, Priority::Timer, now);
         }
-        let ((priority, _), key) = self.line.pop_first()?;
+        self.turns += u64::from(!self.line.is_empty());
+        let first_of = |priority| self.line.range((priority, 0)..).next().map(|(&place, _)| place);
+        let (priority, arrival) = match self.turns.is_multiple_of(TURNS_PER_OLDEST) {
+            true => [Priority::Change, Priority::Timer, Priority::Routine]
+                .into_iter()
+                .filter_map(first_of)
+                .min_by_key(|place| place.1)?,
+            false => first_of(Priority::Change)?,
+        };
+        let key = self.line.remove(&(priority, arrival))?;
         let waited = match std::mem::replace(&mut self.items.get_mut(&key)?.stage, Stage::Running(None)) {
             Stage::Waiting(_, since) => now - since,
             _ => Duration::ZERO,
@@ -153,6 +166,12 @@ impl WorkQueue {
         self.parked_by_namespace.entry(key.namespace().into()).or_default().push(key.clone());
         self.parked += 1;
         self.set_stage(key, Stage::Parked(priority));
+    }
+
+    /// Puts off a turn that has not begun. Its failures still count.
+    pub(crate) fn postpone(&mut self, key: ObjectKey, until: Instant) {
+        self.timers.insert((until, key.clone()));
+        self.set_stage(key, Stage::Resting(until));
     }
 
     pub(crate) fn parked_namespaces(&self) -> Vec<String> {
@@ -242,6 +261,19 @@ mod tests {
         assert_eq!([fail, fail, fail, fail, requeue, fail].map(pause_after), [1, 2, 4, 5, 9, 1]);
         assert!(queue.pop(now + Duration::from_millis(999)).is_none());
         assert!(queue.pop(now + Duration::from_secs(1)).is_some());
+    }
+
+    #[test]
+    fn a_key_that_is_always_woken_does_not_starve_the_first_pass() {
+        let (mut queue, now) = queue();
+        queue.add(key("routine"), Routine, now);
+        let turns_of_the_busy_key = std::iter::repeat_with(|| {
+            queue.add(key("busy"), Change, now);
+            let turn = queue.pop(now).unwrap();
+            queue.finish(turn.key, Next::AwaitChange, now);
+            turn.priority
+        });
+        assert_eq!(turns_of_the_busy_key.take(99).position(|priority| priority == Routine), Some(15));
     }
 
     #[test]

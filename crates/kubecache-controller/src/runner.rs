@@ -4,17 +4,18 @@ use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Durati
 
 use futures::StreamExt;
 use kubecache_fanout::{Notice, Observer};
-use kubecache_store::{DeleteReason, Object, ObjectKey};
+use kubecache_store::{DeleteReason, Object, ObjectKey, PartitionStatus, ReadError, State};
 use tokio::{
     sync::mpsc::{UnboundedReceiver, unbounded_channel},
     task::JoinSet,
-    time::{Instant, sleep_until},
+    time::{Instant, sleep_until, timeout_at},
 };
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     ControllerError, ControllerErrorKind, Failure, FailureKind, LeaderElection, Leadership,
     builder::Plan,
-    gate::Gate,
+    gate::{Gate, stretches},
     internal::Input,
     job::{Handlers, Job, Outcome},
     metrics::Metrics,
@@ -33,7 +34,7 @@ pub(crate) async fn run(
     // Waiting for an entry starts it ahead of its tier, also on a standby. The gate deals with how that ends.
     let _starting: JoinSet<_> =
         inputs.iter().cloned().map(|input| async move { input.synced().await }).collect();
-    let Some(election) = election else { return reconcile(plan, handlers, inputs, None).await };
+    let Some(election) = election else { return reconcile(plan, handlers, inputs, None).await.map(drop) };
 
     let leadership = tokio::select! {
         biased;
@@ -42,19 +43,25 @@ pub(crate) async fn run(
     };
     let lead = async {
         let ended = reconcile(plan, handlers, inputs.clone(), Some(&leadership)).await;
-        // The next leader's barrier must come after this one's last write.
-        if let Some(moment) = inputs.iter().filter_map(|input| input.writes_are_over_at()).max() {
-            sleep_until(moment).await;
+        // The next leader's barrier must come after this one's last write. If that is too far off, the lease is left
+        // to run out, which is the longest that the next can be kept waiting.
+        let over_at = inputs.iter().filter_map(|input| input.writes_are_over_at(None)).max();
+        let deadline = ended.clone().unwrap_or_else(|_| Instant::now());
+        let may_release = over_at.is_none_or(|moment| moment <= deadline);
+        if let Some(moment) = over_at {
+            sleep_until(moment.min(deadline)).await;
         }
-        ended
+        (ended, may_release)
     };
-    let ended = tokio::select! {
+    let (ended, may_release) = tokio::select! {
         biased;
         lost = leadership.lost() => return Err(lost),
         ended = lead => ended,
     };
-    leadership.release().await;
-    ended
+    if may_release {
+        leadership.release().await;
+    }
+    ended.map(drop)
 }
 
 struct Runner<'a> {
@@ -67,15 +74,19 @@ struct Runner<'a> {
     /// The last states of deleted objects that are yet to be handled.
     deleted: HashMap<ObjectKey, Vec<Object>>,
     jobs: JoinSet<(Job, Outcome, Duration)>,
+    shutdown: CancellationToken,
+    /// The state of each input that the log last told of.
+    logged_states: Vec<State>,
     metrics: Metrics,
 }
 
+/// Gives the moment by which the shutdown must be over.
 async fn reconcile(
     mut plan: Plan,
     handlers: Handlers,
     inputs: Arc<[Arc<dyn Input>]>,
     leadership: Option<&Leadership>,
-) -> Result<(), ControllerError> {
+) -> Result<Instant, ControllerError> {
     let (_observer, mut deletions) = hear_deletions(&*plan.primary, handlers.on_delete.is_some());
     let (mut triggers, mut events) = Triggers::start(&mut plan);
     let mut runner = Runner {
@@ -85,6 +96,8 @@ async fn reconcile(
         handlers: Arc::new(handlers),
         deleted: HashMap::new(),
         jobs: JoinSet::new(),
+        shutdown: CancellationToken::new(),
+        logged_states: vec![State::Loading; inputs.len()],
         plan,
         inputs,
         leadership,
@@ -101,7 +114,11 @@ async fn reconcile(
             }
             () = runner.gate.barrier_ended() => runner.unpark(),
             // Before the jobs, so that a change is in the line when the next turn is given.
-            Some(event) = events.next() => runner.take_in(event, &mut triggers)?,
+            Some(event) = events.next() => if let Err(error) = runner.take_in(event, &mut triggers) {
+                // Only once they have ended are the writes that they cut short known.
+                runner.jobs.shutdown().await;
+                return Err(error);
+            },
             Some(Ok(ended)) = runner.jobs.join_next() => runner.finish(ended),
             () = sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() => {}
         }
@@ -111,10 +128,20 @@ async fn reconcile(
         }
         tokio::task::consume_budget().await;
     }
-    while let Some(Ok(ended)) = runner.jobs.join_next().await {
+    runner.shutdown.cancel();
+    let deadline = Instant::now() + runner.plan.shutdown_timeout;
+    while let Ok(Some(Ok(ended))) = timeout_at(deadline, runner.jobs.join_next()).await {
         runner.finish(ended);
     }
-    Ok(())
+    if !runner.jobs.is_empty() {
+        tracing::warn!(
+            controller = runner.plan.name,
+            count = runner.jobs.len(),
+            "cancelling reconciles that outlast the shutdown"
+        );
+        runner.jobs.shutdown().await;
+    }
+    Ok(deadline)
 }
 
 /// An observer hears every deletion, which a subscription that has overflowed would not.
@@ -138,8 +165,13 @@ impl Runner<'_> {
                 let ((keys, priority), now) = (triggers.woken_by(origin, &notice), Instant::now());
                 keys.into_iter().for_each(|key| self.queue.add(key, priority, now));
                 if matches!(notice, Notice::State(_) | Notice::Missed(_)) {
+                    self.log_state(origin.map_or(0, |position| position + 1));
                     self.unpark();
                 }
+            }
+            Event::Relisted(position, namespace) => {
+                let (keys, now) = (triggers.all_related(position, namespace.as_deref()), Instant::now());
+                keys.into_iter().for_each(|key| self.queue.add(key, Priority::Routine, now));
             }
             Event::Outside(key) => self.queue.add(triggers.normalized(key), Priority::Change, Instant::now()),
             Event::Ended(entry) => {
@@ -150,6 +182,22 @@ impl Runner<'_> {
             }
         }
         Ok(())
+    }
+
+    /// To a cache a denial is ordinary, and goes unsaid. To a controller it is the reason why nothing happens.
+    fn log_state(&mut self, position: usize) {
+        let (input, controller) = (&self.inputs[position], &self.plan.name);
+        let state = input.reader().summary().state;
+        let is_news = std::mem::replace(&mut self.logged_states[position], state) != state;
+        if is_news && (state == State::Forbidden || (state == State::NotServed && !input.is_optional())) {
+            let partitions = input.reader().partitions();
+            let worst = PartitionStatus::worst(&partitions);
+            if let Some(error) =
+                worst.and_then(|worst| ReadError::of_partition(&input.reader().collection(), worst))
+            {
+                tracing::warn!(controller, %error, "not reconciling what depends on this");
+            }
+        }
     }
 
     fn unpark(&mut self) {
@@ -169,14 +217,29 @@ impl Runner<'_> {
         while self.has_room()
             && let Some(turn) = self.queue.pop(Instant::now())
         {
-            if !self.gate.is_open(turn.key.namespace()) {
+            let namespace = turn.key.namespace();
+            let admitted_in = stretches(&self.inputs, namespace);
+            if !self.gate.is_open(namespace) {
                 self.queue.park(turn);
+                continue;
+            }
+            // A reconcile would wait for such a write too, but with a worker, and with an object that grows old.
+            let only = Some(namespace).filter(|name| !name.is_empty());
+            let writes_are_over = self.inputs.iter().filter_map(|input| input.writes_are_over_at(only)).max();
+            if let Some(moment) = writes_are_over.filter(|&moment| moment > Instant::now()) {
+                self.queue.postpone(turn.key, moment);
                 continue;
             }
             self.metrics.began(turn.waited);
             let deleted = self.deleted.remove(&turn.key).unwrap_or_default();
-            let mut job =
-                Job { key: turn.key, deleted, inputs: self.inputs.clone(), handlers: self.handlers.clone() };
+            let mut job = Job {
+                key: turn.key,
+                deleted,
+                inputs: self.inputs.clone(),
+                handlers: self.handlers.clone(),
+                admitted_in,
+                shutdown: self.shutdown.clone(),
+            };
             self.jobs.spawn(async move {
                 let began = Instant::now();
                 let outcome = job.run().await;

@@ -1,6 +1,11 @@
 //! From changes to the keys that they wake.
 
-use std::{collections::HashSet, panic::AssertUnwindSafe, sync::Arc};
+use std::{
+    collections::{HashMap, HashSet},
+    panic::AssertUnwindSafe,
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{
     StreamExt,
@@ -33,6 +38,8 @@ pub(crate) struct Related {
 pub(crate) enum Event {
     /// From the related store at this position, or else from the reconciled one.
     Notice(Option<usize>, Notice),
+    /// A partition of the related store at this position has listed again.
+    Relisted(usize, Option<String>),
     Outside(ObjectKey),
     /// The entry with this key has gone.
     Ended(String),
@@ -71,6 +78,7 @@ impl Triggers {
         let mut readable = HashSet::new();
         for (position, Related { input, .. }) in plan.related.iter().enumerate() {
             events.push(follow(Some(position), input, input.subscribe().skip_initial()));
+            events.push(relists(position, input.clone()));
             let with_data =
                 input.reader().partitions().into_iter().filter(|it| it.health.state().is_synced());
             readable.extend(with_data.map(|partition| (position, partition.namespace)));
@@ -95,7 +103,8 @@ impl Triggers {
 
     pub(crate) fn woken_by(&mut self, origin: Option<usize>, notice: &Notice) -> (Vec<ObjectKey>, Priority) {
         match (origin, notice) {
-            (_, Notice::Missed(_)) => (self.all_keys(None), Priority::Routine),
+            (Some(position), Notice::Missed(_)) => (self.all_related(position, None), Priority::Routine),
+            (None, Notice::Missed(_)) => (self.all_keys(None), Priority::Routine),
             (_, Notice::Change(change)) if change.reason() == Some(DeleteReason::Unwatched) => {
                 (Vec::new(), Priority::Routine)
             }
@@ -125,9 +134,17 @@ impl Triggers {
             self.readable.remove(&partition);
             return Vec::new();
         }
+        if self.readable.insert(partition) {
+            self.all_related(position, state.namespace())
+        } else {
+            Vec::new()
+        }
+    }
+
+    /// Every key that an object in `namespace` of a related store might wake.
+    pub(crate) fn all_related(&self, position: usize, namespace: Option<&str>) -> Vec<ObjectKey> {
         match &self.related[position].relation {
-            _ if !self.readable.insert(partition) => Vec::new(),
-            Relation::Owned | Relation::NamedIn(_) => self.all_keys(state.namespace()),
+            Relation::Owned | Relation::NamedIn(_) => self.all_keys(namespace),
             Relation::Custom(_) => self.all_keys(None),
             Relation::OnlyRead => Vec::new(),
         }
@@ -199,6 +216,36 @@ impl Triggers {
     fn resource(&self) -> Resource {
         self.primary.reader().collection().resource().clone()
     }
+}
+
+/// A child that came and went while its watch was down leaves no change when the kind lists again, although the
+/// reconcile that created it counts on hearing of its end.
+fn relists(position: usize, input: Arc<dyn Input>) -> BoxStream<'static, Event> {
+    /// Looking costs a visit to every partition, so a busy store is not looked at for each change.
+    const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
+    let counts = |input: &dyn Input| -> HashMap<_, _> {
+        input
+            .reader()
+            .partitions()
+            .into_iter()
+            .map(|partition| (partition.namespace, partition.relists))
+            .collect()
+    };
+    let rounds = stream::unfold(
+        (input.commits(), counts(&*input), input),
+        move |(mut commits, before, input)| async move {
+            commits.as_mut()?.changed().await.ok()?;
+            tokio::time::sleep(BETWEEN_LOOKS).await;
+            let now = counts(&*input);
+            let relisted = now
+                .iter()
+                .filter(|(namespace, count)| **count > before.get(*namespace).copied().unwrap_or_default());
+            let events: Vec<_> =
+                relisted.map(|(namespace, _)| Event::Relisted(position, namespace.clone())).collect();
+            Some((stream::iter(events), (commits, now, input)))
+        },
+    );
+    rounds.flatten().boxed()
 }
 
 fn is_status_only(change: &Change) -> bool {

@@ -170,10 +170,14 @@ impl CacheBuilder {
     /// until it is [started](Cache::start), so stores and subscriptions can be taken first.
     ///
     /// # Errors
-    /// If an entry, a scope, the minimal set or the name is bad, or there is no runtime.
+    /// If an entry, a scope, the minimal set, the write timeout or the name is bad, or there is no runtime.
     pub fn build(mut self) -> Result<Cache, SetupError> {
         let specs = self.specs()?;
         self.check_minimal_set(&specs)?;
+        if self.write_timeout < Duration::from_secs(1) {
+            let problem = "the write timeout is under a second, in which writes would often fail; raise it";
+            return Err(SetupError::new(SetupErrorKind::InvalidTimeout, problem));
+        }
         let runtime = tokio::runtime::Handle::try_current().map_err(|_| {
             SetupError::new(
                 SetupErrorKind::NoRuntime,

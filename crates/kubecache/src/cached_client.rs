@@ -93,7 +93,7 @@ impl CachedClient {
             let own = parse_duration(&own).ok().filter(|timeout| !timeout.is_zero());
             return Ok(own.unwrap_or(Duration::from_secs(60)).min(LONGEST_TIMEOUT));
         }
-        let timeout = self.write_timeout.clamp(Duration::from_millis(1), LONGEST_TIMEOUT);
+        let timeout = self.write_timeout.min(LONGEST_TIMEOUT);
         let separator = if uri.query().is_some() { '&' } else { '?' };
         *uri = format!("{uri}{separator}timeout={}ms", timeout.as_millis()).parse()?;
         Ok(timeout)

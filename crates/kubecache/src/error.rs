@@ -32,6 +32,8 @@ pub enum SetupErrorKind {
     NoClient,
     /// The cache was shut down.
     Stopped,
+    /// A timeout is too short to work.
+    InvalidTimeout,
 }
 
 impl SetupError {

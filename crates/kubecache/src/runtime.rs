@@ -55,8 +55,8 @@ pub fn triggers<K: Kind>(changes: Subscribe<K>) -> impl Stream<Item = ObjectRef<
 pub fn owner_triggers<O: Kind, K: 'static>(
     changes: Subscribe<K>,
 ) -> impl Stream<Item = ObjectRef<O>> + Send + use<O, K> {
-    let bereaved = Arc::new((Mutex::new(HashSet::new()), AtomicWaker::new()));
-    let for_observer = bereaved.clone();
+    let of_deleted = Arc::new((Mutex::new(HashSet::new()), AtomicWaker::new()));
+    let for_observer = of_deleted.clone();
     let observer = changes.clone().observe(move |change| {
         if change.reason().is_some_and(|reason| reason != DeleteReason::Unwatched) {
             for_observer.0.lock().extend(owners_of::<O, K>(change));
@@ -68,13 +68,13 @@ pub fn owner_triggers<O: Kind, K: 'static>(
     let (mut owners, mut unsent) = (Box::pin(owners.fuse()), Vec::new());
     stream::poll_fn(move |context| {
         let _alive = &observer;
-        bereaved.1.register(context.waker());
+        of_deleted.1.register(context.waker());
         let next = owners.poll_next_unpin(context);
         if let Poll::Ready(Some(owner)) = &next {
-            bereaved.0.lock().remove(owner);
+            of_deleted.0.lock().remove(owner);
             return next;
         }
-        unsent.extend(bereaved.0.lock().drain());
+        unsent.extend(of_deleted.0.lock().drain());
         unsent.pop().map_or(next, |owner| Poll::Ready(Some(owner)))
     })
     .map(|owner| reference(owner.name(), owner.namespace()))

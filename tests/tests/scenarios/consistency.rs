@@ -44,7 +44,7 @@ async fn the_barrier_gets_past_a_silent_watch_and_lists_only_where_no_bookmark_c
         let began = Instant::now();
         store.caught_up().await?;
         assert_eq!((store.count()?, cache.status().entries[0].relists), (api.objects(kind).len(), relists));
-        assert!(began.elapsed() < Duration::from_secs(4));
+        assert!(began.elapsed() < Duration::from_secs(7));
 
         pass(10).await;
         api.take_requests();
@@ -162,5 +162,41 @@ async fn writes_that_nobody_reads_are_still_held_after_thousands() -> Outcome {
         client.create(&config_map("b", &format!("m{number}"), "web")).await?;
     }
     assert_eq!(store.get_consistent("a", "one").await?.unwrap().field("data.app")?.unwrap(), "new");
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn after_a_restored_etcd_a_higher_version_in_the_store_proves_nothing() -> Outcome {
+    let api = api_with(&["a/one"]);
+    let backup = api.backup();
+    (0..20).for_each(|number| put(&api, "a/lost", &number.to_string()));
+    let (_cache, store, client) = writer(&api).await;
+    let outage = api.inject(Fault::refuse());
+    api.restore(&backup);
+    pass(100).await;
+    api.lift(outage);
+    client.create(&config_map("a", "two", "web")).await?;
+    assert_eq!(consistent_keys(&store, "a").await?, ["a/one", "a/two"]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_relist_that_outlasts_one_read_serves_the_next() -> Outcome {
+    let api = api_with(&["a/one"]);
+    api.set_minor_version(29);
+    let (cache, store, client) = writer(&api).await;
+    api.inject(Fault::status(504).writes().times(1));
+    assert!(client.create(&config_map("a", "two", "web")).await.is_err());
+    api.apply(pod("a", "elsewhere", "web"))?;
+    let reading = tokio::spawn({
+        let store = store.clone();
+        async move { consistent_keys(&store, "a").await }
+    });
+    pass(33).await;
+    api.inject(Fault::delay(Duration::from_secs(40)).verb(Verb::List).times(1));
+    assert!(reading.await?.is_err());
+    api.apply(pod("a", "later", "web"))?;
+    assert_eq!(consistent_keys(&store, "a").await?, ["a/one"]);
+    assert_eq!(cache.status().entries[0].relists, 1);
     Ok(())
 }

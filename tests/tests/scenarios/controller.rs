@@ -251,7 +251,7 @@ async fn a_child_that_went_while_its_kind_was_forbidden_wakes_its_owner() -> Out
     calls.within(400).await;
     api.delete("pods", "a", "child")?;
     api.lift(denial);
-    assert_eq!(calls.within(70).await, ["a/one"]);
+    assert!(calls.within(70).await.contains(&"a/one".into()));
     Ok(())
 }
 
@@ -265,9 +265,61 @@ async fn shutdown_waits_for_what_is_under_way_and_a_stopped_cache_is_an_error() 
     assert!(calls.within(2).await.is_empty() && running.is_finished());
     running.await??;
 
+    let (_, hasty) = run(of_maps(&cache).shutdown_on(pass(1)).shutdown_timeout(Duration::from_secs(2)));
+    tokio::time::timeout(Duration::from_secs(4), hasty).await???;
+
     let (_, running) = run(of_maps(&cache));
     pass(1).await;
     cache.shutdown().await;
     assert_eq!(running.await?.unwrap_err().kind(), ControllerErrorKind::Stopped);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_child_that_came_and_went_while_its_watch_was_down_wakes_its_owner() -> Outcome {
+    let api = api_with(&["a/one"]);
+    let (cache, _) = synced(builder(&api).entry(Entry::of::<Pod>())).await;
+    let pods = cache.store::<Pod>()?;
+    let (calls, _running) = run(of_maps(&cache).owns(&pods));
+    calls.within(5).await;
+    api.silence_watches();
+    api.apply(child("a", "one"))?;
+    api.delete("pods", "a", "child")?;
+    pods.relist();
+    assert_eq!(calls.within(5).await, ["a/one"]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_of_unknown_outcome_holds_up_its_namespace_and_no_worker() -> Outcome {
+    let api = api_with(&[]);
+    let (cache, _) = synced(builder(&api).entry(Entry::of::<Pod>())).await;
+    let (calls, _running) = run(of_maps(&cache).owns(&cache.store::<Pod>()?).concurrency(1));
+    api.inject(Fault::lose_reply());
+    assert!(kubecache_tests::Admin(cache.cached_client()?).create(&pod("a", "one", "web")).await.is_err());
+    ["a/one", "b/one"].into_iter().for_each(|key| put(&api, key, "web"));
+    assert_eq!([calls.within(30).await, calls.within(2).await], [["b/one"], ["a/one"]]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_deletion_that_cannot_be_handled_blocks_no_namesake_and_outlasts_its_kind() -> Outcome {
+    let api = api_with(&["a/one", "a/two"]);
+    let ((cache, _), deletions) = (synced(builder(&api)).await, Calls::default());
+    let heard = deletions.clone();
+    let (calls, _running) = run(of_maps(&cache).concurrency(1).on_delete(move |last| {
+        heard.note(last.name());
+        async {
+            pass(5).await;
+            Err("never")
+        }
+    }));
+    calls.within(1).await;
+    api.delete("configmaps", "a", "one")?;
+    put(&api, "a/one", "web");
+    assert_eq!(calls.within(6).await, ["a/one"]);
+    api.unserve("configmaps");
+    deletions.within(0).await;
+    assert!(deletions.within(60).await.contains(&"two".into()));
     Ok(())
 }

@@ -231,6 +231,19 @@ async fn caught_up_shows_another_writers_change_even_when_the_kind_is_quiet(plac
 }
 
 #[tokio::test]
+#[ignore = "needs a real API server"]
+async fn the_500_for_an_ill_typed_apply_holds_up_no_read() -> Outcome {
+    let place = Place::new(real(&[]).await?.1, "an_ill_typed_apply_holds_up_no_read").await?;
+    let (cache, store) = synced(place.watching(maps())).await;
+    let map =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "one"}, "data": {"port": 8080}});
+    let maps = Api::<ConfigMap>::namespaced(cache.cached_client()?, &place.name);
+    assert_eq!(code(maps.patch("one", &PatchParams::apply("mine"), &Patch::Apply(map)).await), 500);
+    assert!(futures::FutureExt::now_or_never(store.query().consistent()).is_some());
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_fake_refuses_what_it_cannot_do_as_the_real_server_would() -> Outcome {
     let api = FakeApi::new();
     api.apply(pod("a", "one", "web"))?;

@@ -7,6 +7,7 @@ use k8s_openapi::{
     apimachinery::pkg::apis::meta::v1::{MicroTime, ObjectMeta},
 };
 use kube_client::{Api, Error, api::PostParams};
+use kubecache_diagnostics::printable;
 use tokio::time::{Instant, timeout_at};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -49,11 +50,12 @@ impl Candidate {
             }
             // Another was faster. The next attempt sees who.
             Ok(Err(Error::Api(status))) if status.code == 409 => return Attempt::Failed,
+            Ok(Err(Error::Api(status))) => format!("{}: {}", status.code, status.message),
             Ok(Err(error)) => error.to_string(),
             Err(_) => "the server does not answer".into(),
         };
         if !std::mem::replace(&mut self.is_failing, true) {
-            tracing::warn!(lease = self.name, problem, "cannot read or write the lease; retrying");
+            tracing::warn!(namespace = self.api.namespace(), lease = self.name, problem = %printable(&problem), "cannot read or write the lease; retrying");
         }
         Attempt::Failed
     }

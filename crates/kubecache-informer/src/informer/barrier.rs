@@ -1,9 +1,12 @@
 //! Waits until the store has all that the server had at some moment.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{cmp::Ordering, collections::HashMap, sync::Arc, time::Duration};
 
-use kubecache_diagnostics::{PartitionStatus, State};
-use kubecache_lister::internal::{CatchUpRequest, catch_ups, has_reached};
+use kubecache_diagnostics::{Cause, PartitionStatus, State};
+use kubecache_lister::{
+    compare_versions,
+    internal::{CatchUpRequest, catch_ups, has_reached},
+};
 use kubecache_store::StoreReader;
 use kubecache_sync::{WaitError, internal::explained};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
@@ -14,6 +17,12 @@ use super::EntryInformer;
 const BEFORE_ASKING: Duration = Duration::from_millis(50);
 const BETWEEN_PROBES: Duration = Duration::from_secs(1);
 
+/// What shows that a partition has caught up. A list that begins from now on always does.
+pub(super) enum Goal {
+    Version(String),
+    NewList,
+}
+
 impl EntryInformer {
     /// Returns once the store shows everything that the server had when this was called, in one namespace or in all
     /// that are watched.
@@ -23,25 +32,44 @@ impl EntryInformer {
     pub async fn pass_barrier(&self, namespace: Option<&str>, deadline: Instant) -> Result<(), WaitError> {
         let mut last_failure = None;
         let passed = async {
-            loop {
-                let partition = self.partitions_for(namespace)?.swap_remove(0);
-                if let Some(lister) = self.lister() {
-                    // All namespaces share one sequence of versions, so any partition can ask.
-                    match lister.probe(partition.namespace.as_deref()).await {
-                        Ok(version) => {
-                            last_failure = None;
-                            return self.reach(namespace, &version).await;
-                        }
-                        Err(cause) => last_failure = Some(cause),
-                    }
-                }
-                sleep(BETWEEN_PROBES).await;
-            }
+            let goal = self.probe(namespace, &mut last_failure).await?;
+            self.reach(namespace, &goal).await
         };
-        if let Ok(passed) = timeout_at(deadline, passed).await {
-            return passed;
+        timeout_at(deadline, passed).await.unwrap_or_else(|_| Err(self.timed_out(namespace, last_failure)))
+    }
+
+    /// Asks the server where it stands, until it answers. All namespaces share one sequence of versions.
+    pub(super) async fn probe(
+        &self,
+        namespace: Option<&str>,
+        last_failure: &mut Option<Cause>,
+    ) -> Result<Goal, WaitError> {
+        loop {
+            let partitions = self.partitions_for(namespace)?;
+            if let Some(lister) = self.lister() {
+                match lister.probe(partitions[0].namespace.as_deref()).await {
+                    Ok(version) => {
+                        *last_failure = None;
+                        // Some aggregated APIs give every list the version "0". And a server that is behind the store
+                        // has had its etcd restored.
+                        let is_ahead =
+                            |held: &String| compare_versions(held, &version).is_some_and(Ordering::is_gt);
+                        let is_useless = matches!(version.as_str(), "" | "0")
+                            || partitions.iter().filter_map(|it| it.resource_version.as_ref()).any(is_ahead);
+                        return Ok(if is_useless { Goal::NewList } else { Goal::Version(version) });
+                    }
+                    Err(cause) => *last_failure = Some(cause),
+                }
+            }
+            sleep(BETWEEN_PROBES).await;
         }
-        let partitions = self.partitions_for(namespace)?;
+    }
+
+    pub(super) fn timed_out(&self, namespace: Option<&str>, last_failure: Option<Cause>) -> WaitError {
+        let partitions = match self.partitions_for(namespace) {
+            Ok(partitions) => partitions,
+            Err(error) => return error,
+        };
         let worst = PartitionStatus::worst(&partitions).unwrap_or(&partitions[0]);
         let because = last_failure.as_ref().or(worst.health.cause()).map(|cause| format!(" ({cause})"));
         let problem = format!(
@@ -49,10 +77,10 @@ impl EntryInformer {
             self.spec.key,
             because.unwrap_or_default()
         );
-        Err(explained(WaitError::of_partition(&self.spec.key, worst), problem))
+        explained(WaitError::of_partition(&self.spec.key, worst), problem)
     }
 
-    async fn reach(&self, namespace: Option<&str>, version: &str) -> Result<(), WaitError> {
+    pub(super) async fn reach(&self, namespace: Option<&str>, goal: &Goal) -> Result<(), WaitError> {
         let lister = self.lister().ok_or_else(|| WaitError::not_watched(&self.spec.key, namespace))?;
         let (catch_ups, ask_at) = (catch_ups(&lister), Instant::now() + BEFORE_ASKING);
         let (mut writes, mut answers) = (self.writes(), catch_ups.changes());
@@ -60,8 +88,7 @@ impl EntryInformer {
         loop {
             let mut behind = self.partitions_for(namespace)?;
             behind.retain(|partition| {
-                // Some aggregated APIs give every list the version "0".
-                let is_there = version != "0" && !version.is_empty() && shows_version(partition, version);
+                let is_there = matches!(goal, Goal::Version(version) if shows_version(partition, version));
                 !is_there && !asked.get(&partition.namespace).is_some_and(|request| request.is_listed())
             });
             if behind.is_empty() {
@@ -74,7 +101,10 @@ impl EntryInformer {
                     if partition.health.state() != State::Ready {
                         lister.retry_now();
                     }
-                    catch_ups.ask(namespace.as_deref(), if version == "0" { "" } else { version })
+                    catch_ups.ask(
+                        namespace.as_deref(),
+                        if let Goal::Version(version) = goal { version } else { "" },
+                    )
                 });
             }
             tokio::select! {

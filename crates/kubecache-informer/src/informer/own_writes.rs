@@ -1,11 +1,9 @@
 //! The program's own writes that the store may not show yet, and the wait until it does.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
 use futures::future::try_join_all;
+use kubecache_diagnostics::{Cause, State};
 use kubecache_lister::internal::has_reached;
 use kubecache_store::{ObjectKey, StoreReader};
 use kubecache_sync::WaitError;
@@ -13,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{
     EntryInformer,
-    barrier::{has_nothing_to_show, shows_version},
+    barrier::{Goal, has_nothing_to_show, shows_version},
 };
 
 /// An event that is due comes within this long, unless the watch is dead or far behind.
@@ -44,7 +42,7 @@ impl Expectation {
     fn and(self, later: Self) -> Self {
         // Replies may come out of order.
         let version = match (self.version, later.version) {
-            (Some(one), Some(other)) => Some(if has_reached(&one, &other) { one } else { other }),
+            (Some(one), Some(other)) => Some(later_of(one, other)),
             (one, other) => one.or(other),
         };
         Self {
@@ -55,6 +53,13 @@ impl Expectation {
         }
     }
 }
+
+fn later_of(one: String, other: String) -> String {
+    if has_reached(&one, &other) { one } else { other }
+}
+
+/// A copy of one of [`OwnWrites`], with its number.
+type Pending = (ObjectKey, u64, Expectation);
 
 /// By namespace and name. An empty name stands for any object in the namespace.
 #[derive(Debug, Default)]
@@ -97,9 +102,12 @@ impl EntryInformer {
         writes.prune_at = (2 * writes.pending.len()).max(64);
     }
 
-    /// When the last write whose outcome is unknown can no longer take effect.
-    pub fn writes_are_over_at(&self) -> Option<Instant> {
-        self.own_writes.lock().pending.values().filter_map(|(_, expected)| expected.barrier_after).max()
+    /// When the last write of unknown outcome, in one namespace or in any, can no longer take effect.
+    pub fn writes_are_over_at(&self, namespace: Option<&str>) -> Option<Instant> {
+        let pending = &self.own_writes.lock().pending;
+        let from_there = pending.range(ObjectKey::new(namespace.unwrap_or_default(), "")..);
+        let inside = from_there.take_while(|(key, _)| namespace.is_none_or(|name| key.namespace() == name));
+        inside.filter_map(|(_, (_, expected))| expected.barrier_after).max()
     }
 
     /// Returns once the store holds the writes that were remembered before this call: all, those in a namespace, or
@@ -121,29 +129,69 @@ impl EntryInformer {
             if awaited.is_empty() {
                 return Ok(());
             }
-            let is_in_vain = awaited.iter().any(|(.., it)| it.may_go_unheard || it.barrier_after.is_some());
-            if is_in_vain || tokio::time::timeout_at(patience, changes.changed()).await.is_err() {
+            let needs_barrier =
+                awaited.iter().any(|(.., it)| it.may_go_unheard || it.barrier_after.is_some());
+            if needs_barrier
+                || !self.is_ready(&awaited[0].0)
+                || tokio::time::timeout_at(patience, changes.changed()).await.is_err()
+            {
                 break;
             }
         }
         if let Some(moment) = awaited.iter().filter_map(|(.., expected)| expected.barrier_after).max() {
             sleep_until(moment).await;
         }
-        let namespaces: BTreeSet<_> = awaited.iter().map(|(key, ..)| key.namespace()).collect();
-        let deadline = Instant::now() + timeout;
-        try_join_all(Vec::from_iter(
-            namespaces.into_iter().map(|name| self.pass_barrier(Some(name), deadline)),
-        ))
-        .await?;
+        let (first, mut last_failure) = (awaited[0].0.namespace(), None);
+        let caught_up = async {
+            let goal = self.goal_for(&awaited, &mut last_failure).await?;
+            // One wait for each partition, however many of the namespaces it answers for.
+            let partition_of =
+                |key: &ObjectKey| self.partition_for(key.namespace()).and_then(|it| it.namespace);
+            let by_partition: BTreeMap<_, _> =
+                awaited.iter().map(|(key, ..)| (partition_of(key), key.namespace())).collect();
+            try_join_all(Vec::from_iter(by_partition.into_values().map(|name| self.reach(Some(name), &goal))))
+                .await
+        };
+        tokio::time::timeout(timeout, caught_up)
+            .await
+            .map_err(|_| self.timed_out(Some(first), last_failure))??;
         self.forget(awaited);
         Ok(())
     }
 
-    fn pending_writes(
+    /// The server is asked only if the writes' own versions do not do: a later version may take a relist to reach.
+    async fn goal_for(
         &self,
-        namespace: Option<&str>,
-        name: Option<&str>,
-    ) -> Vec<(ObjectKey, u64, Expectation)> {
+        awaited: &[Pending],
+        last_failure: &mut Option<Cause>,
+    ) -> Result<Goal, WaitError> {
+        let version_if_enough = |(key, _, expected): &Pending| {
+            let is_enough =
+                expected.barrier_after.is_none() && expected.removed_uid.is_none() && self.is_ready(key);
+            expected.version.clone().filter(|_| is_enough)
+        };
+        let versions: Option<Vec<_>> = awaited.iter().map(version_if_enough).collect();
+        if let Some(latest) = versions.into_iter().flatten().reduce(later_of) {
+            return Ok(Goal::Version(latest));
+        }
+        let goal = self.probe(Some(awaited[0].0.namespace()), last_failure).await?;
+        // If this read times out, as during a long relist, the next need not start from a later version.
+        if let Goal::Version(version) = &goal {
+            let pending = &mut self.own_writes.lock().pending;
+            for (key, number, _) in awaited {
+                if let Some((_, expected)) = pending.get_mut(key).filter(|(latest, _)| latest == number) {
+                    *expected = Expectation {
+                        version: Some(version.clone()),
+                        may_go_unheard: true,
+                        ..Expectation::default()
+                    };
+                }
+            }
+        }
+        Ok(goal)
+    }
+
+    fn pending_writes(&self, namespace: Option<&str>, name: Option<&str>) -> Vec<Pending> {
         let pending = &self.own_writes.lock().pending;
         let copy = |(key, (number, expected)): (&ObjectKey, &(u64, Expectation))| {
             (key.clone(), *number, expected.clone())
@@ -161,7 +209,7 @@ impl EntryInformer {
         }
     }
 
-    fn forget(&self, shown: Vec<(ObjectKey, u64, Expectation)>) {
+    fn forget(&self, shown: Vec<Pending>) {
         let pending = &mut self.own_writes.lock().pending;
         for (key, number, _) in shown {
             if pending.get(&key).is_some_and(|(latest, _)| *latest == number) {
@@ -175,6 +223,11 @@ impl EntryInformer {
         self.partition_for(key.namespace()).is_some_and(|partition| !has_nothing_to_show(&partition))
     }
 
+    /// The version of a stale partition proves nothing, since etcd may have been restored meanwhile.
+    fn is_ready(&self, key: &ObjectKey) -> bool {
+        self.partition_for(key.namespace()).is_some_and(|partition| partition.health.state() == State::Ready)
+    }
+
     fn shows(&self, key: &ObjectKey, expected: &Expectation) -> bool {
         // The version is read first, so that the object is at least as new as it says.
         let has_version = expected.version.as_deref().is_none_or(|version| {
@@ -186,6 +239,7 @@ impl EntryInformer {
                 .is_ok_and(|held| held.is_none_or(|held| held.uid() != uid))
         };
         expected.barrier_after.is_none()
+            && self.is_ready(key)
             && has_version
             && expected.removed_uid.as_deref().is_none_or(is_removed)
     }

@@ -39,7 +39,7 @@ impl CatchUpRequest {
 pub struct CatchUps(watch::Sender<Vec<Weak<CatchUpRequest>>>);
 
 impl CatchUps {
-    /// `namespace` is that of a partition.
+    /// `namespace` is that of a partition. No watch reaches an empty `version`, so that asks for a list.
     pub fn ask(&self, namespace: Option<&str>, version: &str) -> Arc<CatchUpRequest> {
         let (namespace, version) = (namespace.map(Into::into), version.into());
         let request = Arc::new(CatchUpRequest { namespace, version, is_listed: false.into() });
@@ -67,7 +67,7 @@ impl CatchUps {
         let versions =
             open.iter().map(|request| &request.version).filter(|wanted| !has_reached(reached, wanted));
         // Of two numbers the longer is the greater.
-        versions.max_by_key(|version| (version.len(), *version)).cloned()
+        versions.max_by_key(|version| (version.is_empty(), version.len(), *version)).cloned()
     }
 
     pub(crate) fn mark_listed(&self, requests: Vec<Arc<CatchUpRequest>>) {

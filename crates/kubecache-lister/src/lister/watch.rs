@@ -50,7 +50,7 @@ pub(crate) struct WatchOutcome {
 pub(crate) enum CatchUpEnd {
     /// A long watch makes way for a short one, or a short one has reached its version.
     Swapped,
-    /// A short watch has run its time, and the version is still wanted.
+    /// A short watch has run its time and brought nothing, and the version is still wanted.
     FellShort,
 }
 
@@ -112,9 +112,11 @@ impl Session {
         watch.reply.stall_timeout = None;
         match self.apply_until_end(&mut watch, span, store, &mut outcome).await {
             Ok(()) if span.wanted.is_some() && outcome.catch_up.is_none() => {
-                let has_run_its_time = began.elapsed() >= SHORTEST_WATCH_WITH_BOOKMARK / 2;
-                let is_short = has_run_its_time && self.is_asked_for_more(span, &outcome);
-                outcome.catch_up = is_short.then_some(CatchUpEnd::FellShort);
+                // One that has got further may only be working through a backlog, and is followed by another.
+                let is_stuck = (outcome.reached.is_none() || span.wanted == Some(""))
+                    && began.elapsed() >= SHORTEST_WATCH_WITH_BOOKMARK / 2;
+                let falls_short = is_stuck && self.is_asked_for_more(span, &outcome);
+                outcome.catch_up = falls_short.then_some(CatchUpEnd::FellShort);
             }
             Ok(()) => {}
             Err(Halt::NeedsJson) => outcome.needs_json = true,

@@ -13,6 +13,10 @@ use crate::{ObjectKey, Store};
 /// The server stops waiting for etcd at the write's timeout, and etcd may commit a moment later.
 const COMMIT_MARGIN: Duration = Duration::from_secs(1);
 
+/// The 500s that are known to come before anything is stored. Any other may be etcd's timeout. These would come again
+/// on every retry, and so hold up a namespace for as long as one object is wrong.
+const FAILURES_BEFORE_COMMIT: [&str; 2] = ["failed calling webhook", "failed to create typed patch object"];
+
 /// A write that has been sent. If it is dropped unfinished, its outcome is unknown.
 pub(super) struct WriteInFlight {
     /// Each with the uid that it held under the name, before a delete.
@@ -48,10 +52,11 @@ impl WriteInFlight {
             return;
         }
         let reply: Value = serde_json::from_slice(reply).unwrap_or_default();
-        // Only a webhook's failure is known to come before the commit. Any other 5xx may be etcd's timeout.
-        let is_by_webhook = code == StatusCode::INTERNAL_SERVER_ERROR
-            && reply["message"].as_str().is_some_and(|message| message.contains("failed calling webhook"));
-        if code.is_server_error() && !is_by_webhook {
+        let message = reply["message"].as_str().unwrap_or_default();
+        let is_before_commit = code == StatusCode::NOT_IMPLEMENTED
+            || (code == StatusCode::INTERNAL_SERVER_ERROR
+                && FAILURES_BEFORE_COMMIT.iter().any(|words| message.contains(words)));
+        if code.is_server_error() && !is_before_commit {
             return;
         }
         // Deleting a collection can fail halfway.
@@ -98,6 +103,10 @@ impl Drop for WriteInFlight {
     fn drop(&mut self) {
         // The server's timeout runs from when the request arrived, which may be as late as now.
         let over_at = Instant::now() + self.timeout + COMMIT_MARGIN;
+        if !self.stores.is_empty() {
+            let Target { plural, namespace, name, .. } = &self.target;
+            tracing::warn!(plural, namespace, name, timeout = ?self.timeout, "a write's outcome is unknown, so its namespace waits it out");
+        }
         for (store, _) in &self.stores {
             expect(
                 store,

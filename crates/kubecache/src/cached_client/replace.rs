@@ -23,9 +23,12 @@ pub(super) async fn with_trimmed_fields(
         (resource.group(), resource.version(), resource.plural())
             == (&target.group, &target.version, &target.plural)
     };
+    // A copy from elsewhere has not been trimmed, and there may be no right to list there.
+    let is_held = |store: &&Store| store.state_in(&target.namespace).is_some_and(|state| !state.is_failed());
     let informers: Vec<_> = stores
         .iter()
         .filter(is_same_version)
+        .filter(is_held)
         .filter_map(|store| Some(&store.live_entry()?.informer))
         .collect();
     let Some(lister) = informers.iter().find_map(|informer| informer.lister()) else { return Ok(body) };

@@ -1,13 +1,13 @@
 //! A store, as a controller needs it.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use kube_client::Client;
 use kubecache_controller::{Watched, internal::Input};
 use kubecache_fanout::Subscribe;
 use kubecache_store::{PartitionStatus, StoreReader};
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 
 use crate::{Object, ObjectKey, Store, WaitError};
 
@@ -38,11 +38,23 @@ impl Input for StoreInput {
     }
 
     fn client(&self) -> Option<Client> {
-        Some(self.0.live_entry()?.client.as_ref()?.client())
+        // Each request takes the cache's client anew, since that can be replaced.
+        let source = self.0.live_entry()?.client.clone()?;
+        let namespace = source.client().default_namespace().to_owned();
+        let send = move |request| {
+            let client = source.client();
+            async move { client.send(request).await }
+        };
+        Some(Client::new(tower::service_fn(send), namespace))
     }
 
-    fn writes_are_over_at(&self) -> Option<Instant> {
-        self.0.live_entry()?.informer.writes_are_over_at()
+    fn commits(&self) -> Option<watch::Receiver<()>> {
+        Some(self.0.live_entry()?.informer.writes())
+    }
+
+    fn writes_are_over_at(&self, namespace: Option<&str>) -> Option<Instant> {
+        let namespace = namespace.filter(|_| self.0.collection().resource().is_namespaced());
+        self.0.live_entry()?.informer.writes_are_over_at(namespace)
     }
 
     async fn synced(&self) -> Result<(), WaitError> {
@@ -50,7 +62,7 @@ impl Input for StoreInput {
     }
 
     async fn caught_up(&self, namespace: Option<&str>) -> Result<(), WaitError> {
-        namespace.into_iter().fold(self.0.caught_up(), super::Barrier::namespace).await
+        namespace.into_iter().fold(self.0.caught_up(), super::Barrier::namespace).timeout(Duration::MAX).await
     }
 
     async fn get_consistent(&self, key: &ObjectKey) -> Result<Option<Object>, WaitError> {

@@ -17,7 +17,7 @@ use crate::widget::{Widget, WidgetStatus};
 pub(crate) const NAME: &str = "widget-operator";
 pub(crate) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 const FINALIZER: &str = "example.com/pods";
-/// A Widget that wants thousands of pods gets them over several turns, and so holds up no other.
+/// A Widget that wants thousands of pods gets them over several turns, between which the others have theirs.
 const MOST_CREATED_AT_ONCE: usize = 100;
 
 pub(crate) struct Context {
