@@ -8,7 +8,7 @@ use std::{
 };
 
 use futures::{
-    StreamExt,
+    StreamExt, future,
     stream::{self, BoxStream, SelectAll},
 };
 use kubecache_fanout::{DEFAULT_QUEUE, Notice, StateChange};
@@ -45,6 +45,17 @@ pub(crate) enum Event {
     Ended(String),
 }
 
+impl Event {
+    /// Whether it belongs to the first pass or a resync, or may stand for a part of them that was missed.
+    fn is_routine(&self) -> bool {
+        match self {
+            Self::Notice(_, Notice::Change(change)) => change.is_initial() || change.is_resync(),
+            Self::Notice(_, Notice::Missed(_)) => true,
+            _ => false,
+        }
+    }
+}
+
 pub(crate) struct Triggers {
     primary: Arc<dyn Input>,
     related: Vec<Related>,
@@ -74,7 +85,12 @@ impl Triggers {
             notices.map(move |notice| Event::Notice(origin, notice)).chain(stream::iter([ended])).boxed()
         };
         let mut events = SelectAll::new();
-        events.push(follow(None, &plan.primary, plan.primary.subscribe().replay().resync(plan.resync)));
+        // In one subscription, a change would arrive behind all of the first pass or a resync. The one for changes
+        // starts first, so that none falls between the two.
+        let changes = follow(None, &plan.primary, plan.primary.subscribe().skip_initial());
+        let routine = follow(None, &plan.primary, plan.primary.subscribe().replay().resync(plan.resync));
+        events.push(changes);
+        events.push(routine.filter(|event| future::ready(event.is_routine())).boxed());
         let mut readable = HashSet::new();
         for (position, Related { input, .. }) in plan.related.iter().enumerate() {
             events.push(follow(Some(position), input, input.subscribe().skip_initial()));

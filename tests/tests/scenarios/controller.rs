@@ -78,6 +78,24 @@ async fn a_key_has_one_turn_at_a_time_and_a_change_overtakes_the_first_pass() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_change_also_overtakes_a_first_pass_that_is_too_quick_to_fill_the_line() {
+    let api = api_with(&[]);
+    (1000..4000).for_each(|number| put(&api, &format!("a/{number}"), "web"));
+    let ((cache, _), calls) = (start(builder(&api)), Calls::default());
+    let reconcile = move |map: Arc<ConfigMap>, calls: Arc<Calls>| {
+        calls.note(&map.labels()["app"]);
+        if calls.0.lock().len() == 10 {
+            put(&api, "a/3999", "changed");
+        }
+        async { anyhow::Ok(Requeue::await_change()) }
+    };
+    let _running = tokio::spawn(of_maps(&cache).concurrency(8).run(reconcile, Arc::new(calls.clone())));
+    let calls = calls.within(5).await;
+    let turn = calls.iter().position(|app| app == "changed").unwrap();
+    assert!(calls.len() >= 3000 && turn < 200, "turn {turn} of {}", calls.len());
+}
+
+#[tokio::test(start_paused = true)]
 async fn errors_panics_and_requeues_keep_to_their_own_key_and_are_counted() {
     let api = api_with(&["a/fine"]);
     ["fails", "panics", "polls"].into_iter().for_each(|app| put(&api, &format!("a/{app}"), app));
