@@ -24,7 +24,7 @@ fn steers_a_terminal(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// One printable line of at most [`MESSAGE_LIMIT`] characters.
+/// One printable line of at most 256 characters.
 pub fn short_line(text: &str) -> String {
     let words = text.split_whitespace().flat_map(|word| std::iter::once(' ').chain(word.chars()));
     let start: String = words.skip(1).take(MESSAGE_LIMIT + 1).collect();
