@@ -100,7 +100,8 @@ impl World {
     }
 
     /// Kills the server while pods are being created. Meanwhile `doomed` is deleted through another one.
-    async fn crash_and_delete(&mut self, doomed: &str) -> Result<()> {
+    /// Gives the number of writes until that deletion, since up to then a reconcile of it is in order.
+    async fn crash_and_delete(&mut self, doomed: &str) -> Result<usize> {
         let other = block_in_place(|| self.cluster.start_extra_api_server())?;
         let access = self.cluster.access();
         let kubeconfig = std::fs::read_to_string(access.kubeconfig("admin"))?;
@@ -117,7 +118,9 @@ impl World {
         self.cluster.kill_api_server();
         through_other.patch(&widget(doomed, 0), json!({"metadata": {"finalizers": null}})).await?;
         through_other.delete(&widget(doomed, 0)).await?;
-        block_in_place(|| self.cluster.start_api_server())
+        let written = self.gateway.writes.lock().len();
+        block_in_place(|| self.cluster.start_api_server())?;
+        Ok(written)
     }
 }
 
@@ -165,14 +168,17 @@ async fn the_operator_makes_no_surplus_pod_and_converges_whatever_happens() -> R
 
     world.scale("spoilt", 5_000_000_000).await?;
     standby.line_with("shop/spoilt: ")?;
-    let written = ["doomed", "spoilt"].map(|name| world.writes_with(name));
+    let written_for_spoilt = world.writes_with("spoilt");
     admin.patch(&widget("spoilt", 0), json!({"metadata": {"finalizers": null}})).await?;
     admin.delete(&widget("spoilt", 0)).await?;
     // If the server is away for longer than the lease may go unrenewed, the leader exits, and a new one takes over.
-    world.crash_and_delete("doomed").await?;
+    let written_until_deleted = world.crash_and_delete("doomed").await?;
     let successor = world.start_operator()?;
     world.converge("a killed server").await?;
-    assert_eq!(["doomed", "spoilt"].map(|name| world.writes_with(name)), written);
+    let mut late_writes = world.gateway.writes.lock().split_off(written_until_deleted);
+    late_writes.retain(|write| write.contains("doomed") || write.contains("spoilt"));
+    assert!(late_writes.is_empty(), "deleted Widgets were reconciled: {late_writes:#?}");
+    assert_eq!(world.writes_with("spoilt"), written_for_spoilt);
 
     admin.delete(&world.definition).await?;
     eventually("the CRD, its pods and its ConfigMaps go", async || {
