@@ -58,6 +58,16 @@ impl Program {
         }
     }
 
+    /// The host and port in the next line that has an `http://` URL.
+    ///
+    /// # Errors
+    /// As [`line_with`](Self::line_with).
+    pub fn served_address(&mut self) -> Result<String> {
+        let line = self.line_with("http://")?;
+        let address = line.split("http://").nth(1).and_then(|rest| rest.split('/').next());
+        Ok(address.context("the URL has no address")?.trim().into())
+    }
+
     /// All lines up to the last that was asked for.
     pub fn seen(&self) -> &str {
         &self.seen

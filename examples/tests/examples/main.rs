@@ -12,7 +12,7 @@ use xtask::cluster::Access;
 
 fn dashboard(args: &[&Path], secrets: u16) -> Result<(Program, String)> {
     let mut dashboard = Program::start(env!("CARGO_BIN_EXE_dashboard"), args)?;
-    let address = dashboard.line_with("http://")?.split("http://").last().unwrap_or_default().to_owned();
+    let address = dashboard.served_address()?;
     assert!([200, 503].contains(&http_get(&address, "/kinds/pods", "")?.0));
     assert!(http_get(&address, "/progress", "")?.1.contains(r#""phase":"complete""#));
     let code = |path| http_get(&address, path, "").map(|(code, _)| code);

@@ -52,16 +52,7 @@ async fn all_kinds_in_300_namespaces_granted_singly_need_under_256_descriptors_a
     names.map(grant).buffer_unordered(8).try_collect::<Vec<_>>().await?;
 
     let mut watch = watch_with_descriptors(256, "", &cluster)?;
-    let address = watch
-        .line_with("http://")?
-        .split("http://")
-        .nth(1)
-        .unwrap()
-        .split('/')
-        .next()
-        .unwrap()
-        .trim()
-        .to_owned();
+    let address = watch.served_address()?;
     let mut patience = 0..300;
     let entries = loop {
         let response = http_get(&address, "/status", "")?.1;

@@ -101,15 +101,7 @@ fn nor_during_a_renewal_and_watch_recovers_with_the_plugin() -> Result<()> {
     let fail_and_recover = |script, words| {
         let setup = BehindTls::new()?;
         let mut watch = setup.watch()?;
-        let address = watch
-            .line_with("http://")?
-            .split("http://")
-            .nth(1)
-            .unwrap()
-            .split('/')
-            .next()
-            .unwrap()
-            .to_owned();
+        let address = watch.served_address()?;
         watch.line_with("\"ready\"")?;
         assert_eq!(setup.pki.read("runs")?, "\n", "it runs once at the start");
         setup.set_plugin(script)?;

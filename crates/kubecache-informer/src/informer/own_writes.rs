@@ -77,6 +77,12 @@ impl OwnWrites {
         let earlier = self.pending.remove(&key).unwrap_or_default().1;
         self.pending.insert(key, (self.recorded, earlier.and(expectation)));
     }
+
+    /// Those in one namespace, or else all.
+    fn within(&self, namespace: Option<&str>) -> impl Iterator<Item = (&ObjectKey, &(u64, Expectation))> {
+        let from_there = self.pending.range(ObjectKey::new(namespace.unwrap_or_default(), "")..);
+        from_there.take_while(move |(key, _)| namespace.is_none_or(|name| key.namespace() == name))
+    }
 }
 
 impl EntryInformer {
@@ -104,10 +110,7 @@ impl EntryInformer {
 
     /// When the last write of unknown outcome, in one namespace or in any, can no longer take effect.
     pub fn writes_are_over_at(&self, namespace: Option<&str>) -> Option<Instant> {
-        let pending = &self.own_writes.lock().pending;
-        let from_there = pending.range(ObjectKey::new(namespace.unwrap_or_default(), "")..);
-        let inside = from_there.take_while(|(key, _)| namespace.is_none_or(|name| key.namespace() == name));
-        inside.filter_map(|(_, (_, expected))| expected.barrier_after).max()
+        self.own_writes.lock().within(namespace).filter_map(|(_, (_, expected))| expected.barrier_after).max()
     }
 
     /// Returns once the store holds the writes that were remembered before this call: all, those in a namespace, or
@@ -192,20 +195,16 @@ impl EntryInformer {
     }
 
     fn pending_writes(&self, namespace: Option<&str>, name: Option<&str>) -> Vec<Pending> {
-        let pending = &self.own_writes.lock().pending;
+        let writes = self.own_writes.lock();
         let copy = |(key, (number, expected)): (&ObjectKey, &(u64, Expectation))| {
             (key.clone(), *number, expected.clone())
         };
         match (namespace, name) {
             (Some(namespace), Some(name)) => {
                 let keys = ["", name].map(|name| ObjectKey::new(namespace, name));
-                keys.iter().filter_map(|key| pending.get_key_value(key)).map(copy).collect()
+                keys.iter().filter_map(|key| writes.pending.get_key_value(key)).map(copy).collect()
             }
-            (Some(namespace), None) => {
-                let from_there = pending.range(ObjectKey::new(namespace, "")..);
-                from_there.take_while(|(key, _)| key.namespace() == namespace).map(copy).collect()
-            }
-            (None, _) => pending.iter().map(copy).collect(),
+            _ => writes.within(namespace).map(copy).collect(),
         }
     }
 
