@@ -11,22 +11,33 @@ mod settle;
 mod sync;
 mod watch;
 
-use std::{io::Write, time::Duration};
+use std::{
+    io::Write,
+    sync::atomic::{AtomicBool, Ordering::SeqCst},
+    time::Duration,
+};
 
 use args::{Cli, Command};
 use clap::{CommandFactory, Parser};
 use failure::Failure;
 use tracing::level_filters::LevelFilter;
-use tracing_subscriber::{filter::Targets, prelude::*};
+use tracing_subscriber::{
+    filter::{Targets, dynamic_filter_fn},
+    prelude::*,
+};
 
 /// Ending the tasks kills a credential plugin that hangs. Freeing every object is not worth waiting for.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(200);
+
+/// Tasks end in any order, so a request whose connection went first would log a failure that is none.
+static IS_SHUTTING_DOWN: AtomicBool = AtomicBool::new(false);
 
 fn main() {
     let cli = Cli::try_parse().unwrap_or_else(|error| failure::of_usage(&error).exit());
     log_to_stderr(&cli);
     let runtime = tokio::runtime::Runtime::new().unwrap_or_else(|error| Failure::from(error).exit());
     let outcome = runtime.block_on(run(cli));
+    IS_SHUTTING_DOWN.store(true, SeqCst);
     runtime.shutdown_timeout(SHUTDOWN_TIMEOUT);
     outcome.unwrap_or_else(|failure| failure.exit());
 }
@@ -58,5 +69,6 @@ fn log_to_stderr(cli: &Cli) {
         .with_writer(std::io::stderr)
         .with_target(false)
         .log_internal_errors(false);
-    tracing_subscriber::registry().with(lines).with(targets).init();
+    let until_shutdown = dynamic_filter_fn(|_, _| !IS_SHUTTING_DOWN.load(SeqCst));
+    tracing_subscriber::registry().with(lines).with(until_shutdown).with(targets).init();
 }
