@@ -3,11 +3,12 @@
 use std::{
     panic::AssertUnwindSafe,
     sync::Arc,
+    task::Poll,
     time::{Duration, SystemTime},
 };
 
 use futures::{FutureExt, future::BoxFuture};
-use kubecache_store::{CallbackError, DecodeError, Object, ObjectKey};
+use kubecache_store::{CallbackError, DecodeError, Object, ObjectKey, PartitionStatus};
 use tokio_util::sync::CancellationToken;
 
 use crate::{FailureKind, gate::stretches, internal::Input};
@@ -48,7 +49,7 @@ pub(crate) enum Outcome {
     Reconciled(Requeue),
     /// There is no such object, or it is not watched any more.
     Absent,
-    /// The stores changed their state while the job waited, so it must pass the gate again; or the controller is ending.
+    /// The stores changed their state during the job, so it must pass the gate again; or the controller is ending.
     Interrupted,
     Failed(FailureKind, CallbackError),
 }
@@ -92,6 +93,7 @@ impl Job {
 
     async fn reconcile(&self) -> Result<Outcome, Failed> {
         let (primary, namespace) = (&self.inputs[0], self.key.namespace());
+        let before = primary.partition_for(namespace);
         let read = self.shutdown.run_until_cancelled(primary.get_consistent(&self.key)).await;
         let Some(read) = read.filter(|_| stretches(&self.inputs, namespace) == self.admitted_in) else {
             return Ok(Outcome::Interrupted);
@@ -105,10 +107,27 @@ impl Job {
             // If it can be read again, it comes as an add.
             Err(_) => return Ok(Outcome::Absent),
         };
-        let reconciling =
+        let mut reconciling =
             (self.handlers.reconcile)(object).map_err(|error| (FailureKind::IllTyped, error.into()))?;
-        reconciling.await.map(Outcome::Reconciled).map_err(|error| (FailureKind::Error, error))
+        // A reconcile can wait out a whole outage, in a request or in a consistent read. Its object may be long gone by
+        // then, and its children with it, which it would create again. So it is never resumed after a failure.
+        let mut is_first_poll = true;
+        std::future::poll_fn(|context| {
+            if !std::mem::take(&mut is_first_poll) && has_failed_since(before.as_ref(), &**primary, namespace) {
+                tracing::info!(key = %self.key, "cancelling a reconcile, since its store has failed meanwhile");
+                return Poll::Ready(Ok(Outcome::Interrupted));
+            }
+            let polled = reconciling.poll_unpin(context);
+            polled.map_ok(Outcome::Reconciled).map_err(|error| (FailureKind::Error, error))
+        })
+        .await
     }
+}
+
+/// An error that left the partition `ready` does not count, and neither does being stale during a long relist.
+fn has_failed_since(before: Option<&PartitionStatus>, input: &dyn Input, namespace: &str) -> bool {
+    let (Some(before), Some(now)) = (before, input.partition_for(namespace)) else { return false };
+    now.errors != before.errors && now.health.since() != before.health.since()
 }
 
 async fn guarded<T>(work: impl Future<Output = Result<T, Failed>>) -> Result<T, Failed> {

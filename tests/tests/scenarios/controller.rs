@@ -341,3 +341,30 @@ async fn a_deletion_that_cannot_be_handled_blocks_no_namesake_and_outlasts_its_k
     assert!(deletions.within(60).await.contains(&"two".into()));
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_reconcile_that_waits_through_an_outage_does_not_go_on_with_its_old_object() -> Outcome {
+    let api = api_with(&["a/doomed", "a/kept"]);
+    let ((cache, _), calls) = (synced(builder(&api)).await, Calls::default());
+    let reconcile = async |map: Arc<ConfigMap>, calls: Arc<Calls>| {
+        pass(100).await;
+        calls.note(map.name_any());
+        anyhow::Ok(Requeue::await_change())
+    };
+    tokio::spawn(of_maps(&cache).run(reconcile, Arc::new(calls.clone())));
+    pass(5).await;
+    let outage = api.inject(Fault::status(503));
+    api.close_watches();
+    pass(10).await;
+    api.delete("configmaps", "a", "doomed")?;
+    api.lift(outage);
+    assert_eq!(calls.within(300).await, ["kept"]);
+
+    // A watch that ends and a relist are no failures.
+    put(&api, "a/kept", "changed");
+    pass(5).await;
+    api.close_watches();
+    cache.store::<ConfigMap>()?.relist();
+    assert_eq!(calls.within(96).await, ["kept"]);
+    Ok(())
+}
