@@ -52,6 +52,7 @@ mod docs {
         scopes = "docs/scopes.md",
         startup = "docs/startup.md",
         status = "docs/status.md",
+        tables = "docs/tables.md",
         testing = "docs/testing.md",
     }
 }

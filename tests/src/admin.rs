@@ -26,8 +26,8 @@ fn text(value: &Value) -> &str {
 fn collection_path(object: &Value) -> String {
     let (api_version, kind) = (text(&object["apiVersion"]), text(&object["kind"]));
     let builtin = Discovery::builtin().resolve(kind);
-    let plural =
-        builtin.map_or_else(|_| format!("{}s", kind.to_lowercase()), |resource| resource.plural().into());
+    let regular = || format!("{}s", kind.to_lowercase().trim_end_matches('s'));
+    let plural = builtin.map_or_else(|_| regular(), |resource| resource.plural().into());
     let namespace = object["metadata"]["namespace"].as_str().map(|name| format!("/namespaces/{name}"));
     let root = if api_version.contains('/') { "apis" } else { "api" };
     format!("/{root}/{api_version}{}/{plural}", namespace.unwrap_or_default())

@@ -1,6 +1,7 @@
 //! What the scenarios, the simulation, the soak and the benchmark share.
 
 mod admin;
+pub mod awkward;
 mod distant;
 mod mirror;
 pub mod pki;

@@ -66,6 +66,28 @@ fn a_pod_takes_little_heap_and_few_allocations() {
 }
 
 #[test]
+fn a_row_of_the_pods_table_takes_little_heap_and_goes_with_the_table() {
+    const PODS: usize = 2000;
+    let rig = Rig::serving(Generator::new(1, PODS).objects().filter(|object| object["kind"] == "Pod"));
+    let (cache, mut table) = (rig.sync("pods"), None);
+    let pause = || rig.here.block_on(async { tokio::time::sleep(Duration::from_millis(20)).await });
+    let held = measure(|| {
+        let made = rig.here.block_on(cache.store_named("pods").unwrap().table().into_future()).unwrap();
+        assert_eq!(table.insert(made).rows().sort_by("Restarts").limit(1).list().unwrap().total(), PODS);
+        pause();
+    });
+    let freed = measure(|| {
+        drop(table);
+        pause();
+    });
+    let [held, freed] = [held.bytes_current, -freed.bytes_current].map(|bytes| bytes / PODS as i64);
+    assert!(
+        (100..=300).contains(&held) && held - freed < 10,
+        "{held} bytes a pod, of which {freed} are freed"
+    );
+}
+
+#[test]
 fn a_relist_of_50_000_unchanged_objects_changes_nothing_and_barely_moves_memory() {
     let rig = Rig::serving((0..50_000).map(|number| config_map("a", &format!("m{number}"), "web")));
     let cache = rig.sync("configmaps");

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-pub(crate) const LIBRARIES: [&str; 12] = [
+pub(crate) const LIBRARIES: [&str; 13] = [
     "kubecache-diagnostics",
     "kubecache-yaml",
     "kubecache-connect",
@@ -14,12 +14,13 @@ pub(crate) const LIBRARIES: [&str; 12] = [
     "kubecache-lister",
     "kubecache-informer",
     "kubecache-controller",
+    "kubecache-table",
     "kubecache-testkit",
     "kubecache",
 ];
 
 /// What each crate must never pull in, however indirectly.
-const NEVER: [(&str, &[&str]); 12] = [
+const NEVER: [(&str, &[&str]); 13] = [
     ("kubecache-yaml", &["kube-core", "tokio"]),
     (
         "kubecache-connect",
@@ -33,6 +34,7 @@ const NEVER: [(&str, &[&str]); 12] = [
     ("kubecache-lister", &["kubecache-fanout", "kubecache-sync", "rustls", "openssl"]),
     ("kubecache-informer", &["kubecache", "kube-runtime", "rustls", "openssl"]),
     ("kubecache-controller", &["kubecache", "kubecache-lister", "kube-runtime", "rustls", "openssl"]),
+    ("kubecache-table", &["kube-core", "k8s-openapi", "http"]),
     ("kubecache-testkit", &["kubecache", "rustls", "openssl"]),
     (
         "kubecache",
@@ -40,6 +42,7 @@ const NEVER: [(&str, &[&str]); 12] = [
             "kubecache-testkit",
             "kubecache-connect",
             "kubecache-controller",
+            "kubecache-table",
             "kubecache-yaml",
             "kube-runtime",
             "rustls",

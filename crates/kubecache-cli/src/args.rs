@@ -10,11 +10,14 @@ use std::{
 use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 use kubecache::{ListOptions, ListStrategy, diagnostics::parse_duration};
 
+use crate::get::ObjectFormat;
+
 const EXAMPLES: &str = "\
 Examples:
   kubecache sync --demo                        load a generated cluster, with no kubeconfig
   kubecache sync pods,deploy -o json           load two kinds, and print the status JSON
   kubecache get po -A -l app=web               list pods by label
+  kubecache get po -A --count-by Status        count pods by their status
   kubecache get slices --config f.yaml --index shop --index web
   kubecache watch pods --diff -n shop,search   print each change, with the fields that differ
 
@@ -35,7 +38,7 @@ pub(crate) struct Cli {
 pub(crate) enum Command {
     /// Load kinds tier by tier, and print their status
     Sync(SyncArgs),
-    /// Load one kind, and print its objects
+    /// Print objects, as kubectl does
     Get(GetArgs),
     /// Load kinds, and print every change until interrupted
     Watch(WatchArgs),
@@ -55,24 +58,46 @@ pub(crate) struct SyncArgs {
 
 #[derive(Debug, Args)]
 pub(crate) struct GetArgs {
-    /// A kind as kubectl spells it, or an entry of --config
-    pub(crate) kind: String,
-    /// Only the object with this name
-    pub(crate) name: Option<String>,
+    /// KIND[,KIND...] [NAME...], or KIND/NAME... A kind is spelt as for kubectl, or is a category such as `all`, or an
+    /// entry of --config
+    #[arg(value_name = "KIND", required = true)]
+    pub(crate) targets: Vec<String>,
     /// Only objects that this uid owns
     #[arg(long, value_name = "UID")]
     pub(crate) owner: Option<String>,
     /// The next component of the entry's indexBy key; repeat it for more
     #[arg(long, value_name = "KEY")]
     pub(crate) index: Vec<String>,
-    /// How to print the objects
-    #[arg(short, long, value_enum, default_value_t)]
+    /// table, wide, name, json, yaml, jsonpath=TEMPLATE or custom-columns=HEADER:PATH,...
+    #[arg(short, long, value_name = "FORMAT", default_value = "table")]
     pub(crate) output: ObjectFormat,
+    /// Sort by a field path, such as .metadata.creationTimestamp, or by a column
+    #[arg(long, value_name = "PATH|COLUMN")]
+    pub(crate) sort_by: Option<String>,
+    /// Print how many objects have each value of this column, instead of the objects
+    #[arg(long, value_name = "COLUMN", conflicts_with_all = ["watch", "sort_by", "show_labels", "label_columns"])]
+    pub(crate) count_by: Option<String>,
+    /// Add a last column with all labels
+    #[arg(long)]
+    pub(crate) show_labels: bool,
+    /// Add a column for each of these labels
+    #[arg(short = 'L', long, value_name = "KEYS", value_delimiter = ',')]
+    pub(crate) label_columns: Vec<String>,
+    /// Print no line of column names
+    #[arg(long)]
+    pub(crate) no_headers: bool,
+    /// An object that does not exist is no error
+    #[arg(long)]
+    pub(crate) ignore_not_found: bool,
+    /// Go on, and print each object again when it changes
+    #[arg(short, long, conflicts_with = "index")]
+    pub(crate) watch: bool,
 }
 
 #[derive(Debug, Args)]
 pub(crate) struct WatchArgs {
-    /// Kinds as kubectl spells them, or entries of --config [default: the config's, else the 28 built in]
+    /// Kinds as kubectl spells them, entries of --config, or single objects as KIND/NAME [default: the config's entries,
+    /// else the 28 kinds built in]
     #[arg(value_name = "KIND", value_delimiter = ',')]
     pub(crate) kinds: Vec<String>,
     /// Show the fields that each update changed
@@ -160,15 +185,6 @@ pub(crate) enum Format {
     Json,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
-pub(crate) enum ObjectFormat {
-    #[default]
-    Table,
-    Name,
-    Json,
-    Yaml,
-}
-
 #[derive(Clone, Copy, Debug, Default, ValueEnum)]
 enum Strategy {
     #[default]
@@ -188,6 +204,10 @@ enum Encoding {
 impl Common {
     pub(crate) fn timeout(&self) -> Option<Duration> {
         Some(self.timeout).filter(|timeout| !timeout.is_zero())
+    }
+
+    pub(crate) fn names_no_namespace(&self) -> bool {
+        self.namespaces.is_empty() && self.fallback_namespaces.is_empty()
     }
 
     pub(crate) fn list_options(&self) -> ListOptions {

@@ -24,6 +24,10 @@ impl Failure {
         Self { code: 2, lines: vec![problem.to_string()] }
     }
 
+    pub(crate) fn missing(objects: impl IntoIterator<Item = String>) -> Self {
+        Self { code: 1, lines: objects.into_iter().collect() }
+    }
+
     pub(crate) fn not_ready(problems: impl IntoIterator<Item: Display>) -> Self {
         Self { code: 3, lines: problems.into_iter().map(|problem| problem.to_string()).collect() }
     }

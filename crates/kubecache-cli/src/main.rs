@@ -5,7 +5,9 @@ mod args;
 mod demo;
 mod failure;
 mod get;
+mod interrupt;
 mod output;
+mod problems;
 mod session;
 mod settle;
 mod sync;
@@ -45,8 +47,9 @@ fn main() {
 async fn run(Cli { command, common }: Cli) -> Result<(), Failure> {
     match command {
         Command::Sync(args) => sync::run(args, &common).await,
+        Command::Get(args) if args.watch => interrupt::until_unwanted(get::run(args, &common)).await,
         Command::Get(args) => get::run(args, &common).await,
-        Command::Watch(args) => watch::run(args, &common).await,
+        Command::Watch(args) => interrupt::until_unwanted(watch::run(args, &common)).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "kubecache", &mut script);

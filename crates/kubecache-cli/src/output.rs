@@ -21,16 +21,45 @@ pub(crate) fn note(text: impl Display) {
 
 /// Rows in aligned columns, the first being the header.
 pub(crate) fn table(out: &mut impl Write, rows: &[Vec<String>]) -> io::Result<()> {
-    let mut widths = vec![0; rows.first().map_or(0, Vec::len)];
-    for (column, cell) in rows.iter().flat_map(|row| row.iter().enumerate()) {
-        // One huge cell must not pad every row.
-        widths[column] = printable(cell).chars().count().min(260).max(widths[column]);
+    ColumnWidths::default().write(out, || rows.iter().cloned())
+}
+
+/// Aligns columns as kubectl does. They never get narrower, so that rows which are printed later fit those above.
+#[derive(Default)]
+pub(crate) struct ColumnWidths(Vec<usize>);
+
+impl ColumnWidths {
+    const NARROWEST: usize = 3;
+    /// One huge cell must not pad every row.
+    const WIDEST: usize = 1024;
+    const GAP: usize = 3;
+
+    /// It goes through the rows twice, so that their text need not be held.
+    pub(crate) fn write<I: Iterator<Item = Vec<String>>>(
+        &mut self,
+        out: &mut impl Write,
+        rows: impl Fn() -> I,
+    ) -> io::Result<()> {
+        for row in rows() {
+            self.0.resize(self.0.len().max(row.len()), Self::NARROWEST);
+            for (width, cell) in self.0.iter_mut().zip(row) {
+                *width = printable(&cell).chars().count().min(Self::WIDEST).max(*width);
+            }
+        }
+        for row in rows() {
+            let Some((last, others)) = row.split_last() else { continue };
+            for (cell, width) in others.iter().zip(&self.0) {
+                let cell = printable(cell);
+                out.write_all(cell.as_bytes())?;
+                out.write_all(
+                    &[b' '; Self::WIDEST + Self::GAP]
+                        [..width.saturating_sub(cell.chars().count()) + Self::GAP],
+                )?;
+            }
+            writeln!(out, "{}", printable(last))?;
+        }
+        Ok(())
     }
-    for row in rows {
-        let cells = row.iter().zip(&widths).map(|(cell, &width)| format!("{:width$}   ", printable(cell)));
-        writeln!(out, "{}", cells.collect::<String>().trim_end())?;
-    }
-    Ok(())
 }
 
 /// Indented as kubectl does it.
@@ -40,6 +69,33 @@ pub(crate) fn pretty_json(out: &mut impl Write, value: &impl Serialize) -> io::R
         PrettyFormatter::with_indent(b"    "),
     ))?;
     writeln!(out)
+}
+
+/// Also with `<`, `>` and `&` escaped, as kubectl has them.
+pub(crate) fn kubectl_json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
+    pretty_json(&mut EscapingHtml(out), value)
+}
+
+/// In JSON, these characters too can only be inside strings.
+struct EscapingHtml<W>(W);
+
+impl<W: Write> Write for EscapingHtml<W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        for part in bytes.split_inclusive(|byte| b"<>&".contains(byte)) {
+            match part {
+                [plain @ .., special @ (b'<' | b'>' | b'&')] => {
+                    self.0.write_all(plain)?;
+                    write!(self.0, "\\u{special:04x}")?;
+                }
+                plain => self.0.write_all(plain)?,
+            }
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 pub(crate) fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {

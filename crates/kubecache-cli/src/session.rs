@@ -1,12 +1,13 @@
 //! From the options that all commands share to a cache.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use kube_client::Client;
 use kubecache::{
-    Cache, CacheBuilder, Cause, CauseKind, Config, Connect, Discovery, Entry, FieldSelector, Scope, Selector,
-    seams::ClientSource,
+    Cache, CacheBuilder, Cause, CauseKind, Collection, Config, Connect, Discovery, Entry, FieldSelector,
+    Scope, Selector, seams::ClientSource,
 };
+use kubecache_lister::Lister;
 
 use crate::{Failure, args::Common};
 
@@ -42,7 +43,7 @@ impl<'a> Session<'a> {
     /// The entries for these names, each once, narrowed by the options.
     pub(crate) async fn entries(
         &mut self,
-        names: &[String],
+        names: &[impl AsRef<str>],
         offline: Offline,
     ) -> Result<Vec<Entry>, Failure> {
         let mut entries = match (names, &self.configured) {
@@ -55,9 +56,10 @@ impl<'a> Session<'a> {
             _ => Vec::new(),
         };
         for name in names {
-            let entry = self.entry(name.trim(), offline).await?;
-            if entries.iter().all(|earlier| earlier.key() != entry.key()) {
-                entries.push(entry);
+            for entry in self.entries_named(name.as_ref().trim(), offline).await? {
+                if entries.iter().all(|earlier| earlier.key() != entry.key()) {
+                    entries.push(entry);
+                }
             }
         }
         let Common { namespaces, field_selector, .. } = self.common;
@@ -68,25 +70,65 @@ impl<'a> Session<'a> {
         Ok(entries.into_iter().map(narrow).collect())
     }
 
-    async fn entry(&mut self, name: &str, offline: Offline) -> Result<Entry, Failure> {
+    /// One entry, or those of a category.
+    async fn entries_named(&mut self, name: &str, offline: Offline) -> Result<Vec<Entry>, Failure> {
         if name.is_empty() {
             return Err(Failure::usage("a kind is empty; name one, such as pods"));
         }
         if let Some(entry) = self.configured(name) {
-            return Ok(entry);
+            return Ok(vec![entry]);
         }
         let found = match Discovery::builtin().resolve(name) {
-            Ok(resource) => Ok(resource.clone()),
-            Err(_) => self.discovery().await.and_then(|discovery| discovery.resolve(name).cloned()),
+            Ok(resource) => Ok(vec![resource]),
+            Err(_) => self.discovery().await.and_then(|discovery| match discovery.in_category(name) {
+                members if members.is_empty() => {
+                    discovery.resolve_like_kubectl(name).map(|resource| vec![resource])
+                }
+                members => Ok(members),
+            }),
         };
         match found {
-            Ok(resource) => Ok(Entry::resource(resource)),
-            Err(cause) if cause.kind() == CauseKind::Ambiguous => Err(Failure::usage(cause)),
+            Ok(resources) => Ok(resources.into_iter().cloned().map(Entry::resource).collect()),
             Err(cause) => match crate::settle::of_connection(&cause).filter(|_| offline == Offline::Fail) {
                 Some(failure) => Err(failure),
                 // The cache looks it up again, and says why it is not there.
-                None => Ok(Entry::named(name)),
+                None => Ok(vec![Entry::named(name)]),
             },
+        }
+    }
+
+    /// Whether the server has answered, and has neither a kind nor a category of this name.
+    pub(crate) fn is_unknown(&self, name: &str) -> bool {
+        let lacks = |discovery: &Discovery| {
+            discovery.resolve_like_kubectl(name).is_err() && discovery.in_category(name).is_empty()
+        };
+        !self.is_configured(name)
+            && self.discovery.as_ref().is_some_and(|known| known.as_ref().is_ok_and(lacks))
+    }
+
+    pub(crate) fn is_configured(&self, key: &str) -> bool {
+        self.configured(key).is_some()
+    }
+
+    /// For single requests, outside any cache.
+    pub(crate) fn lister(&self, collection: Arc<Collection>) -> Lister {
+        Lister::new(Arc::new(ClientSource::new(self.client.clone())), collection, self.common.list_options())
+    }
+
+    /// That of `-n` if it names one, or else the context's.
+    pub(crate) fn namespace(&self) -> &str {
+        self.common.namespaces.first().map_or(self.client.default_namespace(), String::as_str)
+    }
+
+    /// Gives up on `request` after `--timeout`.
+    pub(crate) async fn in_time<T>(
+        &self,
+        request: impl Future<Output = Result<T, Cause>>,
+    ) -> Result<T, Cause> {
+        let late = |_| Cause::new(CauseKind::Stalled, "the server has not answered within --timeout");
+        match self.common.timeout() {
+            Some(timeout) => tokio::time::timeout(timeout, request).await.map_err(late)?,
+            None => request.await,
         }
     }
 
@@ -135,4 +177,15 @@ async fn client(common: &Common) -> Result<Client, Failure> {
         None => connect,
     };
     Ok(connect.credential_timeout(common.timeout().unwrap_or(Duration::MAX)).client().await?)
+}
+
+/// Narrows `entry` to the object of one name. For several it stays whole, since a field selector has no "or".
+pub(crate) fn narrowed_to<'n>(entry: Entry, names: impl IntoIterator<Item = &'n String>) -> Entry {
+    match Vec::from_iter(names)[..] {
+        [name] => {
+            let escaped = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+            entry.fields(&format!("metadata.name={escaped}"))
+        }
+        _ => entry,
+    }
 }

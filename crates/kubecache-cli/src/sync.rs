@@ -7,7 +7,7 @@ use kubecache::{Cache, Scope, Status, diagnostics::EntryStatus};
 use crate::{
     Failure,
     args::{Common, Format, SyncArgs},
-    output,
+    output, problems,
     session::{Offline, Session},
     settle::settle,
 };
@@ -17,7 +17,8 @@ pub(crate) async fn run(args: SyncArgs, common: &Common) -> Result<(), Failure> 
     let entries = session.entries(&args.kinds, Offline::Fail).await?;
     let cache = session.builder(entries, Scope::widest()).build()?;
     settle(&cache, common.timeout()).await?;
-    let (status, problems, mut out) = (cache.status(), problems(&cache), output::stdout());
+    let (status, problems, mut out) =
+        (cache.status(), problems::of(&cache, common.names_no_namespace()), output::stdout());
     match args.output {
         Format::Json => output::pretty_json(&mut out, &status)?,
         Format::Table => table(&mut out, &cache, &status)?,
@@ -26,18 +27,6 @@ pub(crate) async fn run(args: SyncArgs, common: &Common) -> Result<(), Failure> 
     // The process is about to end, which frees the objects much faster.
     std::mem::forget(cache);
     if problems.is_empty() { Ok(()) } else { Err(Failure::not_ready(problems)) }
-}
-
-/// Why each kind that should be ready is not.
-pub(crate) fn problems(cache: &Cache) -> Vec<String> {
-    let status = cache.status();
-    let unsatisfied = status.entries.iter().filter(|entry| !entry.is_satisfied());
-    let problem = |entry: &EntryStatus| {
-        let error = cache.store_named(&entry.key).ok()?.count().err()?.to_string();
-        // They may hold the true cause, as when the namespaces could not be listed.
-        Some(entry.warnings.iter().fold(error, |text, warning| format!("{text}; also, {warning}")))
-    };
-    unsatisfied.filter_map(problem).collect()
 }
 
 pub(crate) fn by_tier(status: &Status) -> Vec<&EntryStatus> {

@@ -2,6 +2,7 @@
 
 mod line;
 mod listen;
+mod selection;
 
 use std::{collections::HashSet, io::Write, time::Duration};
 
@@ -11,41 +12,34 @@ use kubecache::{
     changes::{DEFAULT_QUEUE, Differ},
 };
 use line::Line;
-
-use tokio::sync::oneshot;
+use selection::Selection;
 
 use crate::{
     Failure,
     args::{Common, Format, WatchArgs},
     output,
-    session::{Offline, Session},
+    session::Session,
 };
 
 const EXPLAIN_EVERY: Duration = Duration::from_secs(1);
-const EXIT_PATIENCE: Duration = Duration::from_millis(250);
 
 pub(crate) async fn run(args: WatchArgs, common: &Common) -> Result<(), Failure> {
-    let (tell, unwanted) = oneshot::channel();
-    tokio::spawn(end_when_unwanted(tell));
-    tokio::select! {
-        biased;
-        Ok(()) = unwanted => Ok(()),
-        outcome = print_changes(args, common) => outcome,
-    }
-}
-
-async fn print_changes(args: WatchArgs, common: &Common) -> Result<(), Failure> {
     let mut session = Session::open(common).await?;
-    let entries = session.entries(&args.kinds, Offline::KeepTrying).await?;
+    let Selection { entries, names } = Selection::of(&args.kinds, &mut session).await?;
     let cache = session.builder(entries, Scope::widest()).name("kubecache").build()?;
     if let Some(address) = args.listen {
         listen::serve(address, cache.clone()).await?;
     }
-    let subscribe = cache.subscribe().replay().states();
+    let mut subscribe = cache.subscribe().replay().states();
+    if !names.is_empty() {
+        subscribe = subscribe.matching(move |object| {
+            names.get(object.entry()).is_none_or(|names| names.contains(object.name()))
+        });
+    }
     let mut notices =
         if args.unique { subscribe.unique() } else { subscribe.coalesce_after(DEFAULT_QUEUE) }.start();
     cache.start();
-    tokio::spawn(warn_if_late(cache.clone(), common.timeout()));
+    tokio::spawn(warn_if_late(cache.clone(), common.timeout(), common.names_no_namespace()));
 
     let differ = args.diff.then(Differ::new);
     let (mut explained, mut ticks) = (HashSet::new(), tokio::time::interval(EXPLAIN_EVERY));
@@ -106,53 +100,12 @@ fn print(line: &Line<'_>, format: Format) -> Result<(), Failure> {
     Ok(std::io::stdout().write_all(&text)?)
 }
 
-async fn warn_if_late(cache: Cache, timeout: Option<Duration>) {
+async fn warn_if_late(cache: Cache, timeout: Option<Duration>, suggests_fallback: bool) {
     if let Some(timeout) = timeout
         && cache.settled().timeout(timeout).await.is_err()
     {
-        crate::sync::problems(&cache)
+        crate::problems::of(&cache, suggests_fallback)
             .iter()
             .for_each(|problem| output::note(format_args!("warning: {problem}")));
     }
 }
-
-/// Asks the command to end, which also ends a credential plugin. It is a task of its own, and exits by force if
-/// that takes long, since printing blocks while nobody reads.
-async fn end_when_unwanted(tell: oneshot::Sender<()>) {
-    tokio::select! {
-        Ok(()) = tokio::signal::ctrl_c() => {}
-        Ok(()) = terminated() => {}
-        Ok(()) = pipe_closed() => {}
-        else => return,
-    }
-    // The command may have ended already.
-    let _ = tell.send(());
-    tokio::time::sleep(EXIT_PATIENCE).await;
-    // Holding stdout means that no line is half written.
-    let between_lines = tokio::task::spawn_blocking(|| {
-        let _stdout = std::io::stdout().lock();
-        std::process::exit(0)
-    });
-    let _ = tokio::time::timeout(EXIT_PATIENCE, between_lines).await;
-    std::process::exit(0)
-}
-
-#[cfg(unix)]
-async fn terminated() -> std::io::Result<()> {
-    tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?.recv().await;
-    Ok(())
-}
-
-/// In a quiet cluster, no failing write would tell.
-#[cfg(unix)]
-async fn pipe_closed() -> std::io::Result<()> {
-    use std::os::fd::AsFd;
-
-    let pipe = tokio::net::unix::pipe::Sender::from_owned_fd_unchecked(
-        std::io::stdout().as_fd().try_clone_to_owned()?,
-    )?;
-    pipe.ready(tokio::io::Interest::ERROR).await.map(drop)
-}
-
-#[cfg(not(unix))]
-use std::future::{pending as pipe_closed, pending as terminated};

@@ -20,7 +20,7 @@ pub use frame::{EventType, ListFrame, ListFramer, ListMetadata, WatchFrame, Watc
 pub use header::{Header, Owner, Trim};
 pub use kubecache_diagnostics::Encoding;
 pub use object_type::ObjectType;
-pub use path::{FieldPath, PathError};
+pub use path::{FieldPath, PathError, PathMismatch};
 #[cfg(feature = "server")]
 pub use protobuf::encode as server;
 pub use raw::{RawObject, Scanned};

@@ -207,7 +207,75 @@ fn a_key_with_dots_can_be_spelled_every_way() {
     for spelling in spellings {
         assert_eq!(spelling.parse::<FieldPath>().unwrap().find(&object), [&json!("yes")], "{spelling}");
     }
-    for bad in ["", "a..b", "a[", "a['b", "{.a"] {
+    for bad in ["", "a..", "a[", "a['b", "{.a"] {
         assert!(bad.parse::<FieldPath>().is_err(), "{bad}");
     }
+}
+
+fn pod_with_four_containers() -> Value {
+    let containers =
+        Value::from_iter((0..4).map(|n| json!({"name": format!("c{n}"), "ports": [{"port": 80 + n}]})));
+    let conditions =
+        json!([{"type": "Ready", "status": "True"}, {"type": "a]b", "status": "False", "reason": "x"}]);
+    json!({"metadata": {"name": "web"}, "spec": {"containers": containers}, "status": {"conditions": conditions}})
+}
+
+#[test]
+fn filters_slices_unions_and_descents_find_the_same_packed_and_decoded() {
+    let pod = pod_with_four_containers();
+    let (text, pods) = (pod.to_string(), ObjectType::new("v1", "Pod"));
+    for (spelling, expected) in [
+        (r#".status.conditions[?(@.type=="Ready")].status"#, json!(["True"])),
+        ("status.conditions[?( @.type != 'Ready' )].status", json!(["False"])),
+        ("status.conditions[?(@.reason)].type", json!(["a]b"])),
+        ("status.conditions[type='a]b'].status", json!(["False"])),
+        ("spec.containers[name=c2].ports[0].port", json!([82])),
+        ("spec.containers[?(@.ports[0].port>=82)].name", json!(["c2", "c3"])),
+        ("spec.containers[*].ports[?(@.port<80.5)].port", json!([80])),
+        ("spec.containers[-1].name", json!(["c3"])),
+        ("spec.containers[-5].name", json!([])),
+        ("spec.containers[1:-1].name", json!(["c1", "c2"])),
+        ("spec.containers[:9:2].name", json!(["c0", "c2"])),
+        ("spec.containers[3,0].name", json!(["c3", "c0"])),
+        ("['metadata.name', 'nothing']", json!(["web"])),
+        ("spec..port", json!([80, 81, 82, 83])),
+    ] {
+        let path: FieldPath = spelling.parse().unwrap();
+        assert_eq!(json!(path.find(&pod)), expected, "{spelling}");
+        let packed = pods.select(RawObject::new(Encoding::Json, text.as_bytes()), &path).unwrap();
+        assert_eq!(json!(packed), expected, "{spelling}");
+        assert_eq!(path.to_string().parse().as_ref(), Ok(&path), "{spelling}");
+
+        let (mut kept, mut without) = (pod.clone(), pod.clone());
+        kubecache_codec::internal::retain_paths([&path], &mut kept);
+        assert_eq!(json!(path.find(&kept)), expected, "{spelling}");
+        path.remove(&mut without);
+        assert_eq!((path.find(&without).len(), without == pod), (0, expected == json!([])), "{spelling}");
+    }
+}
+
+#[test]
+fn like_kubectl_a_path_fails_where_the_shape_does_not_fit() {
+    let pod = pod_with_four_containers();
+    let find =
+        |text| FieldPath::parse_like_kubectl(text).unwrap().find_like_kubectl(&pod).map(|found| json!(found));
+    assert_eq!([find("['metadata.name']"), find(".nothing[0]")], [Ok(json!(["web"])), Ok(json!([]))]);
+    for text in [".spec.containers[4]", ".spec.containers[2:9]", ".spec[0]", ".spec.containers[?(@.name==1)]"]
+    {
+        assert!(find(text).is_err(), "{text}");
+    }
+}
+
+#[test]
+fn a_path_that_could_find_without_bound_is_refused() {
+    for text in ["a..b..c..d".into(), "[0,0]".repeat(9), "a[?(@.b[?(@.c)])]".into(), "a[::0]".into()] {
+        assert!(text.parse::<FieldPath>().is_err(), "{text}");
+    }
+}
+
+#[test]
+fn a_filter_lies_within_kept_fields_only_if_what_it_reads_is_kept() {
+    let is_within =
+        |kept: &str| "a[?(@.b==1)].c".parse::<FieldPath>().unwrap().is_within(&kept.parse().unwrap());
+    assert_eq!(["a", "a[*]", "a[?(@.b==1)].c", "a[*].c"].map(is_within), [true, true, true, false]);
 }

@@ -1,10 +1,10 @@
 //! What an update changed, worked out only when asked.
 
 mod compare;
+mod summary;
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
-use kubecache_diagnostics::printable;
 use kubecache_store::{Change, Object, Operation};
 use serde::Serialize;
 use serde_json::Value;
@@ -17,7 +17,7 @@ const MASK: &str = "(masked)";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct FieldChange {
-    /// Such as `spec.containers[name=web].image` or `metadata.labels['a.b/c']`.
+    /// Such as `spec.containers[name=web].image` or `metadata.labels['a.b/c']`. It can be read back as a field path.
     pub path: String,
     /// The value before, or null if there was none.
     pub old: Value,
@@ -48,27 +48,6 @@ impl Diff {
     /// The fields. There are none if only ignored ones changed.
     pub fn fields(&self) -> &[FieldChange] {
         &self.0
-    }
-}
-
-impl fmt::Display for Diff {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        const FIELDS_SHOWN: usize = 3;
-        const CHARACTERS_SHOWN: usize = 60;
-        let brief = |value: &Value| {
-            let text = value.as_str().map_or_else(|| value.to_string(), Into::into);
-            text.char_indices()
-                .nth(CHARACTERS_SHOWN)
-                .map_or(text.clone(), |(end, _)| format!("{}…", &text[..end]))
-        };
-        let describe = |FieldChange { path, old, new }: &FieldChange| match (old, new) {
-            (Value::Null, _) => format!("{path}: added {}", brief(new)),
-            (_, Value::Null) => format!("{path}: removed"),
-            _ => format!("{path}: {} → {}", brief(old), brief(new)),
-        };
-        let mut parts: Vec<_> = self.0.iter().take(FIELDS_SHOWN).map(describe).collect();
-        parts.extend(self.0.get(FIELDS_SHOWN).map(|_| format!("and {} more", self.0.len() - FIELDS_SHOWN)));
-        f.write_str(&printable(&parts.join(", ")))
     }
 }
 

@@ -5,7 +5,7 @@ mod join;
 use std::{collections::BTreeMap, fmt, marker::PhantomData, sync::Arc, time::Duration};
 
 pub use join::RevisionError;
-use kubecache_store::{Change, Object, Revision, Selector, StoreReader};
+use kubecache_store::{Change, Object, Revision, Selector, SelectorError, StoreReader};
 use serde_json::Value;
 
 use crate::{
@@ -87,6 +87,14 @@ impl<K: 'static> Subscribe<K> {
         self.with(|options| {
             options.enqueue_filter.labels = std::mem::take(&mut options.enqueue_filter.labels).and(selector)
         })
+    }
+
+    /// [`labels`](Self::labels) from text as kubectl takes it, such as `app=web,tier in (a,b)`.
+    ///
+    /// # Errors
+    /// If it is no selector.
+    pub fn labels_from(self, selector: &str) -> Result<Self, SelectorError> {
+        Ok(self.labels(selector.parse()?))
     }
 
     /// Only objects for which `matches` holds. It runs as the subscriber reads, and must depend on the

@@ -31,13 +31,15 @@ pub struct ServedResource {
     pub singular: String,
     /// `deploy`
     pub short_names: Vec<String>,
+    /// The groups of kinds that it is in, such as `all`.
+    pub categories: Vec<String>,
 }
 
 impl ServedResource {
     /// A resource whose singular is its kind in lower case.
     pub fn new(resource: Resource, short_names: &[&str]) -> Self {
         let short_names = short_names.iter().map(|&name| name.into()).collect();
-        Self { singular: resource.kind().to_lowercase(), short_names, resource }
+        Self { singular: resource.kind().to_lowercase(), short_names, categories: Vec::new(), resource }
     }
 }
 

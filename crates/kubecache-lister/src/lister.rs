@@ -5,6 +5,7 @@ mod check;
 mod learned;
 mod list;
 mod pace;
+mod server_table;
 mod session;
 mod watch;
 
@@ -16,6 +17,7 @@ use kubecache_diagnostics::{Cause, CauseKind, Encoding, State, Verb};
 use kubecache_store::{Collection, Object, Packed, Rules, StoreWriter};
 use learned::Learned;
 pub(crate) use list::{ListFailure, Listed};
+pub use server_table::{ServerColumn, ServerTable, TableRows};
 pub(crate) use session::Session;
 use tokio::{sync::watch::Sender, time::Instant};
 use watch::SHORTEST_WATCH_WITH_BOOKMARK;

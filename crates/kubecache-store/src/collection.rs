@@ -137,6 +137,13 @@ impl Collection {
         self.metadata_only
     }
 
+    /// Whether its objects are stored with what lies at `path`.
+    pub(crate) fn holds(&self, path: &FieldPath) -> bool {
+        !self.metadata_only
+            || matches!(path.leading_keys().next(), Some("metadata" | "apiVersion" | "kind"))
+            || self.kept_fields.iter().any(|kept| path.is_within(kept))
+    }
+
     /// Whether its objects can travel as protobuf.
     pub fn reads_protobuf(&self) -> bool {
         self.object_type.reads_protobuf()

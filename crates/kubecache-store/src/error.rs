@@ -45,6 +45,8 @@ pub enum ReadErrorKind {
     IndexFailed,
     /// The question cannot be asked: a bad selector, a missing namespace, or the wrong type.
     InvalidQuery,
+    /// One object's row could not be made, or its fields could not be read, so it may belong in the answer.
+    ObjectFailed,
 }
 
 impl ReadError {
@@ -137,6 +139,11 @@ impl ReadError {
             .with(|details| details.object = Some(object.key()))
     }
 
+    pub(crate) fn object_failed(object: &Object, problem: impl fmt::Display) -> Self {
+        Self::new(ReadErrorKind::ObjectFailed, object.entry(), problem)
+            .with(|details| details.object = Some(object.key()))
+    }
+
     pub(crate) fn in_namespace(self, namespace: Option<&str>) -> Self {
         self.with(|details| details.namespace = namespace.map(Into::into))
     }
@@ -168,7 +175,7 @@ impl ReadError {
         match self.kind() {
             ReadErrorKind::KindNotWatched | ReadErrorKind::NamespaceNotWatched => 404,
             ReadErrorKind::UnknownIndex | ReadErrorKind::InvalidQuery => 400,
-            ReadErrorKind::IndexFailed => 500,
+            ReadErrorKind::IndexFailed | ReadErrorKind::ObjectFailed => 500,
             _ => self.state().map_or(503, State::http_hint),
         }
     }
@@ -183,7 +190,7 @@ impl ReadError {
         self.0.namespace.as_deref()
     }
 
-    /// The object that an index failed on.
+    /// The object that an index, a row or a field selector failed on.
     pub fn object(&self) -> Option<&ObjectKey> {
         self.0.object.as_ref()
     }

@@ -3,7 +3,9 @@ use std::{fmt, str::FromStr};
 use kubecache_codec::FieldPath;
 use serde_json::Value;
 
-use crate::{SelectorError, index::scalar_texts, selector::MAX_SELECTOR_BYTES};
+use crate::{
+    DecodeError, Object, Resource, SelectorError, index::scalar_texts, selector::MAX_SELECTOR_BYTES,
+};
 
 const MAX_EQUALS_IN_A_PATH: usize = 4096;
 
@@ -58,7 +60,21 @@ impl FieldSelector {
         self.matches_after(&Self::default(), values_at)
     }
 
-    /// The same for an object that the server has sent, when asked for the terms of `applied`.
+    /// Whether the server would select `object`, if it could select by every field.
+    pub(crate) fn selects(&self, object: &Object) -> Result<bool, DecodeError> {
+        for term in &self.terms {
+            let meant = meant_by_server(object.collection().resource(), &term.path);
+            let texts = scalar_texts(object.select(meant.as_ref().unwrap_or(&term.path))?);
+            let is_equal =
+                if texts.is_empty() { is_zero_value(&term.value) } else { texts.contains(&term.value) };
+            if is_equal != term.equal {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+
+    /// [`matches_with`](Self::matches_with) for an object that the server has sent, when asked for the terms of `applied`.
     pub(crate) fn matches_after(&self, applied: &Self, values_at: impl Fn(&FieldPath) -> Vec<Value>) -> bool {
         self.terms.iter().all(|term| match values_at(&term.path) {
             values if applied.terms.contains(term) => term.may_match_on_server(values),
@@ -77,20 +93,33 @@ impl Term {
     /// taken unless the object plainly says otherwise, as it may when an aggregated API ignores selectors.
     fn may_match_on_server(&self, values: Vec<Value>) -> bool {
         match values[..] {
-            [] => {
-                !self.equal
-                    || matches!(self.value.as_str(), "" | "false" | "0")
-                    || is_server_alias(&self.path)
-            }
+            [] => !self.equal || is_zero_value(&self.value) || is_server_alias(&self.path),
             [Value::Object(_)] => true,
             _ => self.matches(values),
         }
     }
 }
 
+fn is_zero_value(text: &str) -> bool {
+    matches!(text, "" | "false" | "0")
+}
+
 /// They stand for a pod's `spec.nodeName` and a job's `status.succeeded`.
 pub(crate) fn is_server_alias(path: &FieldPath) -> bool {
     [["spec", "host"], ["status", "successful"]].into_iter().any(|alias| path.leading_keys().eq(alias))
+}
+
+/// The field that the server reads when it is asked to select by `path`, if that is another.
+pub(crate) fn meant_by_server(resource: &Resource, path: &FieldPath) -> Option<FieldPath> {
+    let meant = match (resource.group(), resource.plural(), path.depth()) {
+        ("", "pods", 2) if path.leading_keys().eq(["spec", "host"]) => "spec.nodeName",
+        ("batch", "jobs", 2) if path.leading_keys().eq(["status", "successful"]) => "status.succeeded",
+        ("", "events", 1) if path.leading_keys().eq(["source"]) => {
+            "['source.component','reportingComponent']"
+        }
+        _ => return None,
+    };
+    meant.parse().ok()
 }
 
 impl FromStr for FieldSelector {

@@ -1,12 +1,13 @@
 use std::collections::BTreeSet;
 
-use crate::{Index, IndexKey, Object, ObjectKey, Selector};
+use crate::{FieldSelector, Index, IndexKey, Object, ObjectKey, Selector};
 
 /// Which objects to read from a store. Conditions add up; the default is everything.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub(crate) namespaces: Option<BTreeSet<String>>,
     pub(crate) labels: Selector,
+    pub(crate) fields: FieldSelector,
     pub(crate) lookups: Vec<Lookup>,
     pub(crate) uids: Vec<String>,
     pub(crate) after: Option<ObjectKey>,
@@ -40,6 +41,14 @@ impl Filter {
     #[must_use]
     pub fn labels(mut self, selector: Selector) -> Self {
         self.labels = self.labels.and(selector);
+        self
+    }
+
+    /// Only objects whose fields match. A missing field counts as empty, `false` or `0`, as it does on the server.
+    /// No index helps with this: it reads each object that meets the other conditions.
+    #[must_use]
+    pub fn fields(mut self, selector: FieldSelector) -> Self {
+        self.fields = self.fields.and(selector);
         self
     }
 

@@ -2,7 +2,7 @@
 
 mod key;
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 pub use key::IndexKey;
 pub(crate) use key::encode;
@@ -27,6 +27,8 @@ pub struct Index {
     name: Arc<str>,
     /// Empty for an index from a closure.
     paths: Arc<[FieldPath]>,
+    /// Whether each path gives keys of its own, instead of one component of them.
+    is_any_path: bool,
     extract: Arc<Extract>,
 }
 
@@ -61,15 +63,33 @@ impl Index {
     /// # Errors
     /// If there is no path, or one is bad.
     pub fn from_paths(name: &str, paths: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, IndexError> {
+        Self::over(name, paths, false)
+    }
+
+    /// Keys of one component: every value that any of the paths finds.
+    ///
+    /// # Errors
+    /// If there is no path, or one is bad.
+    pub fn from_any_path(name: &str, paths: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, IndexError> {
+        Self::over(name, paths, true)
+    }
+
+    fn over(
+        name: &str,
+        paths: impl IntoIterator<Item: AsRef<str>>,
+        is_any_path: bool,
+    ) -> Result<Self, IndexError> {
         let paths: Arc<[FieldPath]> =
             paths.into_iter().map(|path| path.as_ref().parse()).collect::<Result<_, _>>()?;
         if paths.is_empty() {
             return Err(IndexError::NoPaths(name.into()));
         }
+        let keys = if is_any_path { keys_at_any } else { keys_at };
         Ok(Self {
             name: name.into(),
             paths: paths.clone(),
-            extract: Arc::new(move |object| keys_at(&paths, object)),
+            is_any_path,
+            extract: Arc::new(move |object| keys(&paths, object)),
         })
     }
 
@@ -84,7 +104,7 @@ impl Index {
         let extract = move |object: &Object| {
             Ok(keys(&object.clone().cast())?.into_iter().take(MAX_KEYS + 1).map(Into::into).collect())
         };
-        Self { name: name.into(), paths: Arc::default(), extract: Arc::new(extract) }
+        Self { name: name.into(), paths: Arc::default(), is_any_path: false, extract: Arc::new(extract) }
     }
 
     /// Its name.
@@ -92,7 +112,7 @@ impl Index {
         &self.name
     }
 
-    /// The paths of its components. An index from a closure has none.
+    /// The paths that it reads. An index from a closure has none.
     pub fn paths(&self) -> &[FieldPath] {
         &self.paths
     }
@@ -111,7 +131,7 @@ impl Index {
     }
 
     pub(crate) fn components(&self) -> Option<usize> {
-        Some(self.paths.len()).filter(|&count| count > 0)
+        Some(if self.is_any_path { 1 } else { self.paths.len() }).filter(|&count| count > 0)
     }
 
     /// An object's keys, sorted and each once, or `None` if that fails. This runs the user's code.
@@ -134,7 +154,8 @@ impl Index {
 /// Indexes are equal if their names are, and their paths or else their very closure.
 impl PartialEq for Index {
     fn eq(&self, other: &Self) -> bool {
-        let has_same_paths = !self.paths.is_empty() && self.paths == other.paths;
+        let has_same_paths =
+            !self.paths.is_empty() && self.paths == other.paths && self.is_any_path == other.is_any_path;
         self.name == other.name && (has_same_paths || Arc::ptr_eq(&self.extract, &other.extract))
     }
 }
@@ -162,6 +183,14 @@ fn keys_at(paths: &[FieldPath], object: &Object) -> Result<Vec<IndexKey>, Callba
     }
     keys.retain(|key| *key != IndexKey::default());
     Ok(keys)
+}
+
+fn keys_at_any(paths: &[FieldPath], object: &Object) -> Result<Vec<IndexKey>, CallbackError> {
+    let mut values = BTreeSet::new();
+    for path in paths {
+        values.extend(scalar_texts(object.select(path)?));
+    }
+    Ok(values.into_iter().take(MAX_KEYS + 1).map(IndexKey::from).collect())
 }
 
 /// Values as they are compared with text: a string as it is, an array by its elements, the rest as JSON.

@@ -3,14 +3,16 @@
 use std::{collections::BTreeSet, num::NonZeroU64, ops::RangeInclusive, time::SystemTime};
 
 use kubecache_codec::{Encoding, RawObject};
+use kubecache_diagnostics::internal::short_line;
 use serde_json::Value;
 
 use crate::{
-    Change, Collection, Commit, FieldPath, FieldSelector, Filter, Object, Packer, Partition, Resource,
-    Revision, Rules, Staged, change::Stamp,
+    CallbackError, Change, Collection, Commit, FieldPath, FieldSelector, Filter, Object, Packer, Partition,
+    ReadError, Resource, Revision, Rules, Staged, change::Stamp,
 };
 pub use crate::{
     entry::{EntryStore, EntryView, PartitionSet, PastCounters, Rearrangement},
+    listing::worst_partition_gap,
     partition::PartitionId,
     persistent::{Iter, SortedList},
     reclaim::{MOST_FREED_IN_PLACE, drop_elsewhere_if_large},
@@ -109,4 +111,12 @@ pub fn trimmed(whole: &Value, resource: Resource, rules: &Rules) -> Option<Value
     let (bytes, collection) = (serde_json::to_vec(whole).ok()?, Collection::new("", resource));
     let scanned = RawObject::new(Encoding::Json, &bytes).scan().ok()?;
     Packer::new(collection.into(), rules.clone()).pack(&scanned).ok()?.into_object().held_json().ok()
+}
+
+/// The gap for an object whose row could not be made. `None` stands for a panic.
+pub fn row_failed(object: &Object, error: Option<CallbackError>) -> ReadError {
+    let detail = error.map_or("it panicked".into(), |error| short_line(&object.collection().redact(error)));
+    let problem =
+        format!("the row of {} cannot be made ({detail}); mend the object or the column", object.key());
+    ReadError::object_failed(object, problem)
 }

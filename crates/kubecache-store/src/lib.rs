@@ -54,7 +54,7 @@ pub use fake::FakeStore;
 pub use field_selector::FieldSelector;
 pub use filter::Filter;
 pub use index::{Index, IndexError, IndexKey};
-pub use kubecache_codec::{FieldPath, PathError, Trim};
+pub use kubecache_codec::{FieldPath, PathError, PathMismatch, Trim};
 pub use kubecache_diagnostics::{Health, PartitionStatus, Resource, State};
 pub use listing::Listing;
 pub use object::{

@@ -5,7 +5,7 @@ use std::ops::Deref;
 use serde_json::Value;
 use total::Total;
 
-use crate::{Coverage, Health, Object, ObjectKey, ReadError, ReadErrorKind, Revision};
+use crate::{Coverage, Health, Object, ObjectKey, ReadError, Revision};
 
 /// The objects that a read found, by namespace and then name, and what it could not see. It dereferences
 /// to a slice of them, and serializes as an array.
@@ -68,7 +68,7 @@ impl<K> Listing<K> {
         self.objects.last().filter(|_| self.has_more).map(Object::key)
     }
 
-    /// What is missing: each partition that cannot be read, and each object that an index failed on.
+    /// What is missing: each partition that cannot be read, and each object that an index or a field selector failed on.
     pub fn gaps(&self) -> &[ReadError] {
         &self.gaps
     }
@@ -89,11 +89,7 @@ impl<K> Listing<K> {
     /// # Errors
     /// That of the partition in the worst state.
     pub fn complete(self) -> Result<Self, ReadError> {
-        let partitions = self.gaps.iter().rev().filter(|gap| gap.kind() != ReadErrorKind::IndexFailed);
-        match partitions.max_by_key(|gap| gap.state()) {
-            Some(gap) => Err(gap.clone()),
-            None => Ok(self),
-        }
+        worst_partition_gap(&self.gaps).map_or(Ok(self), Err)
     }
 
     /// Insists that there is no gap at all, so that what it lacks does not exist within its
@@ -119,6 +115,11 @@ impl<K> Listing<K> {
             coverage,
         }
     }
+}
+
+/// The worst of the gaps that are not about a single object.
+pub fn worst_partition_gap(gaps: &[ReadError]) -> Option<ReadError> {
+    gaps.iter().rev().filter(|gap| gap.object().is_none()).max_by_key(|gap| gap.state()).cloned()
 }
 
 impl<K> Deref for Listing<K> {

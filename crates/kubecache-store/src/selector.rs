@@ -95,6 +95,21 @@ impl Selector {
         self
     }
 
+    /// The selector for a Service's `spec.selector`: every label must be there, and an empty map selects nothing.
+    ///
+    /// # Errors
+    /// If a key or a value is no valid label.
+    pub fn of_service(
+        labels: impl IntoIterator<Item = (impl AsRef<str>, impl Into<String>)>,
+    ) -> Result<Self, SelectorError> {
+        let mut selector = Self::default();
+        for (key, value) in labels {
+            selector = selector.require(key.as_ref(), Operator::In, [value])?;
+        }
+        // Selectors have no word for nothing, so this one contradicts itself.
+        if selector.is_empty() { "nothing,!nothing".parse() } else { Ok(selector) }
+    }
+
     /// Whether it has no requirements, and so matches everything.
     pub fn is_empty(&self) -> bool {
         self.requirements.is_empty()

@@ -164,6 +164,11 @@ impl Entry {
         self.try_with(Index::from_paths(name, paths), |entry, index| entry.indexes.push(index))
     }
 
+    /// Adds an index whose keys are the values that any of these paths finds.
+    pub fn index_any(self, name: &str, paths: impl IntoIterator<Item: AsRef<str>>) -> Self {
+        self.try_with(Index::from_any_path(name, paths), |entry, index| entry.indexes.push(index))
+    }
+
     /// Adds any index, such as one [from a closure](Index::from_fn).
     pub fn index_with(mut self, index: Index) -> Self {
         self.indexes.push(index);

@@ -39,6 +39,7 @@
 //! | `connect` | `connect`: a client that reaches whatever kubectl does, on rustls |
 //! | `config` | `Config`: entries from a YAML or JSON file |
 //! | `controller` | `controller`: a work queue, a runner and leader election for operators |
+//! | `table` | `table`: live, sorted tables with kubectl's columns, and rows of your own type |
 //! | `prometheus` | `metrics`: a collector for prometheus-client |
 //! | `kube-runtime` | `runtime`: feeds kube-runtime's `reflector` and `applier` |
 //! | `kube-runtime-unstable` | `runtime::controller`, on kube-runtime's unstable entry points |
@@ -79,7 +80,8 @@ pub use kubecache_lister::{Discovery, ListOptions, ListStrategy, ServedResource}
 pub use kubecache_store::{
     CallbackError, Change, Collection, Coverage, DecodeError, DecodeErrorKind, DeleteReason, FieldPath,
     FieldSelector, Index, IndexError, IndexKey, InvalidObject, Labels, Listing, Object, ObjectKey, Operation,
-    Operator, OwnerRef, PathError, ReadError, ReadErrorKind, Revision, Selector, SelectorError, Transform,
+    Operator, OwnerRef, PathError, PathMismatch, ReadError, ReadErrorKind, Revision, Selector, SelectorError,
+    Transform,
 };
 pub use kubecache_sync::{Wait, WaitError, WaitErrorKind};
 pub use query::Query;
@@ -104,6 +106,15 @@ pub mod controller {
     pub use kubecache_controller::{
         Controller, ControllerError, ControllerErrorKind, Failure, FailureKind, FinalizerError,
         FinalizerEvent, LeaderElection, Leadership, Requeue, Watched, finalizer,
+    };
+}
+
+/// Live tables and derived rows. They begin at [`Store::table`] and [`Store::derive`].
+#[cfg(feature = "table")]
+pub mod table {
+    pub use kubecache_table::{
+        Cell, Column, ColumnType, Columns, Comparison, Counts, Derived, DerivedRow, DerivedRows, Follow,
+        Page, Quantity, Row, Table, TableQuery, jsonpath_text,
     };
 }
 

@@ -44,6 +44,15 @@ impl<K> Query<K> {
         self
     }
 
+    /// Only objects whose fields match, as in `status.phase=Running,spec.nodeName!=node-1`. Any
+    /// [`FieldPath`](crate::FieldPath) will do. A missing field counts as empty, `false` or `0`, as it does on the server.
+    ///
+    /// This reads each object that meets the other conditions; for a frequent question, add an index.
+    pub fn fields(mut self, selector: &str) -> Self {
+        self.filter = self.filter.and_then(|filter| Ok(filter.fields(selector.parse()?)));
+        self
+    }
+
     /// Only the object with this uid. An empty uid finds nothing.
     pub fn uid(self, uid: &str) -> Self {
         self.with(|filter| filter.uid(uid))

@@ -7,6 +7,8 @@ mod controller;
 mod fetch;
 mod live;
 mod lookup;
+#[cfg(feature = "table")]
+mod table;
 
 use std::{fmt, marker::PhantomData, sync::Arc};
 

@@ -3,27 +3,14 @@
 mod gateway;
 mod operator;
 
-use std::path::Path;
-
 use anyhow::Result;
-use kubecache_tests::{Admin, Program, config_map, http_get, namespace};
+use kubecache_tests::{Admin, Program, config_map, namespace};
 use serde_json::json;
 use xtask::cluster::Access;
 
-fn dashboard(args: &[&Path], secrets: u16) -> Result<(Program, String)> {
-    let mut dashboard = Program::start(env!("CARGO_BIN_EXE_dashboard"), args)?;
-    let address = dashboard.served_address()?;
-    assert!([200, 503].contains(&http_get(&address, "/kinds/pods", "")?.0));
-    assert!(http_get(&address, "/progress", "")?.1.contains(r#""phase":"complete""#));
-    let code = |path| http_get(&address, path, "").map(|(code, _)| code);
-    assert_eq!([code("/kinds/pods")?, code("/kinds/secrets")?, code("/kinds/nothing")?], [200, secrets, 404]);
-    Ok((dashboard, address))
-}
-
 #[test]
 fn the_examples_run_with_no_arguments() -> Result<()> {
-    let (_running, address) = dashboard(&[], 403)?;
-    assert_eq!(http_get(&address, "/changes", r#""kind":"Pod""#)?.0, 200);
+    Program::start(env!("CARGO_BIN_EXE_dashboard"), [""; 0])?.line_with("needs a terminal")?;
     Program::start(env!("CARGO_BIN_EXE_controller"), [""; 0])?.line_with("report now says 3")?;
 
     let mut follower = Program::start(env!("CARGO_BIN_EXE_follower"), [""; 0])?;
@@ -51,7 +38,6 @@ async fn the_examples_run_on_a_real_cluster() -> Result<()> {
         json!({"namespace": "examples", "name": "web", "labels": {"app.kubernetes.io/name": "web"}});
     admin.create(&json!({"apiVersion": "v1", "kind": "Service", "metadata": metadata, "spec": {"ports": [{"port": 80}]}})).await?;
 
-    dashboard(&[&kubeconfig], 200)?;
     let folder = tempfile::tempdir()?;
     let (file, limited) = (folder.path().join("backends"), access.kubeconfig("user-3"));
     let mut controller = Program::start(env!("CARGO_BIN_EXE_controller"), [&kubeconfig])?;

@@ -84,9 +84,13 @@ fn seeds(name: &str) -> Vec<Vec<u8>> {
             ),
             &pod().to_string(),
         ]),
-        "paths" => {
-            texts(&["spec.containers[*].args[0]", "metadata.labels['a.b/c']", r"{.metadata.labels.a\.b/c}"])
-        }
+        "paths" => texts(&[
+            "spec.containers[*].args[0]",
+            "spec..[?(@.name != 'a')]['name', -1, 0:4:2]",
+            "spec.containers[name=a]",
+            "metadata.labels['a.b/c']",
+            r"{.metadata.labels.a\.b/c}",
+        ]),
         _ => texts(&["a.b/c in (1,2),!d,e!=f,g>3,h", r"spec.a=b\,c,metadata.name!=x"]),
     }
 }

@@ -18,7 +18,8 @@ use tokio::sync::mpsc;
 
 use crate::{Figures, HOT_PODS, SELECTOR, Scenario, Task, seconds_each};
 
-fn reflect<K>(api: Api<K>, kind: K::DynamicType, updates: mpsc::UnboundedSender<K>) -> Store<K>
+/// A store of all that `api` has, whose updates are sent to `updates`.
+pub fn reflect<K>(api: Api<K>, kind: K::DynamicType, updates: mpsc::UnboundedSender<K>) -> Store<K>
 where
     K: Resource<DynamicType: Clone + Eq + Hash + Send + Sync>
         + Clone

@@ -1,11 +1,11 @@
 //! kubecache, with its defaults.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
-use kubecache::{Cache, Entry, ListOptions, ListStrategy, Store};
+use kubecache::{Cache, Entry, ListOptions, ListStrategy, Store, table::Table};
 
 use crate::{Figures, HOT_PODS, SELECTOR, Scenario, Task, seconds_each};
 
@@ -31,12 +31,31 @@ pub async fn sync(task: &Task) -> Result<(Cache, Figures)> {
     Ok((cache, figures))
 }
 
+/// The pods' table with one order kept, if the variant asks for it.
+///
+/// # Errors
+/// If the pods cannot be read.
+pub async fn table(task: &Task, cache: &Cache, figures: &mut Figures) -> Result<Option<Table>> {
+    if task.variant.as_deref() != Some("table") {
+        return Ok(None);
+    }
+    let before = crate::cpu_seconds();
+    let table = cache.store::<Pod>()?.table().await?;
+    figures.insert("table_cpu_s".into(), crate::cpu_seconds() - before);
+    let before = crate::cpu_seconds();
+    table.rows().sort_by_desc("Restarts").limit(1).list()?;
+    figures.insert("sort_cpu_s".into(), crate::cpu_seconds() - before);
+    tokio::time::sleep(Duration::from_millis(300)).await;
+    Ok(Some(table))
+}
+
 /// Syncs, and plays the scenario.
 ///
 /// # Errors
 /// If the server cannot be read.
 pub async fn run(task: &Task) -> Result<Figures> {
     let (cache, mut figures) = sync(task).await?;
+    let _table = table(task, &cache, &mut figures).await?;
     match task.scenario {
         Scenario::Sync | Scenario::Stuck | Scenario::Partitions | Scenario::Controller => {}
         Scenario::Reads => read(&cache.store()?, &mut figures)?,

@@ -1,5 +1,6 @@
 //! The command, as a user runs it. Every run names its kubeconfig, or is a demo.
 
+mod get;
 mod like_kubectl;
 mod many_namespaces;
 mod plugins;
@@ -121,7 +122,6 @@ fn get_prints_what_kubectl_would_in_each_format() -> Result<()> {
 #[test]
 fn each_mistake_gets_one_clear_line_and_its_exit_code() -> Result<()> {
     let server = Server::new()?;
-    server.api.load([definition("a.example.com", "Widget"), definition("b.example.com", "Widget")])?;
     server.api.inject(Fault::status(401).kind("secrets"));
     server.api.inject(Fault::deny().kind("nodes"));
     server.api.inject(Fault::stall().kind("services"));
@@ -133,7 +133,17 @@ fn each_mistake_gets_one_clear_line_and_its_exit_code() -> Result<()> {
         ("get cm -l a>b", 2, "write it like app=web"),
         ("get cm --field-selector data.app=web", 2, "check the selectors"),
         ("get cm --index a", 2, "has no `indexBy`"),
-        ("get widgets", 2, "write one of widgets.a.example.com, widgets.b.example.com"),
+        ("get cm cm/a", 2, "write every argument so"),
+        ("get cm/", 2, "a name is empty"),
+        ("get cm,pods -w", 2, "takes one kind"),
+        ("get cm -o jsonpath={.a", 2, "is not closed"),
+        ("get cm -o custom-columns=A", 2, "HEADER:PATH"),
+        ("get cm -o jsonpath={.items[2]}", 1, "an index lies outside its list"),
+        ("get cm --sort-by Size", 2, "use one of Name, Data, Age"),
+        ("get cm --sort-by .nothing", 1, "is in none of the objects"),
+        ("get cm --count-by Data -o json", 2, "leave out -o"),
+        ("get cm,nodes", 3, "grant `list` and `watch`"),
+        ("get nodes one", 3, "grant `get`"),
         ("sync -n a -A", 2, "give only one"),
         ("sync -n=", 2, "never means all"),
         ("sync --timeout 5", 2, "write a number with a unit"),

@@ -1,10 +1,41 @@
 //! Taking fields out of an object.
 
+use std::collections::HashSet;
+
 use serde_json::{Map, Value};
 
-use super::{FieldPath, Step};
+use super::{FieldPath, Step, find};
 
-pub(super) fn remove(steps: &[Step], value: &mut Value) {
+pub(super) fn remove(steps: &[Step], object: &mut Value) {
+    if steps.iter().all(Step::is_simple) {
+        return remove_simple(steps, object);
+    }
+    let found = find::with_nulls(steps, object).into_iter().map(std::ptr::from_ref).collect();
+    let mut places = Vec::new();
+    locate(object, &found, &mut Vec::new(), &mut places);
+    // From the back, so that the indexes of the others stay right.
+    for place in places.iter().rev() {
+        remove_simple(place, object);
+    }
+}
+
+/// Adds the keys and indexes that lead to each of `wanted` to `places`, in the order of the document.
+fn locate(value: &Value, wanted: &HashSet<*const Value>, here: &mut Vec<Step>, places: &mut Vec<Vec<Step>>) {
+    if wanted.contains(&std::ptr::from_ref(value)) {
+        return places.push(here.clone());
+    }
+    let items =
+        value.as_array().into_iter().flatten().enumerate().map(|(index, item)| (Step::Index(index), item));
+    let members =
+        value.as_object().into_iter().flatten().map(|(key, member)| (Step::Key(key.clone()), member));
+    for (step, child) in items.chain(members) {
+        here.push(step);
+        locate(child, wanted, here, places);
+        here.pop();
+    }
+}
+
+fn remove_simple(steps: &[Step], value: &mut Value) {
     match (steps, value) {
         ([Step::Key(key)], Value::Object(members)) => drop(members.remove(key)),
         ([Step::Index(index)], Value::Array(items)) if *index < items.len() => drop(items.remove(*index)),
@@ -16,31 +47,34 @@ pub(super) fn remove(steps: &[Step], value: &mut Value) {
             if let Some(Value::Object(metadata)) = value.get_mut(metadata)
                 && let Some(entries) = metadata.get_mut(map)
             {
-                remove(std::slice::from_ref(last), entries);
+                remove_simple(std::slice::from_ref(last), entries);
                 if entries.as_object().is_some_and(Map::is_empty) {
                     metadata.remove(map);
                 }
             }
         }
         ([Step::Key(key), rest @ ..], value) => {
-            value.get_mut(key).into_iter().for_each(|inner| remove(rest, inner))
+            value.get_mut(key).into_iter().for_each(|inner| remove_simple(rest, inner))
         }
         ([Step::Index(index), rest @ ..], value) => {
-            value.get_mut(index).into_iter().for_each(|inner| remove(rest, inner))
+            value.get_mut(index).into_iter().for_each(|inner| remove_simple(rest, inner))
         }
         ([Step::Every, rest @ ..], Value::Array(items)) => {
-            items.iter_mut().for_each(|inner| remove(rest, inner))
+            items.iter_mut().for_each(|inner| remove_simple(rest, inner))
         }
         ([Step::Every, rest @ ..], Value::Object(members)) => {
-            members.values_mut().for_each(|inner| remove(rest, inner))
+            members.values_mut().for_each(|inner| remove_simple(rest, inner))
         }
         _ => {}
     }
 }
 
-/// Removes everything that none of `paths` names.
+/// Removes everything that none of `paths` names. What a filter, a slice or the like looks through is kept whole, so
+/// that the path finds the same afterwards.
 pub fn retain_paths<'p>(paths: impl IntoIterator<Item = &'p FieldPath>, object: &mut Value) {
-    retain(&Vec::from_iter(paths.into_iter().map(|path| &path.steps[..])), object);
+    let simple_starts =
+        paths.into_iter().filter_map(|path| path.steps.split(|step| !step.is_simple()).next());
+    retain(&Vec::from_iter(simple_starts), object);
 }
 
 /// Tells whether anything is left of `value`.

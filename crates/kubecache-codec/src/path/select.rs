@@ -5,10 +5,10 @@ use serde::de::{
 };
 use serde_json::Value;
 
-use super::{FieldPath, Step};
+use super::{FieldPath, Step, find};
 use crate::decode::Key;
 
-/// Follows a path through any deserializer, building only the values at its end.
+/// Follows a path through any deserializer, building only the values at its end, or at its first step that is not simple.
 pub(crate) struct Select<'a> {
     steps: &'a [Step],
     found: &'a mut Vec<Value>,
@@ -28,10 +28,14 @@ impl<'de> DeserializeSeed<'de> for Select<'_> {
     type Value = ();
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
-        if !self.steps.is_empty() {
+        if self.steps.first().is_some_and(Step::is_simple) {
             return deserializer.deserialize_any(self);
         }
-        self.found.extend(Some(Value::deserialize(deserializer)?).filter(|value| !value.is_null()));
+        match Value::deserialize(deserializer)? {
+            Value::Null => {}
+            value if self.steps.is_empty() => self.found.push(value),
+            value => self.found.extend(find::present(self.steps, &value).into_iter().cloned()),
+        }
         Ok(())
     }
 }

@@ -35,8 +35,8 @@ struct Mistake {
 fn first_mistake(message: &'static Message, steps: &[Step], at: usize) -> Option<Mistake> {
     let key = match steps.get(at)? {
         Step::Key(key) => key,
-        Step::Every => return None,
-        Step::Index(_) => return Some(mistake(steps, at, "is no list", None)),
+        Step::Every | Step::Descend | Step::Union(_) => return None,
+        _ => return Some(mistake(steps, at, "is no list", None)),
     };
     let fields = fields_of(message);
     let Some(field) = fields.iter().find(|field| field.name == key) else {
@@ -55,7 +55,9 @@ fn first_mistake(message: &'static Message, steps: &[Step], at: usize) -> Option
             mended.insert(at + 1, Step::Every);
             return Some(mistake(steps, at + 1, "is a list", Some(mended)));
         }
-        (Shape::Map, Step::Index(_)) => return Some(mistake(steps, at + 1, "is no list", None)),
+        (_, Step::Descend) | (Shape::Map, Step::Union(_)) => return None,
+        (Shape::Map, Step::Key(_) | Step::Every) => {}
+        (Shape::Map, _) => return Some(mistake(steps, at + 1, "is no list", None)),
         _ => {}
     }
     let inside = at + 1 + usize::from(is_container);
@@ -115,6 +117,7 @@ mod tests {
         for (path, meant) in [
             ("status.Phase", "status.phase"),
             ("Spec.nodename", "spec.nodeName"),
+            ("spec.containers[-1].Image", "spec.containers[-1].image"),
             ("spec.containers.image", "spec.containers[*].image"),
             ("metadata.labels.app.kubernetes.io/name", "metadata.labels['app.kubernetes.io/name']"),
             ("spec.volumes[0].configmap.name", "spec.volumes[0].configMap.name"),
@@ -137,6 +140,10 @@ mod tests {
             "metadata.labels.*",
             "metadata.annotations['a.b']",
             "spec.*.image",
+            "spec..image",
+            "spec.containers..image",
+            "metadata['name','uid']",
+            "status.conditions[?(@.type=='Ready')].status",
             "spec.containers[*].resources.limits.cpu",
             "spec.volumes[*].secret.secretName",
             "metadata.managedFields[0].fieldsV1.anything",

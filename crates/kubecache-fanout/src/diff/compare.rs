@@ -63,7 +63,7 @@ impl Comparison {
             let inner = match (is_plain, path) {
                 (true, "") => key.clone(),
                 (true, _) => format!("{path}.{key}"),
-                (false, _) => format!("{path}['{}']", key.replace('\\', r"\\").replace('\'', r"\'")),
+                (false, _) => format!("{path}[{}]", quoted(key)),
             };
             self.values(&inner, &old[key], &new[key]);
         }
@@ -76,6 +76,8 @@ impl Comparison {
         {
             for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
                 let [old, new] = [&old, &new].map(|items| items.get(key).copied().unwrap_or(&Value::Null));
+                let needs_quotes = key.contains([']', ',']) || key.starts_with(['\'', '"', '=']);
+                let key = if needs_quotes { quoted(key) } else { (*key).into() };
                 self.values(&format!("{path}[{field}={key}]"), old, new);
             }
         } else if old.iter().chain(new).all(Value::is_object) {
@@ -92,4 +94,9 @@ fn keyed<'v>(items: &'v [Value], field: &str) -> Option<BTreeMap<&'v str, &'v Va
     let keyed: BTreeMap<_, _> =
         items.iter().map(|item| Some((item[field].as_str()?, item))).collect::<Option<_>>()?;
     (keyed.len() == items.len()).then_some(keyed)
+}
+
+/// As a field path reads it back.
+fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"))
 }

@@ -49,7 +49,11 @@ impl Discovery {
     pub fn builtin() -> &'static Self {
         static BUILTIN: LazyLock<Discovery> = LazyLock::new(|| {
             let namespaced = NAMESPACED.map(|(version, kind, plural, short)| {
-                ServedResource::new(Resource::namespaced(version, kind, plural), short)
+                let mut served = ServedResource::new(Resource::namespaced(version, kind, plural), short);
+                let is_in_all = matches!(kind, "Pod" | "Service")
+                    || matches!(version, "apps/v1" | "batch/v1" | "autoscaling/v2");
+                served.categories.extend(is_in_all.then(|| "all".into()));
+                served
             });
             let others = CLUSTER_SCOPED.map(|(version, kind, plural, short)| {
                 ServedResource::new(Resource::cluster_scoped(version, kind, plural), short)

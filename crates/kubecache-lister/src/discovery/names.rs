@@ -1,5 +1,7 @@
 //! Finding a resource by any name that kubectl takes.
 
+use std::collections::HashSet;
+
 use kubecache_diagnostics::{Cause, CauseKind, Resource};
 
 use super::{Discovery, ServedResource};
@@ -30,6 +32,38 @@ impl Discovery {
     /// [`CauseKind::Ambiguous`] with the candidates; [`CauseKind::NotServed`] with a suggestion; or, if the
     /// name points to a group that did not answer, why it did not.
     pub fn resolve(&self, name: &str) -> Result<&Resource, Cause> {
+        let mut found = self.all_named(name)?;
+        found.sort_by_key(|resource| (resource.group(), resource.plural()));
+        found.dedup_by_key(|resource| (resource.group(), resource.plural()));
+        if found.len() == 1 || found[0].group().is_empty() {
+            return Ok(found[0]);
+        }
+        let candidates = found.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+        Err(Cause::new(CauseKind::Ambiguous, format!("`{name}` is ambiguous; write one of {candidates}")))
+    }
+
+    /// Like [`resolve`](Self::resolve), but a name that several groups have goes to the one that the server lists first,
+    /// as it does in kubectl.
+    ///
+    /// # Errors
+    /// If no resource has that name.
+    pub fn resolve_like_kubectl(&self, name: &str) -> Result<&Resource, Cause> {
+        self.all_named(name).map(|found| found[0])
+    }
+
+    /// The resources of a category such as `all`, in the server's order, each in its preferred version.
+    pub fn in_category(&self, category: &str) -> Vec<&Resource> {
+        let mut seen = HashSet::new();
+        let members =
+            self.resources.iter().filter(|served| served.categories.iter().any(|own| own == category));
+        members
+            .map(|served| &served.resource)
+            .filter(|resource| seen.insert((resource.group(), resource.plural())))
+            .collect()
+    }
+
+    /// At least one, in the server's order.
+    fn all_named(&self, name: &str) -> Result<Vec<&Resource>, Cause> {
         let lower = name.trim().to_lowercase();
         let (word, qualifier) =
             lower.split_once('.').map_or((&*lower, None), |(word, qualifier)| (word, Some(qualifier)));
@@ -41,20 +75,10 @@ impl Discovery {
                 let is_meant = |served: &&ServedResource| {
                     is_named(served) && qualifier.is_none_or(|qualifier| is_in(served, qualifier))
                 };
-                let mut found: Vec<_> =
+                let found: Vec<_> =
                     self.resources.iter().filter(is_meant).map(|served| &served.resource).collect();
-                found.sort_by_key(|resource| (resource.group(), resource.plural()));
-                found.dedup_by_key(|resource| (resource.group(), resource.plural()));
-                match found[..] {
-                    [] => {}
-                    [first, ..] if found.len() == 1 || first.group().is_empty() => return Ok(first),
-                    _ => {
-                        let candidates = found.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-                        return Err(Cause::new(
-                            CauseKind::Ambiguous,
-                            format!("`{name}` is ambiguous; write one of {candidates}"),
-                        ));
-                    }
+                if !found.is_empty() {
+                    return Ok(found);
                 }
             }
         }

@@ -97,6 +97,7 @@ struct AggregatedResource {
     scope: Option<String>,
     singular_resource: Option<String>,
     short_names: Option<Vec<String>>,
+    categories: Option<Vec<String>>,
     verbs: Option<Vec<String>>,
 }
 
@@ -137,6 +138,7 @@ struct PlainResource {
     namespaced: bool,
     singular_name: Option<String>,
     short_names: Option<Vec<String>>,
+    categories: Option<Vec<String>>,
     verbs: Option<Vec<String>>,
 }
 
@@ -148,6 +150,7 @@ impl From<AggregatedResource> for PlainResource {
             namespaced: resource.scope.as_deref() == Some("Namespaced"),
             singular_name: resource.singular_resource,
             short_names: resource.short_names,
+            categories: resource.categories,
             verbs: resource.verbs,
         }
     }
@@ -164,6 +167,7 @@ impl ResourceList {
                 .filter(|name| !name.is_empty())
                 .unwrap_or_else(|| plain.kind.to_lowercase()),
             short_names: plain.short_names.unwrap_or_default(),
+            categories: plain.categories.unwrap_or_default(),
             resource: match plain.namespaced {
                 true => Resource::namespaced(api_version, plain.kind, plain.name),
                 false => Resource::cluster_scoped(api_version, plain.kind, plain.name),

@@ -9,6 +9,7 @@ use crate::{
     Revision, StoreReader,
     partition::{PartitionId, PartitionView},
     reclaim::{MOST_FREED_IN_PLACE, drop_elsewhere_if_large},
+    tables::Tables,
     union::{Member, Members},
 };
 
@@ -62,6 +63,17 @@ impl EntryView {
     pub fn partition_for(&self, namespace: &str) -> Option<PartitionStatus> {
         let member = self.members.get(Some(namespace)).or(self.members.get(None))?;
         Some(member.reader.status())
+    }
+
+    /// The same partitions and states, which keep no object alive. A listing of it tells only gaps and coverage.
+    pub fn without_objects(&self) -> Self {
+        let mut empty = self.clone();
+        for (namespace, _) in self.members.iter() {
+            if let Some(member) = empty.members.get_mut(namespace) {
+                Arc::make_mut(&mut member.reader).tables = Tables::default();
+            }
+        }
+        empty
     }
 
     /// How many objects it holds, readable or not.

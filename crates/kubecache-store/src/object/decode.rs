@@ -98,8 +98,8 @@ impl<K> Object<K> {
         self.read(|object_type, raw| object_type.decode(raw)).map(|only: Only<T>| only.metadata)
     }
 
-    /// The value at a [`FieldPath`], or `None` if it is absent or null. A path with a wildcard gives an
-    /// array of the values that it finds.
+    /// The value at a [`FieldPath`], or `None` if it is absent or null. A path with a wildcard, a filter or
+    /// the like gives an array of the values that it finds.
     ///
     /// # Errors
     /// If `path` is not a field path, or the field is not held.
@@ -122,8 +122,7 @@ impl<K> Object<K> {
                 return at_hand(Some(self.namespace()).filter(|name| !name.is_empty()));
             }
             (["metadata", "labels", key], 3) => return at_hand(self.labels().get(key)),
-            (["metadata" | "apiVersion" | "kind", ..], _) => {}
-            _ if self.collection().kept_fields().iter().any(|kept| path.is_within(kept)) => {}
+            _ if self.collection().holds(path) => {}
             _ => self.require_body()?,
         }
         self.read(|object_type, raw| object_type.select(raw, path))

@@ -2,10 +2,13 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use kubecache_codec::internal::why_never_found;
+
 use super::PartitionView;
 use crate::{
-    Collection, Coverage, Filter, Index, IndexKey, Listing, Object, PartitionStatus, ReadError,
-    ReadErrorKind, State, StoreReader,
+    Collection, Coverage, FieldSelector, Filter, Index, IndexKey, Listing, Object, PartitionStatus,
+    ReadError, ReadErrorKind, State, StoreReader,
+    field_selector::meant_by_server,
     filter::{Lookup, LookupBy},
     tables::{Conditions, IndexId, Wanted},
 };
@@ -32,6 +35,7 @@ impl StoreReader for PartitionView {
     }
 
     fn select(&self, filter: &Filter) -> Result<Listing, ReadError> {
+        self.check_fields(&filter.fields)?;
         let lookups =
             filter.lookups.iter().map(|lookup| self.resolve(lookup)).collect::<Result<Vec<_>, _>>()?;
         let mut listing = Listing::empty(Coverage::new(&self.collection, &[]));
@@ -53,7 +57,11 @@ impl StoreReader for PartitionView {
             let failed = self.tables.failed(position).filter(is_asked_for);
             listing.gaps.extend(failed.map(|object| ReadError::index_failed(&lookup.index, object)));
         }
-        self.search(filter, namespaces.as_ref(), lookups, &mut listing);
+        if filter.fields.is_empty() {
+            self.search(filter, namespaces.as_ref(), lookups, &mut listing);
+        } else {
+            self.search_by_fields(filter, namespaces.as_ref(), &lookups, &mut listing);
+        }
         listing.stale = Some(self.health_of_known()).filter(|health| health.state() == State::Stale);
         match namespaces.or_else(|| Some([self.namespace()?.to_owned()].into())) {
             Some(namespaces) => listing.coverage.namespaces = namespaces,
@@ -126,6 +134,33 @@ impl PartitionView {
         });
     }
 
+    /// Reads every object that meets the other conditions, since one that cannot be read is a gap on any page.
+    fn search_by_fields(
+        &self,
+        filter: &Filter,
+        namespaces: Option<&BTreeSet<String>>,
+        lookups: &[(IndexId, Wanted)],
+        listing: &mut Listing,
+    ) {
+        let conditions = Conditions { labels: &filter.labels, lookups, uids: &filter.uids };
+        let after = filter.after.as_ref().map(|key| (key.namespace(), key.name()));
+        self.tables.search(conditions, namespaces).for_all_hits(None, |object| {
+            match filter.fields.selects(object) {
+                Ok(false) => {}
+                Ok(true) => {
+                    listing.total.add(1);
+                    if Some(object.sort_key()) > after {
+                        listing.has_more = filter.limit == Some(listing.objects.len());
+                        if !listing.has_more {
+                            listing.objects.push(object.clone());
+                        }
+                    }
+                }
+                Err(error) => listing.gaps.push(ReadError::object_failed(object, error)),
+            }
+        });
+    }
+
     fn check_whole(&self) -> Result<(), ReadError> {
         ReadError::of_partition(&self.collection, &self.status).map_or(Ok(()), Err)
     }
@@ -159,6 +194,22 @@ impl PartitionView {
             ),
             None => self.check_whole().map_err(add_gap).err().map(|()| self.inherited.clone()),
         }
+    }
+
+    /// A misspelt field, or one that is not held, would read as missing from every object.
+    fn check_fields(&self, selector: &FieldSelector) -> Result<(), ReadError> {
+        let resource = self.collection.resource();
+        for (path, ..) in selector.terms() {
+            let path = meant_by_server(resource, path).unwrap_or_else(|| path.clone());
+            let problem = match self.collection.holds(&path) {
+                true => why_never_found(resource.api_version(), resource.kind(), &path),
+                false => Some(format!("only its metadata is cached; keep `{path}` with `metadata_and`")),
+            };
+            if let Some(problem) = problem {
+                return Err(ReadError::new(ReadErrorKind::InvalidQuery, self.collection.key(), problem));
+            }
+        }
+        Ok(())
     }
 
     fn check_built(&self, name: &str, index: IndexId) -> Result<(), ReadError> {

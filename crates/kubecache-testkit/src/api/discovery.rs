@@ -47,9 +47,10 @@ pub(super) fn document(server: &Server, target: &Target, request: &Served) -> Re
 }
 
 fn aggregated(groups: &Groups<'_>) -> Value {
-    let resource = |ServedResource { resource, singular, short_names, .. }: &ServedResource| {
+    let resource = |ServedResource { resource, singular, short_names, categories, .. }: &ServedResource| {
         json!({
             "resource": resource.plural(), "singularResource": singular, "shortNames": short_names, "verbs": VERBS,
+            "categories": categories,
             "responseKind": {"group": "", "version": "", "kind": resource.kind()},
             "scope": if resource.is_namespaced() { "Namespaced" } else { "Cluster" },
         })
@@ -77,9 +78,10 @@ fn group_list(groups: &Groups<'_>) -> Value {
 }
 
 fn resource_list(api_version: &str, resources: &[&ServedResource]) -> Value {
-    let resources = resources.iter().map(|ServedResource { resource, singular, short_names, .. }| {
+    let resources = resources.iter().map(|ServedResource { resource, singular, short_names, categories, .. }| {
         json!({
             "name": resource.plural(), "singularName": singular, "shortNames": short_names, "verbs": VERBS,
+            "categories": categories,
             "kind": resource.kind(), "namespaced": resource.is_namespaced(),
         })
     });

@@ -13,6 +13,8 @@ pub(crate) struct LiveEntry {
     pub(super) orchestrator: Orchestrator,
     #[cfg_attr(not(feature = "controller"), expect(dead_code, reason = "only leader election uses it"))]
     pub(super) client: Option<Arc<ClientSource>>,
+    #[cfg(feature = "table")]
+    pub(super) tables: parking_lot::Mutex<Vec<super::table::SharedTable>>,
     /// Only a named cache has metrics.
     #[cfg(feature = "prometheus")]
     pub(crate) latency: Option<crate::metrics::Latency>,
@@ -33,6 +35,8 @@ impl LiveEntry {
             informer: EntryInformer::new(spec, context.clone(), hook),
             orchestrator: orchestrator.clone(),
             client,
+            #[cfg(feature = "table")]
+            tables: Default::default(),
             #[cfg(feature = "prometheus")]
             latency,
         }

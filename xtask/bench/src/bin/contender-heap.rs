@@ -40,7 +40,9 @@ async fn synced(task: &Task) -> anyhow::Result<Figures> {
     rest().await;
     let steady = HEAP.current_usage() as f64;
     figures.insert("heap_bytes".into(), steady);
-    if matches!(task.scenario, Scenario::Events | Scenario::Stuck) {
+    if let Some(_table) = ours::table(task, &cache, &mut figures).await? {
+        figures.insert("table_bytes".into(), HEAP.current_usage() as f64 - steady);
+    } else if matches!(task.scenario, Scenario::Events | Scenario::Stuck) {
         let stuck = if task.scenario == Scenario::Stuck { STUCK_SUBSCRIBERS } else { 0 };
         let _stuck: Vec<_> = (0..stuck).map(|_| cache.subscribe().start()).collect();
         println!("ready");

@@ -7,6 +7,7 @@ mod real;
 mod report;
 mod samples;
 mod scale;
+mod tables;
 
 use anyhow::Result;
 use clap::{Parser, ValueEnum};
@@ -30,7 +31,7 @@ struct Args {
         long,
         value_enum,
         value_delimiter = ',',
-        default_value = "rivals,controllers,in-process,operations,scale,million,strategies"
+        default_value = "rivals,controllers,get,tables,in-process,operations,scale,million,strategies"
     )]
     only: Vec<Part>,
 }
@@ -42,6 +43,10 @@ enum Part {
     Rivals,
     /// Our controller beside kube-runtime's
     Controllers,
+    /// `kubecache get` beside kubectl
+    Get,
+    /// Tables beside a kube-rs store, at two sizes, which needs 12 GB
+    Tables,
     InProcess,
     /// Single reads and writes, at two sizes
     Operations,
@@ -61,7 +66,7 @@ async fn main() -> Result<()> {
     let (contenders, mut samples) = (Contenders::build(), Samples::load(dir.join("samples.json")));
     let is_asked = |part| args.only.contains(&part);
     let needs_server =
-        [Part::Load, Part::Rivals, Part::Controllers, Part::Strategies].into_iter().any(is_asked);
+        [Part::Load, Part::Rivals, Part::Controllers, Part::Get, Part::Strategies].into_iter().any(is_asked);
     let server = if needs_server { Some(real::Server::loaded(&dir, &args).await?) } else { None };
     if let Some(server) = server.as_ref().filter(|_| is_asked(Part::Rivals)) {
         server.race(&contenders, &args, &mut samples).await?;
@@ -69,7 +74,13 @@ async fn main() -> Result<()> {
     if let Some(server) = server.as_ref().filter(|_| is_asked(Part::Controllers)) {
         server.race_controllers(&contenders, &args, &mut samples).await?;
     }
+    if let Some(server) = server.as_ref().filter(|_| is_asked(Part::Get)) {
+        server.race_kubectl(&args, &mut samples).await?;
+    }
     // The real server idles meanwhile, which the strategies are measured after.
+    if is_asked(Part::Tables) {
+        tables::measure(&contenders, &args, &dir, &mut samples).await?;
+    }
     if is_asked(Part::InProcess) {
         in_process::measure(&contenders, &args, &dir, &mut samples).await?;
     }
@@ -88,7 +99,8 @@ async fn main() -> Result<()> {
     let tables = report::tables(&samples, args.pods);
     println!("{tables}");
     if args.pods == DEFAULT_PODS && args.only != [Part::Load] {
-        report::publish(&tables, &chart::svg(&samples))?;
+        let chart = samples.median("pods/kubecache/synced_s").map(|_| chart::svg(&samples));
+        report::publish(&tables, chart.as_deref())?;
     }
     Ok(())
 }

@@ -181,6 +181,23 @@ impl Server {
         Ok(())
     }
 
+    pub(crate) async fn race_kubectl(&self, args: &Args, samples: &mut Samples) -> Result<()> {
+        let programs = [
+            ("kubecache", std::env::current_exe()?.with_file_name("kubecache")),
+            ("kubectl", Tools::find(None)?.kubectl),
+        ];
+        for run in 0..args.runs {
+            for (who, program) in &programs {
+                self.write(1, Duration::ZERO).await?;
+                let figures = tokio::task::block_in_place(|| {
+                    crate::tables::get_pods(program, &self.kubeconfig, args.pods)
+                })?;
+                samples.record(&format!("get/{who}"), run, figures)?;
+            }
+        }
+        Ok(())
+    }
+
     async fn race_for_updates(
         &self,
         contenders: &Contenders,

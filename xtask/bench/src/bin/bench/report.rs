@@ -6,6 +6,7 @@ use xtask::tools::DEFAULT_KUBERNETES;
 use crate::{Samples, in_process::ROLLOUTS_AN_HOUR, real::OLD_KUBERNETES};
 
 const BEGIN: &str = "<!-- written by cargo xtask bench -->";
+const NOT_MEASURED: &str = "not measured";
 const END: &str = "<!-- end -->";
 
 /// About three digits.
@@ -14,7 +15,7 @@ pub(crate) fn number(value: f64) -> String {
 }
 
 pub(crate) fn cell(value: Option<f64>) -> String {
-    value.map_or_else(|| "not measured".into(), number)
+    value.map_or_else(|| NOT_MEASURED.into(), number)
 }
 
 pub(crate) fn verdict(value: Option<f64>, most: f64) -> String {
@@ -34,6 +35,7 @@ pub(crate) fn tables(samples: &Samples, pods: usize) -> String {
     [
         against_rivals(samples),
         controllers(samples, pods),
+        crate::tables::report::table(samples, pods),
         against_limits(samples, pods),
         operations,
         polls,
@@ -197,13 +199,40 @@ fn strategies(samples: &Samples) -> Vec<String> {
     lines
 }
 
-pub(crate) fn publish(tables: &str, chart: &str) -> Result<()> {
+/// The cells of a table's line.
+fn cells(line: &str) -> impl Iterator<Item = &str> {
+    line.split('|').skip(1).map(str::trim)
+}
+
+/// A line that this machine has no samples for stays as the page has it.
+pub(crate) fn publish(tables: &str, chart: Option<&str>) -> Result<()> {
     let page = xtask::root().join("docs/performance.md");
     let text = std::fs::read_to_string(&page)?;
-    let (before, after) = text
+    let (before, (published, after)) = text
         .split_once(BEGIN)
-        .and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)))
+        .and_then(|(before, rest)| Some((before, rest.split_once(END)?)))
         .context("docs/performance.md lacks its markers")?;
+    // Some titles hold a figure, and so differ from run to run.
+    let words = |line| {
+        cells(line)
+            .next()
+            .unwrap_or_default()
+            .replace(NOT_MEASURED, "")
+            .replace(|c: char| !c.is_alphabetic(), "")
+    };
+    let mut published: Vec<_> = published.lines().collect();
+    let newest = |line| {
+        let earlier = published
+            .iter()
+            .position(|earlier| words(earlier) == words(line))
+            .map(|position| published.remove(position));
+        earlier
+            .filter(|earlier| {
+                earlier.matches(NOT_MEASURED).count() < str::matches(line, NOT_MEASURED).count()
+            })
+            .unwrap_or(line)
+    };
+    let tables = tables.lines().map(newest).collect::<Vec<_>>().join("\n");
     std::fs::write(&page, format!("{before}{BEGIN}\n{tables}\n{END}{after}"))?;
-    Ok(std::fs::write(page.with_extension("svg"), chart)?)
+    Ok(chart.into_iter().try_for_each(|chart| std::fs::write(page.with_extension("svg"), chart))?)
 }

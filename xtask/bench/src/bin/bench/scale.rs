@@ -18,7 +18,7 @@ use crate::{
 };
 
 /// The CPU time of this thread, which leaves out the server's and whatever else the machine does.
-fn thread_cpu() -> Duration {
+pub(crate) fn thread_cpu() -> Duration {
     let time = clock_gettime(ClockId::ThreadCPUTime);
     Duration::new(time.tv_sec.unsigned_abs(), time.tv_nsec as u32)
 }

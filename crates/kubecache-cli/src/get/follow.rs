@@ -1,0 +1,72 @@
+//! `get --watch`
+
+use std::io::Write;
+
+use futures::StreamExt;
+use kubecache::{
+    DeleteReason, Notice, Object, State,
+    changes::{DEFAULT_QUEUE, StateChange},
+};
+
+use super::{Found, ObjectFormat, Printer};
+use crate::{Failure, output};
+
+impl Printer<'_> {
+    /// Prints what was found, and then each object again when it changes or goes.
+    pub(super) async fn follow(&mut self, mut found: Found) -> Result<(), Failure> {
+        let subscribe = found.store.subscribe().states().coalesce_after(DEFAULT_QUEUE);
+        let mut notices = found
+            .view
+            .take()
+            .into_iter()
+            .fold(subscribe, |subscribe, view| subscribe.since(view.reader()))
+            .start();
+        let (objects, mut is_first) = (std::mem::take(&mut found.objects), true);
+        if self.args.output.is_table() || matches!(self.args.output, ObjectFormat::CustomColumns(_)) {
+            self.print(vec![Found { objects, ..found.clone() }], false).await?;
+        } else {
+            for object in objects {
+                self.print_another(&found, object, &mut is_first).await?;
+            }
+        }
+        let mut has_warned = false;
+        while let Some(notice) = notices.next().await {
+            match notice {
+                // Losing sight of an object is no change to it, and the state that follows says what has happened.
+                Notice::Change(change) if change.reason() == Some(DeleteReason::Unwatched) => {}
+                Notice::Change(change) if self.is_wanted(&found, change.object()) => {
+                    self.print_another(&found, change.object().clone(), &mut is_first).await?;
+                }
+                Notice::State(change) if has_warned || change.health().state() != State::Ready => {
+                    has_warned = true;
+                    warn(&change);
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn is_wanted(&self, found: &Found, object: &Object) -> bool {
+        (found.names.is_empty() || found.names.iter().any(|name| name == object.name()))
+            && self.args.owner.as_ref().is_none_or(|uid| object.owners().any(|owner| owner.uid() == uid))
+    }
+
+    async fn print_another(
+        &mut self,
+        found: &Found,
+        object: Object,
+        is_first: &mut bool,
+    ) -> Result<(), Failure> {
+        if !std::mem::take(is_first) && matches!(self.args.output, ObjectFormat::Yaml) {
+            writeln!(std::io::stdout(), "---")?;
+        }
+        self.print(vec![Found { objects: vec![object], is_by_name: true, ..found.clone() }], true).await
+    }
+}
+
+fn warn(change: &StateChange) {
+    let because = change.health().cause().map(|cause| format!(": {cause}")).unwrap_or_default();
+    let place = change.namespace().map(|name| format!(" in namespace {name}")).unwrap_or_default();
+    output::note(format_args!("warning: {}{place} are {}{because}", change.entry(), change.health().state()));
+}

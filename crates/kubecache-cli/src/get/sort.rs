@@ -1,0 +1,76 @@
+//! `--sort-by`. As in kubectl the key is a path; a word that finds nothing as a path is taken for a column.
+
+use kubecache::{
+    FieldPath, Object,
+    table::{Cell, Quantity},
+};
+use serde_json::Value;
+
+use super::sheet::{Line, Sheet};
+use crate::Failure;
+
+pub(super) fn sheet(sheet: &mut Sheet, key: &str) -> Result<(), Failure> {
+    let cells = match cells_at_path(sheet.lines.iter().map(Line::object), key)? {
+        Some(cells) => cells,
+        None => column(sheet, key)?,
+    };
+    sheet.lines = by_cells(std::mem::take(&mut sheet.lines), cells);
+    Ok(())
+}
+
+pub(super) fn column(sheet: &Sheet, name: &str) -> Result<Vec<Cell<'static>>, Failure> {
+    Ok(sheet.column(name)?.into_iter().map(Cell::into_owned).collect())
+}
+
+/// Items with equal cells stay in their order.
+pub(super) fn by_cells<T>(items: Vec<T>, cells: Vec<Cell<'_>>) -> Vec<T> {
+    let mut pairs: Vec<_> = cells.into_iter().zip(items).collect();
+    pairs.sort_by(|(left, _), (right, _)| left.cmp(right));
+    pairs.into_iter().map(|(_, item)| item).collect()
+}
+
+/// Each object's value at `key`, or `None` if that may be the name of a column instead.
+pub(super) fn cells_at_path<'o>(
+    objects: impl Iterator<Item = &'o Object>,
+    key: &str,
+) -> Result<Option<Vec<Cell<'static>>>, Failure> {
+    let may_be_a_column = !key.contains(['.', '[', '{']);
+    let path = match FieldPath::parse_like_kubectl(key) {
+        Ok(path) => path,
+        Err(_) if may_be_a_column => return Ok(None),
+        Err(error) => return Err(Failure::usage(error)),
+    };
+    let values = objects
+        .map(|object| object.select(&path).map(|values| values.into_iter().next().unwrap_or_default()));
+    let values: Vec<_> = match values.collect() {
+        Ok(values) => values,
+        Err(_) if may_be_a_column => return Ok(None),
+        Err(error) => return Err(Failure::general(error)),
+    };
+    let problem = match &values {
+        _ if values.iter().any(|value| value.is_object() || value.is_array()) => "is a map or a list",
+        _ if !values.is_empty() && values.iter().all(Value::is_null) => "is in none of the objects",
+        _ => return Ok(Some(cells(&values))),
+    };
+    if may_be_a_column {
+        return Ok(None);
+    }
+    Err(Failure::general(format_args!(
+        "cannot sort by `{key}`, which {problem}; name a field that holds text or a number, or a column"
+    )))
+}
+
+/// Unlike a column's text, which has `node-9` before `node-10`, kubectl compares that at a path byte by byte. So each text
+/// gives way to its rank.
+fn cells(values: &[Value]) -> Vec<Cell<'static>> {
+    let mut texts: Vec<_> = values.iter().filter_map(Value::as_str).collect();
+    let are_quantities = texts.iter().all(|&text| Quantity::parse(text).is_some());
+    texts.sort_unstable();
+    let cell = |value: &Value| match value {
+        Value::String(text) if are_quantities => Quantity::parse(text.clone()).into(),
+        Value::String(text) => texts.partition_point(|other| *other < text.as_str()).into(),
+        Value::Number(number) => number.as_i64().map_or(number.as_f64().into(), Cell::Integer),
+        other => other.as_bool().into(),
+    };
+    values.iter().map(cell).collect()
+}

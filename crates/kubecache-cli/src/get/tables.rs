@@ -1,0 +1,139 @@
+//! `get` as tables, and `--count-by`.
+
+use std::{collections::BTreeMap, io::Write, time::SystemTime};
+
+use kubecache::{Object, table::Cell};
+
+use super::{
+    Found, ObjectFormat,
+    documents::qualified_kind,
+    sheet::{Layout, Line, Sheet},
+    sort,
+};
+use crate::{
+    Failure,
+    args::GetArgs,
+    output::{self, ColumnWidths},
+    session::Session,
+};
+
+pub(super) struct TablePrinter<'a> {
+    args: &'a GetArgs,
+    /// Whether names are printed as `pod/web-0`.
+    shows_kind: bool,
+    /// Under `--watch`, the table that later rows are added to.
+    open_table: Option<(Layout, ColumnWidths)>,
+}
+
+impl<'a> TablePrinter<'a> {
+    pub(super) fn new(args: &'a GetArgs, kinds: &[Found]) -> Self {
+        let shows_kind = kinds.iter().any(|found| found.store.key() != kinds[0].store.key());
+        Self { args, shows_kind, open_table: None }
+    }
+
+    pub(super) async fn print(&mut self, kinds: Vec<Found>, session: &Session<'_>) -> Result<(), Failure> {
+        let mut tables = Vec::new();
+        for found in kinds.iter().filter(|found| !found.objects.is_empty()) {
+            let layout = match &self.open_table {
+                Some((layout, _)) => layout.clone(),
+                None => Layout::of(found, session).await,
+            };
+            let mut sheet = layout.sheet(found, session).await?;
+            if let Some(key) = &self.args.sort_by {
+                sort::sheet(&mut sheet, key)?;
+            }
+            tables.push((found, layout, sheet));
+        }
+        let mut out = output::stdout();
+        if let Some(column) = &self.args.count_by {
+            let rows = counts(tables.iter().map(|(_, _, sheet)| sheet), column)?;
+            output::table(&mut out, &rows[usize::from(self.args.no_headers)..])?;
+            return Ok(out.flush()?);
+        }
+        let now = SystemTime::now();
+        for (position, (found, layout, sheet)) in tables.into_iter().enumerate() {
+            if position > 0 && !self.args.no_headers {
+                writeln!(out)?;
+            }
+            let earlier = self.open_table.take().filter(|_| self.args.watch);
+            let has_header = earlier.is_none() && !self.args.no_headers;
+            let mut widths = earlier.map(|(_, widths)| widths).unwrap_or_default();
+            let shows_namespace =
+                found.store.collection().resource().is_namespaced() && found.namespaces.len() != 1;
+            widths.write(&mut out, || {
+                let header = has_header.then(|| self.header(&sheet, shows_namespace));
+                header
+                    .into_iter()
+                    .chain(sheet.lines.iter().map(|line| self.row(&sheet, line, shows_namespace, now)))
+            })?;
+            self.open_table = Some((layout, widths));
+        }
+        Ok(out.flush()?)
+    }
+
+    fn is_shown(&self, is_wide: bool) -> bool {
+        !is_wide || matches!(self.args.output, ObjectFormat::Wide)
+    }
+
+    fn header(&self, sheet: &Sheet, shows_namespace: bool) -> Vec<String> {
+        let own = sheet
+            .headers
+            .iter()
+            .filter(|header| self.is_shown(header.is_wide))
+            .map(|header| header.name.as_str());
+        let labels = self.args.label_columns.iter().filter_map(|key| key.rsplit('/').next());
+        let names = shows_namespace.then_some("Namespace").into_iter().chain(own).chain(labels);
+        names.chain(self.args.show_labels.then_some("Labels")).map(str::to_uppercase).collect()
+    }
+
+    fn row(&self, sheet: &Sheet, line: &Line, shows_namespace: bool, now: SystemTime) -> Vec<String> {
+        let object = line.object();
+        let mut row = Vec::with_capacity(sheet.headers.len() + 1);
+        row.extend(shows_namespace.then(|| object.namespace().to_owned()));
+        for (header, mut text) in sheet.headers.iter().zip(line.texts_at(now)) {
+            if self.shows_kind && header.holds_names {
+                text = format!("{}/{text}", qualified_kind(object));
+            }
+            if self.is_shown(header.is_wide) {
+                row.push(first_line(text));
+            }
+        }
+        row.extend(
+            self.args.label_columns.iter().map(|key| object.labels().get(key).unwrap_or_default().to_owned()),
+        );
+        row.extend(self.args.show_labels.then(|| all_labels(object)));
+        row
+    }
+}
+
+fn first_line(mut text: String) -> String {
+    if let Some(end) = text.find(['\n', '\r', '\x0c']) {
+        text.replace_range(end.., "...");
+    }
+    text
+}
+
+fn all_labels(object: &Object) -> String {
+    let mut labels: Vec<_> = object.labels().iter().map(|(key, value)| format!("{key}={value}")).collect();
+    labels.sort();
+    if labels.is_empty() { "<none>".into() } else { labels.join(",") }
+}
+
+/// A header, and then each value as it prints with its count, the most first.
+fn counts<'s>(sheets: impl Iterator<Item = &'s Sheet>, column: &str) -> Result<Vec<Vec<String>>, Failure> {
+    let (mut by_text, now) = (BTreeMap::<String, (usize, Cell<'_>)>::new(), SystemTime::now());
+    for sheet in sheets {
+        for cell in sheet.column(column)? {
+            let text = match &cell {
+                Cell::Empty => "<none>".into(),
+                Cell::Restarts(count, _) => count.to_string(),
+                other => first_line(other.text_at(now).into()),
+            };
+            by_text.entry(text).or_insert((0, cell)).0 += 1;
+        }
+    }
+    let mut counts: Vec<_> = by_text.into_iter().collect();
+    counts.sort_by(|(_, left), (_, right)| right.0.cmp(&left.0).then_with(|| left.1.cmp(&right.1)));
+    let rows = counts.into_iter().map(|(text, (count, _))| vec![text, count.to_string()]);
+    Ok([vec![column.to_uppercase(), "COUNT".into()]].into_iter().chain(rows).collect())
+}

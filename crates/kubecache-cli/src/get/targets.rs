@@ -1,0 +1,36 @@
+//! The kinds and names that `get` is asked for.
+
+use crate::Failure;
+
+/// One kind or category, which gets one table.
+pub(super) struct Target {
+    pub(super) kind: String,
+    /// Empty for all its objects.
+    pub(super) names: Vec<String>,
+}
+
+pub(super) fn parse(arguments: &[String]) -> Result<Vec<Target>, Failure> {
+    let mut targets = Vec::<Target>::new();
+    match arguments {
+        [kinds, names @ ..] if !arguments.iter().any(|argument| argument.contains('/')) => {
+            targets.extend(kinds.split(',').map(|kind| Target { kind: kind.into(), names: names.to_vec() }));
+        }
+        _ => {
+            for argument in arguments {
+                let Some((kind, name)) = argument
+                    .split_once('/')
+                    .filter(|(kind, name)| !kind.contains(',') && !name.contains('/'))
+                else {
+                    return Err(Failure::usage(format_args!(
+                        "`{argument}` is no KIND/NAME; write every argument so, or else KIND[,KIND...] and then the names"
+                    )));
+                };
+                targets.push(Target { kind: kind.into(), names: vec![name.into()] });
+            }
+        }
+    }
+    if targets.iter().flat_map(|target| &target.names).any(String::is_empty) {
+        return Err(Failure::usage("a name is empty; leave it out to get all objects"));
+    }
+    Ok(targets)
+}

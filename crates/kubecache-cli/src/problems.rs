@@ -1,0 +1,34 @@
+//! Says why kinds are not ready, in as few lines as that takes.
+
+use kubecache::{Cache, State, diagnostics::EntryStatus};
+
+const FALLBACK: &str = "if you have rights in some namespaces only, name them with --fallback-namespaces";
+
+/// One line for each kind that should be ready and is not. The forbidden kinds that have namespaces share one, and so do those
+/// that have none: a user with few rights would otherwise get the same words for all 28.
+pub(crate) fn of(cache: &Cache, suggests_fallback: bool) -> Vec<String> {
+    let status = cache.status();
+    let problem = |entry: &EntryStatus| {
+        let error = cache.store_named(&entry.key).ok()?.count().err()?.to_string();
+        // They may hold the true cause, as when the namespaces could not be listed.
+        Some(entry.warnings.iter().fold(error, |text, warning| format!("{text}; also, {warning}")))
+    };
+    let unsatisfied = status.entries.iter().filter(|entry| !entry.is_satisfied());
+    let (forbidden, others): (Vec<_>, Vec<_>) =
+        unsatisfied.partition(|entry| entry.state() == State::Forbidden);
+
+    let mut lines: Vec<_> = others.into_iter().filter_map(problem).collect();
+    for is_namespaced in [true, false] {
+        let mut alike = forbidden.iter().filter(|entry| entry.resource.is_namespaced() == is_namespaced);
+        let Some(mut line) = alike.by_ref().find_map(|entry| problem(entry)) else { continue };
+        let keys: Vec<_> = alike.map(|entry| entry.key.as_str()).collect();
+        if !keys.is_empty() {
+            line += &format!("; forbidden too: {}", keys.join(", "));
+        }
+        if is_namespaced && suggests_fallback {
+            line += &format!("; {FALLBACK}");
+        }
+        lines.push(line);
+    }
+    lines
+}

@@ -1,0 +1,137 @@
+//! The columns of one table, and making a row of them.
+
+mod printer;
+
+use std::{ops::Deref, sync::Arc};
+
+use kubecache_store::{CallbackError, Collection, Object, ReadError};
+use serde_json::Value;
+
+use crate::{
+    Cell, Column, Row,
+    built_in::{self, PodSummary},
+    cell::packed::{PackedCells, Packer},
+    column::Source,
+    engine::{RowMaker, make_row},
+};
+
+/// The columns of a table, wide ones included. It dereferences to a slice of them, and is cheap to clone.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Columns {
+    list: Arc<[Column]>,
+    why_incomplete: Option<Arc<str>>,
+}
+
+impl Columns {
+    /// The columns that the API server gives a built-in kind. Any other kind, and one of which only the metadata is held,
+    /// gets Name and Age, which are [incomplete](Self::why_incomplete).
+    pub fn of(collection: &Collection) -> Self {
+        match built_in::columns(collection.resource()) {
+            Some(list) if !collection.is_metadata_only() || list.iter().all(needs_only_the_header) => {
+                Self { list: list.into(), why_incomplete: None }
+            }
+            _ if collection.is_metadata_only() => Self::incomplete("only its metadata is cached".into()),
+            _ => Self::incomplete(format!("kubecache has no columns for {}", collection.resource())),
+        }
+    }
+
+    /// The columns of one `version` of a custom resource, from its CustomResourceDefinition as JSON.
+    pub fn of_definition(definition: &Value, version: &str) -> Self {
+        let versions = definition["spec"]["versions"].as_array();
+        let Some(served) = versions.into_iter().flatten().find(|served| served["name"] == version) else {
+            return Self::incomplete(format!("its CustomResourceDefinition has no version {version}"));
+        };
+        let mut list = vec![built_in::name()];
+        let Some(printed) =
+            served["additionalPrinterColumns"].as_array().filter(|printed| !printed.is_empty())
+        else {
+            list.push(built_in::age());
+            return Self { list: list.into(), why_incomplete: None };
+        };
+        // The server too gives up at the first column whose path it cannot read.
+        let added = printed
+            .iter()
+            .try_for_each(|definition| printer::column(definition).map(|column| list.push(column)));
+        Self { list: list.into(), why_incomplete: added.err().map(|error| error.to_string().into()) }
+    }
+
+    pub(crate) fn incomplete(reason: String) -> Self {
+        Self { list: [built_in::name(), built_in::age()].into(), why_incomplete: Some(reason.into()) }
+    }
+
+    /// These, and then `more`. One that has the name of an earlier column takes its place.
+    #[must_use]
+    pub fn with(self, more: impl IntoIterator<Item = Column>) -> Self {
+        let mut list = self.list.to_vec();
+        for column in more {
+            match list.iter_mut().find(|earlier| earlier.name().eq_ignore_ascii_case(column.name())) {
+                Some(earlier) => *earlier = column,
+                None => list.push(column),
+            }
+        }
+        Self { list: list.into(), ..self }
+    }
+
+    /// Why the server may have columns that these lack, as when the CRD may not be read.
+    pub fn why_incomplete(&self) -> Option<&str> {
+        self.why_incomplete.as_deref()
+    }
+
+    /// Where the column of this name is. Case does not matter.
+    pub fn position(&self, name: &str) -> Option<usize> {
+        let exact = self.list.iter().position(|column| column.name() == name);
+        exact.or_else(|| self.list.iter().position(|column| column.name().eq_ignore_ascii_case(name)))
+    }
+
+    /// The row of one object, outside any table.
+    ///
+    /// # Errors
+    /// If the object cannot be read, or a column's closure fails.
+    pub fn row<K>(&self, object: &Object<K>) -> Result<Row, ReadError> {
+        make_row(self, object.untyped()).map(|derived| Row::new(derived, self))
+    }
+}
+
+fn needs_only_the_header(column: &Column) -> bool {
+    matches!(column.source, Source::Name | Source::Header(_))
+}
+
+/// A packed row starts with the namespace, so that a query can treat that as a column. The columns' cells follow.
+pub(crate) const NAMESPACE_SLOT: usize = 0;
+pub(crate) const FIRST_COLUMN_SLOT: usize = 1;
+
+impl RowMaker for Columns {
+    type Value = PackedCells;
+
+    fn make(&self, object: &Object) -> Result<PackedCells, CallbackError> {
+        let any_source =
+            |is_meant: fn(&Source) -> bool| self.list.iter().any(|column| is_meant(&column.source));
+        let needs_json = any_source(|source| matches!(source, Source::Json(_) | Source::Printer(_)));
+        let needs_pod = any_source(|source| matches!(source, Source::Pod(_)));
+        let json: Value = if needs_json { object.view()? } else { Value::Null };
+        let pod = if needs_pod { PodSummary::of(object)? } else { PodSummary::default() };
+
+        let mut packer = Packer::new();
+        packer.push(&Some(object.namespace()).filter(|namespace| !namespace.is_empty()).into());
+        for column in self.list.iter() {
+            packer.push(&match &column.source {
+                Source::Name => Cell::from(object.name()),
+                Source::Header(cell) => cell(object),
+                Source::Json(cell) => cell(&json),
+                Source::Pod(cell) => cell(&pod),
+                Source::Printer(path) => printer::cell(column.column_type(), path, &json),
+                Source::Path(path) => column.cell_of_values(&object.select(path)?),
+                Source::Closure(cell) => cell(object)?,
+            });
+        }
+        Ok(packer.finish())
+    }
+}
+
+impl Deref for Columns {
+    type Target = [Column];
+
+    fn deref(&self) -> &[Column] {
+        &self.list
+    }
+}

@@ -1,0 +1,238 @@
+//! One value of the user's type for each object.
+
+use std::{collections::BTreeSet, fmt, ops::Deref, sync::Arc};
+
+use futures::{Stream, StreamExt, future::BoxFuture};
+use kubecache_store::{
+    CallbackError, Coverage, Health, Object, ReadError, Revision, StoreReader, internal::worst_partition_gap,
+};
+
+use crate::engine::{Engine, Extent, Reading, RowMaker};
+
+/// One object, and the value that was made from it, to which it dereferences. It is cheap to clone.
+pub struct DerivedRow<R>(Arc<(Object, R)>);
+
+impl<R> DerivedRow<R> {
+    pub(crate) fn new(object: Object, value: R) -> Self {
+        Self(Arc::new((object, value)))
+    }
+
+    /// The version of the object that the value was made from.
+    pub fn object(&self) -> &Object {
+        &self.0.0
+    }
+
+    pub(crate) fn is_same(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl<R> Deref for DerivedRow<R> {
+    type Target = R;
+
+    fn deref(&self) -> &R {
+        &self.0.1
+    }
+}
+
+impl<R> Clone for DerivedRow<R> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<R> fmt::Debug for DerivedRow<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("DerivedRow").field(self.object()).finish()
+    }
+}
+
+type Make<R> = dyn Fn(&Object) -> Result<R, CallbackError> + Send + Sync;
+
+pub(crate) struct Closure<R>(Arc<Make<R>>);
+
+impl<R> Closure<R> {
+    pub(crate) fn new<K>(
+        make: impl Fn(&Object<K>) -> Result<R, CallbackError> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Arc::new(move |object| make(&object.clone().cast())))
+    }
+}
+
+impl<R> Clone for Closure<R> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<R: Send + Sync + 'static> RowMaker for Closure<R> {
+    type Value = R;
+
+    fn make(&self, object: &Object) -> Result<R, CallbackError> {
+        (self.0)(object)
+    }
+}
+
+/// One `R` for each object of a store, made once for each version. Clones share the rows, which go with the last of them.
+///
+/// The rows of a live store are made by a task of their own, and so follow it a moment later. Await this to have them
+/// [`synced`](Self::synced).
+pub struct Derived<R: Send + Sync + 'static>(pub(crate) Arc<Engine<Closure<R>>>);
+
+impl<R: Send + Sync + 'static> Derived<R> {
+    /// Rows of any reader, such as a frozen or fake store. Each read first makes those that are due, on its caller's thread.
+    pub fn of_reader<K>(
+        reader: Arc<dyn StoreReader>,
+        make: impl Fn(&Object<K>) -> Result<R, CallbackError> + Send + Sync + 'static,
+    ) -> Self {
+        Self(Engine::on_each_read(reader, Closure::new(make)))
+    }
+
+    /// Waits until the store can be read, and the rows show all that it holds now.
+    ///
+    /// # Errors
+    /// If a namespace cannot be read. The rows of the others have caught up all the same.
+    pub async fn synced(&self) -> Result<(), ReadError> {
+        self.0.synced().await
+    }
+
+    /// The revision up to which the rows show every change. `None` until they are made, and if the store has no revisions.
+    pub fn revision(&self) -> Option<Revision> {
+        self.0.revision()
+    }
+
+    /// Yields at once, and then whenever rows or states have changed since it was last polled. It ends with the cache, and
+    /// at once if the store is not live.
+    pub fn changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<R> {
+        let mut changes = self.0.changes();
+        changes.iter_mut().for_each(|changes| changes.mark_changed());
+        let next = |changes: Option<tokio::sync::watch::Receiver<_>>| async move {
+            let mut changes = changes?;
+            changes.changed().await.ok().map(|()| ((), Some(changes)))
+        };
+        futures::stream::unfold(changes, next).boxed()
+    }
+
+    /// One row, or `None` if there is known to be no such object. Cluster-scoped kinds ignore `namespace`.
+    ///
+    /// # Errors
+    /// If that namespace cannot be read, or the object's row could not be made.
+    pub fn get(&self, namespace: &str, name: &str) -> Result<Option<DerivedRow<R>>, ReadError> {
+        let Reading { built, namespaces, gaps, .. } = self.0.read(Some(&[namespace.to_owned()].into()))?;
+        worst_partition_gap(&gaps).map_or(Ok(()), Err)?;
+        let namespace = if namespaces.is_some() { namespace } else { "" };
+        built.and_then(|built| built.rows.get((namespace, name))).transpose()
+    }
+
+    /// Every row. An object whose row could not be made is left out, and named among the gaps.
+    ///
+    /// # Errors
+    /// If a namespace cannot be read.
+    pub fn list(&self) -> Result<DerivedRows<R>, ReadError> {
+        self.rows_in(None)?.complete()
+    }
+
+    /// [`list`](Self::list) for these namespaces.
+    ///
+    /// # Errors
+    /// If one of them cannot be read.
+    pub fn list_in(
+        &self,
+        namespaces: impl IntoIterator<Item: Into<String>>,
+    ) -> Result<DerivedRows<R>, ReadError> {
+        self.rows_in(Some(&namespaces.into_iter().map(Into::into).collect()))?.complete()
+    }
+
+    /// The rows that can be read now, with the gaps.
+    ///
+    /// # Errors
+    /// Only if the store's reader refuses to be asked.
+    pub fn partial(&self) -> Result<DerivedRows<R>, ReadError> {
+        self.rows_in(None)
+    }
+
+    fn rows_in(&self, asked: Option<&BTreeSet<String>>) -> Result<DerivedRows<R>, ReadError> {
+        let Reading { built, namespaces, mut gaps, extent } = self.0.read(asked)?;
+        let Some(built) = built else {
+            return Ok(DerivedRows { rows: Vec::new(), revision: None, gaps, extent });
+        };
+        let is_asked =
+            |object: &Object| namespaces.as_ref().is_none_or(|asked| asked.contains(object.namespace()));
+        gaps.extend(built.rows.failures().filter(|(object, _)| is_asked(object)).map(|(_, gap)| gap.clone()));
+        let rows = built.rows.in_namespaces(namespaces.as_ref()).cloned().collect();
+        Ok(DerivedRows { rows, revision: built.revision, gaps, extent })
+    }
+}
+
+impl<R: Send + Sync + 'static> IntoFuture for Derived<R> {
+    type Output = Result<Self, ReadError>;
+    type IntoFuture = BoxFuture<'static, Self::Output>;
+
+    fn into_future(self) -> Self::IntoFuture {
+        Box::pin(async move { self.synced().await.map(|()| self) })
+    }
+}
+
+impl<R: Send + Sync + 'static> Clone for Derived<R> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<R: Send + Sync + 'static> fmt::Debug for Derived<R> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Derived").field(&self.0).finish()
+    }
+}
+
+/// The rows that a read found, by namespace and then name, and what it could not see. It dereferences to a slice of them.
+#[derive(Debug)]
+pub struct DerivedRows<R> {
+    rows: Vec<DerivedRow<R>>,
+    revision: Option<Revision>,
+    gaps: Vec<ReadError>,
+    extent: Extent,
+}
+
+impl<R> DerivedRows<R> {
+    fn complete(self) -> Result<Self, ReadError> {
+        worst_partition_gap(&self.gaps).map_or(Ok(self), Err)
+    }
+
+    /// The revision up to which they show every change.
+    pub fn revision(&self) -> Option<Revision> {
+        self.revision
+    }
+
+    /// What is missing: each partition that cannot be read, and each object whose row could not be made.
+    pub fn gaps(&self) -> &[ReadError] {
+        &self.gaps
+    }
+
+    /// Since when and why some of them may be out of date.
+    pub fn stale(&self) -> Option<&Health> {
+        self.extent.stale.as_ref()
+    }
+
+    /// The namespaces and selectors that they speak for.
+    pub fn coverage(&self) -> &Coverage {
+        &self.extent.coverage
+    }
+}
+
+impl<R> Deref for DerivedRows<R> {
+    type Target = [DerivedRow<R>];
+
+    fn deref(&self) -> &[DerivedRow<R>] {
+        &self.rows
+    }
+}
+
+impl<'a, R> IntoIterator for &'a DerivedRows<R> {
+    type Item = &'a DerivedRow<R>;
+    type IntoIter = std::slice::Iter<'a, DerivedRow<R>>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.rows.iter()
+    }
+}

@@ -1,0 +1,43 @@
+//! What the other kubecache crates need, and users do not. It may change in any release.
+
+use std::sync::{Arc, Weak};
+
+use futures::{StreamExt, stream::BoxStream};
+use kubecache_store::{CallbackError, Object};
+
+pub use crate::engine::LiveStore;
+use crate::{Columns, Derived, Table, derived::Closure, engine::Engine};
+
+/// A table that follows `store`. It has no rows until `columns` has yielded, and makes them anew whenever that does.
+pub fn live_table(store: LiveStore, columns: BoxStream<'static, Columns>) -> Table {
+    Table(Engine::following(store, columns))
+}
+
+/// Rows that follow `store`.
+pub fn live_rows<K, R: Send + Sync + 'static>(
+    store: LiveStore,
+    make: impl Fn(&Object<K>) -> Result<R, CallbackError> + Send + Sync + 'static,
+) -> Derived<R> {
+    Derived(Engine::following(store, futures::stream::iter([Closure::new(make)]).boxed()))
+}
+
+/// Only Name and Age, because of `reason`.
+pub fn incomplete_columns(reason: String) -> Columns {
+    Columns::incomplete(reason)
+}
+
+/// A table, for as long as somebody else holds it.
+#[derive(Debug)]
+pub struct WeakTable(Weak<Engine<Columns>>);
+
+impl WeakTable {
+    /// It does not keep `table` alive.
+    pub fn new(table: &Table) -> Self {
+        Self(Arc::downgrade(&table.0))
+    }
+
+    /// The table, unless it has been freed.
+    pub fn upgrade(&self) -> Option<Table> {
+        self.0.upgrade().map(Table)
+    }
+}

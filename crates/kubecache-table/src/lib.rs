@@ -1,0 +1,44 @@
+//! Rows that are derived from a store and kept up to date, and tables with kubectl's columns on top of them.
+//!
+//! [`Derived`] keeps one value of your own type for each object. A [`Table`] keeps typed [`Cell`]s, and answers a
+//! [`TableQuery`] without decoding any object. The `kubecache` crate makes both for its live stores.
+//!
+//! ```
+//! use kubecache_store::{FakeStore, Resource};
+//! use kubecache_table::{Columns, Table};
+//! use serde_json::json;
+//!
+//! let claims = FakeStore::new(Resource::namespaced("v1", "PersistentVolumeClaim", "persistentvolumeclaims"));
+//! claims.sync([("large", "1Gi"), ("small", "900Mi")].map(|(name, size)| json!({
+//!     "metadata": {"namespace": "shop", "name": name},
+//!     "spec": {"volumeName": name},
+//!     "status": {"capacity": {"storage": size}},
+//! })))?;
+//!
+//! let table = Table::of_reader(claims.reader(), Columns::of(&claims.reader().collection()));
+//! let page = table.rows().sort_by("Capacity").list()?;
+//! assert_eq!(page[0].object().name(), "small");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod built_in;
+mod cell;
+mod column;
+mod columns;
+mod derived;
+mod engine;
+#[doc(hidden)]
+pub mod internal;
+mod page;
+mod query;
+mod row;
+mod table;
+
+pub use cell::{Cell, Quantity, jsonpath_text};
+pub use column::{Column, ColumnType};
+pub use columns::Columns;
+pub use derived::{Derived, DerivedRow, DerivedRows};
+pub use page::{Counts, Page};
+pub use query::{Comparison, Follow, TableQuery};
+pub use row::Row;
+pub use table::Table;

@@ -1,0 +1,127 @@
+//! A window that is yielded again whenever it has changed.
+
+use std::{
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use futures::{Stream, StreamExt, stream::BoxStream};
+use kubecache_store::{ReadError, ReadErrorKind, internal::worst_partition_gap};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, timeout},
+};
+
+use super::TableQuery;
+use crate::{Columns, Page, engine::Stage};
+
+/// How often to look at what changes without notice: an age in a condition, a list's progress, or a fake store.
+const TICK: Duration = Duration::from_secs(1);
+/// A query of more rows than this may take a millisecond, and runs on a blocking thread.
+const MOST_ROWS_IN_PLACE: usize = 2048;
+
+type Answer = Result<Page, ReadError>;
+
+/// A `Stream` of the pages of one query. After the first, it yields only when the rows in the window, the total, the
+/// columns, the gaps or the staleness have changed, and at most once in the query's
+/// [`interval`](TableQuery::interval). Ages that merely grow are no change.
+///
+/// An error is not the end: a table that is loading or forbidden may become readable. It ends after it has told that
+/// the cache has stopped. Cancelling a `next()` loses nothing.
+#[must_use = "a stream does nothing until it is polled"]
+pub struct Follow(BoxStream<'static, Answer>);
+
+struct Follower {
+    query: Arc<TableQuery>,
+    changes: Option<watch::Receiver<Stage<Columns>>>,
+    last: Option<Answer>,
+    last_looked: Instant,
+}
+
+impl Follow {
+    pub(super) fn new(query: TableQuery) -> Self {
+        let follower = Follower {
+            changes: query.engine.changes(),
+            query: Arc::new(query),
+            last: None,
+            last_looked: Instant::now(),
+        };
+        let next = |mut follower: Follower| async move { Some((follower.next_change().await?, follower)) };
+        Self(futures::stream::unfold(follower, next).fuse().boxed())
+    }
+}
+
+impl Follower {
+    async fn next_change(&mut self) -> Option<Answer> {
+        loop {
+            if let Some(last) = &self.last {
+                let gap = last
+                    .as_ref()
+                    .map_or_else(|error| Some(error.clone()), |page| worst_partition_gap(page.gaps()));
+                if gap.as_ref().is_some_and(|gap| gap.kind() == ReadErrorKind::Stopped) {
+                    return None;
+                }
+                self.until_it_may_differ(gap.is_some()).await;
+            }
+            let answer = self.look().await?;
+            let is_as_before = match (&self.last, &answer) {
+                (Some(Ok(last)), Ok(page)) => last.looks_like(page),
+                (Some(Err(last)), Err(error)) => last == error,
+                _ => false,
+            };
+            // Kept in any case, so that old versions of the objects are let go.
+            self.last = Some(answer.clone());
+            if !is_as_before {
+                return Some(answer);
+            }
+        }
+    }
+
+    async fn until_it_may_differ(&mut self, has_gap: bool) {
+        let has_age_condition = match &self.last {
+            Some(Ok(page)) => self.query.conditions.iter().any(|(name, ..)| {
+                let mut named =
+                    page.columns().iter().filter(|column| column.name().eq_ignore_ascii_case(name));
+                named.any(|column| column.column_type() == crate::ColumnType::Age)
+            }),
+            _ => false,
+        };
+        match &mut self.changes {
+            // If the task has ended, the next look says so.
+            Some(changes) if has_gap || has_age_condition => drop(timeout(TICK, changes.changed()).await),
+            Some(changes) => drop(changes.changed().await),
+            None => sleep(TICK).await,
+        }
+        sleep(self.query.interval.saturating_sub(self.last_looked.elapsed())).await;
+    }
+
+    /// `None` if the runtime is shutting down.
+    async fn look(&mut self) -> Option<Answer> {
+        let is_large = |stage: &Stage<Columns>| matches!(stage, Stage::Built(built) if built.rows.by_name.0.len() > MOST_ROWS_IN_PLACE);
+        let query = self.query.clone();
+        let answer = match self.changes.as_mut().is_some_and(|changes| is_large(&changes.borrow_and_update()))
+        {
+            true => tokio::task::spawn_blocking(move || query.list()).await.ok()?,
+            false => query.list(),
+        };
+        self.last_looked = Instant::now();
+        Some(answer)
+    }
+}
+
+impl Stream for Follow {
+    type Item = Answer;
+
+    fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<Answer>> {
+        self.get_mut().0.poll_next_unpin(context)
+    }
+}
+
+impl fmt::Debug for Follow {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Follow").finish_non_exhaustive()
+    }
+}

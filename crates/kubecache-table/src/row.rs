@@ -1,0 +1,59 @@
+use std::{fmt, time::SystemTime};
+
+use kubecache_store::Object;
+
+use crate::{Cell, Columns, DerivedRow, cell::packed::PackedCells, columns::FIRST_COLUMN_SLOT};
+
+/// One object's cells. It is cheap to clone. `Debug` shows the object's identity, and no cell.
+#[derive(Clone)]
+pub struct Row {
+    derived: DerivedRow<PackedCells>,
+    columns: Columns,
+}
+
+impl Row {
+    pub(crate) fn new(derived: DerivedRow<PackedCells>, columns: &Columns) -> Self {
+        Self { derived, columns: columns.clone() }
+    }
+
+    /// The version of the object that the cells were made from.
+    pub fn object(&self) -> &Object {
+        self.derived.object()
+    }
+
+    /// One cell for each column, wide ones included.
+    pub fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
+        self.derived.iter().skip(FIRST_COLUMN_SLOT)
+    }
+
+    /// The cell in the column of this name, if there is such a column.
+    pub fn cell(&self, column: &str) -> Option<Cell<'_>> {
+        Some(self.derived.get(FIRST_COLUMN_SLOT + self.columns.position(column)?))
+    }
+
+    /// Its cells as kubectl would print them now. The text is as the cluster has it, so escape it for a terminal or a page.
+    pub fn texts(&self) -> Vec<String> {
+        self.texts_at(SystemTime::now())
+    }
+
+    /// [`texts`](Self::texts) when the time is `now`.
+    pub fn texts_at(&self, now: SystemTime) -> Vec<String> {
+        self.columns
+            .iter()
+            .zip(self.cells())
+            .map(|(column, cell)| column.text_at(&cell, now).into_owned())
+            .collect()
+    }
+
+    /// Whether both show the same of the same object, whichever versions they are from.
+    pub(crate) fn looks_like(&self, other: &Self) -> bool {
+        let (ours, theirs) = (self.object(), other.object());
+        (ours.name(), ours.uid()) == (theirs.name(), theirs.uid()) && *self.derived == *other.derived
+    }
+}
+
+impl fmt::Debug for Row {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Row").field(self.object()).finish()
+    }
+}

@@ -1,0 +1,87 @@
+//! Tables and derived rows of a store.
+
+mod columns;
+
+use std::sync::{Arc, Weak};
+
+use futures::{FutureExt, StreamExt};
+use kubecache_table::{
+    Column, Columns, Derived, Table,
+    internal::{LiveStore, WeakTable, live_rows, live_table},
+};
+
+use super::LiveEntry;
+use crate::{CallbackError, Object, Store};
+
+/// A table that somebody may still hold. This keeps neither it nor its columns' closures alive.
+pub(super) struct SharedTable {
+    /// The columns that were asked for beside the kind's own.
+    added: Weak<[Column]>,
+    table: WeakTable,
+}
+
+impl<K> Store<K> {
+    /// Its table, with the columns that `kubectl get -o wide` shows. Await it to have its rows made.
+    ///
+    /// All who ask a live store for its table share one, which is kept up to date until the last of them drops it. The
+    /// columns of a custom resource come from its CRD, which needs the rights to `list` and `watch` that. Without them, and
+    /// for a frozen or fake store, it has only [Name and Age](Columns::why_incomplete).
+    pub fn table(&self) -> Table {
+        self.table_with([])
+    }
+
+    /// Its [`table`](Self::table) with further columns. One that has the name of an earlier column takes its place.
+    /// All who ask for [equal](Column#impl-PartialEq-for-Column) columns share one table.
+    pub fn table_with(&self, columns: impl IntoIterator<Item = Column>) -> Table {
+        let added: Arc<[Column]> = columns.into_iter().collect();
+        let Some(entry) = &self.live else {
+            return Table::of_reader(
+                self.reader.clone(),
+                Columns::of(&self.collection()).with(added.to_vec()),
+            );
+        };
+        let mut shared = entry.tables.lock();
+        shared.retain(|other| other.added.strong_count() > 0);
+        let mut alike =
+            shared.iter().filter(|other| other.added.upgrade().is_some_and(|theirs| theirs == added));
+        if let Some(table) = alike.find_map(|other| other.table.upgrade()) {
+            return table;
+        }
+        let weak = Arc::downgrade(&added);
+        // The stream never ends, so it holds `added` for as long as the table lives.
+        let columns = columns::follow(entry.informer.clone())
+            .chain(futures::stream::pending())
+            .map(move |own| own.with(added.to_vec()));
+        let table = live_table(self.as_live_store(entry), columns.boxed());
+        shared.push(SharedTable { added: weak, table: WeakTable::new(&table) });
+        table
+    }
+
+    /// Keeps the result of `make` for each object. Await it to have the rows made.
+    ///
+    /// `make` runs once for each version, on a task of its own, and skips versions that are replaced before their turn. It
+    /// must not block, and must depend on the object alone. If it fails or panics, that object is a named gap.
+    pub fn derive<R: Send + Sync + 'static>(
+        &self,
+        make: impl Fn(&Object<K>) -> Result<R, CallbackError> + Send + Sync + 'static,
+    ) -> Derived<R> {
+        match &self.live {
+            Some(entry) => live_rows(self.as_live_store(entry), make),
+            None => Derived::of_reader(self.reader.clone(), make),
+        }
+    }
+
+    fn as_live_store(&self, entry: &Arc<LiveEntry>) -> LiveStore {
+        let (store, informer) = (self.untyped(), entry.informer.clone());
+        LiveStore {
+            store: informer.store().clone(),
+            subscribe: store.subscribe(),
+            settled: Box::new(move || {
+                let store = store.clone();
+                // The rows tell of a failure themselves.
+                async move { drop(store.synced().await) }.boxed()
+            }),
+            spawn: Box::new(move |task| informer.context().tasks.detach(task)),
+        }
+    }
+}

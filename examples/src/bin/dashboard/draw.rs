@@ -1,0 +1,96 @@
+use kubecache::{diagnostics::printable, table::Page};
+use ratatui::{
+    Frame,
+    layout::{Constraint, Layout},
+    style::Stylize,
+    text::{Line, Span},
+    widgets::{Paragraph, Row, Table, Wrap},
+};
+
+use crate::app::App;
+
+const KEYS: &str = "←→ kind   ↑↓ scroll   s sort   r reverse   / search   w wide   q quit";
+const WIDEST_COLUMN: usize = 60;
+
+/// All but the kinds, the summary, the header and the keys.
+pub(crate) fn rows_that_fit(height: u16) -> usize {
+    height.saturating_sub(4).into()
+}
+
+pub(crate) fn draw(frame: &mut Frame<'_>, app: &App) {
+    let [kinds, summary, body, keys] = Layout::vertical([
+        Constraint::Length(1),
+        Constraint::Length(1),
+        Constraint::Fill(1),
+        Constraint::Length(1),
+    ])
+    .areas(frame.area());
+    frame.render_widget(kinds_line(app), kinds);
+    let problem = |text: String| Paragraph::new(text).yellow().wrap(Wrap { trim: true });
+    match &app.page {
+        None => {}
+        Some(Err(error)) => frame.render_widget(problem(error.to_string()), body),
+        // Loading or forbidden must not look like an empty list.
+        Some(Ok(page)) if page.columns().is_empty() => {
+            frame.render_widget(problem(page.gaps().iter().map(|gap| format!("{gap}\n")).collect()), body);
+        }
+        Some(Ok(page)) => {
+            frame.render_widget(summary_line(app, page), summary);
+            frame.render_widget(table(app, page), body);
+        }
+    }
+    let prompt = format!("/{}▏   enter keep   esc clear", printable(&app.search));
+    frame.render_widget(if app.is_typing { Line::from(prompt) } else { Line::from(KEYS).dim() }, keys);
+}
+
+/// The picked kind, after the two before it.
+fn kinds_line(app: &App) -> Line<'_> {
+    let names = app.stores.iter().enumerate().skip(app.kind.saturating_sub(2)).map(|(position, store)| {
+        let name = Span::from(format!(" {} ", store.key()));
+        if position == app.kind { name.reversed() } else { name }
+    });
+    names.collect()
+}
+
+fn summary_line(app: &App, page: &Page) -> Line<'static> {
+    let mut line = Line::from(match page.len() {
+        0 => format!("{} rows", page.total()),
+        shown => format!("{}–{} of {}", app.offset + 1, app.offset + shown, page.total()),
+    });
+    if !app.search.is_empty() {
+        line.push_span(format!(" with “{}”", printable(&app.search)));
+    }
+    if !page.coverage().cluster_wide {
+        line.push_span(format!(" in {} of the namespaces", page.coverage().namespaces.len()));
+    }
+    if page.stale().is_some() {
+        line.push_span("   STALE".yellow());
+    }
+    if let Some(gap) = page.gaps().first() {
+        line.push_span(format!("   {} missing: {gap}", page.gaps().len()).yellow());
+    }
+    line
+}
+
+fn table(app: &App, page: &Page) -> Table<'static> {
+    let has_namespaces = app.stores[app.kind].collection().resource().is_namespaced();
+    let shown = |namespace: &str, texts: Vec<String>| -> Vec<String> {
+        let cells = page.columns().iter().zip(&texts).filter(|(column, _)| app.is_shown(column));
+        let texts =
+            has_namespaces.then_some(namespace).into_iter().chain(cells.map(|(_, text)| text.as_str()));
+        // Text from a cluster must not steer the terminal.
+        texts.map(|text| printable(text).into_owned()).collect()
+    };
+    let title = |name: &str| match app.sort_column.as_deref() == Some(name) {
+        true => format!("{}{}", name.to_uppercase(), if app.is_descending { '↓' } else { '↑' }),
+        false => name.to_uppercase(),
+    };
+    let header = shown("NAMESPACE", page.columns().iter().map(|column| title(column.name())).collect());
+    let rows: Vec<_> = page.iter().map(|row| shown(row.object().namespace(), row.texts())).collect();
+    let width = |position: usize| {
+        let widest = rows.iter().chain([&header]).map(|row| row[position].chars().count()).max();
+        widest.unwrap_or_default().min(WIDEST_COLUMN) as u16
+    };
+    let widths: Vec<_> = (0..header.len()).map(width).collect();
+    Table::new(rows.into_iter().map(Row::new), widths).header(Row::new(header).bold()).column_spacing(2)
+}

@@ -1,0 +1,51 @@
+//! A live table of any built-in kind in the terminal: `dashboard [KUBECONFIG]`.
+
+mod app;
+mod draw;
+#[cfg(test)]
+mod tests;
+
+use std::{io::IsTerminal, time::Duration};
+
+use anyhow::{Result, ensure};
+use app::{App, Next};
+use kubecache::{Cache, Scope};
+use ratatui::{
+    DefaultTerminal,
+    crossterm::event::{self, Event},
+};
+use tokio::sync::mpsc;
+
+#[tokio::main]
+async fn main() -> Result<()> {
+    ensure!(
+        std::io::stdout().is_terminal(),
+        "the dashboard needs a terminal; for a pipe, use `kubecache get`"
+    );
+    let client = kubecache_examples::client(|_| Ok(())).await?;
+    let cache = Cache::builder(client).builtin_kinds().scope(Scope::widest()).build()?;
+    cache.start();
+    let outcome = run(&mut ratatui::try_init()?, App::new(&cache)).await;
+    ratatui::restore();
+    outcome
+}
+
+async fn run(terminal: &mut DefaultTerminal, mut app: App) -> Result<()> {
+    let (sender, mut events) = mpsc::unbounded_channel();
+    std::thread::spawn(move || while event::read().is_ok_and(|event| sender.send(event).is_ok()) {});
+    // Ages grow without any change to the rows.
+    let mut seconds = tokio::time::interval(Duration::from_secs(1));
+    loop {
+        app.set_height(draw::rows_that_fit(terminal.size()?.height));
+        terminal.draw(|frame| draw::draw(frame, &app))?;
+        tokio::select! {
+            event = events.recv() => match event {
+                None => return Ok(()),
+                Some(Event::Key(key)) if key.is_press() && app.press(key) == Next::Quit => return Ok(()),
+                Some(_) => {}
+            },
+            () = app.next_page() => {}
+            _ = seconds.tick() => {}
+        }
+    }
+}
