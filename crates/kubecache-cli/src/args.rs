@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
+use clap::{Arg, ArgAction, Args, Parser, Subcommand, ValueEnum};
 use kubecache::{ListOptions, ListStrategy, diagnostics::parse_duration};
 
 use crate::get::ObjectFormat;
@@ -26,7 +26,7 @@ configuration; 3 some kind is not ready.";
 
 /// Keep a live, indexed copy of Kubernetes kinds in memory, and show what it holds
 #[derive(Debug, Parser)]
-#[command(name = "kubecache", version, after_help = EXAMPLES)]
+#[command(name = "kubecache", version, after_help = EXAMPLES, args_override_self = true)]
 pub(crate) struct Cli {
     #[command(subcommand)]
     pub(crate) command: Command,
@@ -79,18 +79,22 @@ pub(crate) struct GetArgs {
     pub(crate) count_by: Option<String>,
     /// Add a last column with all labels
     #[arg(long)]
+    #[arg(kubectl_flag = true)]
     pub(crate) show_labels: bool,
     /// Add a column for each of these labels
     #[arg(short = 'L', long, value_name = "KEYS", value_delimiter = ',')]
     pub(crate) label_columns: Vec<String>,
     /// Print no line of column names
     #[arg(long)]
+    #[arg(kubectl_flag = true)]
     pub(crate) no_headers: bool,
     /// An object that does not exist is no error
     #[arg(long)]
+    #[arg(kubectl_flag = true)]
     pub(crate) ignore_not_found: bool,
     /// Go on, and print each object again when it changes
     #[arg(short, long, conflicts_with = "index")]
+    #[arg(kubectl_flag = true)]
     pub(crate) watch: bool,
 }
 
@@ -142,6 +146,7 @@ pub(crate) struct Common {
     pub(crate) namespaces: Vec<String>,
     /// All namespaces
     #[arg(short = 'A', long, global = true)]
+    #[arg(kubectl_flag = true)]
     pub(crate) all_namespaces: bool,
     /// Namespaces to try where the whole cluster is forbidden
     #[arg(long, global = true, value_name = "NS", value_delimiter = ',')]
@@ -153,7 +158,7 @@ pub(crate) struct Common {
     #[arg(long, global = true, value_name = "SELECTOR")]
     pub(crate) field_selector: Option<String>,
     /// How long kinds may take to load; watch then warns, and goes on. 0 means no limit
-    #[arg(long, global = true, value_name = "D", value_parser = parse_duration, default_value = "5m")]
+    #[arg(long, global = true, value_name = "D", alias = "request-timeout", value_parser = parse_duration, default_value = "5m")]
     timeout: Duration,
     /// Give up on a list that sends no byte for this long [default: 60s]
     #[arg(long, global = true, value_name = "D", value_parser = parse_positive)]
@@ -165,7 +170,7 @@ pub(crate) struct Common {
     #[arg(long, global = true, value_name = "D", value_parser = parse_duration)]
     forbidden_grace: Option<Duration>,
     /// Objects in a page; giving this makes auto list page by page [default: 500]
-    #[arg(long, global = true, value_name = "N")]
+    #[arg(long, global = true, alias = "chunk-size", value_name = "N")]
     page_size: Option<NonZeroU32>,
     /// How to list
     #[arg(long, global = true, value_enum, default_value_t)]
@@ -225,6 +230,21 @@ impl Common {
         options.watch_timeout = self.watch_timeout.unwrap_or(options.watch_timeout);
         options.forbidden_grace = self.forbidden_grace.unwrap_or(options.forbidden_grace);
         options
+    }
+}
+
+trait KubectlFlag {
+    /// A flag that can also be written `--flag=true` or `--flag=false`, as scripts do for kubectl.
+    fn kubectl_flag(self, is_on: bool) -> Self;
+}
+
+impl KubectlFlag for Arg {
+    fn kubectl_flag(self, is_on: bool) -> Self {
+        self.num_args(0..=usize::from(is_on))
+            .require_equals(true)
+            .default_missing_value("true")
+            .value_name("BOOL")
+            .hide_possible_values(true)
     }
 }
 

@@ -32,6 +32,11 @@ impl Failure {
         Self { code: 3, lines: problems.into_iter().map(|problem| problem.to_string()).collect() }
     }
 
+    /// For a failure that the command goes on after.
+    pub(crate) fn warn(&self) {
+        self.lines.iter().for_each(|line| crate::output::note(format_args!("warning: {line}")));
+    }
+
     pub(crate) fn exit(self) -> ! {
         self.lines.iter().for_each(|line| crate::output::note(format_args!("error: {line}")));
         std::process::exit(self.code)

@@ -182,10 +182,11 @@ async fn client(common: &Common) -> Result<Client, Failure> {
 /// Narrows `entry` to the object of one name. For several it stays whole, since a field selector has no "or".
 pub(crate) fn narrowed_to<'n>(entry: Entry, names: impl IntoIterator<Item = &'n String>) -> Entry {
     match Vec::from_iter(names)[..] {
-        [name] => {
-            let escaped = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-            entry.fields(&format!("metadata.name={escaped}"))
-        }
+        [name] => entry.fields(&name_selector(name)),
         _ => entry,
     }
+}
+
+pub(crate) fn name_selector(name: &str) -> String {
+    format!("metadata.name={}", name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\="))
 }

@@ -29,7 +29,7 @@ pub use status::cause_of_response;
 /// What the other kubecache crates need, and users do not. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::path::{retain_paths, why_never_found};
+    pub use crate::path::{retain_paths, text_if_missing, why_never_found};
 }
 
 /// The largest object, in bytes on the wire, that a framer accepts.

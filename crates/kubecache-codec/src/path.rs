@@ -15,7 +15,7 @@ use kubecache_diagnostics::printable;
 use parse::Dialect;
 pub(crate) use select::Select;
 use serde_json::Value;
-pub use spelling::why_never_found;
+pub use spelling::{text_if_missing, why_never_found};
 
 /// Names fields of an object, as kubectl's JSONPath does.
 ///

@@ -124,10 +124,17 @@ impl Job {
     }
 }
 
-/// An error that left the partition `ready` does not count, and neither does being stale during a long relist.
+/// Whether the partition has recorded an error and changed its state since `before`, or has been replaced. An error
+/// that left it `ready` does not count, and neither does being stale during a long relist.
 fn has_failed_since(before: Option<&PartitionStatus>, input: &dyn Input, namespace: &str) -> bool {
-    let (Some(before), Some(now)) = (before, input.partition_for(namespace)) else { return false };
-    now.errors != before.errors && now.health.since() != before.health.since()
+    match (before, input.partition_for(namespace)) {
+        (Some(before), Some(now))
+            if (&now.namespace, now.synced_at) == (&before.namespace, before.synced_at) =>
+        {
+            now.errors != before.errors && now.health.since() != before.health.since()
+        }
+        (before, now) => before.is_some() || now.is_some(),
+    }
 }
 
 async fn guarded<T>(work: impl Future<Output = Result<T, Failed>>) -> Result<T, Failed> {

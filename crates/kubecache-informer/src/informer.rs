@@ -19,7 +19,7 @@ pub use bodies::BodyError;
 use kubecache_diagnostics::{EntryStatus, Resource, State, internal::EntrySummary};
 use kubecache_fanout::internal::{backlog_and_dropped, revision_counter};
 use kubecache_lister::Lister;
-use kubecache_store::{Listener, Partition, StoreReader, internal::EntryStore};
+use kubecache_store::{Collection, Listener, Partition, StoreReader, internal::EntryStore};
 use kubecache_sync::{Informer, Orchestrator};
 pub use own_writes::Expectation;
 use own_writes::OwnWrites;
@@ -123,6 +123,11 @@ impl EntryInformer {
     /// Whether discovery has found its resource, or had no need to.
     pub fn is_resolved(&self) -> bool {
         self.resolved.read().is_some()
+    }
+
+    /// `None` until its resource is known. The store has it a moment later.
+    pub fn resolved_collection(&self) -> Option<Arc<Collection>> {
+        self.resolved.read().as_ref().map(|resolved| resolved.collection.clone())
     }
 
     /// `None` until its resource is known.

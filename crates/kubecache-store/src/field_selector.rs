@@ -1,6 +1,6 @@
 use std::{fmt, str::FromStr};
 
-use kubecache_codec::FieldPath;
+use kubecache_codec::{FieldPath, internal::text_if_missing};
 use serde_json::Value;
 
 use crate::{
@@ -60,18 +60,30 @@ impl FieldSelector {
         self.matches_after(&Self::default(), values_at)
     }
 
-    /// Whether the server would select `object`, if it could select by every field.
-    pub(crate) fn selects(&self, object: &Object) -> Result<bool, DecodeError> {
-        for term in &self.terms {
-            let meant = meant_by_server(object.collection().resource(), &term.path);
-            let texts = scalar_texts(object.select(meant.as_ref().unwrap_or(&term.path))?);
-            let is_equal =
-                if texts.is_empty() { is_zero_value(&term.value) } else { texts.contains(&term.value) };
-            if is_equal != term.equal {
-                return Ok(false);
+    /// A test of whether the server would select an object of `resource`, if it could select by every field.
+    pub(crate) fn as_test_for(&self, resource: &Resource) -> impl Fn(&Object) -> Result<bool, DecodeError> {
+        let prepare = |term: &Term| {
+            let paths = resolve_server_alias(resource, &term.path);
+            let if_missing = text_if_missing(resource.api_version(), resource.kind(), &paths[0]);
+            (paths, if_missing, term.clone())
+        };
+        let terms: Vec<_> = self.terms.iter().map(prepare).collect();
+        move |object| {
+            for (paths, if_missing, term) in &terms {
+                let mut texts = Vec::new();
+                for path in paths {
+                    if texts.is_empty() {
+                        texts = scalar_texts(object.select(path)?);
+                    }
+                }
+                let is_equal =
+                    if texts.is_empty() { term.value == *if_missing } else { texts.contains(&term.value) };
+                if is_equal != term.equal {
+                    return Ok(false);
+                }
             }
+            Ok(true)
         }
-        Ok(true)
     }
 
     /// [`matches_with`](Self::matches_with) for an object that the server has sent, when asked for the terms of `applied`.
@@ -93,15 +105,15 @@ impl Term {
     /// taken unless the object plainly says otherwise, as it may when an aggregated API ignores selectors.
     fn may_match_on_server(&self, values: Vec<Value>) -> bool {
         match values[..] {
-            [] => !self.equal || is_zero_value(&self.value) || is_server_alias(&self.path),
+            [] => {
+                !self.equal
+                    || matches!(self.value.as_str(), "" | "false" | "0")
+                    || is_server_alias(&self.path)
+            }
             [Value::Object(_)] => true,
             _ => self.matches(values),
         }
     }
-}
-
-fn is_zero_value(text: &str) -> bool {
-    matches!(text, "" | "false" | "0")
 }
 
 /// They stand for a pod's `spec.nodeName` and a job's `status.succeeded`.
@@ -109,17 +121,15 @@ pub(crate) fn is_server_alias(path: &FieldPath) -> bool {
     [["spec", "host"], ["status", "successful"]].into_iter().any(|alias| path.leading_keys().eq(alias))
 }
 
-/// The field that the server reads when it is asked to select by `path`, if that is another.
-pub(crate) fn meant_by_server(resource: &Resource, path: &FieldPath) -> Option<FieldPath> {
-    let meant = match (resource.group(), resource.plural(), path.depth()) {
-        ("", "pods", 2) if path.leading_keys().eq(["spec", "host"]) => "spec.nodeName",
-        ("batch", "jobs", 2) if path.leading_keys().eq(["status", "successful"]) => "status.succeeded",
-        ("", "events", 1) if path.leading_keys().eq(["source"]) => {
-            "['source.component','reportingComponent']"
-        }
-        _ => return None,
+/// The fields that the server reads when it is asked to select by `path`. The first that is there counts.
+pub(crate) fn resolve_server_alias(resource: &Resource, path: &FieldPath) -> Vec<FieldPath> {
+    let meant: &[&str] = match (resource.group(), resource.plural(), path.to_string().as_str()) {
+        ("", "pods", "spec.host") => &["spec.nodeName"],
+        ("batch", "jobs", "status.successful") => &["status.succeeded"],
+        ("", "events", "source") => &["source.component", "reportingComponent"],
+        _ => return vec![path.clone()],
     };
-    meant.parse().ok()
+    meant.iter().flat_map(|path| path.parse()).collect()
 }
 
 impl FromStr for FieldSelector {

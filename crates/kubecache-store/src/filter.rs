@@ -44,7 +44,7 @@ impl Filter {
         self
     }
 
-    /// Only objects whose fields match. A missing field counts as empty, `false` or `0`, as it does on the server.
+    /// Only objects whose fields match. A missing field is empty, or `false` or `0` where a built-in kind leaves those out.
     /// No index helps with this: it reads each object that meets the other conditions.
     #[must_use]
     pub fn fields(mut self, selector: FieldSelector) -> Self {

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, num::NonZeroU64, ops::RangeInclusive, time::SystemTime};
 
+pub use kubecache_codec::internal::why_never_found;
 use kubecache_codec::{Encoding, RawObject};
 use kubecache_diagnostics::internal::short_line;
 use serde_json::Value;

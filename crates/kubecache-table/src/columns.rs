@@ -4,7 +4,7 @@ mod printer;
 
 use std::{ops::Deref, sync::Arc};
 
-use kubecache_store::{CallbackError, Collection, Object, ReadError};
+use kubecache_store::{CallbackError, Collection, Object, ReadError, Resource, internal::why_never_found};
 use serde_json::Value;
 
 use crate::{
@@ -70,6 +70,17 @@ impl Columns {
             }
         }
         Self { list: list.into(), ..self }
+    }
+
+    /// Logs each path that objects of `resource` never have, as it is probably misspelt.
+    pub(crate) fn warn_of_paths_never_found(&self, resource: &Resource) {
+        for column in self.iter() {
+            if let Source::Path(path) = &column.source
+                && let Some(problem) = why_never_found(resource.api_version(), resource.kind(), path)
+            {
+                tracing::warn!(column = column.name(), problem, "a column will always be empty");
+            }
+        }
     }
 
     /// Why the server may have columns that these lack, as when the CRD may not be read.

@@ -7,7 +7,7 @@ use kubecache_store::{
     CallbackError, Coverage, Health, Object, ReadError, Revision, StoreReader, internal::worst_partition_gap,
 };
 
-use crate::engine::{Engine, Extent, Reading, RowMaker};
+use crate::engine::{CoverageAndStaleness, Engine, ReadSnapshot, RowMaker};
 
 /// One object, and the value that was made from it, to which it dereferences. It is cheap to clone.
 pub struct DerivedRow<R>(Arc<(Object, R)>);
@@ -118,7 +118,8 @@ impl<R: Send + Sync + 'static> Derived<R> {
     /// # Errors
     /// If that namespace cannot be read, or the object's row could not be made.
     pub fn get(&self, namespace: &str, name: &str) -> Result<Option<DerivedRow<R>>, ReadError> {
-        let Reading { built, namespaces, gaps, .. } = self.0.read(Some(&[namespace.to_owned()].into()))?;
+        let ReadSnapshot { built, namespaces, gaps, .. } =
+            self.0.read(Some(&[namespace.to_owned()].into()))?;
         worst_partition_gap(&gaps).map_or(Ok(()), Err)?;
         let namespace = if namespaces.is_some() { namespace } else { "" };
         built.and_then(|built| built.rows.get((namespace, name))).transpose()
@@ -152,7 +153,7 @@ impl<R: Send + Sync + 'static> Derived<R> {
     }
 
     fn rows_in(&self, asked: Option<&BTreeSet<String>>) -> Result<DerivedRows<R>, ReadError> {
-        let Reading { built, namespaces, mut gaps, extent } = self.0.read(asked)?;
+        let ReadSnapshot { built, namespaces, mut gaps, extent } = self.0.read(asked)?;
         let Some(built) = built else {
             return Ok(DerivedRows { rows: Vec::new(), revision: None, gaps, extent });
         };
@@ -191,7 +192,7 @@ pub struct DerivedRows<R> {
     rows: Vec<DerivedRow<R>>,
     revision: Option<Revision>,
     gaps: Vec<ReadError>,
-    extent: Extent,
+    extent: CoverageAndStaleness,
 }
 
 impl<R> DerivedRows<R> {

@@ -83,7 +83,7 @@ impl<M: RowMaker> Clone for Built<M> {
 }
 
 #[derive(Clone)]
-pub(crate) enum Stage<M: RowMaker> {
+pub(crate) enum BuildState<M: RowMaker> {
     Starting,
     Built(Built<M>),
     Ended,
@@ -91,13 +91,13 @@ pub(crate) enum Stage<M: RowMaker> {
 
 pub(crate) struct Engine<M: RowMaker> {
     pub(crate) reader: Arc<dyn StoreReader>,
-    upkeep: Upkeep<M>,
+    update_mode: UpdateMode<M>,
 }
 
-enum Upkeep<M: RowMaker> {
+enum UpdateMode<M: RowMaker> {
     /// The task ends when nobody can receive the stage any more.
     Task {
-        stage: watch::Receiver<Stage<M>>,
+        stage: watch::Receiver<BuildState<M>>,
         new_orders: mpsc::Sender<Order<M::Value>>,
         settled: Box<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>,
     },
@@ -105,18 +105,18 @@ enum Upkeep<M: RowMaker> {
 }
 
 /// What a read finds.
-pub(crate) struct Reading<M: RowMaker> {
+pub(crate) struct ReadSnapshot<M: RowMaker> {
     /// `None` if nothing that was asked about can be read.
     pub(crate) built: Option<Built<M>>,
     /// The namespaces to look in, unless that is all.
     pub(crate) namespaces: Option<BTreeSet<String>>,
     pub(crate) gaps: Vec<ReadError>,
-    pub(crate) extent: Extent,
+    pub(crate) extent: CoverageAndStaleness,
 }
 
 /// What an answer speaks for, and how far it can be trusted.
 #[derive(Clone, Debug)]
-pub(crate) struct Extent {
+pub(crate) struct CoverageAndStaleness {
     pub(crate) coverage: Coverage,
     pub(crate) stale: Option<Health>,
 }
@@ -127,27 +127,27 @@ fn covers_nothing(coverage: &Coverage) -> bool {
 
 impl<M: RowMaker> Engine<M> {
     pub(crate) fn following(live: LiveStore, makers: BoxStream<'static, M>) -> Arc<Self> {
-        let (publisher, stage) = watch::channel(Stage::Starting);
+        let (publisher, stage) = watch::channel(BuildState::Starting);
         let (new_orders, offered_orders) = mpsc::channel(order::MOST_ORDERS);
         (live.spawn)(
             follower::run(live.store.clone(), live.subscribe, makers, publisher, offered_orders).boxed(),
         );
         Arc::new(Self {
             reader: live.store,
-            upkeep: Upkeep::Task { stage, new_orders, settled: live.settled },
+            update_mode: UpdateMode::Task { stage, new_orders, settled: live.settled },
         })
     }
 
     pub(crate) fn on_each_read(reader: Arc<dyn StoreReader>, maker: M) -> Arc<Self> {
         let built = Built { maker, rows: Rows::default(), revision: None, states: reader.clone() };
-        Arc::new(Self { reader, upkeep: Upkeep::OnEachRead(Mutex::new(built)) })
+        Arc::new(Self { reader, update_mode: UpdateMode::OnEachRead(Mutex::new(built)) })
     }
 
-    pub(crate) fn stage(&self) -> Stage<M> {
-        match &self.upkeep {
-            Upkeep::Task { stage, .. } if stage.has_changed().is_err() => Stage::Ended,
-            Upkeep::Task { stage, .. } => stage.borrow().clone(),
-            Upkeep::OnEachRead(built) => {
+    pub(crate) fn stage(&self) -> BuildState<M> {
+        match &self.update_mode {
+            UpdateMode::Task { stage, .. } if stage.has_changed().is_err() => BuildState::Ended,
+            UpdateMode::Task { stage, .. } => stage.borrow().clone(),
+            UpdateMode::OnEachRead(built) => {
                 let mut built = built.lock();
                 let view = self.reader.freeze();
                 if view.revision().is_none() || view.revision() != built.revision {
@@ -156,70 +156,87 @@ impl<M: RowMaker> Engine<M> {
                     rows.match_objects(&objects, |object| make_row(maker, object.clone()));
                 }
                 (built.revision, built.states) = (view.revision(), view);
-                Stage::Built(built.clone())
+                BuildState::Built(built.clone())
             }
         }
     }
 
     pub(crate) fn revision(&self) -> Option<Revision> {
-        if let Stage::Built(built) = self.stage() { built.revision } else { None }
+        if let BuildState::Built(built) = self.stage() { built.revision } else { None }
     }
 
     /// Tells of every later change to the rows or the states. `None` if there is no task to tell of any.
-    pub(crate) fn changes(&self) -> Option<watch::Receiver<Stage<M>>> {
-        if let Upkeep::Task { stage, .. } = &self.upkeep { Some(stage.clone()) } else { None }
+    pub(crate) fn changes(&self) -> Option<watch::Receiver<BuildState<M>>> {
+        if let UpdateMode::Task { stage, .. } = &self.update_mode { Some(stage.clone()) } else { None }
     }
 
-    pub(crate) fn read(&self, asked: Option<&BTreeSet<String>>) -> Result<Reading<M>, ReadError> {
+    pub(crate) fn read(&self, asked: Option<&BTreeSet<String>>) -> Result<ReadSnapshot<M>, ReadError> {
         let (stage, current) = (self.stage(), self.reader.freeze());
         let collection = current.collection();
         let asked = asked.filter(|_| collection.resource().is_namespaced());
         // While nothing has changed, the store's own states fit the rows too, and have the latest causes and progress.
-        let states = match (&stage, &self.upkeep) {
-            (Stage::Built(built), Upkeep::OnEachRead(_)) => &built.states,
-            (Stage::Built(built), _) if current.revision() > built.revision => &built.states,
+        let states = match (&stage, &self.update_mode) {
+            (BuildState::Built(built), UpdateMode::OnEachRead(_)) => &built.states,
+            (BuildState::Built(built), _) if current.revision() > built.revision => &built.states,
             _ => &current,
         };
-        let listing =
-            states.select(&asked.into_iter().fold(Filter::default().limit(0), Filter::namespaces))?;
+        let only_states = asked.into_iter().fold(Filter::default().limit(0), Filter::namespaces);
+        let listing = states.select(&only_states)?;
         let mut gaps = listing.gaps().to_vec();
-        let mut extent = Extent { coverage: listing.coverage().clone(), stale: listing.stale().cloned() };
+        if !gaps.is_empty() && !Arc::ptr_eq(states, &current) {
+            // A new cause, or a list's progress, is no change that the task hears of.
+            let latest = current.select(&only_states)?;
+            let place = |gap: &ReadError| (gap.kind(), gap.namespace().map(str::to_owned));
+            if latest.gaps().iter().map(place).eq(gaps.iter().map(place)) {
+                gaps = latest.gaps().to_vec();
+            }
+        }
+        let mut extent =
+            CoverageAndStaleness { coverage: listing.coverage().clone(), stale: listing.stale().cloned() };
         let built = match stage {
             _ if covers_nothing(&extent.coverage) => None,
-            Stage::Built(built) => Some(built),
-            Stage::Starting | Stage::Ended => {
+            BuildState::Built(built) => Some(built),
+            BuildState::Starting | BuildState::Ended => {
                 let stopped =
                     ReadError::of_partition(&collection, &PartitionStatus::new(None, State::Stopped));
-                gaps.push(stopped.filter(|_| matches!(stage, Stage::Ended)).unwrap_or_else(|| {
+                gaps.push(stopped.filter(|_| matches!(stage, BuildState::Ended)).unwrap_or_else(|| {
                     let problem = "its rows are still being made; await them, or try again shortly";
                     ReadError::new(ReadErrorKind::Loading, collection.key(), problem)
                 }));
-                extent = Extent { coverage: Coverage::new(&collection, &[]), stale: None };
+                extent = CoverageAndStaleness { coverage: Coverage::new(&collection, &[]), stale: None };
                 None
             }
         };
-        Ok(Reading { built, namespaces: asked.map(|_| extent.coverage.namespaces.clone()), gaps, extent })
+        Ok(ReadSnapshot {
+            built,
+            namespaces: asked.map(|_| extent.coverage.namespaces.clone()),
+            gaps,
+            extent,
+        })
     }
 
-    /// Has an order that a read has made kept up to date from now on.
+    /// Hands a sorted order to the task, which keeps it up to date.
     pub(crate) fn offer(&self, order: Order<M::Value>) {
-        match &self.upkeep {
+        match &self.update_mode {
             // If many wait, this one is dropped, and made again when it is next needed.
-            Upkeep::Task { new_orders, .. } => drop(new_orders.try_send(order)),
-            Upkeep::OnEachRead(built) => built.lock().rows.adopt(order),
+            UpdateMode::Task { new_orders, .. } => drop(new_orders.try_send(order)),
+            UpdateMode::OnEachRead(built) => built.lock().rows.adopt(order),
         }
     }
 
     pub(crate) async fn synced(&self) -> Result<(), ReadError> {
-        if let Upkeep::Task { stage, settled, .. } = &self.upkeep {
+        if let UpdateMode::Task { stage, settled, .. } = &self.update_mode {
             settled().await;
             let wanted = self.reader.revision();
-            if !covers_nothing(&self.reader.coverage()) {
-                let has_reached =
-                    |stage: &Stage<M>| matches!(stage, Stage::Built(built) if built.revision >= wanted);
-                // If the task has ended, the read below says so.
-                drop(stage.clone().wait_for(has_reached).await);
-            }
+            // A kind that the server does not have may never get columns, and so never rows.
+            let may_never_start = covers_nothing(&self.reader.coverage());
+            let has_reached = |stage: &BuildState<M>| match stage {
+                BuildState::Starting => may_never_start,
+                BuildState::Built(built) => built.revision >= wanted,
+                BuildState::Ended => true,
+            };
+            // If the task has gone, the read below says so.
+            drop(stage.clone().wait_for(has_reached).await);
         }
         worst_partition_gap(&self.read(None)?.gaps).map_or(Ok(()), Err)
     }

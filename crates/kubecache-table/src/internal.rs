@@ -3,14 +3,17 @@
 use std::sync::{Arc, Weak};
 
 use futures::{StreamExt, stream::BoxStream};
-use kubecache_store::{CallbackError, Object};
+use kubecache_store::{CallbackError, Object, StoreReader};
 
 pub use crate::engine::LiveStore;
 use crate::{Columns, Derived, Table, derived::Closure, engine::Engine};
 
 /// A table that follows `store`. It has no rows until `columns` has yielded, and makes them anew whenever that does.
 pub fn live_table(store: LiveStore, columns: BoxStream<'static, Columns>) -> Table {
-    Table(Engine::following(store, columns))
+    let objects = store.store.clone();
+    let columns =
+        columns.inspect(move |columns| columns.warn_of_paths_never_found(objects.collection().resource()));
+    Table(Engine::following(store, columns.boxed()))
 }
 
 /// Rows that follow `store`.

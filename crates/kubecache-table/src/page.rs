@@ -6,7 +6,7 @@ use std::ops::Deref;
 
 use kubecache_store::{Coverage, Health, ReadError, Revision};
 
-use crate::{Cell, Column, Columns, Row, engine::Extent};
+use crate::{Cell, Column, Columns, Row, engine::CoverageAndStaleness};
 
 /// A window of a table's rows, and what it could not see. It dereferences to a slice of them.
 #[derive(Clone, Debug)]
@@ -16,13 +16,18 @@ pub struct Page {
     pub(crate) total: usize,
     pub(crate) revision: Option<Revision>,
     pub(crate) gaps: Vec<ReadError>,
-    pub(crate) extent: Extent,
+    pub(crate) extent: CoverageAndStaleness,
 }
 
 impl Page {
     /// One for each cell of a row. There are none if nothing could be read.
     pub fn columns(&self) -> &[Column] {
         self.columns.as_deref().unwrap_or_default()
+    }
+
+    /// Why the server may have columns that it lacks. See [`Columns::why_incomplete`].
+    pub fn why_columns_are_incomplete(&self) -> Option<&str> {
+        self.columns.as_ref()?.why_incomplete()
     }
 
     /// How many rows match, in this window and outside it.
@@ -51,11 +56,11 @@ impl Page {
     }
 
     /// Whether a screen that shows one need not be drawn again for the other.
-    pub(crate) fn looks_like(&self, other: &Self) -> bool {
+    pub(crate) fn renders_the_same_as(&self, other: &Self) -> bool {
         let stale_since = |page: &Self| page.stale().map(Health::since);
         (&self.columns, self.total, &self.gaps, self.coverage(), stale_since(self), self.len())
             == (&other.columns, other.total, &other.gaps, other.coverage(), stale_since(other), other.len())
-            && self.rows.iter().zip(&other.rows).all(|(ours, theirs)| ours.looks_like(theirs))
+            && self.rows.iter().zip(&other.rows).all(|(ours, theirs)| ours.renders_the_same_as(theirs))
     }
 }
 
@@ -81,7 +86,7 @@ impl<'a> IntoIterator for &'a Page {
 pub struct Counts {
     pub(crate) counts: Vec<(Cell<'static>, usize)>,
     pub(crate) gaps: Vec<ReadError>,
-    pub(crate) extent: Extent,
+    pub(crate) extent: CoverageAndStaleness,
 }
 
 impl Counts {

@@ -46,7 +46,7 @@ impl Row {
     }
 
     /// Whether both show the same of the same object, whichever versions they are from.
-    pub(crate) fn looks_like(&self, other: &Self) -> bool {
+    pub(crate) fn renders_the_same_as(&self, other: &Self) -> bool {
         let (ours, theirs) = (self.object(), other.object());
         (ours.name(), ours.uid()) == (theirs.name(), theirs.uid()) && *self.derived == *other.derived
     }

@@ -5,7 +5,7 @@ use kubecache_store::{ReadError, Revision, StoreReader};
 
 use crate::{
     Columns, TableQuery,
-    engine::{Engine, Stage},
+    engine::{BuildState, Engine},
 };
 
 /// One row of typed cells for each object of a store. Clones share the rows, which go with the last of them.
@@ -19,6 +19,7 @@ impl Table {
     /// A table of any reader, such as a frozen or fake store. Each read first makes the rows that are due, on its
     /// caller's thread.
     pub fn of_reader(reader: Arc<dyn StoreReader>, columns: Columns) -> Self {
+        columns.warn_of_paths_never_found(reader.collection().resource());
         Self(Engine::on_each_read(reader, columns))
     }
 
@@ -37,7 +38,7 @@ impl Table {
 
     /// Its columns, once they are known. Those of a custom resource can change, so draw a page with [its own](crate::Page::columns).
     pub fn columns(&self) -> Option<Columns> {
-        if let Stage::Built(built) = self.0.stage() { Some(built.maker) } else { None }
+        if let BuildState::Built(built) = self.0.stage() { Some(built.maker) } else { None }
     }
 
     /// The revision up to which the rows show every change. `None` until they are made, and if the store has no revisions.

@@ -1,11 +1,12 @@
 use std::{fmt, marker::PhantomData, sync::Arc};
 
+use k8s_openapi::api::core::v1::Service;
 use kubecache_store::{Filter, StoreReader, internal::namespaces_of};
 use serde_json::Value;
 
 use crate::{
-    IndexKey, IntoSelector, Listing, Object, ObjectKey, ReadError, ReadErrorKind, SelectorError, WaitError,
-    store::LiveEntry,
+    IndexKey, IntoSelector, Listing, Object, ObjectKey, ReadError, ReadErrorKind, Selector, SelectorError,
+    WaitError, store::LiveEntry,
 };
 
 /// A question to one store, answered from its indexes. Conditions add up.
@@ -44,8 +45,16 @@ impl<K> Query<K> {
         self
     }
 
+    /// Only the pods that `service` selects, which are in its namespace. Without a selector it selects none.
+    pub fn selected_by(mut self, service: &Service) -> Self {
+        let labels = Selector::of_service(service.spec.iter().flat_map(|spec| &spec.selector).flatten());
+        self.filter = self.filter.and_then(|filter| Ok(filter.labels(labels?)));
+        self.namespace(service.metadata.namespace.as_deref().unwrap_or_default())
+    }
+
     /// Only objects whose fields match, as in `status.phase=Running,spec.nodeName!=node-1`. Any
-    /// [`FieldPath`](crate::FieldPath) will do. A missing field counts as empty, `false` or `0`, as it does on the server.
+    /// [`FieldPath`](crate::FieldPath) will do. A missing field is empty, or `false` or `0` where a built-in kind leaves
+    /// those out.
     ///
     /// This reads each object that meets the other conditions; for a frequent question, add an index.
     pub fn fields(mut self, selector: &str) -> Self {

@@ -1,9 +1,9 @@
-use k8s_openapi::{api::core::v1::Service, apimachinery::pkg::apis::meta::v1::LabelSelector};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use crate::{Operator, Selector, SelectorError};
 
-/// Anything that means a label selector: text as kubectl takes it, a [`Selector`], the `selector` field
-/// of a workload, or a `Service`.
+/// Anything that means a label selector: text as kubectl takes it, a [`Selector`], or the `selector` field
+/// of a workload.
 pub trait IntoSelector {
     /// The selector.
     ///
@@ -52,12 +52,5 @@ impl IntoSelector for &LabelSelector {
             selector = selector.require(&term.key, term.operator.parse()?, term.values.iter().flatten())?;
         }
         Ok(selector)
-    }
-}
-
-/// The pods that it selects. Unlike an empty `LabelSelector`, a Service without a selector selects nothing.
-impl IntoSelector for &Service {
-    fn into_selector(self) -> Result<Selector, SelectorError> {
-        Selector::of_service(self.spec.iter().flat_map(|spec| &spec.selector).flatten())
     }
 }

@@ -53,6 +53,10 @@ async fn a_query_by_fields_pages_counts_and_names_what_it_cannot_read() -> Outco
     assert_eq!(names(by("status.conditions[?(@.type=='Ready')].status=True")), "two");
     assert_eq!(names(by("spec.nodeName!=n")), "one,three");
 
+    let missing =
+        ["spec.hostNetwork=false", "spec.nodeName=0", "spec.hostUsers=false", "metadata.annotations.a=false"];
+    assert_eq!(missing.map(|selector| names(by(selector))), ["one,three,two", "", "", ""]);
+
     let first = by("spec.nodeName=").limit(1).list()?;
     let second = by("spec.nodeName=").limit(1).after(first.next_page().unwrap()).list()?;
     assert_eq!((first.total(), second[0].name(), second.next_page()), (2, "three", None));
@@ -72,12 +76,13 @@ async fn a_query_by_fields_pages_counts_and_names_what_it_cannot_read() -> Outco
 }
 
 #[test]
-fn a_service_without_a_selector_selects_nothing() -> Outcome {
+fn a_service_selects_in_its_namespace_and_nothing_without_a_selector() -> Outcome {
     let fake = Entry::of::<Pod>().fake_store()?;
-    fake.sync(pods())?;
+    fake.sync(pods().into_iter().chain([pod("a", "elsewhere", "two")]))?;
     let selected = |spec: Value| {
-        let service: Service = serde_json::from_value(json!({"metadata": {}, "spec": spec})).unwrap();
-        names(Store::<Pod>::from_reader(fake.reader()).query().labels(&service))
+        let service: Service =
+            serde_json::from_value(json!({"metadata": {"namespace": "b"}, "spec": spec})).unwrap();
+        names(Store::<Pod>::from_reader(fake.reader()).query().selected_by(&service))
     };
     assert_eq!(
         [json!({"selector": {"app": "two"}}), json!({"selector": {}}), json!({})].map(selected),
@@ -117,10 +122,10 @@ fn a_diff_shows_every_new_container_state_and_its_paths_can_be_read_back() -> Ou
         version(2, json!({"waiting": {"message": "back-off", "reason": "CrashLoopBackOff"}})),
     ];
     for (pair, state) in
-        versions.windows(2).zip(["now main running", "state.waiting.reason: added CrashLoopBackOff"])
+        versions.windows(2).zip(["main is now running, ", "main is now waiting (CrashLoopBackOff), "])
     {
         let diff = Differ::new().diff(&Change::update(pair[0].clone(), pair[1].clone())).unwrap();
-        assert!(diff.to_string().contains(state) && diff.to_string().ends_with(" more"), "{diff}");
+        assert!(diff.to_string().starts_with(state) && diff.to_string().ends_with(" more"), "{diff}");
         for field in diff.fields() {
             let read = |object: &Object| object.field(&field.path).unwrap().unwrap_or_default();
             assert_eq!([&read(&pair[0]), &read(&pair[1])], [&field.old, &field.new], "{}", field.path);

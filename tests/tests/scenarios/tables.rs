@@ -101,13 +101,18 @@ async fn states_and_coverage_are_the_stores() -> Outcome {
     let failure = |query: TableQuery| query.list().unwrap_err().kind();
     assert_eq!(failure(table.rows()), ReadErrorKind::Loading);
     cache.start();
-    pass(1).await;
+    seconds_until(5, || table.rows().namespace("a").count().is_ok()).await;
     assert_eq!(table.synced().await.unwrap_err().kind(), ReadErrorKind::Forbidden);
     assert_eq!(failure(table.rows().namespace("c")), ReadErrorKind::NamespaceNotWatched);
     assert_eq!(table.rows().allow_gaps().count().unwrap_err().kind(), ReadErrorKind::Forbidden);
     let partial = table.rows().allow_gaps().list()?;
     assert!(
         names(&partial) == ["one"] && partial.gaps().len() == 1 && partial.coverage().denied.contains("b")
+    );
+    let counts = json!(table.rows().allow_gaps().count_by("Data")?);
+    assert_eq!(
+        [&counts["counts"], &counts["gaps"][0]["state"]],
+        [&json!([{"value": 1, "count": 1}]), &json!("forbidden")]
     );
     assert_eq!((table.rows().namespace("a").count()?, table.rows().namespaces([""; 0]).count()?), (1, 0));
 
@@ -124,6 +129,29 @@ async fn states_and_coverage_are_the_stores() -> Outcome {
         Vec::from_iter(pages.collect::<Vec<_>>().await.iter().map(|page| page.as_ref().unwrap_err().kind())),
         [ReadErrorKind::Stopped]
     );
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn waiting_for_a_table_ends_also_if_changes_cancel_or_nothing_can_be_read() -> Outcome {
+    let api = api_with(&["a/one"]);
+    let (cache, store) = synced(builder(&api)).await;
+    let table = store.table().await?;
+    put(&api, "a/brief", "web");
+    api.delete("configmaps", "a", "brief")?;
+    pass(1).await;
+    assert!(table.revision() >= store.revision());
+
+    let nowhere = table.rows().namespaces([""; 0]).follow();
+    cache.shutdown().await;
+    assert_eq!(tokio::time::timeout(Duration::from_secs(9), nowhere.count()).await?, 1);
+
+    api.inject(Fault::deny());
+    let cache = builder(&api).build()?;
+    let table = cache.store::<ConfigMap>()?.table();
+    pass(1).await;
+    cache.start();
+    assert_eq!(table.await.unwrap_err().kind(), ReadErrorKind::Forbidden);
     Ok(())
 }
 
@@ -197,7 +225,8 @@ fn conditions_read_text_as_the_columns_type_and_a_bad_query_says_what_to_do() ->
             "namespace": "a", "name": "Größe", "uid": page[0].object().uid(),
             "cells": ["Größe", 1, "2001-01-01T00:00:00Z", "1Gi"], "texts": ["Größe", "1", null, "1Gi"],
         }],
-        "total": 3, "revision": null, "stale": false, "gaps": [],
+        "total": 3, "revision": null, "stale": null, "gaps": [], "whyColumnsAreIncomplete": null,
+        "coverage": {"clusterWide": true, "namespaces": [], "denied": [], "skipped": []},
     });
     assert_eq!(serialized, expected);
     let later = SystemTime::UNIX_EPOCH + Duration::from_secs(978_307_200 + 90);

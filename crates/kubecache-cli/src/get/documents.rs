@@ -6,7 +6,7 @@ use kubecache::{Object, Store, diagnostics::printable};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Found, ObjectFormat, sheet::Layout, sort, yaml};
+use super::{Found, ObjectFormat, sheet::CellSource, sort, yaml};
 use crate::{Failure, args::GetArgs, output, session::Session};
 
 /// All that were found, in the order in which they are printed, and with their bodies if the format needs those.
@@ -16,11 +16,12 @@ pub(super) async fn objects(
     session: &Session<'_>,
 ) -> Result<Vec<Object>, Failure> {
     for found in &mut kinds {
-        if found.store.collection().is_metadata_only()
-            && !matches!(args.output, ObjectFormat::Name)
-            && !args.watch
-        {
-            found.objects = with_bodies(&found.store, &found.objects).await?;
+        if found.store.collection().is_metadata_only() && !matches!(args.output, ObjectFormat::Name) {
+            let bodies = with_bodies(&found.store, &found.objects).await?;
+            // Of an object that a watch says is deleted, only the metadata is left to print.
+            if !(args.watch && bodies.is_empty()) {
+                found.objects = bodies;
+            }
         }
     }
     let all = || kinds.iter().flat_map(|found| &found.objects);
@@ -30,7 +31,7 @@ pub(super) async fn objects(
     }
     let (mut objects, mut cells) = (Vec::new(), Vec::new());
     for found in kinds.iter().filter(|found| !found.objects.is_empty()) {
-        let sheet = Layout::of(found, session).await.sheet(found, session).await?;
+        let sheet = CellSource::of(found, session).await.sheet(found, session).await?;
         cells.extend(sort::column(&sheet, key)?);
         objects.extend(sheet.lines.iter().map(|line| line.object().clone()));
     }

@@ -39,7 +39,7 @@ impl Printer<'_> {
                 }
                 Notice::State(change) if has_warned || change.health().state() != State::Ready => {
                     has_warned = true;
-                    warn(&change);
+                    tell_state(&change);
                 }
                 _ => {}
             }
@@ -61,12 +61,19 @@ impl Printer<'_> {
         if !std::mem::take(is_first) && matches!(self.args.output, ObjectFormat::Yaml) {
             writeln!(std::io::stdout(), "---")?;
         }
-        self.print(vec![Found { objects: vec![object], is_by_name: true, ..found.clone() }], true).await
+        if self.args.output.is_table() {
+            return self
+                .tables
+                .print_change(Found { objects: vec![object], ..found.clone() }, self.session)
+                .await;
+        }
+        self.print(vec![Found { objects: vec![object], ..found.clone() }], true).await
     }
 }
 
-fn warn(change: &StateChange) {
+fn tell_state(change: &StateChange) {
+    let prefix = if change.health().state() == State::Ready { "" } else { "warning: " };
     let because = change.health().cause().map(|cause| format!(": {cause}")).unwrap_or_default();
     let place = change.namespace().map(|name| format!(" in namespace {name}")).unwrap_or_default();
-    output::note(format_args!("warning: {}{place} are {}{because}", change.entry(), change.health().state()));
+    output::note(format_args!("{prefix}{}{place} are {}{because}", change.entry(), change.health().state()));
 }

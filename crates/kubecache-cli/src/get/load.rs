@@ -7,7 +7,7 @@ use kubecache::{
     Cache, Cause, CauseKind, Config, Entry, Object, Query, ReadError, ReadErrorKind, Scope, Store, Tier,
 };
 
-use super::targets::Target;
+use super::targets::RequestedKind;
 use crate::{
     Failure,
     args::{Common, GetArgs},
@@ -36,12 +36,12 @@ pub(super) struct Found {
     /// Where they were looked for. Empty for the whole cluster.
     pub(super) namespaces: Vec<String>,
     pub(super) objects: Vec<Object>,
-    /// Whether more about them must be asked for by name too, and not by a list.
-    pub(super) is_by_name: bool,
+    /// If so, later requests must use `GET` too, as the user may lack `list`.
+    pub(super) was_fetched_by_get: bool,
 }
 
 pub(super) async fn load(
-    targets: &[Target],
+    targets: &[RequestedKind],
     args: &GetArgs,
     common: &Common,
     session: &mut Session<'_>,
@@ -67,7 +67,7 @@ pub(super) async fn load(
             names,
             namespaces: Vec::new(),
             objects: Vec::new(),
-            is_by_name: false,
+            was_fetched_by_get: false,
         };
         if can_get_by_name(&found, args, common, session) {
             // A list may still do: some users may list and not get, and only the cache retries.
@@ -78,15 +78,18 @@ pub(super) async fn load(
         }
         kinds.push(found);
     }
-    let listed: BTreeSet<_> =
-        kinds.iter().filter(|found| !found.is_by_name).map(|found| found.store.key().to_owned()).collect();
+    let listed: BTreeSet<_> = kinds
+        .iter()
+        .filter(|found| !found.was_fetched_by_get)
+        .map(|found| found.store.key().to_owned())
+        .collect();
     if !listed.is_empty() {
         for store in cache.stores().iter().filter(|store| !listed.contains(store.key())) {
             cache.remove(store.key())?;
         }
         settle(&cache, common.timeout()).await?;
     }
-    for found in kinds.iter_mut().filter(|found| !found.is_by_name) {
+    for found in kinds.iter_mut().filter(|found| !found.was_fetched_by_get) {
         read(found, args, common).map_err(|error| match refusal.take() {
             Some(refusal) if error.kind() == ReadErrorKind::Forbidden => refusal,
             _ => of_read(error),
@@ -97,11 +100,11 @@ pub(super) async fn load(
 
 /// Neighbours of one kind share a table, and a kind without names comes once.
 async fn entries_and_names(
-    targets: &[Target],
+    targets: &[RequestedKind],
     session: &mut Session<'_>,
 ) -> Result<Vec<(Entry, Vec<String>)>, Failure> {
     let mut wanted = Vec::<(Entry, Vec<String>)>::new();
-    for Target { kind, names } in targets {
+    for RequestedKind { kind, names } in targets {
         for entry in session.entries(&[kind], Offline::Fail).await? {
             let is_known = wanted.iter().any(|(earlier, _)| earlier.key() == entry.key());
             match wanted.last_mut() {
@@ -142,7 +145,7 @@ async fn get_by_name(found: &mut Found, session: &Session<'_>) -> Result<(), Cau
     let objects: Vec<_> = session.in_time(gets.try_collect()).await?;
     found.objects = objects.into_iter().flatten().collect();
     found.namespaces.extend(collection.resource().is_namespaced().then(|| namespace.to_owned()));
-    found.is_by_name = true;
+    found.was_fetched_by_get = true;
     Ok(())
 }
 

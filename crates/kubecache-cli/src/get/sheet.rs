@@ -10,8 +10,13 @@ use kubecache_lister::{ServerTable, TableRows};
 use serde_json::Value;
 
 use super::{Found, custom_columns::go_text};
-use crate::{Failure, session::Session, settle::of_connection};
+use crate::{
+    Failure,
+    session::{Session, name_selector},
+    settle::of_connection,
+};
 
+#[derive(Clone)]
 pub(super) struct Header {
     pub(super) name: String,
     pub(super) is_wide: bool,
@@ -24,23 +29,27 @@ pub(super) struct Sheet {
 }
 
 pub(super) enum Line {
-    Ours(Row),
-    Servers(Object, Vec<Cell<'static>>),
+    Local(Row),
+    Server(Object, Vec<Cell<'static>>),
 }
 
 /// Where the cells of a kind come from.
 #[derive(Clone)]
-pub(super) enum Layout {
-    Ours(Columns),
+pub(super) enum CellSource {
+    Local(Columns),
     /// With the columns to fall back on, if the server makes no Table.
-    Servers(Columns),
+    Server(Columns),
 }
 
-impl Layout {
+impl CellSource {
     /// `found` must have an object.
     pub(super) async fn of(found: &Found, session: &Session<'_>) -> Self {
         let collection = found.store.collection();
         let built_in = Columns::of(&collection);
+        if session.is_configured(collection.key()) {
+            // It may ignore a field that a column needs.
+            return Self::Server(built_in);
+        }
         if built_in.why_incomplete().is_none() {
             let differs = |table: ServerTable| {
                 let theirs = table.columns.iter().map(|column| (column.name(), column.is_wide()));
@@ -49,20 +58,20 @@ impl Layout {
             // Other versions of Kubernetes have other columns. If the server does not say, ours will do.
             let asked = session.in_time(server_columns(found, session)).await;
             return if asked.ok().flatten().is_some_and(differs) {
-                Self::Servers(built_in)
+                Self::Server(built_in)
             } else {
-                Self::Ours(built_in)
+                Self::Local(built_in)
             };
         }
         match columns_of_definition(&collection, session).await {
-            Some(columns) if columns.why_incomplete().is_none() => Self::Ours(columns),
-            _ => Self::Servers(built_in),
+            Some(columns) if columns.why_incomplete().is_none() => Self::Local(columns),
+            _ => Self::Server(built_in),
         }
     }
 
     pub(super) async fn sheet(&self, found: &Found, session: &Session<'_>) -> Result<Sheet, Failure> {
-        let (Self::Ours(columns) | Self::Servers(columns)) = self;
-        if matches!(self, Self::Servers(_)) {
+        let (Self::Local(columns) | Self::Server(columns)) = self;
+        if matches!(self, Self::Server(_)) {
             let failed = |cause: Cause| {
                 let problem = format!(
                     "cannot get the server's columns for {}: {cause}; try again, or use -o name",
@@ -80,7 +89,7 @@ impl Layout {
             is_wide: column.is_wide(),
             holds_names: Some(position) == first_name,
         });
-        let lines = found.objects.iter().map(|object| columns.row(object).map(Line::Ours));
+        let lines = found.objects.iter().map(|object| columns.row(object).map(Line::Local));
         Ok(Sheet {
             headers: headers.collect(),
             lines: lines.collect::<Result<_, _>>().map_err(Failure::general)?,
@@ -90,7 +99,7 @@ impl Layout {
 
 async fn columns_of_definition(collection: &Collection, session: &Session<'_>) -> Option<Columns> {
     let resource = collection.resource();
-    if collection.is_metadata_only() || collection.reads_protobuf() {
+    if collection.reads_protobuf() {
         return None;
     }
     let definitions = Resource::cluster_scoped(
@@ -108,13 +117,13 @@ async fn columns_of_definition(collection: &Collection, session: &Session<'_>) -
 
 async fn server_columns(found: &Found, session: &Session<'_>) -> Result<Option<ServerTable>, Cause> {
     let Some(first) = found.objects.first() else { return Ok(None) };
-    let rows = if found.is_by_name { TableRows::Named(first.name()) } else { TableRows::First };
+    let rows = if found.was_fetched_by_get { TableRows::Named(first.name()) } else { TableRows::First };
     session.lister(found.store.collection()).server_table(Some(first.namespace()), rows).await
 }
 
 async fn server_table(found: &Found, session: &Session<'_>) -> Result<Option<ServerTable>, Cause> {
     let requests: Vec<_> = match &found.namespaces[..] {
-        _ if found.is_by_name => found
+        _ if found.was_fetched_by_get => found
             .objects
             .iter()
             .map(|object| (Some(object.namespace()), TableRows::Named(object.name())))
@@ -122,7 +131,14 @@ async fn server_table(found: &Found, session: &Session<'_>) -> Result<Option<Ser
         [] => vec![(None, TableRows::All)],
         namespaces => namespaces.iter().map(|namespace| (Some(namespace.as_str()), TableRows::All)).collect(),
     };
-    let (lister, mut whole) = (session.lister(found.store.collection()), ServerTable::default());
+    let mut collection = Collection::clone(&found.store.collection());
+    if let [only] = &found.objects[..]
+        && let Ok(by_name) = name_selector(only.name()).parse()
+    {
+        let fields = collection.fields().clone().and(by_name);
+        collection = collection.with_fields(fields);
+    }
+    let (lister, mut whole) = (session.lister(collection.into()), ServerTable::default());
     for (namespace, rows) in requests {
         match lister.server_table(namespace, rows).await {
             Ok(Some(part)) => {
@@ -131,7 +147,7 @@ async fn server_table(found: &Found, session: &Session<'_>) -> Result<Option<Ser
             }
             Ok(None) => return Ok(None),
             // The object has gone.
-            Err(cause) if found.is_by_name && cause.code() == Some(404) => {}
+            Err(cause) if found.was_fetched_by_get && cause.code() == Some(404) => {}
             Err(cause) => return Err(cause),
         }
     }
@@ -143,7 +159,7 @@ impl Sheet {
     fn of_server(table: ServerTable, objects: &[Object]) -> Self {
         let cells: HashMap<_, _> = table.rows.into_iter().collect();
         let line = |object: &Object| {
-            Some(Line::Servers(object.clone(), cells.get(&object.key())?.iter().map(typed).collect()))
+            Some(Line::Server(object.clone(), cells.get(&object.key())?.iter().map(typed).collect()))
         };
         let headers = table.columns.iter().map(|column| Header {
             name: column.name().into(),
@@ -153,9 +169,16 @@ impl Sheet {
         Self { headers: headers.collect(), lines: objects.iter().filter_map(line).collect() }
     }
 
+    /// For an object whose cells the server does not give, as when it has been deleted.
+    pub(super) fn of_name_alone(headers: Vec<Header>, object: &Object) -> Self {
+        let cell = |header: &Header| header.holds_names.then(|| object.name().to_owned()).into();
+        Self { lines: vec![Line::Server(object.clone(), headers.iter().map(cell).collect())], headers }
+    }
+
     /// The cells of the column of this name, one for each line.
     pub(super) fn column(&self, name: &str) -> Result<Vec<Cell<'_>>, Failure> {
-        match self.headers.iter().position(|header| header.name.eq_ignore_ascii_case(name)) {
+        let plain = |name: &str| name.replace(' ', "-").to_lowercase();
+        match self.headers.iter().position(|header| plain(&header.name) == plain(name)) {
             Some(position) => Ok(self.lines.iter().map(|line| line.cell(position)).collect()),
             None if name.eq_ignore_ascii_case("Namespace") => {
                 Ok(self.lines.iter().map(|line| line.object().namespace().into()).collect())
@@ -185,23 +208,23 @@ fn typed(value: &Value) -> Cell<'static> {
 impl Line {
     pub(super) fn object(&self) -> &Object {
         match self {
-            Self::Ours(row) => row.object(),
-            Self::Servers(object, _) => object,
+            Self::Local(row) => row.object(),
+            Self::Server(object, _) => object,
         }
     }
 
     fn cell(&self, position: usize) -> Cell<'_> {
         match self {
-            Self::Ours(row) => row.cells().nth(position),
-            Self::Servers(_, cells) => cells.get(position).cloned(),
+            Self::Local(row) => row.cells().nth(position),
+            Self::Server(_, cells) => cells.get(position).cloned(),
         }
         .unwrap_or_default()
     }
 
     pub(super) fn texts_at(&self, now: SystemTime) -> Vec<String> {
         match self {
-            Self::Ours(row) => row.texts_at(now),
-            Self::Servers(_, cells) => cells.iter().map(ToString::to_string).collect(),
+            Self::Local(row) => row.texts_at(now),
+            Self::Server(_, cells) => cells.iter().map(ToString::to_string).collect(),
         }
     }
 }

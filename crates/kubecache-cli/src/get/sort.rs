@@ -1,13 +1,13 @@
 //! `--sort-by`. As in kubectl the key is a path; a word that finds nothing as a path is taken for a column.
 
 use kubecache::{
-    FieldPath, Object,
+    DecodeErrorKind, FieldPath, Object,
     table::{Cell, Quantity},
 };
 use serde_json::Value;
 
 use super::sheet::{Line, Sheet};
-use crate::Failure;
+use crate::{Failure, output};
 
 pub(super) fn sheet(sheet: &mut Sheet, key: &str) -> Result<(), Failure> {
     let cells = match cells_at_path(sheet.lines.iter().map(Line::object), key)? {
@@ -45,23 +45,32 @@ pub(super) fn cells_at_path<'o>(
     let values: Vec<_> = match values.collect() {
         Ok(values) => values,
         Err(_) if may_be_a_column => return Ok(None),
+        Err(error) if error.kind() == DecodeErrorKind::MetadataOnly => {
+            return Err(Failure::usage(format_args!(
+                "`{key}` is not held by this entry; sort by a column, or store it in full"
+            )));
+        }
         Err(error) => return Err(Failure::general(error)),
     };
-    let problem = match &values {
-        _ if values.iter().any(|value| value.is_object() || value.is_array()) => "is a map or a list",
-        _ if !values.is_empty() && values.iter().all(Value::is_null) => "is in none of the objects",
-        _ => return Ok(Some(cells(&values))),
-    };
-    if may_be_a_column {
+    let is_scalar = !values.iter().any(|value| value.is_object() || value.is_array());
+    let is_nowhere = !values.is_empty() && values.iter().all(Value::is_null);
+    if may_be_a_column && (is_nowhere || !is_scalar) {
         return Ok(None);
     }
-    Err(Failure::general(format_args!(
-        "cannot sort by `{key}`, which {problem}; name a field that holds text or a number, or a column"
-    )))
+    if !is_scalar {
+        let problem = format!(
+            "cannot sort by `{key}`, which is a map or a list; name a field that holds text or a number"
+        );
+        return Err(Failure::general(problem));
+    }
+    if is_nowhere {
+        output::note(format_args!("warning: none of the objects has `{key}`, so they are not sorted by it"));
+    }
+    Ok(Some(cells(&values)))
 }
 
-/// Unlike a column's text, which has `node-9` before `node-10`, kubectl compares that at a path byte by byte. So each text
-/// gives way to its rank.
+/// Unlike a column's text, which has `node-9` before `node-10`, kubectl compares that at a path byte by byte. So each string
+/// is replaced by its position in byte order.
 fn cells(values: &[Value]) -> Vec<Cell<'static>> {
     let mut texts: Vec<_> = values.iter().filter_map(Value::as_str).collect();
     let are_quantities = texts.iter().all(|&text| Quantity::parse(text).is_some());

@@ -7,7 +7,7 @@ use kubecache::{Object, table::Cell};
 use super::{
     Found, ObjectFormat,
     documents::qualified_kind,
-    sheet::{Layout, Line, Sheet},
+    sheet::{CellSource, Header, Line, Sheet},
     sort,
 };
 use crate::{
@@ -22,27 +22,35 @@ pub(super) struct TablePrinter<'a> {
     /// Whether names are printed as `pod/web-0`.
     shows_kind: bool,
     /// Under `--watch`, the table that later rows are added to.
-    open_table: Option<(Layout, ColumnWidths)>,
+    open_table: Option<OpenTable>,
+}
+
+struct OpenTable {
+    source: CellSource,
+    headers: Vec<Header>,
+    widths: ColumnWidths,
 }
 
 impl<'a> TablePrinter<'a> {
     pub(super) fn new(args: &'a GetArgs, kinds: &[Found]) -> Self {
-        let shows_kind = kinds.iter().any(|found| found.store.key() != kinds[0].store.key());
+        // To kubectl, a kind in which none of the names was found was not asked for.
+        let mut keys = kinds
+            .iter()
+            .filter(|found| found.names.is_empty() || !found.objects.is_empty())
+            .map(|found| found.store.key());
+        let shows_kind = keys.next().is_some_and(|first| keys.any(|key| key != first));
         Self { args, shows_kind, open_table: None }
     }
 
     pub(super) async fn print(&mut self, kinds: Vec<Found>, session: &Session<'_>) -> Result<(), Failure> {
         let mut tables = Vec::new();
         for found in kinds.iter().filter(|found| !found.objects.is_empty()) {
-            let layout = match &self.open_table {
-                Some((layout, _)) => layout.clone(),
-                None => Layout::of(found, session).await,
-            };
-            let mut sheet = layout.sheet(found, session).await?;
+            let source = CellSource::of(found, session).await;
+            let mut sheet = source.sheet(found, session).await?;
             if let Some(key) = &self.args.sort_by {
                 sort::sheet(&mut sheet, key)?;
             }
-            tables.push((found, layout, sheet));
+            tables.push((found, source, sheet));
         }
         let mut out = output::stdout();
         if let Some(column) = &self.args.count_by {
@@ -50,25 +58,46 @@ impl<'a> TablePrinter<'a> {
             output::table(&mut out, &rows[usize::from(self.args.no_headers)..])?;
             return Ok(out.flush()?);
         }
-        let now = SystemTime::now();
-        for (position, (found, layout, sheet)) in tables.into_iter().enumerate() {
+        for (position, (found, source, sheet)) in tables.into_iter().enumerate() {
             if position > 0 && !self.args.no_headers {
                 writeln!(out)?;
             }
-            let earlier = self.open_table.take().filter(|_| self.args.watch);
-            let has_header = earlier.is_none() && !self.args.no_headers;
-            let mut widths = earlier.map(|(_, widths)| widths).unwrap_or_default();
-            let shows_namespace =
-                found.store.collection().resource().is_namespaced() && found.namespaces.len() != 1;
-            widths.write(&mut out, || {
-                let header = has_header.then(|| self.header(&sheet, shows_namespace));
-                header
-                    .into_iter()
-                    .chain(sheet.lines.iter().map(|line| self.row(&sheet, line, shows_namespace, now)))
-            })?;
-            self.open_table = Some((layout, widths));
+            let mut widths = ColumnWidths::default();
+            self.write(&mut out, found, &sheet, &mut widths, !self.args.no_headers)?;
+            self.open_table = Some(OpenTable { source, headers: sheet.headers, widths });
         }
         Ok(out.flush()?)
+    }
+
+    /// Adds the row of one object to the table that was printed last. A watch goes on whatever becomes of one row.
+    pub(super) async fn print_change(&mut self, one: Found, session: &Session<'_>) -> Result<(), Failure> {
+        let Some(mut table) = self.open_table.take() else { return self.print(vec![one], session).await };
+        let made = table.source.sheet(&one, session).await.inspect_err(Failure::warn).ok();
+        let sheet = made.filter(|sheet| !sheet.lines.is_empty());
+        let sheet = sheet.unwrap_or_else(|| Sheet::of_name_alone(table.headers.clone(), &one.objects[0]));
+        let mut out = output::stdout();
+        self.write(&mut out, &one, &sheet, &mut table.widths, false)?;
+        self.open_table = Some(table);
+        Ok(out.flush()?)
+    }
+
+    fn write(
+        &self,
+        out: &mut impl Write,
+        found: &Found,
+        sheet: &Sheet,
+        widths: &mut ColumnWidths,
+        has_header: bool,
+    ) -> std::io::Result<()> {
+        let shows_namespace =
+            found.store.collection().resource().is_namespaced() && found.namespaces.len() != 1;
+        let now = SystemTime::now();
+        widths.write(out, || {
+            let header = has_header.then(|| self.header(sheet, shows_namespace));
+            header
+                .into_iter()
+                .chain(sheet.lines.iter().map(|line| self.row(sheet, line, shows_namespace, now)))
+        })
     }
 
     fn is_shown(&self, is_wide: bool) -> bool {

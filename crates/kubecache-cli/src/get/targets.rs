@@ -3,17 +3,19 @@
 use crate::Failure;
 
 /// One kind or category, which gets one table.
-pub(super) struct Target {
+pub(super) struct RequestedKind {
     pub(super) kind: String,
     /// Empty for all its objects.
     pub(super) names: Vec<String>,
 }
 
-pub(super) fn parse(arguments: &[String]) -> Result<Vec<Target>, Failure> {
-    let mut targets = Vec::<Target>::new();
+pub(super) fn parse(arguments: &[String]) -> Result<Vec<RequestedKind>, Failure> {
+    let mut targets = Vec::<RequestedKind>::new();
     match arguments {
         [kinds, names @ ..] if !arguments.iter().any(|argument| argument.contains('/')) => {
-            targets.extend(kinds.split(',').map(|kind| Target { kind: kind.into(), names: names.to_vec() }));
+            targets.extend(
+                kinds.split(',').map(|kind| RequestedKind { kind: kind.into(), names: names.to_vec() }),
+            );
         }
         _ => {
             for argument in arguments {
@@ -25,7 +27,7 @@ pub(super) fn parse(arguments: &[String]) -> Result<Vec<Target>, Failure> {
                         "`{argument}` is no KIND/NAME; write every argument so, or else KIND[,KIND...] and then the names"
                     )));
                 };
-                targets.push(Target { kind: kind.into(), names: vec![name.into()] });
+                targets.push(RequestedKind { kind: kind.into(), names: vec![name.into()] });
             }
         }
     }

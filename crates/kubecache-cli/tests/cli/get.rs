@@ -31,6 +31,8 @@ pods -l app=web
 pods -l app␣in␣(web,db) -A --show-labels
 pods -L app,app.kubernetes.io/name,absent
 pods,cm --no-headers
+pods --no-headers=true --show-labels=false -o json -o wide --request-timeout 30s --chunk-size 2
+pods,svc web
 pods --field-selector status.phase=Running
 pods nothing
 pods nothing --ignore-not-found
@@ -134,7 +136,7 @@ async fn get_prints_what_kubectl_prints() -> Result<()> {
         }
     }
     assert!(wrong.is_empty(), "{}", wrong.join("\n"));
-    assert_eq!(failing, 5);
+    assert_eq!(failing, 6);
 
     let yaml = |program: &OsStr| {
         anyhow::Ok(serde_saphyr::from_str::<Value>(&output(program, &kubeconfig, "cm,pods,gd -o yaml")?.1)?)
@@ -146,7 +148,15 @@ async fn get_prints_what_kubectl_prints() -> Result<()> {
     let start = |program: &str, kind| {
         Program::start(
             program,
-            ["get", kind, "-w", "-n", "shop", &format!("--kubeconfig={}", kubeconfig.display())],
+            [
+                "get",
+                kind,
+                "-w",
+                "-n",
+                "shop",
+                "--as=user-2",
+                &format!("--kubeconfig={}", kubeconfig.display()),
+            ],
         )
     };
     let (mut ours, mut servers) = (start(BINARY, "cm")?, start(BINARY, "endpoints")?);
@@ -160,6 +170,8 @@ async fn get_prints_what_kubectl_prints() -> Result<()> {
         json!({"apiVersion": "v1", "kind": "Endpoints", "metadata": {"namespace": "shop", "name": "web"}});
     admin.patch(&endpoints, json!({"subsets": null})).await?;
     servers.line_with("web    <none> ")?;
+    admin.delete(&endpoints).await?;
+    assert_eq!(servers.line_with("web")?.trim_end(), "web");
     assert_eq!(ours.interrupt()?, Some(0));
     Ok(())
 }
@@ -178,6 +190,28 @@ fn get_counts_and_sorts_by_a_column() -> Result<()> {
         "configmap/c\nconfigmap/z\nconfigmap/large\n"
     );
     assert!(server.run("get cm -n other --sort-by DATA").out.lines().last().unwrap().starts_with("large "));
+    Ok(())
+}
+
+#[test]
+fn an_entry_that_holds_only_metadata_prints_its_table_and_its_bodies_under_watch_too() -> Result<()> {
+    let server = Server::new()?;
+    let entry = "watchedResources:\n  slim: {apiVersion: v1, resources: configmaps, store: on-demand, fieldSelector: data.app=web}";
+    let config = server.file("config", entry)?;
+    assert!(server.run(&format!("get slim --no-headers --config {config}")).out.starts_with("b "));
+    let kubeconfig = server.kubeconfig().display().to_string();
+    let arguments = [
+        "get",
+        "slim",
+        "-w",
+        "-o",
+        "custom-columns=APP:.data.app",
+        "--config",
+        &config,
+        "--kubeconfig",
+        &kubeconfig,
+    ];
+    Program::start(BINARY, arguments)?.line_with("web")?;
     Ok(())
 }
 

@@ -140,7 +140,7 @@ fn each_mistake_gets_one_clear_line_and_its_exit_code() -> Result<()> {
         ("get cm -o custom-columns=A", 2, "HEADER:PATH"),
         ("get cm -o jsonpath={.items[2]}", 1, "an index lies outside its list"),
         ("get cm --sort-by Size", 2, "use one of Name, Data, Age"),
-        ("get cm --sort-by .nothing", 1, "is in none of the objects"),
+        ("get cm --sort-by .data", 1, "is a map or a list"),
         ("get cm --count-by Data -o json", 2, "leave out -o"),
         ("get cm,nodes", 3, "grant `list` and `watch`"),
         ("get nodes one", 3, "grant `get`"),

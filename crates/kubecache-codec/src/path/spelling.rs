@@ -25,6 +25,25 @@ pub fn why_never_found(api_version: &str, kind: &str, path: &FieldPath) -> Optio
     Some(format!("`{path}` never matches a {kind}: {problem}; did you mean `{}`?", FieldPath { steps }))
 }
 
+/// What it means that an object of this kind has nothing at `path`. Go leaves out a `false` or a `0`, unless the field is
+/// one that can be unset. Any other missing field is empty.
+pub fn text_if_missing(api_version: &str, kind: &str, path: &FieldPath) -> &'static str {
+    let (mut message, mut last) = (schema::kind(api_version, kind), None);
+    for step in &path.steps {
+        let is_named = |field: &&Field| matches!(step, Step::Key(key) if field.name == key);
+        last = message.and_then(|message| fields_of(message).into_iter().find(is_named));
+        message = match last.map(|field| (field.shape, field.value_type)) {
+            Some((Shape::Plain | Shape::Pointer, Type::Message(id) | Type::Typed(id))) => Some(id.get()),
+            _ => None,
+        };
+    }
+    match last.map(|field| (field.shape, field.value_type)) {
+        Some((Shape::Plain, Type::Bool)) => "false",
+        Some((Shape::Plain, Type::Int32 | Type::Int64)) => "0",
+        _ => "",
+    }
+}
+
 struct Mistake {
     problem: String,
     /// The whole path with this one mistake put right.

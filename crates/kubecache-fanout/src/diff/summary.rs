@@ -1,6 +1,6 @@
 //! A diff as one line.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use kubecache_diagnostics::printable;
 use serde_json::Value;
@@ -12,20 +12,22 @@ const CHARACTERS_SHOWN: usize = 60;
 const CONTAINER_STATUSES: [&str; 3] =
     ["status.containerStatuses", "status.initContainerStatuses", "status.ephemeralContainerStatuses"];
 
-/// The first three fields, and beyond those every container's new state, which is what people watch a pod for.
+/// Every container's new state, which is what people watch a pod for, and then the first three of the other fields.
 impl fmt::Display for Diff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mut parts, mut hidden) = (Vec::new(), 0);
-        for (position, field) in self.0.iter().enumerate() {
-            match new_container_state(field) {
-                Some(state) => parts.push(state),
-                None if position < FIELDS_SHOWN => parts.push(describe(field)),
-                None => hidden += 1,
+        let (mut states, mut others) = (BTreeMap::new(), Vec::new());
+        for field in &self.0 {
+            if !note_container_states(field, &mut states) {
+                others.push(field);
             }
         }
-        if hidden > 0 {
-            parts.push(format!("and {hidden} more"));
-        }
+        let describe_state = |(container, (state, reason)): (&str, NewState<'_>)| {
+            let reason = reason.map(|reason| format!(" ({})", brief(reason)));
+            format!("{container} is now {state}{}", reason.unwrap_or_default())
+        };
+        let mut parts: Vec<_> = states.into_iter().map(describe_state).collect();
+        parts.extend(others.iter().copied().take(FIELDS_SHOWN).map(describe));
+        parts.extend(others.get(FIELDS_SHOWN).map(|_| format!("and {} more", others.len() - FIELDS_SHOWN)));
         f.write_str(&printable(&parts.join(", ")))
     }
 }
@@ -43,25 +45,31 @@ fn brief(value: &Value) -> String {
     text.char_indices().nth(CHARACTERS_SHOWN).map_or(text.clone(), |(end, _)| format!("{}…", &text[..end]))
 }
 
-/// What to say of `field`, if it tells a container's new state.
-fn new_container_state(field: &FieldChange) -> Option<String> {
-    let inside = CONTAINER_STATUSES.iter().find_map(|list| field.path.strip_prefix(list))?;
-    let states: Vec<_> = match (inside.split_once("].state."), &field.new) {
-        (_, Value::Null) => return None,
-        (Some((_, part)), _) => {
-            let is_detail = ["containerID", "message", "finishedAt", "terminated.startedAt"];
-            return (!is_detail.iter().any(|detail| part.ends_with(detail))).then(|| describe(field));
-        }
-        // A status that has just appeared is told whole, and its first characters do not reach the state.
-        (None, Value::Array(statuses)) => statuses.iter().filter_map(state_of).collect(),
-        (None, status) => state_of(status).into_iter().collect(),
-    };
-    (!states.is_empty()).then(|| format!("{}: now {}", field.path, states.join(" and ")))
-}
+/// `waiting`, `running` or `terminated`, and its reason if that has changed.
+type NewState<'d> = (&'d str, Option<&'d Value>);
 
-/// `web waiting (ContainerCreating)`
-fn state_of(status: &Value) -> Option<String> {
-    let (state, details) = status["state"].as_object()?.iter().next()?;
-    let reason = details.get("reason").map(|reason| format!(" ({})", brief(reason)));
-    Some(format!("{} {state}{}", brief(&status["name"]), reason.unwrap_or_default()))
+/// Adds the new states that `field` tells of, by container. Tells whether they say all that it does.
+fn note_container_states<'d>(field: &'d FieldChange, states: &mut BTreeMap<&'d str, NewState<'d>>) -> bool {
+    let Some(inside) = CONTAINER_STATUSES.iter().find_map(|list| field.path.strip_prefix(list)) else {
+        return false;
+    };
+    if let Some((container, part)) =
+        inside.strip_prefix("[name=").and_then(|rest| rest.split_once("].state."))
+    {
+        let (state, detail) = part.split_once('.').unwrap_or((part, ""));
+        if !field.new.is_null() {
+            let (_, reason) = states.entry(container).or_insert((state, None));
+            *reason = reason.or((detail == "reason").then_some(&field.new));
+        }
+        return field.new.is_null()
+            || matches!(detail, "" | "reason" | "startedAt" | "finishedAt" | "containerID");
+    }
+    // A status that has just appeared is told whole, and its first characters do not reach the state.
+    for status in field.new.as_array().map_or(std::slice::from_ref(&field.new), Vec::as_slice) {
+        let state = status["state"].as_object().and_then(|state| state.iter().next());
+        if let Some((container, (state, details))) = status["name"].as_str().zip(state) {
+            states.insert(container, (state, details.get("reason")));
+        }
+    }
+    false
 }

@@ -102,7 +102,10 @@ impl Discovery {
             .unwrap_or_default();
         Cause::new(
             CauseKind::NotServed,
-            format!("the server has no kind called `{name}`{silent}{}", self.suggestion(word)),
+            format!(
+                "the server has no kind called `{name}` that can be listed{silent}{}",
+                self.suggestion(word)
+            ),
         )
     }
 

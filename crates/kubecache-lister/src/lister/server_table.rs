@@ -14,7 +14,7 @@ const NOT_ACCEPTABLE: u16 = 406;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TableRows<'a> {
-    /// All that the collection's selectors match. This needs the right to `list`.
+    /// All that the collection's labels and fields match, whatever its local fields say. This needs the right to `list`.
     All,
     /// Only the first of those, for the sake of the columns.
     First,
@@ -100,7 +100,8 @@ impl Lister {
     ) -> Result<Option<ServerTable>, Cause> {
         let (mut table, mut token) = (ServerTable::default(), String::new());
         loop {
-            let list = || RequestUrl::of(&self.collection, namespace, self.learned.offered_fields());
+            let list =
+                || RequestUrl::of(&self.collection, namespace, self.collection.local_fields().names_only());
             let (verb, url) = match rows {
                 TableRows::Named(name) => {
                     (Verb::Get, RequestUrl::new(self.collection.resource(), namespace).named(name))

@@ -8,7 +8,7 @@ use super::PartitionView;
 use crate::{
     Collection, Coverage, FieldSelector, Filter, Index, IndexKey, Listing, Object, PartitionStatus,
     ReadError, ReadErrorKind, State, StoreReader,
-    field_selector::meant_by_server,
+    field_selector::resolve_server_alias,
     filter::{Lookup, LookupBy},
     tables::{Conditions, IndexId, Wanted},
 };
@@ -143,21 +143,20 @@ impl PartitionView {
         listing: &mut Listing,
     ) {
         let conditions = Conditions { labels: &filter.labels, lookups, uids: &filter.uids };
+        let is_selected = filter.fields.as_test_for(self.collection.resource());
         let after = filter.after.as_ref().map(|key| (key.namespace(), key.name()));
-        self.tables.search(conditions, namespaces).for_all_hits(None, |object| {
-            match filter.fields.selects(object) {
-                Ok(false) => {}
-                Ok(true) => {
-                    listing.total.add(1);
-                    if Some(object.sort_key()) > after {
-                        listing.has_more = filter.limit == Some(listing.objects.len());
-                        if !listing.has_more {
-                            listing.objects.push(object.clone());
-                        }
+        self.tables.search(conditions, namespaces).for_all_hits(None, |object| match is_selected(object) {
+            Ok(false) => {}
+            Ok(true) => {
+                listing.total.add(1);
+                if Some(object.sort_key()) > after {
+                    listing.has_more = filter.limit == Some(listing.objects.len());
+                    if !listing.has_more {
+                        listing.objects.push(object.clone());
                     }
                 }
-                Err(error) => listing.gaps.push(ReadError::object_failed(object, error)),
             }
+            Err(error) => listing.gaps.push(ReadError::object_failed(object, error)),
         });
     }
 
@@ -199,8 +198,7 @@ impl PartitionView {
     /// A misspelt field, or one that is not held, would read as missing from every object.
     fn check_fields(&self, selector: &FieldSelector) -> Result<(), ReadError> {
         let resource = self.collection.resource();
-        for (path, ..) in selector.terms() {
-            let path = meant_by_server(resource, path).unwrap_or_else(|| path.clone());
+        for path in selector.terms().flat_map(|(path, ..)| resolve_server_alias(resource, path)) {
             let problem = match self.collection.holds(&path) {
                 true => why_never_found(resource.api_version(), resource.kind(), &path),
                 false => Some(format!("only its metadata is cached; keep `{path}` with `metadata_and`")),

@@ -1,22 +1,22 @@
 //! The task that keeps the rows of a live store.
 
-use std::sync::Arc;
+use std::{sync::Arc, task::Poll};
 
 use futures::{StreamExt, stream::BoxStream};
 use kubecache_fanout::{Notice, Subscribe, Subscription, internal::for_each_waiting};
-use kubecache_store::{DeleteReason, Object, Operation, Revision, StoreReader, internal::EntryStore};
+use kubecache_store::{Object, Operation, Revision, State, StoreReader, internal::EntryStore};
 use tokio::sync::{mpsc, watch};
 
-use super::{Built, Order, RowMaker, Rows, Stage, make_row};
+use super::{BuildState, Built, Order, RowMaker, Rows, make_row};
 
-/// So many rows are written in one turn. A larger batch is written to a copy, and lands at once.
-const ROWS_A_TURN: usize = 32;
+/// The task yields after so many rows. A larger batch is written to a copy, and lands at once.
+const ROWS_PER_YIELD: usize = 32;
 
 pub(super) async fn run<M: RowMaker>(
     store: Arc<EntryStore>,
     subscribe: Subscribe,
     makers: BoxStream<'static, M>,
-    stage: watch::Sender<Stage<M>>,
+    stage: watch::Sender<BuildState<M>>,
     mut offered_orders: mpsc::Receiver<Order<M::Value>>,
 ) {
     let mut makers = makers.chain(futures::stream::pending());
@@ -30,14 +30,15 @@ pub(super) async fn run<M: RowMaker>(
         drop(until_end);
         loop {
             let subscription = subscribe.clone().replay().states().start();
-            let mut follower = Follower { store: &store, subscription, maker, stage: &stage };
+            let mut follower =
+                Follower { store: &store, subscription, maker, stage: &stage, published: None };
             follower.rebuild().await?;
             maker = loop {
                 tokio::select! {
                     biased;
                     maker = makers.next() => break maker?,
                     Some(order) = offered_orders.recv() => follower.adopt(order),
-                    notice = follower.subscription.next() => follower.update(notice?).await?,
+                    news = follower.next_news() => follower.update(news?).await?,
                 }
             };
         }
@@ -48,7 +49,7 @@ pub(super) async fn run<M: RowMaker>(
         ended = follow => ended,
     };
     // Handles that outlive the cache must not keep its objects.
-    stage.send_replace(Stage::Ended);
+    stage.send_replace(BuildState::Ended);
 }
 
 /// Changes that lead from one consistent state of the store to a later one.
@@ -64,7 +65,6 @@ impl Batch {
     fn push(&mut self, notice: Notice) {
         match notice {
             Notice::Change(change) => {
-                self.touches_states |= change.reason() == Some(DeleteReason::Unwatched);
                 self.objects.push((change.object().clone(), change.operation() == Operation::Delete));
             }
             _ => self.touches_states = true,
@@ -76,48 +76,59 @@ struct Follower<'a, M: RowMaker> {
     store: &'a EntryStore,
     subscription: Subscription,
     maker: M,
-    stage: &'a watch::Sender<Stage<M>>,
+    stage: &'a watch::Sender<BuildState<M>>,
+    /// The revision of the last batch.
+    published: Option<Revision>,
 }
 
 impl<M: RowMaker> Follower<'_, M> {
-    /// Adds all that waits to `batch`. Gives the revision that it then leads to and, if they have changed, the states there.
+    /// The next notice, or `Some(None)` if the store has moved on without one, as when an add and a delete cancel.
     /// `None` if the subscription has ended.
+    async fn next_news(&mut self) -> Option<Option<Notice>> {
+        std::future::poll_fn(|context| match self.subscription.poll_next_unpin(context) {
+            Poll::Ready(notice) => Poll::Ready(notice.map(Some)),
+            Poll::Pending if self.store.revision() > self.published => Poll::Ready(Some(None)),
+            Poll::Pending => Poll::Pending,
+        })
+        .await
+    }
+
+    /// Adds changes to `batch` until it leads to the store as it is now. Gives the revision there and, if they have
+    /// changed, the states. `None` if the store has stopped.
     ///
-    /// Rows must never be shown with the states of another moment: without its rows, a forbidden namespace would pass for
-    /// an empty one. States that are taken before a drain hold after it too, if it reaches them and brings no new one.
-    async fn complete(&mut self, batch: &mut Batch) -> Option<(Revision, Option<Arc<dyn StoreReader>>)> {
-        let mut states: Option<Arc<dyn StoreReader>> = None;
+    /// Stopping earlier would show a moment that the store never had, since the subscription merges later changes into
+    /// earlier ones. A namespace that has lost its rows could then pass for an empty one.
+    async fn drain_into(&mut self, batch: &mut Batch) -> Option<(Revision, Option<Arc<dyn StoreReader>>)> {
         loop {
-            if std::mem::take(&mut batch.touches_states) {
-                states = Some(Arc::new(self.store.view().without_objects()));
-            }
             for_each_waiting(&mut self.subscription, |notice| batch.push(notice)).await;
-            match self.subscription.revision() {
-                _ if batch.touches_states => {}
-                Some(reached) if states.as_ref().and_then(|states| states.revision()) <= Some(reached) => {
-                    return Some((reached, states));
-                }
-                _ if self.store.summary().state == kubecache_store::State::Stopped => return None,
-                _ => {}
+            let (reached, view) = (self.subscription.revision(), self.store.view());
+            if view.summary().state == State::Stopped {
+                return None;
             }
-            tokio::task::yield_now().await;
+            if let Some(revision) = reached.filter(|_| view.revision() <= reached) {
+                self.published = reached;
+                let states = batch.touches_states.then(|| Arc::new(view.without_objects()) as _);
+                return Some((revision, states));
+            }
         }
     }
 
     /// Until it is done, reads get the rows from before, if there are any.
     async fn rebuild(&mut self) -> Option<()> {
         let mut batch = Batch { touches_states: true, ..Batch::default() };
-        let (revision, states) = self.complete(&mut batch).await?;
-        let rows = self.written(Rows::default(), batch).await;
+        let (revision, states) = self.drain_into(&mut batch).await?;
+        let rows = self.apply_batch(Rows::default(), batch).await;
         let built = Built { maker: self.maker.clone(), rows, revision: Some(revision), states: states? };
-        self.stage.send_replace(Stage::Built(built));
+        self.stage.send_replace(BuildState::Built(built));
         Some(())
     }
 
-    async fn update(&mut self, first: Notice) -> Option<()> {
+    async fn update(&mut self, first: Option<Notice>) -> Option<()> {
         let mut batch = Batch::default();
-        batch.push(first);
-        let (revision, states) = self.complete(&mut batch).await?;
+        if let Some(notice) = first {
+            batch.push(notice);
+        }
+        let (revision, states) = self.drain_into(&mut batch).await?;
         let advance = |built: &mut Built<M>| {
             built.revision = Some(revision);
             built.rows.drop_unused_orders();
@@ -125,22 +136,22 @@ impl<M: RowMaker> Follower<'_, M> {
                 built.states = states;
             }
         };
-        if batch.objects.len() > ROWS_A_TURN {
-            let Stage::Built(mut built) = self.stage.borrow().clone() else { return None };
-            built.rows = self.written(std::mem::take(&mut built.rows), batch).await;
+        if batch.objects.len() > ROWS_PER_YIELD {
+            let BuildState::Built(mut built) = self.stage.borrow().clone() else { return None };
+            built.rows = self.apply_batch(std::mem::take(&mut built.rows), batch).await;
             advance(&mut built);
-            self.stage.send_replace(Stage::Built(built));
+            self.stage.send_replace(BuildState::Built(built));
             return Some(());
         }
         let made: Vec<_> =
             batch.objects.iter().map(|(object, is_gone)| (object, self.make(object, *is_gone))).collect();
         self.stage.send_modify(|stage| {
-            if let Stage::Built(built) = stage {
+            if let BuildState::Built(built) = stage {
                 made.into_iter().for_each(|(object, made)| built.rows.set(object, made));
                 advance(built);
             }
         });
-        // A row costs far more than the subscription's share of this task's turn allows for.
+        // Making rows does not count against tokio's budget, so yield here.
         if batch.objects.len() > 1 {
             tokio::task::yield_now().await;
         }
@@ -151,10 +162,10 @@ impl<M: RowMaker> Follower<'_, M> {
         (!is_gone).then(|| make_row(&self.maker, object.clone()))
     }
 
-    async fn written(&self, mut rows: Rows<M::Value>, batch: Batch) -> Rows<M::Value> {
+    async fn apply_batch(&self, mut rows: Rows<M::Value>, batch: Batch) -> Rows<M::Value> {
         for (count, (object, is_gone)) in batch.objects.into_iter().enumerate() {
             rows.set(&object, self.make(&object, is_gone));
-            if count % ROWS_A_TURN == ROWS_A_TURN - 1 {
+            if count % ROWS_PER_YIELD == ROWS_PER_YIELD - 1 {
                 tokio::task::yield_now().await;
             }
         }
@@ -163,10 +174,10 @@ impl<M: RowMaker> Follower<'_, M> {
 
     /// No row changes by this, so nobody is woken.
     fn adopt(&self, order: Order<M::Value>) {
-        let Stage::Built(mut built) = self.stage.borrow().clone() else { return };
+        let BuildState::Built(mut built) = self.stage.borrow().clone() else { return };
         built.rows.adopt(order);
         self.stage.send_if_modified(|stage| {
-            *stage = Stage::Built(built);
+            *stage = BuildState::Built(built);
             false
         });
     }

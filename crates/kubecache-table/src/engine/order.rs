@@ -53,7 +53,7 @@ impl<V: Send + Sync + 'static> Order<V> {
         &self.keys
     }
 
-    pub(crate) fn use_rows(&self) -> &RowList<V> {
+    pub(crate) fn rows_and_mark_used(&self) -> &RowList<V> {
         *self.last_used.lock() = Instant::now();
         &self.rows
     }

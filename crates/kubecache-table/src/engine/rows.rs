@@ -130,7 +130,7 @@ impl<V: Send + Sync + 'static> Rows<V> {
 
     /// The rows in this order, if that is kept.
     pub(crate) fn ordered_by(&self, keys: &[SortKey]) -> Option<&RowList<V>> {
-        self.orders.iter().find(|order| order.keys() == keys).map(Order::use_rows)
+        self.orders.iter().find(|order| order.keys() == keys).map(Order::rows_and_mark_used)
     }
 
     /// Brings `order` up to date and keeps it, perhaps in place of the one that was used longest ago.

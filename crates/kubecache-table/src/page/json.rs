@@ -2,37 +2,65 @@
 
 use std::time::SystemTime;
 
+use kubecache_store::ReadError;
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
-use crate::{Cell, Column, ColumnType, Page, Row, cell::is_whole};
+use crate::{Cell, Column, ColumnType, Counts, Page, Row, cell::is_whole, engine::CoverageAndStaleness};
 
-/// `{"columns": [{"name", "type", "wide"}], "rows": [{"namespace", "name", "uid", "cells", "texts"}], "total", "revision",
-/// "stale", "gaps"}`. `cells` are the values, and `texts` how they print now.
+/// `columns`, each with `name`, `type` and `wide`; `rows`; `total`; `revision`; `whyColumnsAreIncomplete`; and `coverage`,
+/// `stale` and `gaps`, which say how far it can be trusted.
 impl Serialize for Page {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let column = |column: &Column| json!({"name": column.name(), "type": column.column_type(), "wide": column.is_wide()});
-        let row = |row: &Row| {
-            let object = row.object();
-            json!({
-                "namespace": object.namespace(), "name": object.name(), "uid": object.uid(),
-                "cells": Vec::from_iter(row.cells()), "texts": row.texts(),
-            })
-        };
-        let page = json!({
-            "columns": Value::from_iter(self.columns().iter().map(column)),
-            "rows": Value::from_iter(self.iter().map(row)),
-            "total": self.total(),
-            "revision": self.revision(),
-            "stale": self.stale().is_some(),
-            "gaps": Value::from_iter(self.gaps().iter().map(ToString::to_string)),
-        });
+        let mut page = trust(&self.extent, &self.gaps);
+        page["columns"] = self.columns().iter().map(column).collect();
+        page["whyColumnsAreIncomplete"] = self.why_columns_are_incomplete().into();
+        page["rows"] = json!(self.rows);
+        page["total"] = self.total.into();
+        page["revision"] = json!(self.revision);
         page.serialize(serializer)
     }
 }
 
+/// `namespace`, `name`, `uid`, the values as `cells`, and how they print now as `texts`.
+impl Serialize for Row {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let object = self.object();
+        let row = json!({
+            "namespace": object.namespace(), "name": object.name(), "uid": object.uid(),
+            "cells": Vec::from_iter(self.cells()), "texts": self.texts(),
+        });
+        row.serialize(serializer)
+    }
+}
+
+/// `counts`, each with `value` and `count`; and `coverage`, `stale` and `gaps`, as for a [`Page`].
+impl Serialize for Counts {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut counts = trust(&self.extent, &self.gaps);
+        counts["counts"] =
+            self.iter().map(|(value, count)| json!({"value": value, "count": count})).collect();
+        counts.serialize(serializer)
+    }
+}
+
+fn trust(CoverageAndStaleness { coverage, stale }: &CoverageAndStaleness, gaps: &[ReadError]) -> Value {
+    let gap = |gap: &ReadError| json!({"state": gap.state(), "namespace": gap.namespace(), "object": gap.object(), "message": gap.to_string()});
+    json!({
+        "coverage": {
+            "clusterWide": coverage.cluster_wide, "namespaces": coverage.namespaces,
+            "denied": coverage.denied, "skipped": coverage.skipped,
+        },
+        "stale": stale.as_ref().map(|stale| {
+            json!({"since": Cell::Time(stale.since()), "cause": stale.cause().map(ToString::to_string)})
+        }),
+        "gaps": Value::from_iter(gaps.iter().map(gap)),
+    })
+}
+
 impl Page {
-    /// The page as a `Table` of `meta.k8s.io/v1`, with each object's metadata, as the API server would send it at `now`.
+    /// The page as a `Table` of `meta.k8s.io/v1`, with each object's metadata, and the cells that the API server would send at `now`.
     /// That form has no place for [gaps](Self::gaps) or the total.
     pub fn to_meta_table(&self, now: SystemTime) -> Value {
         let row = |row: &Row| {
@@ -61,8 +89,9 @@ fn definition(column: &Column) -> Value {
         ColumnType::Integer => "integer",
         ColumnType::Number => "number",
         ColumnType::Boolean => "boolean",
-        ColumnType::Age | ColumnType::Time => "date",
-        ColumnType::Text | ColumnType::Quantity => "string",
+        ColumnType::Age if column.placeholder.is_none() => "date",
+        ColumnType::Time => "date",
+        ColumnType::Age | ColumnType::Text | ColumnType::Quantity => "string",
     };
     json!({
         "name": column.name(), "type": column_type, "format": if column.name() == "Name" { "name" } else { "" },

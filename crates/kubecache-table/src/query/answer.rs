@@ -17,32 +17,32 @@ use crate::{
     cell::packed::PackedCells,
     column::Source,
     columns::{FIRST_COLUMN_SLOT, NAMESPACE_SLOT},
-    engine::{Built, Order, Reading, RowList, SortKey},
+    engine::{Built, Order, ReadSnapshot, RowList, SortKey},
 };
 
 type PackedRow = DerivedRow<PackedCells>;
 
 pub(super) fn page(query: &TableQuery) -> Result<Page, ReadError> {
-    let Reading { built, namespaces, mut gaps, extent } = read(query)?;
+    let ReadSnapshot { built, namespaces, mut gaps, extent } = read(query)?;
     let Some(built) = built else {
         return Ok(Page { columns: None, rows: Vec::new(), total: 0, revision: None, gaps, extent });
     };
-    let plan = Plan::new(query, &built, namespaces)?;
-    gaps.extend(plan.failures());
+    let resolved = ResolvedQuery::new(query, &built, namespaces)?;
+    gaps.extend(resolved.failures());
     let mut keys = Vec::<SortKey>::new();
     for (name, is_descending) in &query.sort {
-        let (slot, _) = plan.find_column(name)?;
+        let (slot, _) = resolved.find_column(name)?;
         if keys.iter().all(|key| key.slot != slot) {
             keys.push(SortKey { slot, is_descending: *is_descending });
         }
     }
     let window = |total: usize| query.offset.min(total)..query.offset.saturating_add(query.limit).min(total);
     let row = |row: &PackedRow| Row::new(row.clone(), &built.maker);
-    let (rows, total) = if plan.takes_every_row() {
-        let ordered = plan.every_row_by(&keys);
+    let (rows, total) = if resolved.takes_every_row() {
+        let ordered = resolved.every_row_by(&keys);
         (ordered.range(window(ordered.0.len())).map(row).collect(), ordered.0.len())
     } else {
-        let hits: Vec<_> = plan.hits().collect();
+        let hits: Vec<_> = resolved.hits().collect();
         let (total, window) = (hits.len(), window(hits.len()));
         (first_sorted(hits, &keys, window.end)[window].iter().copied().map(row).collect(), total)
     };
@@ -50,19 +50,19 @@ pub(super) fn page(query: &TableQuery) -> Result<Page, ReadError> {
 }
 
 pub(super) fn counts(query: &TableQuery, column: &str) -> Result<Counts, ReadError> {
-    let Reading { built, namespaces, mut gaps, extent } = read(query)?;
+    let ReadSnapshot { built, namespaces, mut gaps, extent } = read(query)?;
     let Some(built) = built else { return Ok(Counts { counts: Vec::new(), gaps, extent }) };
-    let plan = Plan::new(query, &built, namespaces)?;
-    gaps.extend(plan.failures());
-    let (slot, _) = plan.find_column(column)?;
+    let resolved = ResolvedQuery::new(query, &built, namespaces)?;
+    gaps.extend(resolved.failures());
+    let (slot, _) = resolved.find_column(column)?;
     let value = |cell: Cell<'_>| match cell {
         Cell::Restarts(count, _) => Cell::Integer(count),
         other => other.into_owned(),
     };
     let mut counts = Vec::new();
-    if plan.takes_every_row() {
+    if resolved.takes_every_row() {
         // Equal cells lie together, so each run is measured by bisection.
-        let (ordered, mut start) = (plan.every_row_by(&[SortKey { slot, is_descending: false }]), 0);
+        let (ordered, mut start) = (resolved.every_row_by(&[SortKey { slot, is_descending: false }]), 0);
         while let Some((first, ())) = ordered.0.get(start) {
             let cell = first.get(slot);
             let end = ordered.0.partition_point(|row| row.get(slot) <= cell);
@@ -71,14 +71,14 @@ pub(super) fn counts(query: &TableQuery, column: &str) -> Result<Counts, ReadErr
         }
     } else {
         let mut by_value = BTreeMap::new();
-        plan.hits().for_each(|row| *by_value.entry(row.get(slot)).or_insert(0) += 1);
+        resolved.hits().for_each(|row| *by_value.entry(row.get(slot)).or_insert(0) += 1);
         counts.extend(by_value.into_iter().map(|(cell, count)| (value(cell), count)));
     }
     counts.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
     Ok(Counts { counts, gaps, extent })
 }
 
-fn read(query: &TableQuery) -> Result<Reading<Columns>, ReadError> {
+fn read(query: &TableQuery) -> Result<ReadSnapshot<Columns>, ReadError> {
     query.labels.as_ref().map_err(|error| invalid(query, error))?;
     let reading = query.engine.read(query.namespaces.as_ref())?;
     query.check_gaps(&reading.gaps)?;
@@ -90,7 +90,7 @@ fn invalid(query: &TableQuery, problem: impl Display) -> ReadError {
 }
 
 /// A query whose columns have been found in one snapshot.
-struct Plan<'a> {
+struct ResolvedQuery<'a> {
     query: &'a TableQuery,
     built: &'a Built<Columns>,
     namespaces: Option<BTreeSet<String>>,
@@ -98,20 +98,20 @@ struct Plan<'a> {
     conditions: Vec<Condition>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> ResolvedQuery<'a> {
     fn new(
         query: &'a TableQuery,
         built: &'a Built<Columns>,
         namespaces: Option<BTreeSet<String>>,
     ) -> Result<Self, ReadError> {
         let labels = query.labels.as_ref().ok().filter(|labels| !labels.is_empty());
-        let mut plan = Self { query, built, namespaces, labels, conditions: Vec::new() };
+        let mut resolved = Self { query, built, namespaces, labels, conditions: Vec::new() };
         for (name, comparison, value) in &query.conditions {
-            let (slot, column) = plan.find_column(name)?;
+            let (slot, column) = resolved.find_column(name)?;
             let condition = Condition::new(slot, &column, *comparison, value);
-            plan.conditions.push(condition.map_err(|problem| invalid(query, problem))?);
+            resolved.conditions.push(condition.map_err(|problem| invalid(query, problem))?);
         }
-        Ok(plan)
+        Ok(resolved)
     }
 
     /// Its slot in a packed row, and its definition.
@@ -164,7 +164,7 @@ impl<'a> Plan<'a> {
         rows.ordered_by(keys).cloned().unwrap_or_else(|| {
             let sorted = first_sorted(rows.by_name.iter().collect(), keys, usize::MAX);
             let order = Order::new(keys, compare, &rows.by_name, sorted);
-            let ordered = order.use_rows().clone();
+            let ordered = order.rows_and_mark_used().clone();
             self.query.engine.offer(order);
             ordered
         })

@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use super::TableQuery;
-use crate::{Columns, Page, engine::Stage};
+use crate::{Columns, Page, engine::BuildState};
 
 /// How often to look at what changes without notice: an age in a condition, a list's progress, or a fake store.
 const TICK: Duration = Duration::from_secs(1);
@@ -34,41 +34,44 @@ type Answer = Result<Page, ReadError>;
 #[must_use = "a stream does nothing until it is polled"]
 pub struct Follow(BoxStream<'static, Answer>);
 
-struct Follower {
+struct PageStream {
     query: Arc<TableQuery>,
-    changes: Option<watch::Receiver<Stage<Columns>>>,
+    changes: Option<watch::Receiver<BuildState<Columns>>>,
     last: Option<Answer>,
     last_looked: Instant,
+    /// Whether the last look came after the table's task had ended.
+    is_final: bool,
 }
 
 impl Follow {
     pub(super) fn new(query: TableQuery) -> Self {
-        let follower = Follower {
+        let stream = PageStream {
             changes: query.engine.changes(),
             query: Arc::new(query),
             last: None,
             last_looked: Instant::now(),
+            is_final: false,
         };
-        let next = |mut follower: Follower| async move { Some((follower.next_change().await?, follower)) };
-        Self(futures::stream::unfold(follower, next).fuse().boxed())
+        let next = |mut stream: PageStream| async move { Some((stream.next_change().await?, stream)) };
+        Self(futures::stream::unfold(stream, next).fuse().boxed())
     }
 }
 
-impl Follower {
+impl PageStream {
     async fn next_change(&mut self) -> Option<Answer> {
         loop {
             if let Some(last) = &self.last {
                 let gap = last
                     .as_ref()
                     .map_or_else(|error| Some(error.clone()), |page| worst_partition_gap(page.gaps()));
-                if gap.as_ref().is_some_and(|gap| gap.kind() == ReadErrorKind::Stopped) {
+                if self.is_final || gap.as_ref().is_some_and(|gap| gap.kind() == ReadErrorKind::Stopped) {
                     return None;
                 }
                 self.until_it_may_differ(gap.is_some()).await;
             }
             let answer = self.look().await?;
             let is_as_before = match (&self.last, &answer) {
-                (Some(Ok(last)), Ok(page)) => last.looks_like(page),
+                (Some(Ok(last)), Ok(page)) => last.renders_the_same_as(page),
                 (Some(Err(last)), Err(error)) => last == error,
                 _ => false,
             };
@@ -100,8 +103,9 @@ impl Follower {
 
     /// `None` if the runtime is shutting down.
     async fn look(&mut self) -> Option<Answer> {
-        let is_large = |stage: &Stage<Columns>| matches!(stage, Stage::Built(built) if built.rows.by_name.0.len() > MOST_ROWS_IN_PLACE);
+        let is_large = |stage: &BuildState<Columns>| matches!(stage, BuildState::Built(built) if built.rows.by_name.0.len() > MOST_ROWS_IN_PLACE);
         let query = self.query.clone();
+        self.is_final = self.changes.as_ref().is_some_and(|changes| changes.has_changed().is_err());
         let answer = match self.changes.as_mut().is_some_and(|changes| is_large(&changes.borrow_and_update()))
         {
             true => tokio::task::spawn_blocking(move || query.list()).await.ok()?,

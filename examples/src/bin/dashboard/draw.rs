@@ -10,6 +10,7 @@ use ratatui::{
 use crate::app::App;
 
 const KEYS: &str = "←→ kind   ↑↓ scroll   s sort   r reverse   / search   w wide   q quit";
+const SPACING: u16 = 2;
 const WIDEST_COLUMN: usize = 60;
 
 /// All but the kinds, the summary, the header and the keys.
@@ -36,7 +37,7 @@ pub(crate) fn draw(frame: &mut Frame<'_>, app: &App) {
         }
         Some(Ok(page)) => {
             frame.render_widget(summary_line(app, page), summary);
-            frame.render_widget(table(app, page), body);
+            frame.render_widget(table(app, page, body.width), body);
         }
     }
     let prompt = format!("/{}▏   enter keep   esc clear", printable(&app.search));
@@ -61,10 +62,15 @@ fn summary_line(app: &App, page: &Page) -> Line<'static> {
         line.push_span(format!(" with “{}”", printable(&app.search)));
     }
     if !page.coverage().cluster_wide {
-        line.push_span(format!(" in {} of the namespaces", page.coverage().namespaces.len()));
+        line.push_span(format!(
+            " in {}",
+            Vec::from_iter(page.coverage().namespaces.iter().cloned()).join(", ")
+        ));
     }
-    if page.stale().is_some() {
-        line.push_span("   STALE".yellow());
+    if let Some(stale) = page.stale() {
+        line.push_span(
+            format!("   STALE {}", stale.cause().map(ToString::to_string).unwrap_or_default()).yellow(),
+        );
     }
     if let Some(gap) = page.gaps().first() {
         line.push_span(format!("   {} missing: {gap}", page.gaps().len()).yellow());
@@ -72,7 +78,7 @@ fn summary_line(app: &App, page: &Page) -> Line<'static> {
     line
 }
 
-fn table(app: &App, page: &Page) -> Table<'static> {
+fn table(app: &App, page: &Page, mut room: u16) -> Table<'static> {
     let has_namespaces = app.stores[app.kind].collection().resource().is_namespaced();
     let shown = |namespace: &str, texts: Vec<String>| -> Vec<String> {
         let cells = page.columns().iter().zip(&texts).filter(|(column, _)| app.is_shown(column));
@@ -91,6 +97,23 @@ fn table(app: &App, page: &Page) -> Table<'static> {
         let widest = rows.iter().chain([&header]).map(|row| row[position].chars().count()).max();
         widest.unwrap_or_default().min(WIDEST_COLUMN) as u16
     };
-    let widths: Vec<_> = (0..header.len()).map(width).collect();
-    Table::new(rows.into_iter().map(Row::new), widths).header(Row::new(header).bold()).column_spacing(2)
+    // On a narrow screen the last columns go, so that the names stay whole.
+    let fitted = |width: u16| {
+        let left = room;
+        room = left.saturating_sub(width + SPACING);
+        (left > 0).then_some(width.min(left))
+    };
+    let widths: Vec<_> = (0..header.len()).map(width).map_while(fitted).collect();
+    Table::new(rows.into_iter().map(|row| cut_to(row, &widths)), widths.clone())
+        .header(cut_to(header, &widths).bold())
+        .column_spacing(SPACING)
+}
+
+/// A cell that is cut says so, or `100.64.0.12` would read as another address.
+fn cut_to(texts: Vec<String>, widths: &[u16]) -> Row<'static> {
+    let cut = |(text, &width): (String, &u16)| match text.chars().count() > width.into() {
+        true => text.chars().take(usize::from(width).saturating_sub(1)).chain(['…']).collect(),
+        false => text,
+    };
+    Row::new(texts.into_iter().zip(widths).map(cut))
 }

@@ -1,4 +1,6 @@
-//! A live table of any built-in kind in the terminal: `dashboard [KUBECONFIG]`.
+//! A live table of any built-in kind in the terminal: `dashboard [KUBECONFIG [NAMESPACE,...]]`.
+//!
+//! The namespaces are tried if the whole cluster is forbidden.
 
 mod app;
 mod draw;
@@ -10,6 +12,7 @@ use std::{io::IsTerminal, time::Duration};
 use anyhow::{Result, ensure};
 use app::{App, Next};
 use kubecache::{Cache, Scope};
+use kubecache_examples::argument;
 use ratatui::{
     DefaultTerminal,
     crossterm::event::{self, Event},
@@ -22,8 +25,14 @@ async fn main() -> Result<()> {
         std::io::stdout().is_terminal(),
         "the dashboard needs a terminal; for a pipe, use `kubecache get`"
     );
+    let is_an_option = argument(1).is_some_and(|first| first.starts_with('-'));
+    ensure!(
+        !is_an_option,
+        "usage: dashboard [KUBECONFIG [NAMESPACE,...]]; with no kubeconfig it shows a demo"
+    );
+    let scope = Scope::widest_allowed(argument(2).iter().flat_map(|names| names.split(',')));
     let client = kubecache_examples::client(|_| Ok(())).await?;
-    let cache = Cache::builder(client).builtin_kinds().scope(Scope::widest()).build()?;
+    let cache = Cache::builder(client).builtin_kinds().scope(scope).build()?;
     cache.start();
     let outcome = run(&mut ratatui::try_init()?, App::new(&cache)).await;
     ratatui::restore();

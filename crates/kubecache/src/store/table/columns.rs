@@ -10,41 +10,42 @@ use tokio::sync::mpsc;
 use crate::{CacheBuilder, Entry, Resource, Tier};
 
 /// If the CRD has not been read by then, the table starts without its columns.
-const PATIENCE: Duration = Duration::from_secs(3);
+const CRD_READ_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Yields once the entry's resource is known, and again whenever its columns differ.
 pub(super) fn follow(informer: Arc<EntryInformer>) -> impl Stream<Item = Columns> + Send {
     let (sender, mut receiver) = mpsc::channel(1);
-    let searching = stream::once(search(informer, sender)).filter_map(|()| async { None });
+    let sending = stream::once(send_columns(informer, sender)).filter_map(|()| async { None });
     let mut last = None;
-    let is_news =
+    let has_changed =
         move |columns: &Columns| std::future::ready(last.replace(columns.clone()).as_ref() != Some(columns));
-    stream::select(searching, stream::poll_fn(move |context| receiver.poll_recv(context))).filter(is_news)
+    stream::select(sending, stream::poll_fn(move |context| receiver.poll_recv(context))).filter(has_changed)
 }
 
-async fn search(informer: Arc<EntryInformer>, found: mpsc::Sender<Columns>) {
+async fn send_columns(informer: Arc<EntryInformer>, found: mpsc::Sender<Columns>) {
     if matches!(informer.spec().selection.resource, ResourceRef::Known(_)) {
-        return search_for_resource(&informer, &found).await;
+        return send_columns_of_resource(&informer, &found).await;
     }
     // An entry that was given by name gets its resource from discovery, and another if its kind is installed anew.
-    let (mut writes, mut searched) = (informer.writes(), None);
+    let (mut writes, mut known_resource) = (informer.writes(), None);
     loop {
-        let current = || informer.is_resolved().then(|| informer.resource());
-        let until_other = async |known: &Option<Resource>, writes: &mut tokio::sync::watch::Receiver<()>| {
-            while current() == *known && writes.changed().await.is_ok() {}
-        };
-        until_other(&searched, &mut writes).await;
-        searched = current();
+        let current = || informer.resolved_collection().map(|collection| collection.resource().clone());
+        let until_resource_changes =
+            async |known: &Option<Resource>, writes: &mut tokio::sync::watch::Receiver<()>| {
+                while current() == *known && writes.changed().await.is_ok() {}
+            };
+        until_resource_changes(&known_resource, &mut writes).await;
+        known_resource = current();
         tokio::select! {
-            () = search_for_resource(&informer, &found) => {}
-            () = until_other(&searched, &mut writes) => {}
+            () = send_columns_of_resource(&informer, &found) => {}
+            () = until_resource_changes(&known_resource, &mut writes) => {}
         }
     }
 }
 
 /// Returns once the columns can no longer change.
-async fn search_for_resource(informer: &EntryInformer, found: &mpsc::Sender<Columns>) {
-    let collection = kubecache_store::StoreReader::collection(&**informer.store());
+async fn send_columns_of_resource(informer: &EntryInformer, found: &mpsc::Sender<Columns>) {
+    let Some(collection) = informer.resolved_collection() else { return };
     let built_in = Columns::of(&collection);
     let may_have_a_definition = collection.resource().group().contains('.') && !collection.reads_protobuf();
     if built_in.why_incomplete().is_none() || collection.is_metadata_only() || !may_have_a_definition {
@@ -81,7 +82,7 @@ async fn follow_definition(
     let mut notices = store.subscribe().states().start();
     cache.start();
     // A failure to read it shows in the columns.
-    let _ = cache.settled().timeout(PATIENCE).await;
+    let _ = cache.settled().timeout(CRD_READ_TIMEOUT).await;
     loop {
         let columns = match store
             .get("", &name)
