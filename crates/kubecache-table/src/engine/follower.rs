@@ -1,16 +1,22 @@
 //! The task that keeps the rows of a live store.
 
-use std::{sync::Arc, task::Poll};
+use std::{sync::Arc, task::Poll, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
 use kubecache_fanout::{Notice, Subscribe, Subscription, internal::for_each_waiting};
 use kubecache_store::{Object, Operation, Revision, State, StoreReader, internal::EntryStore};
-use tokio::sync::{mpsc, watch};
+use tokio::{
+    sync::{mpsc, watch},
+    time::{Instant, sleep_until},
+};
 
 use super::{BuildState, Built, Order, RowMaker, Rows, make_row};
 
 /// The task yields after so many rows. A larger batch is written to a copy, and lands at once.
 const ROWS_PER_YIELD: usize = 32;
+/// Waking up for a change costs several times as much as making its row, so changes that come close together are taken
+/// together. The first after a quiet spell is taken at once.
+const BETWEEN_UPDATES: Duration = Duration::from_millis(50);
 
 pub(super) async fn run<M: RowMaker>(
     store: Arc<EntryStore>,
@@ -33,12 +39,18 @@ pub(super) async fn run<M: RowMaker>(
             let mut follower =
                 Follower { store: &store, subscription, maker, stage: &stage, published: None };
             follower.rebuild().await?;
+            let mut rest_until = Instant::now();
             maker = loop {
+                let is_resting = Instant::now() < rest_until;
                 tokio::select! {
                     biased;
                     maker = makers.next() => break maker?,
                     Some(order) = offered_orders.recv() => follower.adopt(order),
-                    news = follower.next_news() => follower.update(news?).await?,
+                    () = sleep_until(rest_until), if is_resting => {}
+                    news = follower.next_news(), if !is_resting => {
+                        rest_until = Instant::now() + BETWEEN_UPDATES;
+                        follower.update(news?).await?;
+                    }
                 }
             };
         }

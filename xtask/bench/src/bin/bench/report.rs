@@ -214,11 +214,9 @@ pub(crate) fn publish(tables: &str, chart: Option<&str>) -> Result<()> {
         .context("docs/performance.md lacks its markers")?;
     // Some titles hold a figure, and so differ from run to run.
     let words = |line| {
-        cells(line)
-            .next()
-            .unwrap_or_default()
-            .replace(NOT_MEASURED, "")
-            .replace(|c: char| !c.is_alphabetic(), "")
+        let title = cells(line).next().unwrap_or_default();
+        let words = title.replace(NOT_MEASURED, "").replace(|c: char| !c.is_alphabetic(), "");
+        if words.is_empty() { title.to_owned() } else { words }
     };
     let mut published: Vec<_> = published.lines().collect();
     let newest = |line| {

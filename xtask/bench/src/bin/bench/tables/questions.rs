@@ -121,6 +121,7 @@ pub(super) async fn race(
         for question in questions.into_iter().cycle().take(3 * ROUNDS as usize) {
             (0..CHANGES_A_ROUND).try_for_each(|_| churn.restart_container(&server.api))?;
             tokio::time::sleep(Duration::from_millis(2)).await;
+            table.synced().await?;
             let began = thread_cpu();
             black_box(ours(&table, question)?);
             let between = thread_cpu();
