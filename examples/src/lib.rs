@@ -45,6 +45,7 @@ mod docs {
         readme = "README.md",
         changes = "docs/changes.md",
         configuration = "docs/configuration.md",
+        kinds = "docs/kinds.md",
         connecting = "docs/connecting.md",
         migrating = "docs/migrating.md",
         operators = "docs/operators.md",

@@ -8,7 +8,7 @@ use std::{
 };
 
 use clap::{Arg, ArgAction, Args, Parser, Subcommand, ValueEnum};
-use kubecache::{ListOptions, ListStrategy, diagnostics::parse_duration};
+use kubecache::{ListOptions, ListStrategy, Shard, ShardBy, diagnostics::parse_duration};
 
 use crate::get::ObjectFormat;
 
@@ -51,6 +51,8 @@ pub(crate) struct SyncArgs {
     /// Kinds as kubectl spells them, or entries of --config [default: the config's, else the 28 built in]
     #[arg(value_name = "KIND", value_delimiter = ',')]
     pub(crate) kinds: Vec<String>,
+    #[command(flatten)]
+    pub(crate) breadth: Breadth,
     /// How to print the status
     #[arg(short, long, value_enum, default_value_t)]
     pub(crate) output: Format,
@@ -104,6 +106,8 @@ pub(crate) struct WatchArgs {
     /// else the 28 kinds built in]
     #[arg(value_name = "KIND", value_delimiter = ',')]
     pub(crate) kinds: Vec<String>,
+    #[command(flatten)]
+    pub(crate) breadth: Breadth,
     /// Show the fields that each update changed
     #[arg(long)]
     pub(crate) diff: bool,
@@ -116,6 +120,36 @@ pub(crate) struct WatchArgs {
     /// How to print the changes
     #[arg(short, long, value_enum, default_value_t)]
     pub(crate) output: Format,
+}
+
+/// How much of the cluster a command that loads whole kinds takes.
+#[derive(Debug, Args)]
+pub(crate) struct Breadth {
+    /// Every kind that can be listed and watched, as CRDs come and go, beside any that are named
+    #[arg(long)]
+    pub(crate) all_kinds: bool,
+    /// Only the namespaces whose labels match, as they change
+    #[arg(long, value_name = "SELECTOR")]
+    pub(crate) namespace_selector: Option<String>,
+    /// Only shard I of N, counting from 0
+    #[arg(long, value_name = "I/N", value_parser = parse_shard)]
+    shard: Option<Shard>,
+    /// What decides an object's shard [default: uid]
+    #[arg(long, value_enum, value_name = "FIELD", requires = "shard")]
+    shard_by: Option<ShardField>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+enum ShardField {
+    Uid,
+    Namespace,
+}
+
+impl Breadth {
+    pub(crate) fn shard(&self) -> Shard {
+        let by = if self.shard_by == Some(ShardField::Namespace) { ShardBy::Namespace } else { ShardBy::Uid };
+        self.shard.and_then(|shard| Shard::new(shard.index(), shard.count(), by).ok()).unwrap_or(Shard::WHOLE)
+    }
 }
 
 #[derive(Debug, Args)]
@@ -262,4 +296,10 @@ fn parse_address(text: &str) -> Result<SocketAddr, &'static str> {
     port.map(|port| (Ipv4Addr::LOCALHOST, port).into())
         .or_else(|_| text.parse())
         .map_err(|_| "write a port, or an address such as 127.0.0.1:8080")
+}
+
+fn parse_shard(text: &str) -> Result<Shard, String> {
+    let numbers = text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
+    let (index, count) = numbers.ok_or("write two numbers, such as 0/4 for the first of four")?;
+    Shard::new(index, count, ShardBy::Uid).map_err(|error| error.to_string())
 }

@@ -5,11 +5,14 @@ use std::{sync::Arc, time::Duration};
 use kube_client::Client;
 use kubecache::{
     Cache, CacheBuilder, Cause, CauseKind, Collection, Config, Connect, Discovery, Entry, FieldSelector,
-    Scope, Selector, seams::ClientSource,
+    Resource, Scope, Selector, Shard, seams::ClientSource,
 };
-use kubecache_lister::Lister;
+use kubecache_lister::{Lister, internal::names_a_version};
 
-use crate::{Failure, args::Common};
+use crate::{
+    Failure,
+    args::{Breadth, Common},
+};
 
 /// What to do when the server cannot be asked.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,6 +26,9 @@ pub(crate) struct Session<'a> {
     client: Client,
     configured: Option<Vec<Entry>>,
     labels: Selector,
+    breadth: Option<&'a Breadth>,
+    /// From `--namespace-selector`.
+    labelled: Option<Scope>,
     discovery: Option<Result<Discovery, Cause>>,
 }
 
@@ -37,7 +43,26 @@ impl<'a> Session<'a> {
         common.field_selector.as_deref().unwrap_or_default().parse::<FieldSelector>()?;
         let configured =
             common.config.as_ref().map(Config::from_file).transpose()?.map(|config| config.entries());
-        Ok(Self { common, client: client(common).await?, configured, labels, discovery: None })
+        Ok(Self {
+            common,
+            client: client(common).await?,
+            configured,
+            labels,
+            breadth: None,
+            labelled: None,
+            discovery: None,
+        })
+    }
+
+    /// For a command that loads whole kinds.
+    pub(crate) async fn open_with(common: &'a Common, breadth: &'a Breadth) -> Result<Self, Failure> {
+        let labelled = breadth.namespace_selector.as_deref().map(Scope::namespaces_labelled).transpose()?;
+        if labelled.is_some() && (common.all_namespaces || !common.names_no_namespace()) {
+            return Err(Failure::usage(
+                "--namespace-selector contradicts -n, -A and --fallback-namespaces; give only one",
+            ));
+        }
+        Ok(Self { breadth: Some(breadth), labelled, ..Self::open(common).await? })
     }
 
     /// The entries for these names, each once, narrowed by the options.
@@ -48,7 +73,7 @@ impl<'a> Session<'a> {
     ) -> Result<Vec<Entry>, Failure> {
         let mut entries = match (names, &self.configured) {
             ([], Some(configured)) => configured.clone(),
-            ([], None) => Discovery::builtin()
+            ([], None) if !self.wants_all_kinds() => Discovery::builtin()
                 .resources()
                 .iter()
                 .map(|served| Entry::resource(served.resource.clone()))
@@ -62,12 +87,20 @@ impl<'a> Session<'a> {
                 }
             }
         }
+        Ok(entries.into_iter().map(self.narrowing()).collect())
+    }
+
+    fn wants_all_kinds(&self) -> bool {
+        self.breadth.is_some_and(|breadth| breadth.all_kinds)
+    }
+
+    /// Applies the selectors and the namespaces of the options to an entry.
+    fn narrowing(&self) -> impl Fn(Entry) -> Entry + use<> {
         let Common { namespaces, field_selector, .. } = self.common;
-        let narrow = |entry: Entry| {
-            let entry = entry.labels(&self.labels).fields(field_selector.as_deref().unwrap_or_default());
-            if namespaces.is_empty() { entry } else { entry.scope(Scope::namespaces(namespaces)) }
-        };
-        Ok(entries.into_iter().map(narrow).collect())
+        let (labels, fields) = (self.labels.clone(), field_selector.clone().unwrap_or_default());
+        let scope =
+            self.labelled.clone().or_else(|| (!namespaces.is_empty()).then(|| Scope::namespaces(namespaces)));
+        move |entry| scope.iter().cloned().fold(entry.labels(&labels).fields(&fields), Entry::scope)
     }
 
     /// One entry, or those of a category.
@@ -88,7 +121,16 @@ impl<'a> Session<'a> {
             }),
         };
         match found {
-            Ok(resources) => Ok(resources.into_iter().cloned().map(Entry::resource).collect()),
+            Ok(resources) => {
+                // A command that keeps running must go along when the kind moves to another version.
+                let entry = |resource: &Resource| match offline == Offline::KeepTrying
+                    && !names_a_version(name, resource)
+                {
+                    true => Entry::named(&resource.to_string()),
+                    false => Entry::resource(resource.clone()),
+                };
+                Ok(resources.into_iter().map(entry).collect())
+            }
             Err(cause) => match crate::settle::of_connection(&cause).filter(|_| offline == Offline::Fail) {
                 Some(failure) => Err(failure),
                 // The cache looks it up again, and says why it is not there.
@@ -155,10 +197,17 @@ impl<'a> Session<'a> {
             ([], false) => usual,
             (candidates, _) => Scope::widest_allowed(candidates),
         };
-        Cache::builder(self.client.clone())
+        let builder = Cache::builder(self.client.clone())
             .entries(entries)
             .scope(scope)
-            .list_options(self.common.list_options())
+            .shard(self.breadth.map_or(Shard::WHOLE, Breadth::shard))
+            .list_options(self.common.list_options());
+        let narrow = self.narrowing();
+        if self.wants_all_kinds() {
+            builder.all_kinds().refine_kinds(move |_, entry| narrow(entry))
+        } else {
+            builder
+        }
     }
 }
 

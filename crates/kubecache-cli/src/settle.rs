@@ -8,7 +8,7 @@ use std::{
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use kubecache::{
     Cache, Cause, CauseKind, State, Status, Verb,
-    diagnostics::{EntryStatus, printable},
+    diagnostics::{EntryStatus, PartitionStatus, printable},
 };
 
 use crate::Failure;
@@ -29,7 +29,7 @@ pub(crate) async fn settle(cache: &Cache, timeout: Option<Duration>) -> Result<(
         let status = cache.status();
         match hopeless(&status) {
             Some(failure) => return Err(failure),
-            None if left.is_zero() => return Ok(()),
+            None if left.is_zero() || waits_only_for_groups_that_are_down(&status) => return Ok(()),
             None => bars.iter().for_each(|bars| bars.draw(&status)),
         }
     }
@@ -46,6 +46,15 @@ pub(crate) fn of_connection(cause: &Cause) -> Option<Failure> {
         _ if matches!(cause.code(), Some(301..=308)) => Some(Failure::general(cause)),
         _ => None,
     }
+}
+
+/// A misspelt kind may be in any group that is down, and some clusters have one that is down for good.
+fn waits_only_for_groups_that_are_down(status: &Status) -> bool {
+    let is_down = |partition: &PartitionStatus| {
+        let cause = partition.health.cause().filter(|_| partition.errors >= FAILURES_TOLERATED);
+        cause.is_some_and(|cause| (cause.verb(), cause.code()) == (Some(Verb::Discover), Some(503)))
+    };
+    status.pending().next().is_some() && status.pending().all(|entry| entry.partitions.iter().all(is_down))
 }
 
 fn hopeless(status: &Status) -> Option<Failure> {
@@ -76,7 +85,8 @@ fn hopeless(status: &Status) -> Option<Failure> {
     )
 }
 
-struct Bars(MultiProgress, Vec<ProgressBar>);
+/// A bar for each entry that was there at the start, by key.
+struct Bars(MultiProgress, Vec<(String, ProgressBar)>);
 
 impl Bars {
     fn new(status: &Status) -> Self {
@@ -86,14 +96,18 @@ impl Bars {
         let width = status.entries.iter().map(|entry| entry.key.len()).max().unwrap_or_default().min(60);
         let bar = |entry: &EntryStatus| {
             let prefix = format!("{:10} {:width$}", entry.tier.to_string(), printable(&entry.key));
-            all.add(ProgressBar::new(1).with_style(style.clone()).with_prefix(prefix))
+            (entry.key.clone(), all.add(ProgressBar::new(1).with_style(style.clone()).with_prefix(prefix)))
         };
         let bars = crate::sync::by_tier(status).into_iter().map(bar).collect();
         Self(all, bars)
     }
 
     fn draw(&self, status: &Status) {
-        for (bar, entry) in self.1.iter().zip(crate::sync::by_tier(status)) {
+        for (key, bar) in &self.1 {
+            let Some(entry) = status.entry(key) else {
+                bar.finish_and_clear();
+                continue;
+            };
             let progress = entry.progress();
             let (position, length) = match progress.expected {
                 _ if entry.state().is_synced() => (1, 1),
@@ -113,7 +127,7 @@ impl Bars {
 
 impl Drop for Bars {
     fn drop(&mut self) {
-        self.1.iter().for_each(ProgressBar::finish_and_clear);
+        self.1.iter().for_each(|(_, bar)| bar.finish_and_clear());
         let _ = self.0.clear();
     }
 }

@@ -13,7 +13,7 @@ use crate::{
 };
 
 pub(crate) async fn run(args: SyncArgs, common: &Common) -> Result<(), Failure> {
-    let mut session = Session::open(common).await?;
+    let mut session = Session::open_with(common, &args.breadth).await?;
     let entries = session.entries(&args.kinds, Offline::Fail).await?;
     let cache = session.builder(entries, Scope::widest()).build()?;
     settle(&cache, common.timeout()).await?;
@@ -51,7 +51,10 @@ fn table(out: &mut impl Write, cache: &Cache, status: &Status) -> io::Result<()>
             if_synced(output::size(entry.bytes())),
             if_synced(entry.encoding.to_string()),
             if_synced(format!("{:.2}s", took.unwrap_or_default().as_secs_f64())),
-            scope(entry),
+            match cache.store_named(&entry.key).ok().and_then(|store| store.collection().shard()) {
+                Some(shard) => format!("{}, shard {shard}", scope(entry)),
+                None => scope(entry),
+            },
         ]);
     }
     output::table(out, &rows)?;
@@ -77,6 +80,9 @@ fn scope(entry: &EntryStatus) -> String {
         if names.len() > NAMES_SHOWN { format!("{} namespaces", names.len()) } else { names.join(",") }
     };
     match (names(false), names(true)) {
+        _ if entry.partitions.iter().all(|partition| partition.namespace.as_deref() == Some("")) => {
+            "no namespace matches".into()
+        }
         (watched, _) if watched.is_empty() => "cluster".into(),
         (watched, denied) if denied.is_empty() => watched,
         (watched, denied) => format!("{watched} (forbidden: {denied})"),

@@ -64,6 +64,21 @@ pub(crate) struct Triggers {
     readable: HashSet<(usize, Option<String>)>,
 }
 
+/// A reconciler would take the children that another shard holds for missing, and one leader would serve one shard.
+pub(crate) fn refuse_shards(plan: &Plan) -> Result<(), ControllerError> {
+    for input in [&plan.primary].into_iter().chain(plan.related.iter().map(|related| &related.input)) {
+        let collection = input.reader().collection();
+        if let Some(shard) = collection.shard() {
+            let problem = format!(
+                "`{}` holds only shard {shard}, and a controller must see every object; give it an entry with no shard",
+                collection.key()
+            );
+            return Err(ControllerError::new(ControllerErrorKind::Invalid, problem));
+        }
+    }
+    Ok(())
+}
+
 /// An index that the reconciled store lacks would fail only when it is first needed.
 pub(crate) fn check_indexes(plan: &Plan) -> Result<(), ControllerError> {
     for related in &plan.related {

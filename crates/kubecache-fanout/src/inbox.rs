@@ -10,7 +10,7 @@ use std::{
     task::Waker,
 };
 
-use kubecache_store::{Listing, ReadError, Revision};
+use kubecache_store::{Listing, ReadError, ReadErrorKind, Revision};
 
 use crate::{
     Topic,
@@ -216,6 +216,8 @@ impl Inbox {
         let stores = inside.cursors.values().filter_map(|cursor| cursor.topic.store());
         let listings = stores.filter_map(|store| store.select(&only_gaps).ok());
         let mut gaps: Vec<_> = listings.flat_map(|listing| listing.gaps().to_vec()).collect();
+        // An entry that is being removed is no longer among those that a subscriber to all entries follows.
+        gaps.retain(|gap| self.filter.keys.is_some() || gap.kind() != ReadErrorKind::Stopped);
         gaps.extend(self.keys_without_topic(inside).map(|key| ReadError::kind_not_watched(key)));
         inside.news.markers.push((loading.settled_at, Marker::Synced(gaps)));
     }

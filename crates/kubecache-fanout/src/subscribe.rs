@@ -30,11 +30,15 @@ pub struct Subscribe<K = Value> {
     decodes_to: PhantomData<fn() -> K>,
 }
 
+type KeyOf = dyn Fn(String) -> String + Send + Sync;
+
 /// All that a subscriber has asked for.
 #[derive(Clone, Default)]
 pub(crate) struct Options {
     pub(crate) hub: Hub,
     enqueue_filter: EnqueueFilter,
+    /// Gives the key of the entry that a name means.
+    key_of: Option<Arc<KeyOf>>,
     pub(crate) dequeue_filter: DequeueFilter,
     replays: bool,
     /// The frozen views that the subscriber has, by their entries' keys.
@@ -51,6 +55,10 @@ impl Subscribe {
     pub(crate) fn new(hub: Hub) -> Self {
         Self { options: Options { hub, ..Options::default() }, decodes_to: PhantomData }
     }
+
+    pub(crate) fn with_key_of(self, key_of: Arc<KeyOf>) -> Self {
+        self.with(|options| options.key_of = Some(key_of))
+    }
 }
 
 impl<K: 'static> Subscribe<K> {
@@ -64,10 +72,12 @@ impl<K: 'static> Subscribe<K> {
         Subscribe { options: self.options, decodes_to: PhantomData }
     }
 
-    /// Only the entries with these keys, and any given before.
+    /// Only the entries with these keys, and any given before. A cache also takes a kind, in any spelling.
     pub fn entries(self, keys: impl IntoIterator<Item: Into<String>>) -> Self {
         self.with(|options| {
-            options.enqueue_filter.keys.get_or_insert_default().extend(keys.into_iter().map(Into::into))
+            let key_of = |name| options.key_of.iter().fold(name, |name, key_of| key_of(name));
+            let keys: Vec<_> = keys.into_iter().map(Into::into).map(key_of).collect();
+            options.enqueue_filter.keys.get_or_insert_default().extend(keys);
         })
     }
 

@@ -1,5 +1,8 @@
 //! What all entries of one cache share.
 
+mod definitions;
+mod discovery;
+mod labelled;
 mod namespaces;
 mod pacer;
 mod reviews;
@@ -7,17 +10,19 @@ mod tasks;
 
 use std::{ops::Deref, sync::Arc};
 
+pub use discovery::{Answer, SharedDiscovery};
 use kubecache_diagnostics::CacheName;
 use kubecache_fanout::Hub;
 use kubecache_lister::{ListLimiter, ListOptions, Source};
 use kubecache_store::DecodeMemory;
+use labelled::LabelledNamespaces;
+pub(crate) use labelled::{MatchingNamespaces, namespaces_unknown};
 use namespaces::ClusterNamespaces;
 use pacer::Pacer;
 pub(crate) use pacer::Purpose;
 pub(crate) use reviews::NamespaceReviews;
 use reviews::Reviews;
-pub(crate) use tasks::Task;
-pub use tasks::Tasks;
+pub use tasks::{Task, Tasks};
 
 use crate::plan::CandidateRules;
 
@@ -46,8 +51,11 @@ pub struct Settings {
 #[derive(Debug)]
 pub struct Context {
     settings: Settings,
+    /// Which kinds the server has.
+    pub discovery: SharedDiscovery,
     /// The cluster's namespaces, as further candidates.
     pub(crate) namespaces: ClusterNamespaces,
+    pub(crate) labelled: LabelledNamespaces,
     pub(crate) pacer: Pacer,
     reviews: Reviews,
 }
@@ -57,6 +65,8 @@ impl Context {
     pub fn new(settings: Settings) -> Self {
         Self {
             namespaces: ClusterNamespaces::new(settings.source.clone(), settings.list_options.clone()),
+            discovery: SharedDiscovery::new(&settings),
+            labelled: LabelledNamespaces::default(),
             pacer: Pacer::default(),
             reviews: Reviews::new(settings.source.clone(), &settings.limiter),
             settings,

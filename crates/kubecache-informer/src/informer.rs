@@ -4,13 +4,14 @@ mod arrangement;
 mod barrier;
 mod bodies;
 mod fresh;
+mod lookup;
 mod own_writes;
 mod tier;
 mod warnings;
 
 use std::{
     fmt,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
 };
 
 pub(crate) use arrangement::{Arrangement, ResolvedResource};
@@ -21,6 +22,7 @@ use kubecache_fanout::internal::{backlog_and_dropped, revision_counter};
 use kubecache_lister::Lister;
 use kubecache_store::{Collection, Listener, Partition, StoreReader, internal::EntryStore};
 use kubecache_sync::{Informer, Orchestrator};
+pub(crate) use lookup::{Age, Found};
 pub use own_writes::Expectation;
 use own_writes::OwnWrites;
 use parking_lot::{Mutex, RwLock};
@@ -30,7 +32,7 @@ use tokio::sync::{Notify, watch};
 use crate::{
     context::{Context, Task},
     listener::{CommitListener, LatencyHook},
-    spec::{EntrySpec, ResourceRef},
+    spec::EntrySpec,
     supervisor::supervise,
 };
 
@@ -46,6 +48,8 @@ pub struct EntryInformer {
     pub(crate) latest: watch::Sender<Arc<Arrangement>>,
     /// `None` until the resource is known.
     pub(crate) resolved: RwLock<Option<ResolvedResource>>,
+    /// Set if an entry that was given by name must no longer move to other versions.
+    pinned: OnceLock<Resource>,
     supervisor: Mutex<Option<Task>>,
     stage: Mutex<Stage>,
     /// About its field paths that can never match.
@@ -60,13 +64,15 @@ impl EntryInformer {
     /// An entry that can be read and subscribed to, and is loading.
     pub fn new(spec: EntrySpec, context: Arc<Context>, latency: Option<LatencyHook>) -> Arc<Self> {
         let topic = context.hub.topic(&spec.key, spec.topic.clone());
-        let collection = spec.collection(&context, spec.selection.resource.stand_in());
+        let known = spec.selection.resource.known(&context);
+        let is_known = known.is_some();
+        let collection =
+            spec.collection(&context, known.unwrap_or_else(|| spec.selection.resource.stand_in()));
         let store = Arc::new(EntryStore::new(
             collection.clone(),
             &spec.indexes,
             Some(revision_counter(&context.hub)),
         ));
-        let is_known = matches!(spec.selection.resource, ResourceRef::Known(_));
         let resolved = is_known.then(|| ResolvedResource::new(&spec, &context, collection.clone()));
         let mut arrangement = Arrangement::new(collection, spec.scope.clone());
         arrangement.plan_again(&context.candidates);
@@ -79,6 +85,7 @@ impl EntryInformer {
             latest: watch::Sender::new(Arc::new(arrangement.clone())),
             arrangement: Mutex::new(arrangement),
             resolved: RwLock::new(resolved),
+            pinned: OnceLock::new(),
             supervisor: Mutex::default(),
             stage: Mutex::new(Stage::New),
             path_warnings: Mutex::default(),

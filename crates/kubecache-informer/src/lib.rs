@@ -23,7 +23,7 @@ mod supervisor;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
-        context::{Context, Settings, Tasks},
+        context::{Answer, Context, Settings, SharedDiscovery, Task, Tasks},
         informer::{BodyError, EntryInformer, Expectation},
         listener::LatencyHook,
         plan::CandidateRules,

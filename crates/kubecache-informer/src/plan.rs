@@ -3,7 +3,10 @@
 use std::collections::BTreeSet;
 
 use kubecache_diagnostics::{Cause, Resource};
-use kubecache_store::{Membership, internal::PartitionSet};
+use kubecache_store::{
+    Membership,
+    internal::{NO_NAMESPACE, PartitionSet},
+};
 
 use crate::scope::ResolvedScope;
 
@@ -64,24 +67,50 @@ fn plan_candidates(
     rules: &CandidateRules,
     current: &PartitionSet,
 ) -> PartitionSet {
-    let membership_now = |name: &String| current.watched.get(&Some(name.clone())).copied();
     let none = BTreeSet::new();
     let found = if let NamespaceSearch::Found(names) = &fallback.search { names } else { &none };
-    let by_preference = given
-        .iter()
-        .chain([&rules.own_namespace])
-        .chain(found.iter().filter(|name| membership_now(name).is_some()))
-        .chain(found);
-    // The entry waits for the first candidates to load, and not for those that turn up later.
-    let is_among_first = current.refusal.is_none() || current.is_searching;
-    let newcomer = if is_among_first { Membership::Candidate } else { Membership::LateCandidate };
-
-    let mut set = PartitionSet {
+    let named = given.iter().chain([&rules.own_namespace]);
+    let is_first_choice = current.refusal.is_none() || current.is_searching;
+    PartitionSet {
         refusal: Some(fallback.refusal.clone()),
         is_searching: fallback.search == NamespaceSearch::Running,
-        ..PartitionSet::default()
-    };
-    for name in by_preference {
+        ..choose(named, found, is_first_choice, rules, current)
+    }
+}
+
+/// For a scope by label, of a kind that has namespaces. `matching` is `None` until it is known.
+pub(crate) fn plan_labelled(
+    matching: Option<&BTreeSet<String>>,
+    rules: &CandidateRules,
+    current: &PartitionSet,
+) -> PartitionSet {
+    match matching {
+        None => PartitionSet { awaits_namespaces: true, ..PartitionSet::default() },
+        Some(names) if names.is_empty() => PartitionSet {
+            watched: [(Some(NO_NAMESPACE.into()), Membership::Required)].into(),
+            ..PartitionSet::default()
+        },
+        Some(names) => {
+            choose([], names, current.awaits_namespaces || current.watched.is_empty(), rules, current)
+        }
+    }
+}
+
+/// As many candidates as fit: the `named` ones, then those of `found` that are watched already, and then the rest.
+/// The entry waits for those of its first choice to load, and not for those that turn up later.
+fn choose<'n>(
+    named: impl IntoIterator<Item = &'n String>,
+    found: &'n BTreeSet<String>,
+    is_first_choice: bool,
+    rules: &CandidateRules,
+    current: &PartitionSet,
+) -> PartitionSet {
+    let membership_now = |name: &String| current.watched.get(&Some(name.clone())).copied();
+    let newcomer = if is_first_choice { Membership::Candidate } else { Membership::LateCandidate };
+    let mut set = PartitionSet::default();
+    for name in
+        named.into_iter().chain(found.iter().filter(|name| membership_now(name).is_some())).chain(found)
+    {
         let namespace = Some(name.clone());
         if set.watched.len() < rules.max_partitions || set.watched.contains_key(&namespace) {
             set.watched.insert(namespace, membership_now(name).unwrap_or(newcomer));

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 
+use kubecache_store::Selector;
+
 /// A scope whose namespaces have been checked, with the client's own filled in.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum ResolvedScope {
@@ -12,13 +14,20 @@ pub enum ResolvedScope {
     Namespaces(BTreeSet<String>),
     /// The cluster if that is allowed, and otherwise these candidates and any others that are found.
     Widest(BTreeSet<String>),
+    /// The namespaces whose labels match, each through a watch of its own.
+    Labelled(Selector),
 }
 
 impl ResolvedScope {
-    /// The scope that satisfies two callers at once, of whom `other` came second.
-    #[must_use]
-    pub fn joined(self, other: Self) -> Self {
-        match (self, other) {
+    /// The scope that satisfies two callers at once, of whom `other` came second. `None` if only the whole cluster
+    /// would, for which neither has asked.
+    pub fn joined(self, other: Self) -> Option<Self> {
+        Some(match (self, other) {
+            (ours, theirs) if ours == theirs => ours,
+            (Self::Labelled(_), Self::Labelled(_) | Self::Namespaces(_))
+            | (Self::Namespaces(_), Self::Labelled(_)) => {
+                return None;
+            }
             (Self::Namespaces(ours), Self::Namespaces(theirs)) => Self::Namespaces(&ours | &theirs),
             (
                 Self::Namespaces(ours) | Self::Widest(ours),
@@ -28,7 +37,8 @@ impl ResolvedScope {
             (Self::Namespaces(names) | Self::Widest(names), _) | (_, Self::Widest(names)) => {
                 Self::Widest(names)
             }
+            (Self::Labelled(_), _) => Self::Widest(BTreeSet::new()),
             _ => Self::Cluster,
-        }
+        })
     }
 }

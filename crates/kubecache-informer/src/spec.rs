@@ -2,10 +2,10 @@
 
 use std::{sync::Arc, time::Duration};
 
-use kubecache_diagnostics::{Cause, Resource, Tier};
+use kubecache_diagnostics::{Resource, Tier};
 use kubecache_fanout::TopicOptions;
-use kubecache_lister::{Discovery, Lister};
-use kubecache_store::{Collection, FieldPath, FieldSelector, Index, Rules, Selector};
+use kubecache_lister::Lister;
+use kubecache_store::{Collection, FieldPath, FieldSelector, Index, Rules, Selector, Shard};
 
 use crate::{context::Context, scope::ResolvedScope};
 
@@ -43,6 +43,8 @@ pub struct Selection {
     pub fields: FieldSelector,
     /// Applied as objects arrive.
     pub local_fields: FieldSelector,
+    /// Applied as objects arrive, and by the server if it can. `None` until the cache's default is filled in.
+    pub shard: Option<Shard>,
     /// Transforms and trimming.
     pub rules: Rules,
     /// Whether its objects are treated as Secrets are.
@@ -62,6 +64,8 @@ pub enum ResourceRef {
     Named(String),
     /// By API versions in order of preference, and the plural.
     Versions(Vec<String>, String),
+    /// It stands for the kinds that discovery is yet to tell of. It is never found, and never holds an object.
+    Undiscovered,
 }
 
 impl ResourceRef {
@@ -73,18 +77,16 @@ impl ResourceRef {
             Self::Versions(api_versions, plural) => {
                 Resource::namespaced(api_versions.first().map_or("", String::as_str), plural, plural)
             }
+            Self::Undiscovered => Resource::namespaced("", "*", "*"),
         }
     }
 
-    /// Asks the server, unless the resource is known.
-    pub(crate) async fn find(&self, context: &Context) -> Result<Resource, Cause> {
-        let (source, timeout) = (&*context.source, context.list_options.stall_timeout);
+    /// The resource, if that takes no request.
+    pub(crate) fn known(&self, context: &Context) -> Option<Resource> {
         match self {
-            Self::Known(resource) => Ok(resource.clone()),
-            Self::Named(name) => Discovery::run(source, timeout).await?.resolve(name).cloned(),
-            Self::Versions(api_versions, plural) => {
-                Discovery::find(source, api_versions, plural, timeout).await
-            }
+            Self::Known(resource) => Some(resource.clone()),
+            Self::Named(name) => context.discovery.current()?.resolve(name).ok().cloned(),
+            Self::Versions(..) | Self::Undiscovered => None,
         }
     }
 }
@@ -98,6 +100,7 @@ impl Selection {
             labels,
             fields,
             local_fields,
+            shard: None,
             rules,
             is_sensitive: false,
             is_metadata_only: false,
@@ -113,7 +116,8 @@ impl EntrySpec {
         let collection = Collection::new(&self.key, resource)
             .with_labels(selection.labels.clone())
             .with_fields(selection.fields.clone())
-            .with_local_fields(selection.local_fields.clone());
+            .with_local_fields(selection.local_fields.clone())
+            .with_shard(selection.shard.unwrap_or(Shard::WHOLE));
         if selection.is_sensitive { collection.with_sensitive_objects() } else { collection }
     }
 

@@ -1,12 +1,14 @@
-//! An entry's one background task. It does three things side by side:
+//! An entry's one background task. It does four things side by side:
 //!
-//! - [`resource`]: looks the resource up, and again whenever it stops being served;
+//! - [`resource`]: looks the resource up, and follows it as its kind comes, goes or changes version;
 //! - [`rights`]: falls back to single namespaces after a refusal, and widens again once it may;
+//! - [`labels`]: follows which namespaces have the labels that the scope asks for;
 //! - [`reflectors`]: keeps one reflector running for each partition that the plan has.
 //!
-//! The first two only change what the plan is made from. Ending this task ends the reflectors.
+//! The first three only change what the plan is made from. Ending this task ends the reflectors.
 
 mod candidate;
+mod labels;
 mod reflectors;
 mod resource;
 mod rights;
@@ -34,6 +36,7 @@ pub(crate) async fn supervise(informer: Arc<EntryInformer>) {
     tokio::join!(
         reflectors.follow_plan(),
         resource::follow(&informer),
+        labels::follow(&informer),
         rights::follow(&informer, &reflectors, refused),
     );
 }

@@ -4,7 +4,10 @@ use std::{error::Error, fmt, io, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use futures::TryStreamExt;
-use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, LOCATION, RETRY_AFTER, WARNING};
+use http::header::{
+    ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE, ETAG, IF_NONE_MATCH, LOCATION, RETRY_AFTER,
+    WARNING,
+};
 use http_body_util::BodyExt;
 use kube_client::{Client, client::Body};
 use kubecache_diagnostics::{
@@ -63,6 +66,7 @@ impl ClientSource {
             gzip: header(CONTENT_ENCODING).is_some_and(|text| text.eq_ignore_ascii_case("gzip")),
             location: header(LOCATION)
                 .map(|location| redirect::resolve(location, asked.path(), server().as_ref())),
+            etag: header(ETAG).map(Into::into),
             peer: peer.cloned(),
             warnings: warnings.map(|value| String::from_utf8_lossy(value.as_bytes()).into()).collect(),
             ..Response::new(head.status.as_u16(), header(CONTENT_TYPE).unwrap_or_default(), body)
@@ -76,14 +80,17 @@ impl Source for ClientSource {
         let (uri, is_list) = (request.uri(), request.verb() == Verb::List);
         // Most lists end with their first page. The others go on with later pages, or whole.
         let is_large = is_list && (!uri.contains("limit=") || uri.contains("continue="));
-        let mut request = http::Request::get(uri)
+        let mut head = http::Request::get(uri)
             .header(ACCEPT, request.accept())
             // Always set, or kube's `gzip` feature would ask for it on watches too.
             .header(ACCEPT_ENCODING, if request.accepts_gzip() { "gzip" } else { "identity" });
         if is_large {
-            request = request.extension(LargeResponse);
+            head = head.extension(LargeResponse);
         }
-        self.send(request, Body::empty()).await
+        if let Some(etag) = request.if_none_match() {
+            head = head.header(IF_NONE_MATCH, etag);
+        }
+        self.send(head, Body::empty()).await
     }
 
     async fn review_rules(&self, namespace: &str) -> Result<Response, Cause> {

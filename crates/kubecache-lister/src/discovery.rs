@@ -1,23 +1,21 @@
 //! Which resources a server has.
 
 mod builtin;
+mod client;
 mod names;
 mod presence;
 mod wire;
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
-use futures::{FutureExt, StreamExt, stream};
+pub use client::DiscoveryClient;
 use kubecache_diagnostics::{Cause, CauseKind, Resource, Verb};
+pub use names::names_a_version;
 pub(crate) use presence::{Presence, presence};
 use serde::de::DeserializeOwned;
 
 use crate::{Request, Source, reply::Reply, request::group_version_path};
 
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
-                          application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,\
-                          application/json";
-const GROUPS_AT_ONCE: usize = 10;
 /// A broken aggregated API may hang, and must not hold up the others for a whole stall timeout.
 const GROUP_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -33,13 +31,26 @@ pub struct ServedResource {
     pub short_names: Vec<String>,
     /// The groups of kinds that it is in, such as `all`.
     pub categories: Vec<String>,
+    /// What the server can do with it, such as `get` and `watch`. This says nothing of the user's rights.
+    pub verbs: Vec<String>,
 }
 
 impl ServedResource {
-    /// A resource whose singular is its kind in lower case.
+    /// A resource that can be read and watched, and whose singular is its kind in lower case.
     pub fn new(resource: Resource, short_names: &[&str]) -> Self {
-        let short_names = short_names.iter().map(|&name| name.into()).collect();
-        Self { singular: resource.kind().to_lowercase(), short_names, categories: Vec::new(), resource }
+        let owned = |words: &[&str]| words.iter().map(|&word| word.into()).collect();
+        Self {
+            singular: resource.kind().to_lowercase(),
+            short_names: owned(short_names),
+            categories: Vec::new(),
+            verbs: owned(&["get", "list", "watch"]),
+            resource,
+        }
+    }
+
+    /// Whether the server can watch it. Metrics, for one, can only be listed.
+    pub fn can_be_watched(&self) -> bool {
+        self.verbs.iter().any(|verb| verb == "watch")
     }
 }
 
@@ -57,31 +68,7 @@ impl Discovery {
     /// # Errors
     /// If the server does not give the list of groups.
     pub async fn run(source: &dyn Source, stall_timeout: Duration) -> Result<Self, Cause> {
-        let root = |path| read::<wire::Root>(source, path, AGGREGATED, stall_timeout);
-        // A server that is made of extensions alone has no core group.
-        let core = root("/api").map(|core| match core {
-            Err(cause) if cause.kind() == CauseKind::NotServed => Ok(wire::Root::default()),
-            other => other,
-        });
-        let (core, named) =
-            futures::future::try_join(core, root("/apis")).await.map_err(not_a_missing_kind)?;
-        let mut discovery = Self::default();
-        let mut versions = stream::iter(core.versions().chain(named.versions()).collect::<Vec<_>>())
-            .map(|(api_version, known)| async move {
-                let resources = match known {
-                    Some(resources) => resources,
-                    None => resources_of(source, &api_version, stall_timeout.min(GROUP_TIMEOUT)).await,
-                };
-                (api_version, resources)
-            })
-            .buffered(GROUPS_AT_ONCE);
-        while let Some((api_version, resources)) = versions.next().await {
-            match resources {
-                Ok(resources) => discovery.resources.extend(resources),
-                Err(cause) => discovery.broken.push((api_version, cause)),
-            }
-        }
-        Ok(discovery)
+        DiscoveryClient::default().run(source, stall_timeout).await
     }
 
     /// Finds `plural` in the first of `api_versions` that serves it, asking about no other group.
@@ -119,6 +106,24 @@ impl Discovery {
     /// Every resource that can be listed, in every version.
     pub fn resources(&self) -> &[ServedResource] {
         &self.resources
+    }
+
+    /// The same, with each resource only in its preferred version.
+    #[must_use]
+    pub fn preferred(&self) -> Self {
+        let mut seen = HashSet::new();
+        let firsts = self
+            .resources
+            .iter()
+            .filter(|served| seen.insert((served.resource.group(), served.resource.plural())));
+        Self { resources: firsts.cloned().collect(), broken: self.broken.clone() }
+    }
+
+    /// The preferred version of `resource`, if it is served in any.
+    pub fn preferred_version_of(&self, resource: &Resource) -> Option<&ServedResource> {
+        self.resources.iter().find(|served| {
+            (served.resource.group(), served.resource.plural()) == (resource.group(), resource.plural())
+        })
     }
 
     /// The API versions that are registered but did not answer, and why.
@@ -171,14 +176,22 @@ async fn read<T: DeserializeOwned>(
     accept: &str,
     stall_timeout: Duration,
 ) -> Result<T, Cause> {
+    let request = Request::new(Verb::Discover, path, accept);
+    Ok(read_with_etag(source, request, stall_timeout).await?.0)
+}
+
+async fn read_with_etag<T: DeserializeOwned>(
+    source: &dyn Source,
+    request: Request,
+    stall_timeout: Duration,
+) -> Result<(T, Option<String>), Cause> {
+    let problem =
+        format!("{} is not a discovery document; check that the server is a Kubernetes API", request.uri);
     let read = async {
-        let body = Reply::open(source, Request::new(Verb::Discover, path, accept), stall_timeout)
-            .await?
-            .read_all()
-            .await?;
-        let problem =
-            format!("{path} is not a discovery document; check that the server is a Kubernetes API");
-        serde_json::from_slice(&body).map_err(|_| Cause::new(CauseKind::Malformed, problem))
+        let mut reply = Reply::open(source, request, stall_timeout).await?;
+        let etag = reply.etag.take();
+        let document = serde_json::from_slice(&reply.read_all().await?);
+        Ok((document.map_err(|_| Cause::new(CauseKind::Malformed, problem))?, etag))
     };
-    read.await.map_err(|cause| cause.with_verb(Verb::Discover))
+    read.await.map_err(|cause: Cause| cause.with_verb(Verb::Discover))
 }

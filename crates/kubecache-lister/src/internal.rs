@@ -8,6 +8,7 @@ use kubecache_store::{FieldSelector, ObjectKey};
 
 use crate::{ListLimiter, Lister, Reflector};
 pub use crate::{
+    discovery::{DiscoveryClient, names_a_version},
     limiter::SILENCE,
     lister::{CatchUpRequest, CatchUps, has_reached},
     review::{NamespaceRules, RulesReviewer},

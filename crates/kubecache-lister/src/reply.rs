@@ -22,6 +22,7 @@ pub(crate) struct Reply {
     pub(crate) encoding: Encoding,
     /// The `Warning` headers.
     pub(crate) warnings: Vec<String>,
+    pub(crate) etag: Option<String>,
     body: Fuse<BoxStream<'static, Result<Bytes, Cause>>>,
     gzip: Option<Inflater>,
     /// What is left of a chunk that was cut.
@@ -72,6 +73,7 @@ impl Reply {
         let mut reply = Self {
             encoding: encoding.unwrap_or_default(),
             warnings: response.warnings,
+            etag: response.etag,
             body: response.body.fuse(),
             gzip: response.gzip.then(Inflater::default),
             rest: Bytes::new(),

@@ -1,7 +1,7 @@
 //! The URLs and `Accept` headers of the Kubernetes API.
 
 use kubecache_diagnostics::{Cause, CauseKind, Encoding, Resource, Verb};
-use kubecache_store::{Collection, FieldSelector, Selector};
+use kubecache_store::{Collection, FieldSelector, Selector, internal::shard_selector};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::Request;
@@ -50,7 +50,11 @@ impl RequestUrl {
     /// `more_fields` are asked for beside the collection's own.
     pub(crate) fn of(collection: &Collection, namespace: Option<&str>, more_fields: FieldSelector) -> Self {
         let fields = collection.fields().clone().and(more_fields);
-        Self::new(collection.resource(), namespace).labels(collection.labels()).fields(&fields)
+        // A server without sharded lists and watches ignores `shardSelector`, and the packer filters anyway.
+        Self::new(collection.resource(), namespace)
+            .labels(collection.labels())
+            .fields(&fields)
+            .with_any("shardSelector", shard_selector(collection))
     }
 
     pub(crate) fn named(mut self, name: &str) -> Self {

@@ -37,12 +37,13 @@ pub struct Request {
     pub(crate) uri: String,
     pub(crate) accept: String,
     pub(crate) gzip: bool,
+    pub(crate) if_none_match: Option<String>,
 }
 
 impl Request {
     /// A request for an uncompressed response.
     pub fn new(verb: Verb, uri: impl Into<String>, accept: impl Into<String>) -> Self {
-        Self { verb, uri: uri.into(), accept: accept.into(), gzip: false }
+        Self { verb, uri: uri.into(), accept: accept.into(), gzip: false, if_none_match: None }
     }
 
     /// What it is for.
@@ -64,6 +65,11 @@ impl Request {
     pub fn accepts_gzip(&self) -> bool {
         self.gzip
     }
+
+    /// The `If-None-Match` header. It is only ever the [`ETag`](Response::with_etag) of an earlier response.
+    pub fn if_none_match(&self) -> Option<&str> {
+        self.if_none_match.as_deref()
+    }
 }
 
 /// A response whose body is still arriving.
@@ -73,6 +79,7 @@ pub struct Response {
     pub(crate) retry_after: Option<Duration>,
     pub(crate) gzip: bool,
     pub(crate) location: Option<String>,
+    pub(crate) etag: Option<String>,
     pub(crate) warnings: Vec<String>,
     pub(crate) peer: Option<Arc<Peer>>,
     pub(crate) body: BoxStream<'static, Result<Bytes, Cause>>,
@@ -85,13 +92,14 @@ impl Response {
         content_type: impl Into<String>,
         body: impl Stream<Item = Result<Bytes, Cause>> + Send + 'static,
     ) -> Self {
-        let (retry_after, gzip, location, warnings, peer) = Default::default();
+        let (retry_after, gzip, location, etag, warnings, peer) = Default::default();
         Self {
             code,
             content_type: content_type.into(),
             retry_after,
             gzip,
             location,
+            etag,
             warnings,
             peer,
             body: body.boxed(),
@@ -116,6 +124,13 @@ impl Response {
     #[must_use]
     pub fn with_location(mut self, location: impl Into<String>) -> Self {
         self.location = Some(location.into());
+        self
+    }
+
+    /// With an `ETag` header. Only those of discovery are used.
+    #[must_use]
+    pub fn with_etag(mut self, etag: impl Into<String>) -> Self {
+        self.etag = Some(etag.into());
         self
     }
 
@@ -144,6 +159,11 @@ impl Response {
     /// The `Location` header.
     pub fn location(&self) -> Option<&str> {
         self.location.as_deref()
+    }
+
+    /// The `ETag` header.
+    pub fn etag(&self) -> Option<&str> {
+        self.etag.as_deref()
     }
 
     /// The `Warning` headers.

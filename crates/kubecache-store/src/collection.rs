@@ -9,7 +9,7 @@ use std::{
 use kubecache_codec::{FieldPath, ObjectType};
 use kubecache_diagnostics::Resource;
 
-use crate::{DecodeMemory, FieldSelector, Selector};
+use crate::{DecodeMemory, FieldSelector, Selector, Shard, ShardBy};
 
 /// What a store holds: a resource under a key, narrowed by selectors. Every object knows its collection.
 #[derive(Clone, Debug)]
@@ -20,6 +20,7 @@ pub struct Collection {
     labels: Selector,
     fields: FieldSelector,
     local_fields: FieldSelector,
+    shard: Option<Shard>,
     sensitive: bool,
     metadata_only: bool,
     kept_fields: Vec<FieldPath>,
@@ -36,6 +37,7 @@ impl Collection {
             labels: Selector::default(),
             fields: FieldSelector::default(),
             local_fields: FieldSelector::default(),
+            shard: None,
             sensitive: resource.is_secret(),
             metadata_only: false,
             kept_fields: Vec::new(),
@@ -63,6 +65,15 @@ impl Collection {
     #[must_use]
     pub fn with_local_fields(mut self, selector: FieldSelector) -> Self {
         self.local_fields = selector;
+        self
+    }
+
+    /// Only the objects of this shard.
+    #[must_use]
+    pub fn with_shard(mut self, shard: Shard) -> Self {
+        let holds_all =
+            shard.count() == 1 || (shard.by() == ShardBy::Namespace && !self.resource.is_namespaced());
+        self.shard = (!holds_all).then_some(shard);
         self
     }
 
@@ -120,6 +131,17 @@ impl Collection {
     /// The field selector that is applied as objects arrive.
     pub fn local_fields(&self) -> &FieldSelector {
         &self.local_fields
+    }
+
+    /// Its shard, if that leaves any object out.
+    pub fn shard(&self) -> Option<Shard> {
+        self.shard
+    }
+
+    /// Whether `namespace` belongs to another shard, whole.
+    #[inline]
+    pub(crate) fn is_in_another_shard(&self, namespace: &str) -> bool {
+        self.shard.is_some_and(|shard| !shard.may_hold_in(namespace))
     }
 
     /// Whether its objects are Secrets, or are treated as such.

@@ -1,13 +1,13 @@
 use std::collections::BTreeSet;
 
-use crate::{Collection, FieldSelector, PartitionStatus, Selector, State};
+use crate::{Collection, FieldSelector, PartitionStatus, Selector, Shard, State, internal::NO_NAMESPACE};
 
 /// Where, and for which objects, an empty answer means that there are none. It claims only what is known:
 /// a namespace that is still loading is not covered yet.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Coverage {
-    /// Whether every namespace is covered.
+    /// Whether every namespace is covered, as far as it is in the [`shard`](Self::shard).
     pub cluster_wide: bool,
     /// The namespaces that are covered, if not all are.
     pub namespaces: BTreeSet<String>,
@@ -19,16 +19,25 @@ pub struct Coverage {
     pub labels: Selector,
     /// Nor are objects outside this one, whether the server or the cache applies it.
     pub fields: FieldSelector,
+    /// Nor are the objects of other shards.
+    pub shard: Option<Shard>,
 }
 
 impl Coverage {
     /// What these partitions of a collection cover.
     pub fn new(collection: &Collection, partitions: &[PartitionStatus]) -> Self {
         let fields = collection.fields().clone().and(collection.local_fields().clone());
-        let mut coverage = Self { labels: collection.labels().clone(), fields, ..Self::default() };
+        let mut coverage = Self {
+            labels: collection.labels().clone(),
+            fields,
+            shard: collection.shard(),
+            ..Self::default()
+        };
         for partition in partitions {
             match (partition.health.state(), &partition.namespace) {
                 (state, None) => coverage.cluster_wide |= state.is_synced(),
+                (_, Some(namespace))
+                    if namespace == NO_NAMESPACE || collection.is_in_another_shard(namespace) => {}
                 (state, Some(namespace)) if state.is_synced() => {
                     coverage.namespaces.extend([namespace.clone()])
                 }
@@ -48,6 +57,7 @@ impl Coverage {
 
     /// Whether `namespace` is covered.
     pub fn covers(&self, namespace: &str) -> bool {
-        self.cluster_wide || self.namespaces.contains(namespace)
+        (self.cluster_wide || self.namespaces.contains(namespace))
+            && self.shard.is_none_or(|shard| shard.may_hold_in(namespace))
     }
 }

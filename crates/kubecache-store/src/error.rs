@@ -2,7 +2,7 @@ use std::{fmt, sync::Arc};
 
 use kubecache_diagnostics::{Cause, CauseKind, Progress, printable};
 
-use crate::{Collection, Object, ObjectKey, PartitionStatus, State};
+use crate::{Collection, Object, ObjectKey, PartitionStatus, State, internal::NAMESPACES_UNKNOWN};
 
 /// Why a read has no answer. "Nothing there" is never one of these: it is `None` or an empty listing.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,6 +47,8 @@ pub enum ReadErrorKind {
     InvalidQuery,
     /// One object's row could not be made, or its fields could not be read, so it may belong in the answer.
     ObjectFailed,
+    /// The answer may lie with the reader of another shard.
+    ShardNotWatched,
 }
 
 impl ReadError {
@@ -86,6 +88,13 @@ impl ReadError {
                     "still loading past its deadline{}{because}; {}",
                     so_far(status.progress),
                     remedy(cause)
+                ),
+            ),
+            State::Forbidden if because.contains(NAMESPACES_UNKNOWN) => (
+                ReadErrorKind::Forbidden,
+                format!(
+                    "{}; grant `list` and `watch` on namespaces, or name the namespaces",
+                    cause.map(Cause::message).unwrap_or_default()
                 ),
             ),
             State::Forbidden => {
@@ -128,6 +137,15 @@ impl ReadError {
         }
         let problem = "that namespace is not watched; add it to the entry's scope";
         Self::new(ReadErrorKind::NamespaceNotWatched, collection.key(), problem).in_namespace(Some(namespace))
+    }
+
+    /// What is asked for may be in another shard than the one that `collection` holds. `None` if it is not sharded.
+    pub fn of_shard(collection: &Collection) -> Option<Self> {
+        let problem = format!(
+            "only shard {} is watched, and this may be in another; ask the readers of the others",
+            collection.shard()?
+        );
+        Some(Self::new(ReadErrorKind::ShardNotWatched, collection.key(), problem))
     }
 
     pub(crate) fn index_failed(index: &str, object: &Object) -> Self {
@@ -174,6 +192,8 @@ impl ReadError {
     pub fn http_hint(&self) -> u16 {
         match self.kind() {
             ReadErrorKind::KindNotWatched | ReadErrorKind::NamespaceNotWatched => 404,
+            // Misdirected Request: the object may well exist.
+            ReadErrorKind::ShardNotWatched => 421,
             ReadErrorKind::UnknownIndex | ReadErrorKind::InvalidQuery => 400,
             ReadErrorKind::IndexFailed | ReadErrorKind::ObjectFailed => 500,
             _ => self.state().map_or(503, State::http_hint),

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::{
     CallbackError, Change, Collection, Commit, FieldPath, FieldSelector, Filter, Object, Packer, Partition,
-    ReadError, Resource, Revision, Rules, Staged, change::Stamp,
+    ReadError, ReadErrorKind, Resource, Revision, Rules, ShardBy, Staged, StoreReader, change::Stamp,
 };
 pub use crate::{
     entry::{EntryStore, EntryView, PartitionSet, PastCounters, Rearrangement},
@@ -19,6 +19,40 @@ pub use crate::{
     reclaim::{MOST_FREED_IN_PLACE, drop_elsewhere_if_large},
     revision::RevisionCounter,
 };
+
+/// The namespace of the one partition of an entry whose namespace selector matches nothing. It is ready and empty,
+/// covers nothing, and is never filled.
+pub const NO_NAMESPACE: &str = "";
+
+/// How the cause begins when an entry cannot tell which namespaces have the labels that its scope asks for.
+pub const NAMESPACES_UNKNOWN: &str = "the namespaces cannot be listed, to choose among them by label";
+
+/// The `shardSelector` to send for a collection, if a server can help.
+pub fn shard_selector(collection: &Collection) -> Option<String> {
+    collection.shard()?.selector()
+}
+
+/// Fails unless an object that the collection does not hold under some name is known not to exist. By uid, it may be in
+/// any shard.
+///
+/// # Errors
+/// [`ShardNotWatched`](crate::ReadErrorKind::ShardNotWatched).
+#[inline]
+pub fn check_absence(collection: &Collection) -> Result<(), ReadError> {
+    let is_by_uid = collection.shard().is_some_and(|shard| shard.by() == ShardBy::Uid);
+    is_by_uid.then(|| ReadError::of_shard(collection)).flatten().map_or(Ok(()), Err)
+}
+
+/// As [`StoreReader::get`], but `None` for whatever the store does not hold, even if another shard may.
+///
+/// # Errors
+/// If the namespace is not watched, or cannot be read now.
+pub fn get_held(reader: &dyn StoreReader, namespace: &str, name: &str) -> Result<Option<Object>, ReadError> {
+    match reader.get(namespace, name) {
+        Err(error) if error.kind() == ReadErrorKind::ShardNotWatched => Ok(None),
+        other => other,
+    }
+}
 
 /// Gives a commit one revision for each change and one for its states, unless it has them already. Tells
 /// which it has: none if it is empty.
@@ -76,10 +110,10 @@ pub fn has_unfilled_indexes(partition: &Partition) -> bool {
     partition.view().tables.first_building().is_some()
 }
 
-/// Whether it takes writes, and does not merely stand for a refusal.
+/// Whether it takes writes, and does not merely stand for a refusal, or for no namespace.
 pub fn is_to_be_filled(partition: &Partition) -> bool {
     let view = partition.view();
-    !view.is_sealed && !view.is_refusal
+    !view.is_sealed && !view.is_refusal && view.namespace() != Some(NO_NAMESPACE)
 }
 
 /// What the store held when `list` began, in no useful order.

@@ -42,6 +42,7 @@ mod persistent;
 mod reclaim;
 mod revision;
 mod selector;
+mod shard;
 mod tables;
 mod traits;
 mod union;
@@ -64,6 +65,7 @@ pub use packer::{Packed, Packer, Rules, Transform};
 pub use partition::{Partition, Staged};
 pub use revision::Revision;
 pub use selector::{Operator, Selector, SelectorError};
+pub use shard::{Shard, ShardBy, ShardError};
 pub use traits::{Activity, Commit, Listener, StoreReader, StoreWriter};
 pub use union::{Membership, Union};
 

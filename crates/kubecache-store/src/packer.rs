@@ -39,7 +39,7 @@ pub struct Rules {
 pub enum Packed {
     /// It belongs in the store.
     Kept(Object),
-    /// It fails the collection's local field selector. This is only its header.
+    /// It fails the collection's local field selector, or is in another shard. This is only its header.
     Excluded(Object),
 }
 
@@ -92,6 +92,9 @@ impl Packer {
         let header = scanned.header();
         if header.name.is_empty() {
             return Err(WireError::Malformed("an object has no name"));
+        }
+        if self.collection.shard().is_some_and(|shard| !shard.holds(&header.namespace, &header.uid)) {
+            return Ok(Packed::Excluded(self.object(header, None)));
         }
         let encoding = scanned.raw().encoding();
         let bytes = scanned.trimmed(if self.rules.transforms.is_empty() {

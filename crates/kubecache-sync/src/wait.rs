@@ -2,7 +2,7 @@
 
 mod error;
 
-use std::{fmt, time::Duration};
+use std::{fmt, sync::Arc, time::Duration};
 
 pub use error::{WaitError, WaitErrorKind};
 use futures::future::BoxFuture;
@@ -21,12 +21,15 @@ pub struct Wait<T> {
     /// Tells in constant time that it is too early to ask the judge, who reads every partition's status.
     is_too_early: Box<dyn Fn(&Orchestrator) -> bool + Send + Sync>,
     /// The one entry that it is about. That is started when this is awaited.
-    entry: Option<String>,
+    entry: Option<Arc<KeyOfEntry>>,
     timeout: Option<Duration>,
 }
 
 /// An error of the kind `TimedOut` means "not yet", and says what is missing.
 type Judge<T> = dyn Fn(&Observation) -> Result<T, WaitError> + Send + Sync;
+
+/// A name may come to mean another entry while it is waited for.
+type KeyOfEntry = dyn Fn() -> String + Send + Sync;
 
 impl<T> Wait<T> {
     /// Gives up after this long, with an error that names what was still missing and why.
@@ -46,7 +49,14 @@ impl<T> Wait<T> {
     }
 
     fn verdict(&self) -> Result<T, WaitError> {
-        let seen = self.orchestrator.observe(self.entry.as_deref());
+        let key = || self.entry.as_ref().map(|key| key());
+        let seen = loop {
+            let before = key();
+            let seen = self.orchestrator.observe(before.as_deref());
+            if key() == before {
+                break seen;
+            }
+        };
         (self.judge)(&seen).map_err(|error| if seen.is_stopped { WaitError::stopped() } else { error })
     }
 }
@@ -62,11 +72,11 @@ impl<T: Send + 'static> IntoFuture for Wait<T> {
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
             let mut changes = self.orchestrator.notifier().states.subscribe();
-            if let Some(key) = &self.entry {
-                self.orchestrator.start_now(key);
-            }
             let decided = async {
                 loop {
+                    if let Some(key) = &self.entry {
+                        self.orchestrator.start_now(&key());
+                    }
                     if !(self.is_too_early)(&self.orchestrator)
                         && let Some(verdict) = self.check()
                     {
@@ -160,24 +170,29 @@ impl Orchestrator {
     /// One entry can be read, as a whole or in one namespace. It fails as soon as that is forbidden, not
     /// served or overdue. Awaiting it starts the entry ahead of its tier.
     pub fn synced(&self, key: &str, namespace: Option<&str>) -> Wait<()> {
-        let (key, namespace) = (key.to_owned(), namespace.map(str::to_owned));
-        let entry = Some(key.clone());
+        let key = key.to_owned();
+        self.synced_as(Arc::new(move || key.clone()), namespace)
+    }
+
+    pub(crate) fn synced_as(&self, key: Arc<KeyOfEntry>, namespace: Option<&str>) -> Wait<()> {
+        let (entry, namespace) = (Some(key.clone()), namespace.map(str::to_owned));
         let is_too_early = Box::new({
             let (key, namespace) = (key.clone(), namespace.clone());
             move |orchestrator: &Self| {
-                orchestrator.state_of(&key, namespace.as_deref()) == Some(State::Loading)
+                orchestrator.state_of(&key(), namespace.as_deref()) == Some(State::Loading)
             }
         });
         let judge = Box::new(move |seen: &Observation| {
-            let not_watched = || WaitError::not_watched(&key, namespace.as_deref());
-            let entry = seen.status.entries.iter().find(|entry| entry.key == key).ok_or_else(not_watched)?;
+            let not_watched = || WaitError::not_watched(&key(), namespace.as_deref());
+            // Only this entry is observed.
+            let entry = seen.status.entries.first().ok_or_else(not_watched)?;
             let partition = match &namespace {
                 Some(namespace) => entry.partition_for(namespace),
                 None => PartitionStatus::worst(&entry.partitions),
             };
             match partition.ok_or_else(not_watched)? {
                 partition if partition.health.state().is_synced() => Ok(()),
-                partition => Err(WaitError::of_partition(&key, partition)),
+                partition => Err(WaitError::of_partition(&entry.key, partition)),
             }
         });
         Wait { orchestrator: self.clone(), judge, is_too_early, entry, timeout: None }

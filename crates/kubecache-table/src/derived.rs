@@ -122,7 +122,10 @@ impl<R: Send + Sync + 'static> Derived<R> {
             self.0.read(Some(&[namespace.to_owned()].into()))?;
         worst_partition_gap(&gaps).map_or(Ok(()), Err)?;
         let namespace = if namespaces.is_some() { namespace } else { "" };
-        built.and_then(|built| built.rows.get((namespace, name))).transpose()
+        match built.and_then(|built| built.rows.get((namespace, name))) {
+            Some(row) => row.map(Some),
+            None => kubecache_store::internal::check_absence(&self.0.reader.collection()).map(|()| None),
+        }
     }
 
     /// Every row. An object whose row could not be made is left out, and named among the gaps.

@@ -8,8 +8,8 @@ use kubecache_store::{DecodeMemory, Rules};
 use kubecache_sync::{Orchestrator, Schedule};
 
 use crate::{
-    Cache, Entry, ListOptions, Scope, SetupError, SetupErrorKind, Tier, Transform, catalogue,
-    entry::EntryDefaults,
+    Cache, Entry, ListOptions, Resource, Scope, SetupError, SetupErrorKind, Shard, Tier, Transform,
+    cache::OnDemand, catalogue, entry::EntryDefaults,
 };
 
 const DEFAULT_MAX_PARTITIONS: usize = 512;
@@ -32,6 +32,7 @@ pub struct CacheBuilder {
     write_timeout: Duration,
     name: Option<String>,
     hub: Hub,
+    on_demand: OnDemand,
 }
 
 impl CacheBuilder {
@@ -43,7 +44,12 @@ impl CacheBuilder {
         Self {
             source,
             client,
-            defaults: EntryDefaults { scope: Scope::cluster(), rules: Rules::default(), candidates },
+            defaults: EntryDefaults {
+                scope: Scope::cluster(),
+                rules: Rules::default(),
+                shard: Shard::WHOLE,
+                candidates,
+            },
             list_options: ListOptions::default(),
             entries: Vec::new(),
             positions: HashMap::new(),
@@ -54,12 +60,54 @@ impl CacheBuilder {
             write_timeout: Duration::from_secs(30),
             name: None,
             hub: Hub::new(),
+            on_demand: OnDemand::default(),
         }
     }
 
     /// Watches the 28 kinds of [`Discovery::builtin`](crate::Discovery::builtin), each in its default tier.
     pub fn builtin_kinds(self) -> Self {
         self.entries(catalogue::builtin().cloned().map(Entry::resource))
+    }
+
+    /// Watches every kind that the server can list and watch, Secrets included, and follows CRDs as they come and go.
+    /// The 28 built-in kinds load in their default tiers, and the others in the background. All are
+    /// [optional](Entry::optional). An [entry](Self::entry) that you give takes the place of the one for its kind.
+    ///
+    /// Until discovery has answered, a loading entry with the key `*` stands for the kinds that are not known yet.
+    pub fn all_kinds(mut self) -> Self {
+        self.on_demand.all_kinds.is_on = true;
+        self
+    }
+
+    /// Leaves kinds out of [`all_kinds`](Self::all_kinds). Each is a kind in any spelling, or a pattern for
+    /// `plural.group` in which `*` stands for any text: `secrets`, `*.cattle.io`. They can still be
+    /// [opened](Cache::open).
+    pub fn exclude_kinds(mut self, patterns: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.on_demand.all_kinds.exclusions.extend(patterns.into_iter().map(Into::into));
+        self
+    }
+
+    /// Adjusts each entry that [`all_kinds`](Self::all_kinds) or [`Cache::open`] makes: to index it, say, or to keep
+    /// only its metadata. Its key stays as it is. `refine` must not block.
+    pub fn refine_kinds(
+        mut self,
+        refine: impl Fn(&Resource, Entry) -> Entry + Send + Sync + 'static,
+    ) -> Self {
+        self.on_demand.refine = Some(Arc::new(refine));
+        self
+    }
+
+    /// How long a kind stays watched after its last [handle](Cache::open) is dropped. Default: 5 min.
+    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+        self.on_demand.idle_timeout = timeout;
+        self
+    }
+
+    /// How many kinds [`Cache::open`] may watch at once. To make room, the one that has been idle for longest ends
+    /// early. Default: 64.
+    pub fn max_open(mut self, kinds: NonZeroUsize) -> Self {
+        self.on_demand.max_open = kinds.get();
+        self
     }
 
     /// Watches one entry. If an earlier one has its key, this refines that: selectors, indexes and transforms
@@ -81,6 +129,12 @@ impl CacheBuilder {
     /// Where entries look unless they say otherwise. Default: the whole cluster.
     pub fn scope(mut self, scope: Scope) -> Self {
         self.defaults.scope = scope;
+        self
+    }
+
+    /// The share of the objects that entries hold unless they say otherwise. Default: all.
+    pub fn shard(mut self, shard: Shard) -> Self {
+        self.defaults.shard = shard;
         self
     }
 
@@ -195,7 +249,15 @@ impl CacheBuilder {
             hub: self.hub,
             tasks: Tasks::on(runtime),
         });
-        Ok(Cache::new(context, self.defaults, orchestrator, self.client, self.write_timeout, specs))
+        Ok(Cache::new(
+            context,
+            self.defaults,
+            orchestrator,
+            self.client,
+            self.write_timeout,
+            self.on_demand,
+            specs,
+        ))
     }
 
     fn specs(&mut self) -> Result<Vec<EntrySpec>, SetupError> {
@@ -204,8 +266,19 @@ impl CacheBuilder {
             .clone()
             .resolve(&self.defaults.candidates)
             .map_err(|problem| SetupError::new(SetupErrorKind::InvalidScope, problem))?;
+        for entry in self.on_demand.first_entries() {
+            if *self.positions.entry(entry.key.clone()).or_insert(self.entries.len()) == self.entries.len() {
+                self.entries.push(entry);
+            }
+        }
+        let key_of = |name: &String| match self.positions.contains_key(name) {
+            true => name.clone(),
+            false => Entry::named(name).key,
+        };
+        self.schedule.minimal_set =
+            self.schedule.minimal_set.take().map(|names| names.iter().map(key_of).collect());
         for (key, scope) in self.namespaces_by_key.drain(..) {
-            let entry = self.positions.get(&key).map(|&position| &mut self.entries[position]);
+            let entry = self.positions.get(&key_of(&key)).map(|&position| &mut self.entries[position]);
             let entry = entry.ok_or_else(|| SetupError::not_watched(&key))?;
             if entry.scope == Some(Scope::cluster()) || !entry.selection.resource.stand_in().is_namespaced() {
                 return Err(SetupError::cluster_wide(&key));

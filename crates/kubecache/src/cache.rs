@@ -1,20 +1,25 @@
 //! The handle to a running cache.
 
+mod all_kinds;
 mod entries;
+mod open;
 mod waits;
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
+pub(crate) use all_kinds::AllKinds;
 use kube_client::Client;
 use kubecache_fanout::Subscribe;
-use kubecache_informer::internal::{Context, EntrySpec};
+use kubecache_informer::internal::{Context, EntrySpec, Task};
 use kubecache_lister::{ClientSource, Source};
 use kubecache_sync::Orchestrator;
-use parking_lot::{ReentrantMutex, RwLock};
+pub(crate) use open::OnDemand;
+pub use open::OpenStore;
+use parking_lot::{Mutex, ReentrantMutex, RwLock};
 
 use crate::{
-    CacheBuilder, Kind, Object, Owned, ReadError, SetupError, SetupErrorKind, Status, Store, Stores,
-    diagnostics::Snapshot, entry::EntryDefaults, store::LiveEntry,
+    CacheBuilder, Cause, Discovery, Kind, Object, Owned, ReadError, SetupError, SetupErrorKind, Status,
+    Store, Stores, diagnostics::Snapshot, entry::EntryDefaults, store::LiveEntry,
 };
 
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
@@ -34,6 +39,10 @@ pub(crate) struct Shared {
     stores: RwLock<Stores>,
     /// Held while entries come and go. An observer that hears of it may add or remove one in turn.
     changing: ReentrantMutex<()>,
+    on_demand: OnDemand,
+    /// By key, the entries that the program has not asked for itself. It is never held while an entry comes or goes.
+    transient: Mutex<HashMap<String, open::Transient>>,
+    all_kinds_task: Mutex<Option<Task>>,
 }
 
 impl Cache {
@@ -57,9 +66,10 @@ impl Cache {
         orchestrator: Orchestrator,
         client: Option<Arc<ClientSource>>,
         write_timeout: Duration,
+        on_demand: OnDemand,
         specs: Vec<EntrySpec>,
     ) -> Self {
-        let (stores, changing) = Default::default();
+        let (stores, changing, transient, all_kinds_task) = Default::default();
         let running = RwLock::new(true);
         let cache = Self(Arc::new(Shared {
             context: Arc::new(context),
@@ -70,6 +80,9 @@ impl Cache {
             running,
             stores,
             changing,
+            on_demand,
+            transient,
+            all_kinds_task,
         }));
         specs.into_iter().for_each(|spec| drop(cache.insert(spec)));
         #[cfg(feature = "prometheus")]
@@ -82,6 +95,7 @@ impl Cache {
     pub fn start(&self) {
         if let Some(orchestrate) = self.0.orchestrator.start() {
             self.0.context.tasks.detach(orchestrate);
+            self.follow_all_kinds();
         }
     }
 
@@ -107,12 +121,21 @@ impl Cache {
         self.stores().store()
     }
 
-    /// The store with this key, or else the first with this Kind name or plural.
+    /// The store with this key, or of this kind in any spelling. See [`Stores::store_named`].
     ///
     /// # Errors
     /// If there is none.
     pub fn store_named(&self, name: &str) -> Result<Store, ReadError> {
         self.stores().store_named(name)
+    }
+
+    /// The kinds that the server can list now, each in its preferred version, with their verbs, short names and
+    /// categories. Groups that do not answer are named in [`Discovery::broken`]. The cache need not have been started.
+    ///
+    /// # Errors
+    /// If the server does not say.
+    pub async fn kinds(&self) -> Result<Discovery, Cause> {
+        Ok(self.0.context.discovery.refreshed().await.result?.preferred())
     }
 
     /// See [`Stores::children_of`].
@@ -143,7 +166,7 @@ impl Cache {
     /// If one is not watched.
     pub fn freeze(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Stores, ReadError> {
         let stores = names.into_iter().map(|name| self.store_named(name.as_ref()));
-        Ok(stores.collect::<Result<Stores, _>>()?.freeze())
+        Ok(self.0.with_discovery(stores.collect::<Result<_, _>>()?).freeze())
     }
 
     /// Every entry straight from the server, once, with the same scopes, filters, trimming and indexes. The
@@ -153,12 +176,18 @@ impl Cache {
         let fresh = |entry: Arc<LiveEntry>| async move {
             Store::live(entry.clone()).copy_in(entry.informer.fresh().await)
         };
-        futures::future::join_all(self.0.entries().into_iter().map(fresh)).await.into_iter().collect()
+        let stores = futures::future::join_all(self.0.entries().into_iter().map(fresh)).await;
+        self.0.with_discovery(stores.into_iter().collect())
     }
 
     /// Begins a subscription to every entry, present and future.
     pub fn subscribe(&self) -> Subscribe {
-        self.0.context.hub.subscribe()
+        let shared = Arc::downgrade(&self.0);
+        let key_of = move |name: String| match shared.upgrade() {
+            Some(shared) => shared.stores().key_meant_by(&name),
+            None => name,
+        };
+        kubecache_fanout::internal::with_key_of(self.0.context.hub.subscribe(), key_of)
     }
 
     /// What is known about every entry. It serializes to the status JSON, and does not walk the objects.
@@ -211,7 +240,12 @@ impl Shared {
     }
 
     pub(crate) fn stores(&self) -> Stores {
-        self.stores.read().clone()
+        self.with_discovery(self.stores.read().clone())
+    }
+
+    fn with_discovery(&self, mut stores: Stores) -> Stores {
+        stores.discovery = self.context.discovery.known();
+        stores
     }
 
     pub(crate) fn entries(&self) -> Vec<Arc<LiveEntry>> {
@@ -233,6 +267,9 @@ impl Shared {
             // Closed first, so that subscriptions just end, without a delete for every object.
             self.context.hub.close();
             self.entries().iter().for_each(|entry| entry.informer.stop());
+            *self.all_kinds_task.lock() = None;
+            self.transient.lock().clear();
+            self.context.discovery.stop();
             self.release_name();
         }
     }

@@ -3,6 +3,10 @@
 use kubecache_diagnostics::{Resource, Tier};
 use kubecache_lister::Discovery;
 
+/// The key of the entry that stands for all further kinds until discovery has answered. As it is loading, no wait
+/// ends and no search for children says "none" before those kinds are known.
+pub(crate) const UNDISCOVERED: &str = "*";
+
 const DEFERRED: [&str; 12] = [
     "secrets",
     "configmaps",
@@ -39,4 +43,9 @@ pub(crate) fn default_tier(resource: &Resource) -> Tier {
 /// Whether both are one resource, in whatever version.
 pub(crate) fn is_same_kind(a: &Resource, b: &Resource) -> bool {
     (a.group(), a.plural()) == (b.group(), b.plural())
+}
+
+/// The name that means this kind and no other, in whatever version: `pods`, `deployments.apps`.
+pub(crate) fn qualified_name(resource: &Resource) -> String {
+    resource.to_string()
 }

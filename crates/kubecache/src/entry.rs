@@ -15,7 +15,7 @@ use kubecache_store::{FakeStore, Partition};
 
 use crate::{
     Collection, FieldPath, FieldSelector, Index, IntoSelector, Kind, PathError, Resource, Scope, SetupError,
-    SetupErrorKind, Tier, Transform, catalogue,
+    SetupErrorKind, Shard, Tier, Transform, catalogue,
 };
 
 /// A resource with its rules, under a key that is unique in its cache. Two entries with different keys may
@@ -42,7 +42,7 @@ pub struct Entry {
 }
 
 impl Entry {
-    fn new(key: String, resource: ResourceRef) -> Self {
+    pub(crate) fn new(key: String, resource: ResourceRef) -> Self {
         Self {
             key,
             selection: Selection::all_of(resource),
@@ -72,7 +72,8 @@ impl Entry {
     /// A kind in any spelling that kubectl takes: `po`, `Pod`, `certificates.cert-manager.io`.
     ///
     /// Outside the 28 built-in kinds it is looked up once the entry starts, and again while it is not served.
-    /// Its key is then the name as given, in lower case.
+    /// Its key is then the name as given, in lower case. Unless the name has a version, the entry moves to the kind's
+    /// preferred version whenever that changes.
     pub fn named(name: &str) -> Self {
         match Discovery::builtin().resolve(name) {
             Ok(resource) => Self::resource(resource.clone()),
@@ -157,6 +158,12 @@ impl Entry {
         self.try_with(selector.parse::<FieldSelector>(), |entry, selector| {
             entry.selection.local_fields = std::mem::take(&mut entry.selection.local_fields).and(selector);
         })
+    }
+
+    /// Only the objects of this shard, in place of the cache's.
+    pub fn shard(mut self, shard: Shard) -> Self {
+        self.selection.shard = Some(shard);
+        self
     }
 
     /// Adds an index whose key has one component for each [`FieldPath`](crate::FieldPath).
@@ -276,6 +283,7 @@ fn refine(earlier: Selection, later: Selection) -> Selection {
         labels: earlier.labels.and(later.labels),
         fields: earlier.fields.and(later.fields),
         local_fields: earlier.local_fields.and(later.local_fields),
+        shard: later.shard.or(earlier.shard),
         rules: chain_rules(earlier.rules, later.rules),
         is_sensitive: earlier.is_sensitive || later.is_sensitive,
         is_metadata_only: earlier.is_metadata_only || later.is_metadata_only,

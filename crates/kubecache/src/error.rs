@@ -34,6 +34,12 @@ pub enum SetupErrorKind {
     Stopped,
     /// A timeout is too short to work.
     InvalidTimeout,
+    /// The server has no kind of that name, or several.
+    UnknownKind,
+    /// The server did not say which kinds it has. Trying again may help.
+    DiscoveryFailed,
+    /// As many kinds are open and in use as `max_open` allows.
+    TooManyOpen,
 }
 
 impl SetupError {

@@ -28,6 +28,7 @@
 //! | To | See |
 //! |---|---|
 //! | Say what to watch | [`CacheBuilder`], [`Entry`], [`Scope`] |
+//! | Watch kinds as they are needed | [`Cache::kinds`], [`Cache::open`], [`CacheBuilder::all_kinds`] |
 //! | Wait for it, and say what is missing | [`Cache::first_paint`], [`Cache::status`] |
 //! | Read it | [`Store`], [`Query`], [`Object`], [`Stores`] |
 //! | Hear of changes | [`Store::subscribe`], [`changes`] |
@@ -66,7 +67,7 @@ mod stores;
 mod unique;
 
 pub use builder::CacheBuilder;
-pub use cache::Cache;
+pub use cache::{Cache, OpenStore};
 #[cfg(feature = "config")]
 pub use config::{Config, ConfigError};
 pub use entry::Entry;
@@ -81,7 +82,7 @@ pub use kubecache_store::{
     CallbackError, Change, Collection, Coverage, DecodeError, DecodeErrorKind, DeleteReason, FieldPath,
     FieldSelector, Index, IndexError, IndexKey, InvalidObject, Labels, Listing, Object, ObjectKey, Operation,
     Operator, OwnerRef, PathError, PathMismatch, ReadError, ReadErrorKind, Revision, Selector, SelectorError,
-    Transform,
+    Shard, ShardBy, ShardError, Transform,
 };
 pub use kubecache_sync::{Wait, WaitError, WaitErrorKind};
 pub use query::Query;

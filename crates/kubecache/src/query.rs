@@ -29,12 +29,15 @@ impl<K> Query<K> {
         self
     }
 
-    /// Only this namespace, and any given before.
+    /// Only this namespace, and any given before. See [`namespaces`](Self::namespaces).
     pub fn namespace(self, namespace: &str) -> Self {
         self.namespaces([namespace])
     }
 
     /// Only these namespaces, and any given before. An empty set finds nothing.
+    ///
+    /// This is no way to hold a viewer to their rights: a later call widens the query, and a cluster-scoped kind
+    /// ignores it, so that `namespaces([])` finds every node.
     pub fn namespaces(self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         self.with(|filter| filter.namespaces(namespaces))
     }

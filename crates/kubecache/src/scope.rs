@@ -1,5 +1,7 @@
 use kubecache_informer::internal::{CandidateRules, ResolvedScope};
 
+use crate::{IntoSelector, SelectorError};
+
 /// Where an entry looks for objects. Cluster-scoped kinds ignore it. The default is the whole cluster.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Scope(
@@ -24,6 +26,18 @@ impl Scope {
         Self(Some(ResolvedScope::Namespaces(namespaces.into_iter().map(Into::into).collect())))
     }
 
+    /// The namespaces whose labels match, each through a watch of its own, as their labels change. This needs `list`
+    /// and `watch` on namespaces.
+    ///
+    /// One that is forbidden is left out of listings, and so is one that has only just come to match, until it has
+    /// loaded. The coverage tells. If none match, the entry is ready and empty.
+    ///
+    /// # Errors
+    /// If the selector is bad.
+    pub fn namespaces_labelled(selector: impl IntoSelector) -> Result<Self, SelectorError> {
+        Ok(Self(Some(ResolvedScope::Labelled(selector.into_selector()?))))
+    }
+
     /// The namespace of the kubeconfig's context, or of the pod that this runs in.
     pub fn own_namespace() -> Self {
         Self(None)
@@ -45,6 +59,12 @@ impl Scope {
     /// Checks the names and their number, and fills in the client's namespace.
     pub(crate) fn resolve(self, rules: &CandidateRules) -> Result<ResolvedScope, String> {
         let scope = self.0.unwrap_or_else(|| ResolvedScope::Namespaces([rules.own_namespace.clone()].into()));
+        if matches!(&scope, ResolvedScope::Labelled(selector) if selector.is_empty()) {
+            return Err(
+                "the namespace selector is empty, which never means all; give a label, or watch the cluster"
+                    .into(),
+            );
+        }
         let (ResolvedScope::Namespaces(names) | ResolvedScope::Widest(names)) = &scope else {
             return Ok(scope);
         };

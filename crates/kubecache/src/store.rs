@@ -24,7 +24,7 @@ use serde_json::Value;
 
 use crate::{
     Collection, Coverage, Health, Index, IndexKey, Kind, Listing, Object, Query, ReadError, ReadErrorKind,
-    Resource, Revision, SetupError, SetupErrorKind, State, WaitError, catalogue,
+    Resource, Revision, SetupError, SetupErrorKind, Shard, ShardBy, State, WaitError, catalogue,
     kind::{is_type_of, resource_of},
 };
 
@@ -89,7 +89,7 @@ impl<K> Store<K> {
     /// A stale store answers too; [`lookup`](Self::lookup) tells if it is.
     ///
     /// # Errors
-    /// If that namespace is not watched, or cannot be read now.
+    /// If that namespace is not watched or cannot be read now, or the object may be in another shard.
     pub fn get(&self, namespace: &str, name: &str) -> Result<Option<Object<K>>, ReadError> {
         Ok(self.reader.get(namespace, name)?.map(Object::cast))
     }
@@ -98,12 +98,19 @@ impl<K> Store<K> {
     ///
     /// # Errors
     /// If it is not found, and a namespace cannot be read now. That includes those which
-    /// [`Scope::widest_allowed`](crate::Scope::widest_allowed) leaves out of listings.
+    /// [`Scope::widest_allowed`](crate::Scope::widest_allowed) leaves out of listings. Or if it may be in another shard.
     pub fn by_uid(&self, uid: &str) -> Result<Option<Object<K>>, ReadError> {
         let view = self.freeze();
         match view.query().uid(uid).partial()?.into_iter().next() {
             Some(found) => Ok(Some(found)),
-            None => view.check_every_partition().map(|()| None),
+            None => {
+                let collection = view.collection();
+                let is_in_own_shard = |shard: Shard| shard.by() == ShardBy::Uid && shard.holds("", uid);
+                view.check_every_partition()?;
+                let elsewhere = ReadError::of_shard(&collection)
+                    .filter(|_| !collection.shard().is_some_and(is_in_own_shard));
+                elsewhere.map_or(Ok(None), Err)
+            }
         }
     }
 

@@ -1,5 +1,7 @@
 //! Reads that span entries.
 
+mod names;
+
 use std::{
     collections::{HashMap, HashSet},
     ops::Deref,
@@ -7,20 +9,28 @@ use std::{
 };
 
 use kubecache_diagnostics::PartitionStatus;
-use kubecache_store::internal::EntryStore;
+use kubecache_store::internal::{EntryStore, check_absence, get_held};
 
 use crate::{
-    Kind, Object, OwnerRef, ReadError, ReadErrorKind, Revision, State, Store, catalogue,
+    Discovery, Kind, Object, OwnerRef, ReadError, ReadErrorKind, Revision, State, Store, catalogue,
     kind::{is_owner_of_kind, resource_of},
 };
 
 /// The stores of several entries: [live](crate::Cache::stores), [frozen](crate::Cache::freeze) or
 /// [fresh](crate::Cache::fresh). It is cheap to clone, and can be collected from fake stores.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Default)]
 pub struct Stores {
     list: Arc<StoreList>,
     /// Set if all were frozen at one moment of one cache.
     frozen_at: Option<Revision>,
+    /// For the short names of kinds that are not built in.
+    pub(crate) discovery: Option<Arc<Discovery>>,
+}
+
+impl std::fmt::Debug for Stores {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Stores").field("list", &self.list).field("frozen_at", &self.frozen_at).finish()
+    }
 }
 
 #[derive(Clone, Default)]
@@ -76,19 +86,6 @@ impl Stores {
         }
     }
 
-    /// The store with this key, or else the first with this Kind name or plural.
-    ///
-    /// # Errors
-    /// If there is none.
-    pub fn store_named(&self, name: &str) -> Result<Store, ReadError> {
-        let is_called = |store: &&Store| {
-            let collection = store.collection();
-            collection.resource().kind() == name || collection.resource().plural() == name
-        };
-        let found = self.with_key(name).or_else(|| self.iter().find(is_called));
-        found.cloned().ok_or_else(|| ReadError::kind_not_watched(name))
-    }
-
     /// All of them as they are now, for good. The live stores of a cache are frozen at one moment of that cache.
     #[must_use]
     pub fn freeze(&self) -> Self {
@@ -101,7 +98,7 @@ impl Stores {
             None => store.freeze(),
         });
         let revision = revision.filter(|_| live.len() == self.iter().len());
-        Self { frozen_at: revision.or(self.frozen_at), ..frozen.collect() }
+        Self { frozen_at: revision.or(self.frozen_at), discovery: self.discovery.clone(), ..frozen.collect() }
     }
 
     /// The revision at which they were [frozen](Self::freeze) together: they show every change to their entries up
@@ -114,7 +111,7 @@ impl Stores {
     /// not searched.
     ///
     /// # Errors
-    /// If an entry that could hold one cannot be read, or does not watch the owner's namespace. To ask only some
+    /// If an entry that could hold one cannot be read, does not watch the owner's namespace, or may have left one to another shard. To ask only some
     /// entries, [freeze](crate::Cache::freeze) those.
     pub fn children_of<K>(&self, owner: &Object<K>) -> Result<Vec<Object>, ReadError> {
         let mut children = Vec::new();
@@ -124,14 +121,19 @@ impl Stores {
             store.state() == State::NotServed && store.reader().partitions().iter().all(is_not_served)
         };
         for store in self.iter().map(Store::freeze).filter(|store| !is_absent(store)) {
-            let query = store.query().owner(owner.uid());
+            let (collection, query) = (store.collection(), store.query().owner(owner.uid()));
+            if owner.namespace().is_empty() {
+                ReadError::of_shard(&collection).map_or(Ok(()), Err)?;
+            } else if collection.resource().is_namespaced() {
+                check_absence(&collection)?;
+            }
             match owner.namespace() {
                 "" => store
                     .check_every_partition()
                     .and_then(|()| query.list())
                     .map(|found| children.extend(found))?,
                 // What is in a namespace cannot own what is outside it.
-                _ if !store.collection().resource().is_namespaced() => {}
+                _ if !collection.resource().is_namespaced() => {}
                 namespace => children.extend(query.namespace(namespace).list()?),
             }
         }
@@ -143,6 +145,7 @@ impl Stores {
     pub fn owned_by(&self, uid: &str) -> Owned {
         let mut owned = Owned { objects: Vec::new(), gaps: Vec::new() };
         for store in self.iter() {
+            owned.gaps.extend(ReadError::of_shard(&store.collection()));
             match store.query().owner(uid).partial() {
                 Ok(listing) => {
                     owned.gaps.extend_from_slice(listing.gaps());
@@ -178,7 +181,11 @@ impl Stores {
             let holds_all = collection.labels().is_empty()
                 && collection.fields().is_empty()
                 && collection.local_fields().is_empty();
-            let this = match store.get(namespace, owner.name()) {
+            let held = match collection.shard().is_some_and(|shard| shard.holds(namespace, owner.uid())) {
+                true => get_held(&**store.reader(), namespace, owner.name()),
+                false => store.get(namespace, owner.name()),
+            };
+            let this = match held {
                 Ok(Some(found)) if found.uid() == owner.uid() => return Ok(Some(found)),
                 Ok(None) if !holds_all => {
                     let problem = format!(

@@ -83,12 +83,8 @@ fn a_wrong_config_names_file_line_entry_and_remedy() {
             "FILE:12: entry `two`: unknown key `statusPach`; did you mean `statusPatch`?",
         ),
         (
-            "    namespaceSelector: env=prod",
-            "FILE:12: entry `two`: namespaces cannot be chosen by their labels",
-        ),
-        (
-            "    namespaceSelector: {matchLabels: {a: b}}",
-            "FILE:12: entry `two`: namespaces cannot be chosen by",
+            "    namespaceSelector: {matchNames: [a], matchLabels: {a: b}}",
+            "FILE:12: entry `two`: unknown key `matchLabels`",
         ),
         ("    namespaceSelector: {matchName: [a]}", "FILE:12: entry `two`: unknown key `matchName`; did you"),
         (

@@ -226,7 +226,7 @@ fn conditions_read_text_as_the_columns_type_and_a_bad_query_says_what_to_do() ->
             "cells": ["Größe", 1, "2001-01-01T00:00:00Z", "1Gi"], "texts": ["Größe", "1", null, "1Gi"],
         }],
         "total": 3, "revision": null, "stale": null, "gaps": [], "whyColumnsAreIncomplete": null,
-        "coverage": {"clusterWide": true, "namespaces": [], "denied": [], "skipped": []},
+        "coverage": {"clusterWide": true, "namespaces": [], "denied": [], "skipped": [], "shard": null},
     });
     assert_eq!(serialized, expected);
     let later = SystemTime::UNIX_EPOCH + Duration::from_secs(978_307_200 + 90);

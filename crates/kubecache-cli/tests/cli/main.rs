@@ -1,5 +1,6 @@
 //! The command, as a user runs it. Every run names its kubeconfig, or is a demo.
 
+mod breadth;
 mod get;
 mod like_kubectl;
 mod many_namespaces;
@@ -129,6 +130,8 @@ fn each_mistake_gets_one_clear_line_and_its_exit_code() -> Result<()> {
         server.file("config", "watchedResources:\n  maps: {apiVersion: v1, resource: configmaps}\n")?;
     let mut results = [
         ("get cm nothing", 1, "not found in namespace default"),
+        ("sync --namespace-selector a=b -n c", 2, "contradicts"),
+        ("sync --namespace-selector a>b", 2, "write it like app=web"),
         ("get secrets", 1, "refuses the credentials"),
         ("get cm -l a>b", 2, "write it like app=web"),
         ("get cm --field-selector data.app=web", 2, "check the selectors"),

@@ -102,6 +102,8 @@ impl ViewDifferences {
 fn is_same_version(old: &Object, new: &Object) -> bool {
     old.is_same(new)
         || (!std::ptr::eq(old.collection(), new.collection())
+            // An object has the same resourceVersion in every API version.
+            && old.collection().resource().api_version() == new.collection().resource().api_version()
             && !old.resource_version().is_empty()
             && old.resource_version() == new.resource_version())
 }

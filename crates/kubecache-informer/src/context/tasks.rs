@@ -4,10 +4,10 @@ use tokio::runtime::Handle;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 /// A task, which is cancelled when this is dropped.
-pub(crate) type Task = AbortOnDropHandle<()>;
+pub type Task = AbortOnDropHandle<()>;
 
 /// Spawns on one runtime, from any thread.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Tasks {
     runtime: Handle,
     tracker: TaskTracker,
@@ -19,7 +19,8 @@ impl Tasks {
         Self { runtime, tracker: TaskTracker::new() }
     }
 
-    pub(crate) fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> Task {
+    /// For work that goes on until its task is dropped.
+    pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> Task {
         AbortOnDropHandle::new(self.tracker.spawn_on(work, &self.runtime))
     }
 
@@ -29,7 +30,7 @@ impl Tasks {
     }
 
     /// Starts `work` on a blocking thread. The result gives `None` if it panics or the runtime shuts down.
-    pub(crate) fn spawn_blocking<T, F>(&self, work: F) -> impl Future<Output = Option<T>> + use<T, F>
+    pub fn spawn_blocking<T, F>(&self, work: F) -> impl Future<Output = Option<T>> + use<T, F>
     where
         T: Send + 'static,
         F: FnOnce() -> T + Send + 'static,

@@ -1,16 +1,16 @@
 //! Changes to an entry's resource, scope, rights and indexes, and making its store follow them.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use kubecache_diagnostics::Registration;
 use kubecache_lister::Lister;
-use kubecache_store::{Collection, Index, IndexError, Partition, internal::PartitionSet};
+use kubecache_store::{Collection, Index, IndexError, Partition, Selector, internal::PartitionSet};
 use parking_lot::MutexGuard;
 
 use super::EntryInformer;
 use crate::{
     context::Context,
-    plan::{CandidateRules, NamespaceFallback, may_fall_back, plan},
+    plan::{CandidateRules, NamespaceFallback, may_fall_back, plan, plan_labelled},
     scope::ResolvedScope,
     spec::EntrySpec,
 };
@@ -22,6 +22,8 @@ pub(crate) struct Arrangement {
     pub(crate) scope: ResolvedScope,
     /// Set while the cluster-wide list is refused, and single namespaces are watched instead.
     pub(crate) fallback: Option<NamespaceFallback>,
+    /// The namespaces that a scope by label means, once they are known.
+    pub(crate) matching_namespaces: Option<BTreeSet<String>>,
     pub(crate) partitions: PartitionSet,
     pub(crate) is_stopped: bool,
 }
@@ -37,19 +39,38 @@ pub(crate) struct ResolvedResource {
 impl Arrangement {
     /// With no partitions yet.
     pub(super) fn new(collection: Arc<Collection>, scope: ResolvedScope) -> Self {
-        Self { collection, scope, fallback: None, partitions: PartitionSet::default(), is_stopped: false }
+        Self {
+            collection,
+            scope,
+            fallback: None,
+            matching_namespaces: None,
+            partitions: PartitionSet::default(),
+            is_stopped: false,
+        }
     }
 
     pub(crate) fn may_fall_back(&self) -> bool {
         may_fall_back(&self.scope, self.collection.resource())
     }
 
+    /// The labels that its namespaces are chosen by, if they are.
+    pub(crate) fn namespace_selector(&self) -> Option<&Selector> {
+        match &self.scope {
+            ResolvedScope::Labelled(selector) if self.collection.resource().is_namespaced() => Some(selector),
+            _ => None,
+        }
+    }
+
     pub(super) fn plan_again(&mut self, rules: &CandidateRules) {
         if !self.may_fall_back() {
             self.fallback = None;
         }
-        self.partitions =
-            plan(&self.scope, self.collection.resource(), self.fallback.as_ref(), rules, &self.partitions);
+        self.partitions = match self.namespace_selector() {
+            Some(_) => plan_labelled(self.matching_namespaces.as_ref(), rules, &self.partitions),
+            None => {
+                plan(&self.scope, self.collection.resource(), self.fallback.as_ref(), rules, &self.partitions)
+            }
+        };
     }
 }
 
@@ -72,7 +93,7 @@ impl EntryInformer {
         let mut arrangement = self.arrangement.lock();
         let scope = change(arrangement.scope.clone())?;
         if scope != arrangement.scope {
-            arrangement.scope = scope;
+            (arrangement.scope, arrangement.matching_namespaces) = (scope, None);
             self.follow(arrangement);
             // The new partitions wait for the tier if the old ones did.
             self.advance(|stage| stage);

@@ -7,7 +7,7 @@ use kubecache_lister::{
     compare_versions,
     internal::{CatchUpRequest, catch_ups, has_reached},
 };
-use kubecache_store::StoreReader;
+use kubecache_store::{StoreReader, internal::NO_NAMESPACE};
 use kubecache_sync::{WaitError, internal::explained};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
@@ -46,6 +46,9 @@ impl EntryInformer {
     ) -> Result<Goal, WaitError> {
         loop {
             let partitions = self.partitions_for(namespace)?;
+            if is_of_no_namespace(&partitions[0]) {
+                return Ok(Goal::NewList);
+            }
             if let Some(lister) = self.lister() {
                 match lister.probe(partitions[0].namespace.as_deref()).await {
                     Ok(version) => {
@@ -89,7 +92,9 @@ impl EntryInformer {
             let mut behind = self.partitions_for(namespace)?;
             behind.retain(|partition| {
                 let is_there = matches!(goal, Goal::Version(version) if shows_version(partition, version));
-                !is_there && !asked.get(&partition.namespace).is_some_and(|request| request.is_listed())
+                !is_there
+                    && !is_of_no_namespace(partition)
+                    && !asked.get(&partition.namespace).is_some_and(|request| request.is_listed())
             });
             if behind.is_empty() {
                 return Ok(());
@@ -143,4 +148,9 @@ pub(super) fn shows_version(partition: &PartitionStatus, version: &str) -> bool 
 /// Waiting for such a partition would be in vain.
 pub(super) fn has_nothing_to_show(partition: &PartitionStatus) -> bool {
     matches!(partition.health.state(), State::Forbidden | State::NotServed | State::Stopped)
+}
+
+/// Such a partition has nothing to catch up with.
+fn is_of_no_namespace(partition: &PartitionStatus) -> bool {
+    partition.namespace.as_deref() == Some(NO_NAMESPACE)
 }

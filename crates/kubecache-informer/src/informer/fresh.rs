@@ -5,10 +5,14 @@ use std::sync::Arc;
 use futures::future::join_all;
 use kubecache_diagnostics::{Cause, State};
 use kubecache_lister::Lister;
-use kubecache_store::{StoreReader, internal::EntryStore};
+use kubecache_store::{
+    StoreReader,
+    internal::{EntryStore, is_to_be_filled},
+};
 
-use super::{Arrangement, EntryInformer};
+use super::{Age, Arrangement, EntryInformer};
 use crate::{
+    context::MatchingNamespaces,
     plan::{NamespaceFallback, NamespaceSearch},
     supervisor::{record_failure, state_if_refused},
 };
@@ -21,12 +25,24 @@ impl EntryInformer {
             return self.store.freeze();
         }
         let context = &*self.context;
-        let resource = self.spec.selection.resource.find(context).await;
+        let resource = self.look_up(Age::Fresh).await.resource;
         let collection = self.spec.collection(context, resource.clone().unwrap_or_else(|_| self.resource()));
         let lister = resource.map(|_| self.spec.lister(context, collection.clone()));
         let store = Arc::new(EntryStore::new(collection.clone(), self.store.view().indexes(), None));
 
         let mut arrangement = Arrangement::new(collection, live.scope.clone());
+        if let Some(selector) = arrangement.namespace_selector().cloned() {
+            let matching = match &lister {
+                Ok(_) => MatchingNamespaces::list(&selector, context).await,
+                Err(cause) => Err(cause.clone()),
+            };
+            arrangement.matching_namespaces = matching.clone().ok();
+            self.list_once(&store, &mut arrangement, &lister).await;
+            if let (Err(cause), Some(awaited)) = (matching, store.writers(None).first()) {
+                record_failure(awaited, state_if_refused(&cause).unwrap_or(State::Overdue), cause);
+            }
+            return store.freeze();
+        }
         self.list_once(&store, &mut arrangement, &lister).await;
         let refusal = store.partitions().pop().filter(|status| status.health.state() == State::Forbidden);
         if let Some(refusal) = refusal.and_then(|status| status.health.cause().cloned())
@@ -54,18 +70,15 @@ impl EntryInformer {
         arrangement.plan_again(&self.context.candidates);
         store.start_with(&arrangement.partitions);
         let partitions = store.writers(None);
-        let is_planned =
-            |namespace: Option<&str>| arrangement.partitions.watched.contains_key(&namespace.map(Into::into));
-        let lists =
-            partitions.iter().filter(|partition| is_planned(partition.namespace())).map(async |partition| {
-                let listed = match lister {
-                    Ok(lister) => lister.list(partition.namespace(), partition).await,
-                    Err(cause) => Err(cause.clone()),
-                };
-                if let Err(cause) = listed {
-                    record_failure(partition, state_if_refused(&cause).unwrap_or(State::Overdue), cause);
-                }
-            });
+        let lists = partitions.iter().filter(|partition| is_to_be_filled(partition)).map(async |partition| {
+            let listed = match lister {
+                Ok(lister) => lister.list(partition.namespace(), partition).await,
+                Err(cause) => Err(cause.clone()),
+            };
+            if let Err(cause) = listed {
+                record_failure(partition, state_if_refused(&cause).unwrap_or(State::Overdue), cause);
+            }
+        });
         join_all(lists.collect::<Vec<_>>()).await;
     }
 }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use futures::future::try_join_all;
 use kubecache_diagnostics::{Cause, State};
 use kubecache_lister::internal::has_reached;
-use kubecache_store::{ObjectKey, StoreReader};
+use kubecache_store::{ObjectKey, internal::get_held};
 use kubecache_sync::WaitError;
 use tokio::time::{Instant, sleep_until};
 
@@ -233,8 +233,7 @@ impl EntryInformer {
             self.partition_for(key.namespace()).is_some_and(|partition| shows_version(&partition, version))
         });
         let is_removed = |uid: &str| {
-            self.store
-                .get(key.namespace(), key.name())
+            get_held(&*self.store, key.namespace(), key.name())
                 .is_ok_and(|held| held.is_none_or(|held| held.uid() != uid))
         };
         expected.barrier_after.is_none()

@@ -59,6 +59,14 @@ impl EntryInformer {
                 "only the named namespaces are watched, as the cluster's cannot be listed ({cause})"
             ));
         }
+        let latest = self.latest.borrow().clone();
+        if let Some(selector) = latest.namespace_selector().filter(|_| latest.matching_namespaces.is_some())
+            && let Some(cause) = self.context.labelled.trouble(selector)
+        {
+            warnings.push(format!(
+                "it keeps the namespaces that last matched `{selector}`, as they cannot be watched ({cause})"
+            ));
+        }
         warnings
     }
 }

@@ -1,6 +1,6 @@
-//! Finds the resource of an entry that was given by name.
+//! Keeps an entry on the resource that it means, as kinds are installed, removed and given new versions.
 
-use std::{pin::pin, sync::Arc};
+use std::{future::pending, pin::pin, sync::Arc};
 
 use kubecache_diagnostics::{Cause, CauseKind, Resource, State};
 use kubecache_lister::internal::{SILENCE, announce_server_is_back, server_is_back};
@@ -8,40 +8,101 @@ use kubecache_store::{Activity, StoreWriter};
 
 use super::{record_failure, state_if_refused};
 use crate::{
-    informer::{EntryInformer, ResolvedResource},
-    spec::ResourceRef,
+    context::Answer,
+    informer::{Age, EntryInformer, Found, ResolvedResource},
 };
 
+/// The parts are boxed, so that the many entries that need no discovery do not hold their memory.
 pub(super) async fn follow(informer: &Arc<EntryInformer>) {
-    if matches!(informer.spec.selection.resource, ResourceRef::Known(_)) {
-        return;
-    }
-    let mut states = informer.listener.states.subscribe();
     loop {
-        // Boxed, so that the many entries that need no discovery do not hold its memory.
-        Box::pin(discover(informer)).await;
-        // A CRD that comes back may have another version or scope.
-        while informer.state() != State::NotServed {
-            let _ = states.changed().await;
+        if informer.is_resolved() {
+            Box::pin(follow_while_served(informer)).await;
+        }
+        if informer.is_resolved() && informer.needs_no_lookup() {
+            Box::pin(retry_when_installed(informer)).await;
+        } else {
+            // A CRD that comes back may have another version or scope.
+            Box::pin(discover(informer)).await;
+        }
+    }
+}
+
+async fn until_state(informer: &EntryInformer, is_reached: impl Fn(State) -> bool) {
+    // The informer holds the sender.
+    let mut states = informer.listener.states.subscribe();
+    while !is_reached(informer.state()) {
+        let _ = states.changed().await;
+    }
+}
+
+async fn follow_while_served(informer: &Arc<EntryInformer>) {
+    let until_not_served = || until_state(informer, |state| state == State::NotServed);
+    if !informer.follows_versions() {
+        return until_not_served().await;
+    }
+    let discovery = &informer.context.discovery;
+    let (_current, mut run) = (discovery.keep_current(), 0);
+    loop {
+        let answer = tokio::select! {
+            biased;
+            () = until_not_served() => return,
+            answer = next_answer(informer, run) => answer,
+        };
+        run = answer.run;
+        let preferred = answer.result.ok().and_then(|known| informer.preferred_in(&known));
+        if let Some(resource) = preferred.filter(|resource| *resource != informer.resource()) {
+            informer.run_over_objects(|informer| switch_to(informer, resource)).await;
+        }
+    }
+}
+
+/// Never ends after shutdown, which is about to cancel the caller.
+async fn next_answer(informer: &EntryInformer, run: u64) -> Answer {
+    let answer = informer.context.discovery.after(run).await;
+    if informer.context.discovery.is_stopped() { pending().await } else { answer }
+}
+
+/// The reflectors retry by themselves, but up to a minute apart. Ends once the resource is served.
+async fn retry_when_installed(informer: &EntryInformer) {
+    let (_current, mut run) =
+        (informer.context.discovery.keep_current(), informer.context.discovery.latest_run());
+    loop {
+        let answer = tokio::select! {
+            biased;
+            () = until_state(informer, |state| state != State::NotServed) => return,
+            answer = next_answer(informer, run) => answer,
+        };
+        run = answer.run;
+        let wanted = informer.resource();
+        let is_wanted = |resource: &Resource| {
+            (resource.api_version(), resource.plural()) == (wanted.api_version(), wanted.plural())
+        };
+        if answer.result.is_ok_and(|known| known.resources().iter().any(|served| is_wanted(&served.resource)))
+        {
+            informer.retry_now();
         }
     }
 }
 
 /// Ends once the resource is known and served.
 async fn discover(informer: &Arc<EntryInformer>) {
-    let mut backoff = informer.backoff();
-    let mut is_in_outage = false;
+    let (mut backoff, mut is_in_outage) = (informer.backoff(), false);
+    let mut age = if informer.is_resolved() { Age::Fresh } else { Age::Recent };
+    let mut current = informer.follows_versions().then(|| informer.context.discovery.keep_current());
     loop {
         let recovery = server_is_back(&informer.context.limiter);
-        let found = find_noting_silence(informer).await;
-        if is_in_outage && found.is_ok() {
+        let Found { resource, run } = look_up_noting_silence(informer, age).await;
+        if is_in_outage && resource.is_ok() {
             announce_server_is_back(&informer.context.limiter);
         }
-        let cause = match found {
+        let cause = match resource {
             Ok(resource) if !informer.is_resolved() || resource != informer.resource() => {
                 return informer.run_over_objects(|informer| switch_to(informer, resource)).await;
             }
-            Ok(_) => Cause::new(CauseKind::NotServed, "it is not served yet"),
+            Ok(_) => {
+                informer.retry_now();
+                Cause::new(CauseKind::NotServed, "it is not served yet")
+            }
             Err(cause) => cause,
         };
         if !informer.is_resolved() {
@@ -49,20 +110,23 @@ async fn discover(informer: &Arc<EntryInformer>) {
             fail_all(informer, state_if_refused(&cause).or_else(settled).unwrap_or(State::Loading), &cause);
         }
         is_in_outage = state_if_refused(&cause).is_none();
-        tokio::select! {
+        if !is_in_outage {
+            current.get_or_insert_with(|| informer.context.discovery.keep_current());
+        }
+        // Every answer starts the pause anew, so all entries together ask no more often than one would.
+        age = tokio::select! {
             biased;
-            () = informer.pause(backoff.after(&cause)) => {}
-            () = recovery, if is_in_outage => {}
-        }
-        if informer.is_resolved() && informer.state() != State::NotServed {
-            return;
-        }
+            () = until_state(informer, |state| state != State::NotServed), if informer.is_resolved() => return,
+            _ = next_answer(informer, run) => Age::Latest,
+            () = informer.pause(backoff.after(&cause)) => Age::Fresh,
+            () = recovery, if is_in_outage => Age::Fresh,
+        };
     }
 }
 
 /// Discovery that hangs must not hold back later tiers for longer than a list that hangs would.
-async fn find_noting_silence(informer: &EntryInformer) -> Result<Resource, Cause> {
-    let mut finding = pin!(informer.spec.selection.resource.find(&informer.context));
+async fn look_up_noting_silence(informer: &EntryInformer, age: Age) -> Found {
+    let mut finding = pin!(informer.look_up(age));
     if let Ok(found) = tokio::time::timeout(SILENCE, &mut finding).await {
         return found;
     }
@@ -70,19 +134,11 @@ async fn find_noting_silence(informer: &EntryInformer) -> Result<Resource, Cause
     finding.await
 }
 
-/// Replaces every partition with one of this resource.
+/// Replaces every partition with one of this resource. Subscribers hear the old objects as unwatched.
 fn switch_to(informer: &EntryInformer, resource: Resource) {
-    if informer.is_resolved() {
-        // What is left of the old version must not pass for the new one.
-        fail_all(
-            informer,
-            State::NotServed,
-            &Cause::new(CauseKind::NotServed, "it has moved to another version"),
-        );
-    }
     informer.rearrange(|arrangement| {
         arrangement.collection = informer.spec.collection(&informer.context, resource);
-        arrangement.fallback = None;
+        (arrangement.fallback, arrangement.matching_namespaces) = (None, None);
         let mut resolved = informer.resolved.write();
         // The old claim to the metrics goes first, as it may be for the same resource.
         *resolved = None;

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use kubecache_diagnostics::{Cause, CauseKind, Resource};
+use kubecache_diagnostics::{Cause, CauseKind, Resource, Verb};
 
 use super::{Discovery, ServedResource};
 
@@ -30,7 +30,7 @@ impl Discovery {
     ///
     /// # Errors
     /// [`CauseKind::Ambiguous`] with the candidates; [`CauseKind::NotServed`] with a suggestion; or, if the
-    /// name points to a group that did not answer, why it did not.
+    /// name may be in a group that did not answer, why it did not.
     pub fn resolve(&self, name: &str) -> Result<&Resource, Cause> {
         let mut found = self.all_named(name)?;
         found.sort_by_key(|resource| (resource.group(), resource.plural()));
@@ -95,18 +95,24 @@ impl Discovery {
         if let Some((_, cause)) = self.broken.iter().find(|(api_version, _)| is_meant(api_version)) {
             return cause.clone();
         }
-        let silent = self
-            .broken
-            .first()
-            .map(|(api_version, _)| format!(" (though {api_version} did not answer)"))
-            .unwrap_or_default();
-        Cause::new(
-            CauseKind::NotServed,
-            format!(
-                "the server has no kind called `{name}` that can be listed{silent}{}",
-                self.suggestion(word)
+        let is_unknown = |(api_version, cause): &&(String, Cause)| {
+            cause.kind() != CauseKind::NotServed
+                && qualifier.is_none_or(|qualifier| api_version.starts_with(qualifier))
+                && self.resources.iter().all(|served| served.resource.api_version() != api_version)
+        };
+        let suggestion = self.suggestion(word);
+        match self.broken.iter().find(is_unknown) {
+            Some((api_version, _)) => {
+                let problem = format!(
+                    "`{name}` may be in {api_version}, which does not answer; no other group has such a kind{suggestion}"
+                );
+                Cause::from_status(503, problem).with_verb(Verb::Discover)
+            }
+            None => Cause::new(
+                CauseKind::NotServed,
+                format!("the server has no kind called `{name}` that can be listed{suggestion}"),
             ),
-        )
+        }
     }
 
     pub(super) fn suggestion(&self, word: &str) -> String {
@@ -125,4 +131,12 @@ impl Discovery {
             None => "; `kubectl api-resources` lists the kinds it has".into(),
         }
     }
+}
+
+/// Whether `name`, which means `resource`, asks for that very version.
+pub fn names_a_version(name: &str, resource: &Resource) -> bool {
+    let name = name.trim().to_lowercase();
+    name.split_once('.').is_some_and(|(_, qualifier)| {
+        qualifier.split_once('.').unwrap_or((qualifier, "")) == (resource.version(), resource.group())
+    })
 }

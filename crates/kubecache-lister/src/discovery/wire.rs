@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 use super::ServedResource;
 
-type Resources = Result<Vec<ServedResource>, Cause>;
+pub(super) type Resources = Result<Vec<ServedResource>, Cause>;
 
 /// The answer of `/api` or `/apis`. A server without aggregation ignores the `Accept` header.
 #[derive(Deserialize)]
@@ -168,6 +168,7 @@ impl ResourceList {
                 .unwrap_or_else(|| plain.kind.to_lowercase()),
             short_names: plain.short_names.unwrap_or_default(),
             categories: plain.categories.unwrap_or_default(),
+            verbs: plain.verbs.unwrap_or_default(),
             resource: match plain.namespaced {
                 true => Resource::namespaced(api_version, plain.kind, plain.name),
                 false => Resource::cluster_scoped(api_version, plain.kind, plain.name),

@@ -10,6 +10,7 @@ use kubecache_diagnostics::Cause;
 use super::{EntryStore, EntryView};
 use crate::{
     Change, Collection, Commit, Health, Membership, PartitionStatus, State, StoreReader,
+    internal::NO_NAMESPACE,
     partition::{PartitionView, hand_over},
     union::Member,
 };
@@ -25,6 +26,8 @@ pub struct PartitionSet {
     pub is_searching: bool,
     /// Candidate namespaces that are over the limit.
     pub skipped: BTreeSet<String>,
+    /// Whether it is not known yet which namespaces are meant. One partition that is never filled then stands for all.
+    pub awaits_namespaces: bool,
 }
 
 /// A change of partitions that has been [prepared](EntryStore::prepare), and is yet to be applied.
@@ -51,6 +54,7 @@ impl EntryStore {
         let is_same_collection = Arc::ptr_eq(&current.members.collection, collection);
         let is_kept = |namespace: Option<&str>| {
             let is_wanted = |member: &Member<PartitionView>| match member.reader.is_refusal {
+                true if member.membership == Membership::Required => set.awaits_namespaces,
                 true => set.refusal.is_some() && member.reader.state().is_settled() != set.is_searching,
                 false => set.watched.contains_key(&namespace.map(Into::into)),
             };
@@ -68,7 +72,11 @@ impl EntryStore {
                 memberships.push(membership);
             }
         }
-        let unwatched = hand_over(&retired, &mut heirs);
+        // Objects of another version must not pass for those of the new one.
+        let unwatched = hand_over(&retired, if is_same_collection { &mut heirs } else { &mut [] });
+        for nowhere in heirs.iter_mut().filter(|heir| heir.namespace() == Some(NO_NAMESPACE)) {
+            nowhere.set_health(State::Ready.into());
+        }
         match &set.refusal {
             Some(_) if is_kept(None) => kept.push((None, Membership::Candidate)),
             Some(cause) => {
@@ -81,7 +89,14 @@ impl EntryStore {
                 heirs.push(refusal);
                 memberships.push(Membership::Candidate);
             }
-            None => {}
+            None if !set.awaits_namespaces => {}
+            None if is_kept(None) => kept.push((None, Membership::Required)),
+            None => {
+                let mut awaited = empty(None);
+                awaited.is_refusal = true;
+                heirs.push(awaited);
+                memberships.push(Membership::Required);
+            }
         }
         for (heir, membership) in heirs.into_iter().zip(memberships) {
             next.insert(Arc::new(heir), membership);

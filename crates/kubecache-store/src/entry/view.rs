@@ -62,7 +62,7 @@ impl EntryView {
     /// The status of the partition that answers for `namespace`, but for its `excluded`.
     pub fn partition_for(&self, namespace: &str) -> Option<PartitionStatus> {
         let member = self.members.get(Some(namespace)).or(self.members.get(None))?;
-        Some(member.reader.status())
+        (!self.members.collection.is_in_another_shard(namespace)).then(|| member.reader.status())
     }
 
     /// The same partitions and states, which keep no object alive. A listing of it tells only gaps and coverage.

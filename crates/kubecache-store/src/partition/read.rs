@@ -10,6 +10,7 @@ use crate::{
     ReadError, ReadErrorKind, State, StoreReader,
     field_selector::resolve_server_alias,
     filter::{Lookup, LookupBy},
+    internal::{NO_NAMESPACE, check_absence},
     tables::{Conditions, IndexId, Wanted},
 };
 
@@ -31,7 +32,10 @@ impl StoreReader for PartitionView {
             self.check_whole()?;
             ""
         };
-        Ok(self.tables.find(namespace, name).map(|(_, object)| object.clone()))
+        match self.tables.find(namespace, name) {
+            Some((_, object)) => Ok(Some(object.clone())),
+            None => check_absence(&self.collection).map(|()| None),
+        }
     }
 
     fn select(&self, filter: &Filter) -> Result<Listing, ReadError> {
@@ -64,7 +68,10 @@ impl StoreReader for PartitionView {
         }
         listing.stale = Some(self.health_of_known()).filter(|health| health.state() == State::Stale);
         match namespaces.or_else(|| Some([self.namespace()?.to_owned()].into())) {
-            Some(namespaces) => listing.coverage.namespaces = namespaces,
+            Some(mut namespaces) => {
+                namespaces.retain(|name| name != NO_NAMESPACE && !self.collection.is_in_another_shard(name));
+                listing.coverage.namespaces = namespaces;
+            }
             None => listing.coverage.cluster_wide = true,
         }
         Ok(listing)
@@ -168,6 +175,11 @@ impl PartitionView {
     fn check_namespace(&self, namespace: &str) -> Result<(), ReadError> {
         if namespace.is_empty() || self.namespace().is_some_and(|own| own != namespace) {
             return Err(ReadError::namespace_not_watched(&self.collection, namespace));
+        }
+        if self.collection.is_in_another_shard(namespace)
+            && let Some(error) = ReadError::of_shard(&self.collection)
+        {
+            return Err(error.in_namespace(Some(namespace)));
         }
         if self.knows(namespace) { Ok(()) } else { self.check_whole() }
     }

@@ -29,7 +29,8 @@ pub(crate) struct PartitionView {
     pub(super) inherited: BTreeSet<String>,
     /// Whether writes are ignored.
     pub(crate) is_sealed: bool,
-    /// Whether it only tells why the namespaces that have no partition cannot be read, and is not to be filled.
+    /// Whether it only tells why the namespaces that have no partition cannot be read, and is not to be filled: the
+    /// cluster-wide list was refused, or it is not known yet which namespaces have the scope's labels.
     pub(crate) is_refusal: bool,
     /// Whether any of its lists has brought nothing for some seconds.
     pub(super) has_gone_silent: bool,

@@ -51,6 +51,7 @@ fn trust(CoverageAndStaleness { coverage, stale }: &CoverageAndStaleness, gaps: 
         "coverage": {
             "clusterWide": coverage.cluster_wide, "namespaces": coverage.namespaces,
             "denied": coverage.denied, "skipped": coverage.skipped,
+            "shard": coverage.shard.map(|shard| json!({"index": shard.index(), "count": shard.count(), "by": shard.by().to_string()})),
         },
         "stale": stale.as_ref().map(|stale| {
             json!({"since": Cell::Time(stale.since()), "cause": stale.cause().map(ToString::to_string)})

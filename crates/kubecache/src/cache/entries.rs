@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use kubecache_informer::internal::{EntrySpec, ResolvedScope};
+use kubecache_informer::internal::{EntrySpec, ResolvedScope, ResourceRef, Selection};
 
 use crate::{Cache, Entry, Scope, SetupError, SetupErrorKind, Store, store::LiveEntry};
 
@@ -11,27 +11,70 @@ impl Cache {
     ///
     /// Asking again for an entry with the same key and rules shares its watches, and adds any namespaces and
     /// indexes that are new. If that widens it to the cluster and the server refuses, it falls back to the namespaces
-    /// that it had, as with [`Scope::widest_allowed`]. Entries are not reference-counted: one [`remove`](Self::remove) ends it for all.
+    /// that it had, as with [`Scope::widest_allowed`]. An entry that [`open`](Self::open) or `all_kinds` has made is shared
+    /// under any spelling of its kind, and keeps its key and tier.
+    ///
+    /// What is added stays until one [`remove`](Self::remove) ends it for all. For kinds that several users come to and
+    /// leave, see [`open`](Self::open).
     ///
     /// # Errors
     /// If the entry is bad, its key is taken by one with other rules, or the cache was shut down.
     pub fn add(&self, entry: Entry) -> Result<Store, SetupError> {
         let spec = self.0.defaults.spec_of(entry)?;
         let _changing = self.0.changing.lock();
-        let Some(existing) = self.find(&spec.key)? else { return Ok(self.insert(spec)) };
-        if existing.informer.spec().selection != spec.selection {
+        let Some(existing) = self.find(&spec.key)?.or_else(|| self.spelt_otherwise(&spec)) else {
+            return Ok(self.insert(spec));
+        };
+        let key = &existing.informer.spec().key;
+        if !self.selects_the_same(&existing, &spec.selection) {
+            if self.is_transient_without_handles(key) {
+                self.remove(key)?;
+                return Ok(self.insert(spec));
+            }
             let problem =
                 "it is watched already, with another resource or other rules; give this one another key";
             return Err(SetupError::of_entry(SetupErrorKind::KeyTaken, &spec.key, problem));
         }
         existing.check_indexes(&spec.indexes)?;
-        self.change_scope(&existing, |scope| Ok(Scope(Some(scope.joined(spec.scope)))))?;
+        self.change_scope(&existing, |scope| {
+            let problem = "it is watched already, and a namespace selector cannot be joined with other namespaces; give this one another key";
+            let joined = scope.joined(spec.scope).map(|joined| Scope(Some(joined)));
+            joined.ok_or_else(|| SetupError::of_entry(SetupErrorKind::KeyTaken, key, problem))
+        })?;
+        if let ResourceRef::Known(resource) = spec.selection.resource {
+            existing.informer.stay_on(resource);
+        }
         spec.indexes.into_iter().try_for_each(|index| existing.add_index(index))?;
+        self.0.transient.lock().remove(key);
         Ok(Store::live(existing))
     }
 
-    /// Stops watching an entry. Subscribers get its objects as deletes with the reason `unwatched`, and its
-    /// stores read as stopped.
+    /// The entry that `open` or `all_kinds` has made for the kind that `spec` spells otherwise. The program's own
+    /// entries keep the keys that it gave them.
+    fn spelt_otherwise(&self, spec: &EntrySpec) -> Option<Arc<LiveEntry>> {
+        let ResourceRef::Named(name) = &spec.selection.resource else { return None };
+        let stores = Some(self.stores()).filter(|_| name.eq_ignore_ascii_case(&spec.key))?;
+        let store = stores.main_entry_of(&stores.kind_called(name)?, name)?;
+        let entry = store.live_entry().filter(|_| self.is_transient(store.key()))?;
+        self.selects_the_same(entry, &spec.selection).then(|| entry.clone())
+    }
+
+    fn selects_the_same(&self, entry: &LiveEntry, wanted: &Selection) -> bool {
+        let (key, held) = (&entry.informer.spec().key, &entry.informer.spec().selection);
+        let resource = || match &wanted.resource {
+            ResourceRef::Named(name) => self.stores().kind_called(name),
+            // This would keep the entry on one version, which another caller of `add` may not want.
+            ResourceRef::Known(_) if entry.informer.follows_versions() && !self.is_transient(key) => None,
+            ResourceRef::Known(resource) => Some(resource.clone()),
+            _ => None,
+        };
+        (held.resource == wanted.resource || resource() == Some(entry.informer.resource()))
+            && *held == Selection { resource: held.resource.clone(), ..wanted.clone() }
+    }
+
+    /// Stops watching an entry, for all who use it. Subscribers get its objects as deletes with the reason
+    /// `unwatched`, and its stores read as stopped. Like the calls below, it takes a key, or any spelling of the kind
+    /// of an entry that was given no key of its own.
     ///
     /// This visits every object before it returns. For a very large kind, call it from `spawn_blocking`.
     ///
@@ -40,6 +83,8 @@ impl Cache {
     pub fn remove(&self, key: &str) -> Result<(), SetupError> {
         let _changing = self.0.changing.lock();
         let entry = self.require(key)?;
+        let key = &*entry.informer.spec().key;
+        self.0.transient.lock().remove(key);
         let rest = self.stores().iter().filter(|store| store.key() != key).cloned().collect();
         *self.0.stores.write() = rest;
         self.0.orchestrator.remove(key);
@@ -91,6 +136,11 @@ impl Cache {
                 change(names);
                 Ok(Scope(Some(scope)))
             }
+            ResolvedScope::Labelled(_) if is_namespaced => {
+                let problem =
+                    "its namespaces are chosen by their labels; label the namespace, or set another scope";
+                Err(SetupError::of_entry(SetupErrorKind::InvalidScope, key, problem))
+            }
             _ => Err(SetupError::cluster_wide(key)),
         })
     }
@@ -113,7 +163,7 @@ impl Cache {
         store
     }
 
-    fn find(&self, key: &str) -> Result<Option<Arc<LiveEntry>>, SetupError> {
+    pub(super) fn find(&self, key: &str) -> Result<Option<Arc<LiveEntry>>, SetupError> {
         if !*self.0.running.read() {
             return Err(SetupError::stopped());
         }
@@ -121,6 +171,6 @@ impl Cache {
     }
 
     fn require(&self, key: &str) -> Result<Arc<LiveEntry>, SetupError> {
-        self.find(key)?.ok_or_else(|| SetupError::not_watched(key))
+        self.find(&self.stores().key_meant_by(key))?.ok_or_else(|| SetupError::not_watched(key))
     }
 }

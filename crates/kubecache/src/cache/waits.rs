@@ -1,8 +1,10 @@
 //! The milestones of start-up.
 
-use kubecache_sync::{FirstPaint, ProgressStream, Wait};
+use std::sync::Arc;
 
-use crate::Cache;
+use kubecache_sync::{FirstPaint, ProgressStream, Wait, internal::synced_with_changing_key};
+
+use crate::{Cache, catalogue::UNDISCOVERED};
 
 impl Cache {
     /// When there is enough to show: every critical entry has settled, or the minimal set has once patience
@@ -27,15 +29,15 @@ impl Cache {
         self.0.orchestrator.all_synced()
     }
 
-    /// When the entry with this key or Kind name can be read. It fails as soon as that is forbidden, not
+    /// When the entry with this key, or of this kind, can be read. It fails as soon as that is forbidden, not
     /// served or overdue. Awaiting it starts the entry ahead of its tier.
     pub fn synced(&self, name: &str) -> Wait<()> {
-        self.0.orchestrator.synced(&self.key_of(name), None)
+        self.synced_within(name, None)
     }
 
     /// Like [`synced`](Self::synced), for one namespace of the entry.
     pub fn synced_in(&self, name: &str, namespace: &str) -> Wait<()> {
-        self.0.orchestrator.synced(&self.key_of(name), Some(namespace))
+        self.synced_within(name, Some(namespace))
     }
 
     /// A stream of start-up's progress, which ends once every entry has settled.
@@ -43,7 +45,16 @@ impl Cache {
         self.0.orchestrator.progress()
     }
 
-    fn key_of(&self, name: &str) -> String {
-        self.store_named(name).map_or_else(|_| name.into(), |store| store.key().into())
+    fn synced_within(&self, name: &str, namespace: Option<&str>) -> Wait<()> {
+        if let Ok(store) = self.store_named(name) {
+            return self.0.orchestrator.synced(store.key(), namespace);
+        }
+        // It waits for the stand-in first, which goes only once all that discovery has found has been added.
+        let (shared, name) = (Arc::downgrade(&self.0), name.to_owned());
+        let key = move || match shared.upgrade().map(|shared| shared.stores()).unwrap_or_default() {
+            stores if stores.may_be_undiscovered(&name) => UNDISCOVERED.into(),
+            stores => stores.store_named(&name).map_or_else(|_| name.clone(), |store| store.key().into()),
+        };
+        synced_with_changing_key(&self.0.orchestrator, key, namespace)
     }
 }

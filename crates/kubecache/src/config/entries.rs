@@ -110,28 +110,28 @@ fn on_demand(entry: Entry) -> Entry {
     entry.metadata_and(needed)
 }
 
-fn within(entry: Entry, list: &Node, key: &str) -> Result<Entry, ConfigError> {
+fn within(entry: Entry, scope: Scope, at: &Node, key: &str) -> Result<Entry, ConfigError> {
     if entry.scope.is_some() {
-        return Err(list.error(format!("`{key}` names its namespaces a second time; keep only `namespaces`")));
+        return Err(at.error(format!("`{key}` names its namespaces a second time; keep only `namespaces`")));
     }
-    Ok(entry.scope(namespaces(list, key)?))
+    Ok(entry.scope(scope))
 }
 
-/// The list under `matchNames`. `None` if the selector is empty.
-fn selected_namespaces(selector: &Node) -> Result<Option<&Node>, ConfigError> {
-    let is_by_label = match selector.text("") {
-        Ok(text) => !text.trim().is_empty(),
-        Err(_) => ["matchLabels", "matchExpressions"].iter().any(|key| selector.get(key).is_some()),
-    };
-    if is_by_label {
-        return Err(selector.error(
-            "namespaces cannot be chosen by their labels, and ignoring `namespaceSelector` would watch them all; name them in `namespaces`",
-        ));
+/// In any form of `labelSelector`, or as `matchNames`. An empty one changes nothing.
+fn with_namespace_selector(entry: Entry, node: &Node, key: &str) -> Result<Entry, ConfigError> {
+    if let Some(names) = node.get("matchNames") {
+        node.fields("`namespaceSelector` with `matchNames`", Some(&["matchNames"]))?;
+        return within(entry, namespaces(names, "matchNames")?, names, "matchNames");
     }
-    if selector.text("").is_err() {
-        selector.fields("`namespaceSelector`", Some(&["matchNames"]))?;
+    if node.is_map() {
+        node.refuse_misspellings("`namespaceSelector`", &["matchNames", "matchLabels", "matchExpressions"])?;
     }
-    Ok(selector.get("matchNames"))
+    match selector::read(node, key)? {
+        labels if labels.is_empty() => Ok(entry),
+        labels => {
+            within(entry, Scope::namespaces_labelled(labels).map_err(|error| node.error(error))?, node, key)
+        }
+    }
 }
 
 fn apply(entry: Entry, key: &str, value: &Node) -> Result<Entry, ConfigError> {
@@ -142,11 +142,8 @@ fn apply(entry: Entry, key: &str, value: &Node) -> Result<Entry, ConfigError> {
         "labelSelector" => entry.labels(selector::read(value, key)?),
         "fieldSelector" => entry.local_fields(value.text(key)?),
         "namespace" if value.text(key)?.is_empty() => entry,
-        "namespace" | "namespaces" => within(entry, value, key)?,
-        "namespaceSelector" => match selected_namespaces(value)? {
-            Some(names) => within(entry, names, "matchNames")?,
-            None => entry,
-        },
+        "namespace" | "namespaces" => within(entry, namespaces(value, key)?, value, key)?,
+        "namespaceSelector" => with_namespace_selector(entry, value, key)?,
         "ignoreFields" => entry.ignore_fields(paths(value, key)?),
         "debounceInterval" => match value.text(key)?.trim() {
             "" => entry,

@@ -5,7 +5,7 @@ use kubecache_informer::internal::{CandidateRules, EntrySpec, ResolvedScope, Res
 use kubecache_store::Rules;
 
 use super::chain_rules;
-use crate::{Entry, FieldPath, Index, Scope, SetupError, SetupErrorKind, catalogue};
+use crate::{Entry, FieldPath, Index, Scope, SetupError, SetupErrorKind, Shard, catalogue};
 
 const DEFAULT_BODY_BUDGET: usize = 8 << 20;
 
@@ -14,6 +14,7 @@ const DEFAULT_BODY_BUDGET: usize = 8 << 20;
 pub(crate) struct EntryDefaults {
     pub(crate) scope: Scope,
     pub(crate) rules: Rules,
+    pub(crate) shard: Shard,
     pub(crate) candidates: CandidateRules,
 }
 
@@ -40,6 +41,7 @@ impl EntryDefaults {
             tier: entry.tier.unwrap_or_else(|| catalogue::default_tier(&entry.selection.resource.stand_in())),
             selection: Selection {
                 rules: chain_rules(self.rules.clone(), entry.selection.rules),
+                shard: entry.selection.shard.or(Some(self.shard)),
                 ..entry.selection
             },
             key: entry.key,
@@ -61,7 +63,7 @@ pub(crate) fn check(entry: &Entry) -> Result<(), String> {
         return Err("its name is empty; name a kind, such as `pods`".into());
     }
     let resource = selection.resource.stand_in();
-    if !matches!(selection.resource, ResourceRef::Named(_))
+    if !matches!(selection.resource, ResourceRef::Named(_) | ResourceRef::Undiscovered)
         && (resource.version().is_empty() || resource.plural().is_empty())
     {
         return Err("it needs an API version and a plural, such as `apps/v1` and `deployments`".into());

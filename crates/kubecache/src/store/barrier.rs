@@ -3,10 +3,11 @@
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use kubecache_sync::internal::explained;
 use tokio::time::Instant;
 
 use super::LiveEntry;
-use crate::{Object, Store, WaitError};
+use crate::{Object, ReadErrorKind, Store, WaitError};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 /// As good as for ever, and safe to add to the present.
@@ -40,7 +41,10 @@ impl<K> Store<K> {
         if let Some(entry) = &self.live {
             entry.until_own_writes_show(Some(namespace), Some(name)).await?;
         }
-        self.get(namespace, name).map_err(|_| match self.partition_for(namespace) {
+        self.get(namespace, name).map_err(|error| match self.partition_for(namespace) {
+            _ if error.kind() == ReadErrorKind::ShardNotWatched => {
+                explained(WaitError::not_watched(self.key(), Some(namespace)), error.to_string())
+            }
             Some(partition) => WaitError::of_partition(self.key(), &partition),
             None => WaitError::not_watched(self.key(), Some(namespace)),
         })

@@ -6,7 +6,10 @@ use futures::future::BoxFuture;
 use kube_client::ResourceExt;
 use kubecache_informer::internal::EntryInformer;
 use kubecache_lister::internal::{applied_by_server, has_reached, last_event_between};
-use kubecache_store::{PartitionStatus, internal::terms_where};
+use kubecache_store::{
+    PartitionStatus,
+    internal::{get_held, terms_where},
+};
 use kubecache_sync::internal::explained;
 use serde::Serialize;
 use serde_json::Value;
@@ -71,12 +74,14 @@ impl<K> Store<K> {
         }
     }
 
-    /// Whether an object passes the entry's selectors. In doubt this says no.
+    /// Whether an object passes the entry's selectors, and is in its shard. In doubt this says no.
     pub(crate) fn selects(&self, object: &Value) -> bool {
         let lister = self.live.as_ref().and_then(|entry| entry.informer.lister());
         let (collection, by_server) =
             (self.collection(), lister.as_ref().map(applied_by_server).unwrap_or_default());
-        collection.labels().matches_with(|key| object["metadata"]["labels"][key].as_str())
+        let metadata = |field| object["metadata"][field].as_str().unwrap_or_default();
+        collection.shard().is_none_or(|shard| shard.holds(metadata("namespace"), metadata("uid")))
+            && collection.labels().matches_with(|key| object["metadata"]["labels"][key].as_str())
             && matches_fields(&collection, &by_server, object)
     }
 
@@ -120,7 +125,7 @@ impl CatchUp {
             .store
             .partition_for(namespace)
             .ok_or_else(|| WaitError::not_watched(entry, Some(namespace)))?;
-        let Ok(held) = self.store.get(namespace, self.key.name()) else {
+        let Ok(held) = get_held(&**self.store.reader(), namespace, self.key.name()) else {
             let error = WaitError::of_partition(entry, &partition);
             return if partition.health.state() == State::Loading { Ok(Err(error)) } else { Err(error) };
         };

@@ -1,0 +1,92 @@
+//! Keeps an entry whose scope is a namespace selector on the namespaces that match.
+
+use std::sync::Arc;
+
+use kubecache_diagnostics::{Health, State};
+use kubecache_store::{
+    Activity, Selector, StoreWriter,
+    internal::{NO_NAMESPACE, is_to_be_filled},
+};
+
+use crate::{
+    context::{MatchingNamespaces, namespaces_unknown},
+    informer::EntryInformer,
+};
+
+pub(super) async fn follow(informer: &Arc<EntryInformer>) {
+    let mut arrangements = informer.latest.subscribe();
+    loop {
+        arrangements.mark_unchanged();
+        match selector_of(informer) {
+            // Boxed, so that the many entries with other scopes do not hold this memory.
+            Some(selector) => Box::pin(follow_selector(informer, selector)).await,
+            // The informer holds the sender.
+            None => drop(arrangements.changed().await),
+        }
+    }
+}
+
+/// Until its kind is known, it may turn out to have no namespaces.
+fn selector_of(informer: &EntryInformer) -> Option<Selector> {
+    let selector = informer.latest.borrow().namespace_selector().cloned();
+    selector.filter(|_| informer.is_resolved())
+}
+
+/// Ends when the entry has another scope.
+async fn follow_selector(informer: &Arc<EntryInformer>, selector: Selector) {
+    let namespaces = informer.context.labelled.watch(&selector, &informer.context);
+    let (mut changes, mut arrangements) = (namespaces.changes(), informer.latest.subscribe());
+    let mut errors_told = 0;
+    while selector_of(informer).as_ref() == Some(&selector) {
+        let is_awaited = informer.latest.borrow().partitions.awaits_namespaces;
+        match namespaces.names() {
+            Some(names) if informer.latest.borrow().matching_namespaces.as_ref() != Some(&names) => {
+                let selector = selector.clone();
+                informer
+                    .rearrange_without_blocking(move |arrangement| {
+                        // The scope may have changed meanwhile.
+                        if arrangement.namespace_selector() == Some(&selector) {
+                            arrangement.matching_namespaces = Some(names);
+                        }
+                    })
+                    .await;
+            }
+            None if is_awaited => tell_why_unknown(informer, &namespaces, &mut errors_told),
+            // If the namespaces can no longer be listed, it keeps those that it has, and warns.
+            _ => tell_if_none_may_be_wrong(informer, &namespaces),
+        }
+        tokio::select! {
+            biased;
+            _ = changes.changed() => {}
+            _ = arrangements.changed() => {}
+            () = informer.retry.notified() => namespaces.retry_now(),
+        }
+    }
+}
+
+fn tell_why_unknown(informer: &EntryInformer, namespaces: &MatchingNamespaces, errors_told: &mut u64) {
+    let status = namespaces.status();
+    let Some(cause) = status.health.cause().map(namespaces_unknown) else { return };
+    let state = if status.health.state() == State::Forbidden { State::Forbidden } else { State::Loading };
+    let is_news = std::mem::replace(errors_told, status.errors) != status.errors;
+    // The scope may just have changed, and the partitions that are filled are their reflectors' to write.
+    for awaited in informer
+        .writers()
+        .iter()
+        .filter(|partition| partition.namespace().is_none() && !is_to_be_filled(partition))
+    {
+        if is_news {
+            awaited.note(Activity::Failure(cause.clone()));
+        }
+        awaited.set_health(Health::new(state, Some(cause.clone())));
+    }
+}
+
+/// That no namespace matches is only as fresh as the watch of namespaces.
+fn tell_if_none_may_be_wrong(informer: &EntryInformer, namespaces: &MatchingNamespaces) {
+    let health = namespaces.status().health;
+    let state = if health.state() == State::Ready { State::Ready } else { State::Stale };
+    for nowhere in informer.writers().iter().filter(|partition| partition.namespace() == Some(NO_NAMESPACE)) {
+        nowhere.set_health(Health::new(state, health.cause().map(namespaces_unknown)));
+    }
+}

@@ -1,0 +1,88 @@
+//! Asking for discovery again and again, at little cost.
+
+use std::{collections::HashMap, time::Duration};
+
+use futures::{FutureExt, StreamExt, stream};
+use kubecache_diagnostics::{Cause, CauseKind, Verb};
+
+use super::{
+    Discovery, GROUP_TIMEOUT, ServedResource, not_a_missing_kind, read_with_etag, resources_of, wire,
+};
+use crate::{Request, Source};
+
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+                          application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList,\
+                          application/json";
+const GROUPS_AT_ONCE: usize = 10;
+const NOT_MODIFIED: u16 = 304;
+
+/// Each API version, with its resources if the root document has them.
+type Versions = Vec<(String, Option<wire::Resources>)>;
+
+/// Runs discovery, and remembers what it needs to do better the next time.
+#[derive(Debug, Default)]
+pub struct DiscoveryClient {
+    core: RootDocument,
+    named_groups: RootDocument,
+    /// What each API version had when it last answered.
+    last_served: HashMap<String, Vec<ServedResource>>,
+}
+
+/// `/api` or `/apis`, as it was last sent.
+#[derive(Debug, Default)]
+struct RootDocument {
+    etag: Option<String>,
+    versions: Versions,
+}
+
+impl DiscoveryClient {
+    /// As [`Discovery::run`]. A group that has stopped answering is listed as broken, and keeps the resources that it
+    /// had: being down does not uninstall them.
+    ///
+    /// # Errors
+    /// If the server does not give the list of groups.
+    pub async fn run(&mut self, source: &dyn Source, stall_timeout: Duration) -> Result<Discovery, Cause> {
+        // A server that is made of extensions alone has no core group.
+        let core = self.core.read(source, "/api", stall_timeout).map(|core| match core {
+            Err(cause) if cause.kind() == CauseKind::NotServed => Ok(Versions::new()),
+            other => other,
+        });
+        let named_groups = self.named_groups.read(source, "/apis", stall_timeout);
+        let (core, named_groups) =
+            futures::future::try_join(core, named_groups).await.map_err(not_a_missing_kind)?;
+        let mut versions = stream::iter([core, named_groups].concat())
+            .map(|(api_version, known)| async move {
+                let resources = match known {
+                    Some(resources) => resources,
+                    None => resources_of(source, &api_version, stall_timeout.min(GROUP_TIMEOUT)).await,
+                };
+                (api_version, resources)
+            })
+            .buffered(GROUPS_AT_ONCE);
+        let (mut discovery, mut served) = (Discovery::default(), HashMap::new());
+        while let Some((api_version, resources)) = versions.next().await {
+            let resources = resources.unwrap_or_else(|cause| {
+                let is_gone = cause.kind() == CauseKind::NotServed;
+                discovery.broken.push((api_version.clone(), cause));
+                self.last_served.get(&api_version).filter(|_| !is_gone).cloned().unwrap_or_default()
+            });
+            discovery.resources.extend_from_slice(&resources);
+            served.insert(api_version, resources);
+        }
+        self.last_served = served;
+        Ok(discovery)
+    }
+}
+
+impl RootDocument {
+    async fn read(&mut self, source: &dyn Source, path: &str, timeout: Duration) -> Result<Versions, Cause> {
+        let mut request = Request::new(Verb::Discover, path, AGGREGATED);
+        (request.gzip, request.if_none_match) = (true, self.etag.clone());
+        match read_with_etag::<wire::Root>(source, request, timeout).await {
+            Ok((root, etag)) => *self = Self { etag, versions: root.versions().collect() },
+            Err(cause) if cause.code() == Some(NOT_MODIFIED) && self.etag.is_some() => {}
+            Err(cause) => return Err(cause),
+        }
+        Ok(self.versions.clone())
+    }
+}

@@ -1,0 +1,154 @@
+//! An entry for every kind that the server has, as kinds come and go.
+
+use std::{
+    collections::BTreeMap,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, Weak},
+};
+
+use kubecache_informer::internal::{Context, ResourceRef};
+use wildmatch::WildMatch;
+
+use super::{OnDemand, Shared};
+use crate::{
+    Cache, CauseKind, Discovery, Entry, Resource, ServedResource, Tier,
+    catalogue::{self, UNDISCOVERED},
+};
+
+/// Whether every kind is watched, and which are left out.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct AllKinds {
+    pub(crate) is_on: bool,
+    pub(crate) exclusions: Vec<String>,
+}
+
+/// By [qualified name](catalogue::qualified_name).
+type Kinds = BTreeMap<String, Resource>;
+
+impl AllKinds {
+    fn wanted_in(&self, discovery: &Discovery) -> Kinds {
+        let patterns: Vec<_> =
+            self.exclusions.iter().map(|text| WildMatch::new(&text.trim().to_lowercase())).collect();
+        let named: Vec<_> = self.exclusions.iter().flat_map(|name| kinds_called(name, discovery)).collect();
+        let is_excluded = |served: &ServedResource| {
+            patterns.iter().any(|pattern| pattern.matches(&served.resource.to_string()))
+                || named.iter().any(|named| catalogue::is_same_kind(named, &served.resource))
+        };
+        // The core group serves the same Events.
+        let is_duplicate =
+            |resource: &Resource| (resource.group(), resource.plural()) == ("events.k8s.io", "events");
+        let is_wanted = |served: &&ServedResource| {
+            served.can_be_watched() && !is_duplicate(&served.resource) && !is_excluded(served)
+        };
+        let preferred = discovery.preferred();
+        let wanted = preferred.resources().iter().filter(is_wanted).map(|served| &served.resource);
+        wanted.map(|resource| (catalogue::qualified_name(resource), resource.clone())).collect()
+    }
+}
+
+/// If several groups have the name, it means all of them.
+fn kinds_called<'d>(name: &str, discovery: &'d Discovery) -> Vec<&'d Resource> {
+    match discovery.resolve(name) {
+        Err(cause) if cause.kind() == CauseKind::Ambiguous => {
+            let is_called =
+                |served: &&ServedResource| Discovery::from_iter([(*served).clone()]).resolve(name).is_ok();
+            discovery.resources().iter().filter(is_called).map(|served| &served.resource).collect()
+        }
+        found => found.into_iter().collect(),
+    }
+}
+
+impl OnDemand {
+    /// What `all_kinds` watches before discovery has answered.
+    pub(crate) fn first_entries(&self) -> Vec<Entry> {
+        if !self.all_kinds.is_on {
+            return Vec::new();
+        }
+        let wanted = self.all_kinds.wanted_in(Discovery::builtin());
+        let builtin = catalogue::builtin().map(|resource| (catalogue::qualified_name(resource), resource));
+        let undiscovered = Entry::new(UNDISCOVERED.into(), ResourceRef::Undiscovered).tier(Tier::Background);
+        let entries = builtin.filter(|(name, _)| wanted.contains_key(name));
+        entries.map(|(name, resource)| self.entry(&name, resource)).chain([undiscovered]).collect()
+    }
+}
+
+impl Cache {
+    pub(super) fn follow_all_kinds(&self) {
+        let _changing = self.0.changing.lock();
+        if self.0.on_demand.all_kinds.is_on && *self.0.running.read() {
+            let follow = follow_discovery(Arc::downgrade(&self.0), self.0.context.clone());
+            *self.0.all_kinds_task.lock() = Some(self.0.context.tasks.spawn(follow));
+        }
+    }
+
+    /// It acts only on what differs from `before`, so that an entry which the program has removed stays away.
+    fn watch_kinds(&self, discovery: &Discovery, before: &Kinds) -> Kinds {
+        let mut now = self.0.on_demand.all_kinds.wanted_in(discovery);
+        let _changing = self.0.changing.lock();
+        let is_builtin =
+            |resource| catalogue::builtin().any(|known| catalogue::is_same_kind(known, resource));
+        for (name, resource) in
+            now.iter().filter(|(name, kind)| !before.contains_key(*name) && !is_builtin(kind))
+        {
+            // The closure of `refine_kinds` is the user's code.
+            if catch_unwind(AssertUnwindSafe(|| self.watch_kind(name, resource))).is_err() {
+                tracing::error!(
+                    kind = name,
+                    "the closure given to `refine_kinds` panicked; the kind is left out"
+                );
+            }
+        }
+        let gone: Vec<_> = before.iter().filter(|(name, _)| !now.contains_key(*name)).collect();
+        for (name, resource) in gone {
+            // A server that has just started may lack a group for a moment. The entry's own requests tell whether the kind
+            // is gone, and it then runs discovery again.
+            if self.stores().with_key(name).is_some_and(|store| store.state().is_synced()) {
+                now.insert(name.clone(), resource.clone());
+            } else if self.mark_discovered(name, false) && self.is_transient_without_handles(name) {
+                // This fails only after shutdown.
+                let _ = self.remove(name);
+            }
+        }
+        // This is there only the first time.
+        if self.remove(UNDISCOVERED).is_ok() {
+            for (api_version, cause) in discovery.broken() {
+                tracing::warn!(api_version, %cause, "its kinds are left out until it answers");
+            }
+        }
+        now
+    }
+
+    fn watch_kind(&self, name: &str, resource: &Resource) {
+        if let Some(store) = self.stores().main_entry_of(resource, name) {
+            self.mark_discovered(store.key(), true);
+            return;
+        }
+        let mut entry = self.0.on_demand.entry(name, resource);
+        entry.tier.get_or_insert(Tier::Background);
+        match (self.0.defaults.spec_of(entry), self.find(name)) {
+            (Ok(spec), Ok(None)) => {
+                self.mark_transient(&spec.key, true);
+                self.insert(spec);
+            }
+            (Ok(_), Ok(Some(_))) => {
+                tracing::warn!(kind = name, "another entry has its key; the kind is left out")
+            }
+            (Err(error), _) => tracing::error!(%error, "the kind is left out"),
+            // The cache was shut down.
+            (_, Err(_)) => {}
+        }
+    }
+}
+
+async fn follow_discovery(cache: Weak<Shared>, context: Arc<Context>) {
+    let _current = context.discovery.keep_current();
+    let (mut answer, mut kinds) = (context.discovery.refreshed().await, Kinds::new());
+    while !context.discovery.is_stopped() {
+        if let (Ok(discovery), Some(cache)) = (answer.result, cache.upgrade().map(Cache)) {
+            // Removing an entry visits its objects.
+            let watched = context.tasks.spawn_blocking(move || cache.watch_kinds(&discovery, &kinds));
+            kinds = watched.await.unwrap_or_default();
+        }
+        answer = context.discovery.after(answer.run).await;
+    }
+}

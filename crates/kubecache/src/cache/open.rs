@@ -1,0 +1,284 @@
+//! Entries that are watched for as long as somebody looks at them.
+
+use std::{
+    fmt,
+    ops::Deref,
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use kubecache_informer::internal::Task;
+use kubecache_lister::internal::names_a_version;
+use serde_json::Value;
+use tokio::{sync::watch, time::Instant};
+
+use super::{AllKinds, Shared};
+use crate::{
+    Cache, CauseKind, Discovery, Entry, Kind, ReadError, Resource, SetupError, SetupErrorKind, Store, Tier,
+    catalogue,
+};
+
+type Refine = dyn Fn(&Resource, Entry) -> Entry + Send + Sync;
+
+/// What a builder has decided for the kinds that it does not name.
+#[derive(Clone)]
+pub(crate) struct OnDemand {
+    pub(crate) idle_timeout: Duration,
+    pub(crate) max_open: usize,
+    pub(crate) refine: Option<Arc<Refine>>,
+    pub(crate) all_kinds: AllKinds,
+}
+
+/// An entry that [`Cache::open`] or `all_kinds` has made, and that ends when neither needs it.
+pub(super) struct Transient {
+    usage: watch::Sender<Usage>,
+    _ends_it_when_idle: Task,
+}
+
+#[derive(Clone, Copy)]
+struct Usage {
+    handles: usize,
+    /// Whether `all_kinds` wants it.
+    is_discovered: bool,
+    last_used: Instant,
+}
+
+/// A [`Store`] that keeps its kind watched, from [`Cache::open`]. Clones count as one.
+///
+/// What is taken from it does not count: keep it for as long as you use its tables, subscriptions, or a plain clone
+/// of its store.
+#[must_use = "the kind stops being watched some time after the last handle is dropped"]
+pub struct OpenStore<K = Value> {
+    store: Store<K>,
+    /// `None` if the program has asked for the entry itself.
+    handle: Option<Arc<Handle>>,
+}
+
+struct Handle(watch::Sender<Usage>);
+
+impl Cache {
+    /// The one entry for a kind in any spelling, which begins to load now if it is not watched yet. It returns as soon
+    /// as the name is known: the store reads as loading until it has [synced](Store::synced).
+    ///
+    /// An entry that this has made ends once it has had no handle for the
+    /// [idle timeout](crate::CacheBuilder::idle_timeout), unless [`add`](Self::add) asks for it meanwhile. It is in the
+    /// background tier, so the cache's phase stays as it is.
+    ///
+    /// # Errors
+    /// If the server has no such kind or does not say, [too many](crate::CacheBuilder::max_open) kinds are in use, or
+    /// the cache was shut down.
+    pub async fn open(&self, name: &str) -> Result<OpenStore, SetupError> {
+        let resource = self.kind_to_open(name).await?;
+        let (cache, name) = (self.clone(), name.to_owned());
+        // Making room visits every object of the entry that goes.
+        let opened = self.0.context.tasks.spawn_blocking(move || cache.open_found(&name, resource));
+        opened.await.unwrap_or_else(|| {
+            let problem = "the closure given to `refine_kinds` panicked, or the runtime is shutting down";
+            Err(SetupError::new(SetupErrorKind::InvalidEntry, problem))
+        })
+    }
+
+    /// `None` if `name` is the key of an entry.
+    async fn kind_to_open(&self, name: &str) -> Result<Option<Resource>, SetupError> {
+        if let Ok(resource) = Discovery::builtin().resolve(name) {
+            return Ok(Some(resource.clone()));
+        }
+        if self.find(name)?.is_some() && !self.is_transient(name) {
+            return Ok(None);
+        }
+        // A kind that is watched already can be opened during an outage too.
+        let (stores, known) = (self.stores(), self.0.context.discovery.known());
+        let kind = known.as_ref().and_then(|known| known.resolve(name).ok());
+        if let Some(kind) = kind.filter(|kind| stores.main_entry_of(kind, name).is_some()) {
+            return Ok(Some(kind.clone()));
+        }
+        let answer = self.0.context.discovery.refreshed_unless(|known| known.resolve(name).is_ok()).await;
+        answer.result.and_then(|known| known.resolve(name).cloned()).map(Some).map_err(|cause| {
+            let kind = match cause.kind() {
+                _ if self.0.context.discovery.is_stopped() => return SetupError::stopped(),
+                CauseKind::NotServed | CauseKind::Ambiguous => SetupErrorKind::UnknownKind,
+                _ => SetupErrorKind::DiscoveryFailed,
+            };
+            SetupError::new(kind, format_args!("`{name}` cannot be opened: {cause}"))
+        })
+    }
+
+    fn open_found(&self, name: &str, resource: Option<Resource>) -> Result<OpenStore, SetupError> {
+        let _changing = self.0.changing.lock();
+        let (with_key, stores) = (self.find(name)?.map(Store::live), self.stores());
+        let store = match (with_key, resource) {
+            (Some(store), _) => store,
+            (None, None) => return Err(SetupError::not_watched(name)),
+            (None, Some(resource)) => match stores.main_entry_of(&resource, name) {
+                Some(store) => store.clone(),
+                None => self.insert_opened(name, &resource)?,
+            },
+        };
+        let handle = self.0.transient.lock().get(store.key()).map(|transient| Handle::on(&transient.usage));
+        kubecache_sync::internal::start_now(&self.0.orchestrator, store.key());
+        Ok(OpenStore { store, handle })
+    }
+
+    fn insert_opened(&self, name: &str, resource: &Resource) -> Result<Store, SetupError> {
+        let name = match names_a_version(name, resource) {
+            true => format!("{}.{}.{}", resource.plural(), resource.version(), resource.group()),
+            false => catalogue::qualified_name(resource),
+        };
+        let spec = self.0.defaults.spec_of(self.0.on_demand.entry(&name, resource).tier(Tier::Background))?;
+        if self.find(&spec.key)?.is_some() {
+            let problem = "an entry of another kind or version has this key; give that one another key";
+            return Err(SetupError::of_entry(SetupErrorKind::KeyTaken, &spec.key, problem));
+        }
+        self.make_room()?;
+        self.mark_transient(&spec.key, false);
+        Ok(self.insert(spec))
+    }
+
+    /// Ends the entry that has been idle for longest, if no more may be open.
+    fn make_room(&self) -> Result<(), SetupError> {
+        let transient = self.0.transient.lock();
+        let usages = transient.iter().map(|(key, transient)| (key, *transient.usage.borrow()));
+        let opened: Vec<_> = usages.filter(|(_, usage)| !usage.is_discovered).collect();
+        let max_open = self.0.on_demand.max_open;
+        if opened.len() < max_open {
+            return Ok(());
+        }
+        let idle = opened.iter().filter(|(_, usage)| usage.is_idle());
+        let longest_idle =
+            idle.min_by_key(|(key, usage)| (usage.last_used, *key)).map(|&(key, _)| key.clone());
+        drop(transient);
+        let problem =
+            format!("{max_open} kinds are open and in use; drop the handles of one, or raise `max_open`");
+        self.remove(&longest_idle.ok_or_else(|| SetupError::new(SetupErrorKind::TooManyOpen, problem))?)
+    }
+
+    /// Call it before the entry is inserted, whose observers may `add` it in turn.
+    pub(super) fn mark_transient(&self, key: &str, is_discovered: bool) {
+        let usage = watch::Sender::new(Usage { handles: 0, is_discovered, last_used: Instant::now() });
+        let timeout = self.0.on_demand.idle_timeout;
+        let end = end_when_idle(Arc::downgrade(&self.0), key.into(), usage.subscribe(), timeout);
+        let transient = Transient { usage, _ends_it_when_idle: self.0.context.tasks.spawn(end) };
+        self.0.transient.lock().insert(key.into(), transient);
+    }
+
+    /// Tells whether the entry is transient.
+    pub(super) fn mark_discovered(&self, key: &str, is_discovered: bool) -> bool {
+        let transient = self.0.transient.lock();
+        let usage = transient.get(key).map(|transient| &transient.usage);
+        usage.inspect(|usage| usage.send_modify(|usage| usage.is_discovered = is_discovered)).is_some()
+    }
+
+    pub(super) fn is_transient(&self, key: &str) -> bool {
+        self.0.transient.lock().contains_key(key)
+    }
+
+    pub(super) fn is_transient_without_handles(&self, key: &str) -> bool {
+        self.0.transient.lock().get(key).is_some_and(|transient| transient.usage.borrow().handles == 0)
+    }
+}
+
+async fn end_when_idle(
+    cache: Weak<Shared>,
+    key: String,
+    mut usage: watch::Receiver<Usage>,
+    timeout: Duration,
+) {
+    while usage.wait_for(Usage::is_idle).await.is_ok() {
+        if tokio::time::timeout(timeout, usage.changed()).await.is_ok() {
+            continue;
+        }
+        let Some(cache) = cache.upgrade().map(Cache) else { return };
+        let (context, key, seen) = (cache.0.context.clone(), key.clone(), usage.clone());
+        let end = move || {
+            let _changing = cache.0.changing.lock();
+            // It may have been opened, added or replaced while this waited for the lock.
+            let is_ours = |transient: &Transient| transient.usage.subscribe().same_channel(&seen);
+            let is_untouched = seen.has_changed().is_ok_and(|has_changed| !has_changed);
+            if is_untouched && cache.0.transient.lock().get(&key).is_some_and(is_ours) {
+                // This fails only after shutdown.
+                let _ = cache.remove(&key);
+            }
+        };
+        context.tasks.spawn_blocking(end).await;
+    }
+}
+
+impl Usage {
+    fn is_idle(&self) -> bool {
+        self.handles == 0 && !self.is_discovered
+    }
+}
+
+impl Handle {
+    fn on(usage: &watch::Sender<Usage>) -> Arc<Self> {
+        usage.send_modify(|usage| usage.handles += 1);
+        Arc::new(Self(usage.clone()))
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.0.send_modify(|usage| (usage.handles, usage.last_used) = (usage.handles - 1, Instant::now()));
+    }
+}
+
+impl OnDemand {
+    /// The entry for `resource`, which `name` means.
+    pub(crate) fn entry(&self, name: &str, resource: &Resource) -> Entry {
+        let entry = Entry::named(name).optional();
+        let key = entry.key.clone();
+        // Under another key it would not be found again.
+        self.refine.iter().fold(entry, |entry, refine| refine(resource, entry)).with_key(key)
+    }
+}
+
+impl Default for OnDemand {
+    fn default() -> Self {
+        Self {
+            idle_timeout: Duration::from_secs(300),
+            max_open: 64,
+            refine: None,
+            all_kinds: AllKinds::default(),
+        }
+    }
+}
+
+impl fmt::Debug for OnDemand {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("OnDemand")
+            .field("idle_timeout", &self.idle_timeout)
+            .field("max_open", &self.max_open)
+            .field("all_kinds", &self.all_kinds)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<K> OpenStore<K> {
+    /// The same handle, decoding to `T`.
+    ///
+    /// # Errors
+    /// If it holds another kind or version.
+    pub fn typed<T: Kind>(&self) -> Result<OpenStore<T>, ReadError> {
+        Ok(OpenStore { store: self.store.typed()?, handle: self.handle.clone() })
+    }
+}
+
+impl<K> Deref for OpenStore<K> {
+    type Target = Store<K>;
+
+    fn deref(&self) -> &Store<K> {
+        &self.store
+    }
+}
+
+impl<K> Clone for OpenStore<K> {
+    fn clone(&self) -> Self {
+        Self { store: self.store.clone(), handle: self.handle.clone() }
+    }
+}
+
+impl<K> fmt::Debug for OpenStore<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("OpenStore").field(&self.store).finish()
+    }
+}
