@@ -146,6 +146,11 @@ enum ShardField {
 }
 
 impl Breadth {
+    /// Whether `--fallback-namespaces` could still be given.
+    pub(crate) fn can_fall_back(&self, common: &Common) -> bool {
+        self.namespace_selector.is_none() && common.names_no_namespace()
+    }
+
     pub(crate) fn shard(&self) -> Shard {
         let by = if self.shard_by == Some(ShardField::Namespace) { ShardBy::Namespace } else { ShardBy::Uid };
         self.shard.and_then(|shard| Shard::new(shard.index(), shard.count(), by).ok()).unwrap_or(Shard::WHOLE)

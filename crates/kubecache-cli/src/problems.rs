@@ -3,6 +3,8 @@
 use kubecache::{Cache, State, diagnostics::EntryStatus};
 
 const FALLBACK: &str = "if you have rights in some namespaces only, name them with --fallback-namespaces";
+/// Enough for the built-in kinds. With `--all-kinds` there may be hundreds.
+const KEYS_SHOWN: usize = 28;
 
 /// One line for each kind that should be ready and is not. The forbidden kinds that have namespaces share one, and so do those
 /// that have none: a user with few rights would otherwise get the same words for all 28.
@@ -23,7 +25,10 @@ pub(crate) fn of(cache: &Cache, suggests_fallback: bool) -> Vec<String> {
         let Some(mut line) = alike.by_ref().find_map(|entry| problem(entry)) else { continue };
         let keys: Vec<_> = alike.map(|entry| entry.key.as_str()).collect();
         if !keys.is_empty() {
-            line += &format!("; forbidden too: {}", keys.join(", "));
+            line += &format!("; forbidden too: {}", keys[..keys.len().min(KEYS_SHOWN)].join(", "));
+        }
+        if keys.len() > KEYS_SHOWN {
+            line += &format!(" and {} more", keys.len() - KEYS_SHOWN);
         }
         if is_namespaced && suggests_fallback {
             line += &format!("; {FALLBACK}");

@@ -18,7 +18,7 @@ pub(crate) async fn run(args: SyncArgs, common: &Common) -> Result<(), Failure> 
     let cache = session.builder(entries, Scope::widest()).build()?;
     settle(&cache, common.timeout()).await?;
     let (status, problems, mut out) =
-        (cache.status(), problems::of(&cache, common.names_no_namespace()), output::stdout());
+        (cache.status(), problems::of(&cache, args.breadth.can_fall_back(common)), output::stdout());
     match args.output {
         Format::Json => output::pretty_json(&mut out, &status)?,
         Format::Table => table(&mut out, &cache, &status)?,

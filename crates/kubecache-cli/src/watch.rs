@@ -39,7 +39,7 @@ pub(crate) async fn run(args: WatchArgs, common: &Common) -> Result<(), Failure>
     let mut notices =
         if args.unique { subscribe.unique() } else { subscribe.coalesce_after(DEFAULT_QUEUE) }.start();
     cache.start();
-    tokio::spawn(warn_if_late(cache.clone(), common.timeout(), common.names_no_namespace()));
+    tokio::spawn(warn_if_late(cache.clone(), common.timeout(), args.breadth.can_fall_back(common)));
 
     let differ = args.diff.then(Differ::new);
     let (mut explained, mut ticks) = (HashSet::new(), tokio::time::interval(EXPLAIN_EVERY));

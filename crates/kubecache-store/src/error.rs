@@ -117,7 +117,7 @@ impl ReadError {
             ),
             _ => (
                 ReadErrorKind::Stopped,
-                "the cache was shut down or the entry was removed; read from a running cache".into(),
+                "the cache was shut down or the entry was removed; read from a running cache, and keep the handle of a kind that you open".into(),
             ),
         };
         Some(Self::new(kind, collection.key(), problem).with(|details| {

@@ -49,3 +49,8 @@ pub(crate) fn is_same_kind(a: &Resource, b: &Resource) -> bool {
 pub(crate) fn qualified_name(resource: &Resource) -> String {
     resource.to_string()
 }
+
+/// The name that means just this version of a kind: `deployments.v1.apps`, `pods.v1`.
+pub(crate) fn versioned_name(resource: &Resource) -> String {
+    [resource.plural(), resource.version(), resource.group()].join(".").trim_end_matches('.').into()
+}

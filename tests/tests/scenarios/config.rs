@@ -84,8 +84,9 @@ fn a_wrong_config_names_file_line_entry_and_remedy() {
         ),
         (
             "    namespaceSelector: {matchNames: [a], matchLabels: {a: b}}",
-            "FILE:12: entry `two`: unknown key `matchLabels`",
+            "FILE:12: entry `two`: `namespaceSelector` has both names and labels",
         ),
+        ("    namespaceSelector: {any: true}", "FILE:12: entry `two`: `any` is not known"),
         ("    namespaceSelector: {matchName: [a]}", "FILE:12: entry `two`: unknown key `matchName`; did you"),
         (
             "    namespaceSelector: {matchNames: []}",

@@ -96,7 +96,9 @@ async fn every_call_takes_every_spelling() -> Outcome {
         for name in spellings {
             assert_eq!(cache.store_named(name)?.key(), key);
             assert_eq!(cache.freeze([name])?.store_named(name)?.key(), key);
-            assert_eq!(cache.open(name).await?.key(), key);
+            // An entry that follows versions would not stay on the one that is named.
+            let opened = cache.open(name).await?;
+            assert_eq!(opened.key(), if name == "widgets.v1.example.com" { name } else { key });
             cache.synced(name).await?;
         }
     }
@@ -104,6 +106,7 @@ async fn every_call_takes_every_spelling() -> Outcome {
         cache.store_named("widgets.v2.example.com").unwrap_err().kind(),
         ReadErrorKind::KindNotWatched
     );
+    cache.remove("widgets.v1.example.com")?;
     assert_eq!(cache.add(Entry::named("Widget"))?.key(), "widget");
     cache.remove("widget")?;
     let mut changes = cache.subscribe().entries(["ConfigMap", "Pod"]).start();

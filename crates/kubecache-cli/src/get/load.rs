@@ -153,7 +153,18 @@ fn read(found: &mut Found, args: &GetArgs, common: &Common) -> Result<(), ReadEr
     let view = found.view.insert(found.store.freeze());
     let listing = query(view, args).list()?;
     listing.gaps().iter().for_each(|gap| output::note(format_args!("warning: {gap}")));
-    found.namespaces = view.coverage().namespaces.into_iter().collect();
+    let coverage = view.coverage();
+    // A listing leaves out what is forbidden among the namespaces that match a selector. They were asked for.
+    if common.fallback_namespaces.is_empty() && !coverage.denied.is_empty() {
+        view.query().namespaces(&coverage.denied).limit(0).list()?;
+    }
+    if !coverage.skipped.is_empty() {
+        let skipped = coverage.skipped.len();
+        output::note(format_args!(
+            "warning: {skipped} namespaces are over the limit, and are left out; use -A"
+        ));
+    }
+    found.namespaces = coverage.namespaces.into_iter().collect();
     if !common.fallback_namespaces.is_empty() && !found.namespaces.is_empty() {
         output::note(format_args!(
             "warning: the whole cluster is forbidden, so this covers only {}{}",

@@ -1,6 +1,7 @@
 //! `--all-kinds`, `--namespace-selector` and `--shard`.
 
 use anyhow::Result;
+use kubecache_testkit::Fault;
 use kubecache_tests::{custom, definition, namespace};
 use serde_json::{Value, json};
 
@@ -63,5 +64,28 @@ fn a_kind_that_only_a_dead_group_could_have_does_not_hold_up_sync() -> Result<()
     server.api.register_broken("metrics.example.com/v1");
     let ran = server.run("sync cm,gauges");
     assert!(ran.code == 3 && ran.err.contains("may be in metrics.example.com/v1"), "{}", ran.err);
+    Ok(())
+}
+
+#[test]
+fn what_is_forbidden_under_a_namespace_selector_is_told_with_a_remedy_that_works() -> Result<()> {
+    let server = Server::new()?;
+    for mut namespace in ["default", "other"].map(namespace) {
+        namespace["metadata"]["labels"] = json!({"env": "prod"});
+        server.api.apply(namespace)?;
+    }
+    server.api.inject(Fault::deny().kind("configmaps").namespace("other"));
+    let entry = "maps: {apiVersion: v1, resources: configmaps, namespaceSelector: env=prod}";
+    let config = server.file("config", &format!("watchedResources:\n  {entry}\n"))?;
+    let ran = server.run(&format!("get maps --config {config}"));
+    assert!(ran.code == 3 && ran.out.is_empty() && ran.err.contains("namespace `other`"), "{}", ran.err);
+
+    server.api.inject(Fault::deny().kind("namespaces"));
+    let ran = server.run("sync cm --namespace-selector env=prod");
+    assert!(
+        ran.code == 3 && ran.err.contains("on namespaces") && !ran.err.contains("--fallback"),
+        "{}",
+        ran.err
+    );
     Ok(())
 }

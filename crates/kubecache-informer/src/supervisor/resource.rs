@@ -10,6 +10,7 @@ use super::{record_failure, state_if_refused};
 use crate::{
     context::Answer,
     informer::{Age, EntryInformer, Found, ResolvedResource},
+    spec::ResourceRef,
 };
 
 /// The parts are boxed, so that the many entries that need no discovery do not hold their memory.
@@ -92,6 +93,12 @@ async fn discover(informer: &Arc<EntryInformer>) {
     loop {
         let recovery = server_is_back(&informer.context.limiter);
         let Found { resource, run } = look_up_noting_silence(informer, age).await;
+        // The stand-in is about to be removed, and has no failure to tell of.
+        if informer.spec.selection.resource == ResourceRef::Undiscovered
+            && informer.context.discovery.known().is_some()
+        {
+            return pending().await;
+        }
         if is_in_outage && resource.is_ok() {
             announce_server_is_back(&informer.context.limiter);
         }

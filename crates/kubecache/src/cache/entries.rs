@@ -54,7 +54,7 @@ impl Cache {
     fn spelt_otherwise(&self, spec: &EntrySpec) -> Option<Arc<LiveEntry>> {
         let ResourceRef::Named(name) = &spec.selection.resource else { return None };
         let stores = Some(self.stores()).filter(|_| name.eq_ignore_ascii_case(&spec.key))?;
-        let store = stores.main_entry_of(&stores.kind_called(name)?, name)?;
+        let store = stores.entry_to_share(&stores.kind_called(name)?, name)?;
         let entry = store.live_entry().filter(|_| self.is_transient(store.key()))?;
         self.selects_the_same(entry, &spec.selection).then(|| entry.clone())
     }

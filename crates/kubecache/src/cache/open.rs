@@ -89,7 +89,7 @@ impl Cache {
         // A kind that is watched already can be opened during an outage too.
         let (stores, known) = (self.stores(), self.0.context.discovery.known());
         let kind = known.as_ref().and_then(|known| known.resolve(name).ok());
-        if let Some(kind) = kind.filter(|kind| stores.main_entry_of(kind, name).is_some()) {
+        if let Some(kind) = kind.filter(|kind| stores.entry_to_share(kind, name).is_some()) {
             return Ok(Some(kind.clone()));
         }
         let answer = self.0.context.discovery.refreshed_unless(|known| known.resolve(name).is_ok()).await;
@@ -109,7 +109,7 @@ impl Cache {
         let store = match (with_key, resource) {
             (Some(store), _) => store,
             (None, None) => return Err(SetupError::not_watched(name)),
-            (None, Some(resource)) => match stores.main_entry_of(&resource, name) {
+            (None, Some(resource)) => match stores.entry_to_share(&resource, name) {
                 Some(store) => store.clone(),
                 None => self.insert_opened(name, &resource)?,
             },
@@ -121,7 +121,7 @@ impl Cache {
 
     fn insert_opened(&self, name: &str, resource: &Resource) -> Result<Store, SetupError> {
         let name = match names_a_version(name, resource) {
-            true => format!("{}.{}.{}", resource.plural(), resource.version(), resource.group()),
+            true => catalogue::versioned_name(resource),
             false => catalogue::qualified_name(resource),
         };
         let spec = self.0.defaults.spec_of(self.0.on_demand.entry(&name, resource).tier(Tier::Background))?;

@@ -120,8 +120,17 @@ fn within(entry: Entry, scope: Scope, at: &Node, key: &str) -> Result<Entry, Con
 /// In any form of `labelSelector`, or as `matchNames`. An empty one changes nothing.
 fn with_namespace_selector(entry: Entry, node: &Node, key: &str) -> Result<Entry, ConfigError> {
     if let Some(names) = node.get("matchNames") {
-        node.fields("`namespaceSelector` with `matchNames`", Some(&["matchNames"]))?;
+        if ["matchLabels", "matchExpressions"].iter().any(|key| node.get(key).is_some()) {
+            return Err(node.error("`namespaceSelector` has both names and labels; keep one of them"));
+        }
+        node.fields("`namespaceSelector`", Some(&["matchNames"]))?;
         return within(entry, namespaces(names, "matchNames")?, names, "matchNames");
+    }
+    // The Prometheus operator's way to say "all" would pass for a label that no namespace has.
+    if let Some(any) = node.get("any") {
+        return Err(any.error(
+            "`any` is not known in `namespaceSelector`; leave the selector out to watch all namespaces",
+        ));
     }
     if node.is_map() {
         node.refuse_misspellings("`namespaceSelector`", &["matchNames", "matchLabels", "matchExpressions"])?;

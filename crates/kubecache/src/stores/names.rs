@@ -5,7 +5,7 @@ use kubecache_lister::internal::names_a_version;
 
 use crate::{
     Discovery, ReadError, ReadErrorKind, Resource, ServedResource, Store, Stores,
-    catalogue::{UNDISCOVERED, default_key, is_same_kind},
+    catalogue::{UNDISCOVERED, default_key, is_same_kind, versioned_name},
 };
 
 impl Stores {
@@ -56,7 +56,11 @@ impl Stores {
 
     /// The entry of `kind` whose key is just a name of that kind. If `name` has a version, the entry must be on it.
     pub(crate) fn main_entry_of(&self, kind: &Resource, name: &str) -> Option<&Store> {
-        let is_keyed_by_its_name = |store: &&Store| {
+        self.main_entries_of(kind, name).next()
+    }
+
+    fn main_entries_of(&self, kind: &Resource, name: &str) -> impl Iterator<Item = &Store> {
+        let is_keyed_by_its_name = move |store: &&Store| {
             let resource = store.live_entry().map(|entry| &entry.informer.spec().selection.resource);
             let Some(ResourceRef::Named(given)) = resource else { return false };
             // An entry that was asked for in one version is not the one for the kind as such.
@@ -65,7 +69,22 @@ impl Stores {
         };
         let candidates =
             self.with_key(&default_key(kind)).into_iter().chain(self.iter().filter(is_keyed_by_its_name));
-        candidates.into_iter().find(|store| self.holds(store, kind, name))
+        candidates.filter(move |store| self.holds(store, kind, name))
+    }
+
+    /// The same, for a caller who is to keep the entry. If `name` has a version, the entry must also stay on it.
+    pub(crate) fn entry_to_share(&self, kind: &Resource, name: &str) -> Option<&Store> {
+        let may_move = |store: &Store| {
+            store
+                .live_entry()
+                .is_some_and(|entry| !entry.informer.is_resolved() || entry.informer.follows_versions())
+        };
+        match names_a_version(name, kind) {
+            true => self
+                .main_entries_of(kind, name)
+                .find(|store| !may_move(store) || store.key() == versioned_name(kind)),
+            false => self.main_entry_of(kind, name),
+        }
     }
 
     /// What `name` means, as far as that is known without a request.
