@@ -7,7 +7,10 @@ use kubecache::{
     Cache, CacheBuilder, Cause, CauseKind, Collection, Config, Connect, Discovery, Entry, FieldSelector,
     Resource, Scope, Selector, Shard, seams::ClientSource,
 };
-use kubecache_lister::{Lister, internal::names_a_version};
+use kubecache_lister::{
+    Lister,
+    internal::{name_selector_text, names_a_version},
+};
 
 use crate::{
     Failure,
@@ -231,11 +234,7 @@ async fn client(common: &Common) -> Result<Client, Failure> {
 /// Narrows `entry` to the object of one name. For several it stays whole, since a field selector has no "or".
 pub(crate) fn narrowed_to<'n>(entry: Entry, names: impl IntoIterator<Item = &'n String>) -> Entry {
     match Vec::from_iter(names)[..] {
-        [name] => entry.fields(&name_selector(name)),
+        [name] => entry.fields(&name_selector_text(name)),
         _ => entry,
     }
-}
-
-pub(crate) fn name_selector(name: &str) -> String {
-    format!("metadata.name={}", name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\="))
 }

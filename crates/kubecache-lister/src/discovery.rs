@@ -111,12 +111,7 @@ impl Discovery {
     /// The same, with each resource only in its preferred version.
     #[must_use]
     pub fn preferred(&self) -> Self {
-        let mut seen = HashSet::new();
-        let firsts = self
-            .resources
-            .iter()
-            .filter(|served| seen.insert((served.resource.group(), served.resource.plural())));
-        Self { resources: firsts.cloned().collect(), broken: self.broken.clone() }
+        Self { resources: each_kind_once(&self.resources).cloned().collect(), broken: self.broken.clone() }
     }
 
     /// The preferred version of `resource`, if it is served in any.
@@ -136,6 +131,16 @@ impl FromIterator<ServedResource> for Discovery {
     fn from_iter<I: IntoIterator<Item = ServedResource>>(resources: I) -> Self {
         Self { resources: resources.into_iter().collect(), broken: Vec::new() }
     }
+}
+
+/// The first version of each kind, which in the server's order is the preferred one.
+fn each_kind_once<'r>(
+    resources: impl IntoIterator<Item = &'r ServedResource>,
+) -> impl Iterator<Item = &'r ServedResource> {
+    let mut seen = HashSet::new();
+    resources
+        .into_iter()
+        .filter(move |served| seen.insert((served.resource.group(), served.resource.plural())))
 }
 
 /// Every API server has `/apis`. A 404 there comes from something in front of it, and says nothing of any kind.

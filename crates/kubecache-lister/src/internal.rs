@@ -11,6 +11,7 @@ pub use crate::{
     discovery::{DiscoveryClient, names_a_version},
     limiter::SILENCE,
     lister::{CatchUpRequest, CatchUps, has_reached},
+    request::name_selector_text,
     review::{NamespaceRules, RulesReviewer},
 };
 

@@ -24,10 +24,12 @@ pub(crate) fn group_version_path(api_version: &str) -> String {
 
 /// Selects the object of this name. Unlike a `GET` of it, a list with this selector needs no right to `get`.
 pub(crate) fn name_selector(name: &str) -> Result<FieldSelector, Cause> {
-    let escaped = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
-    format!("metadata.name={escaped}")
-        .parse()
-        .map_err(|_| Cause::new(CauseKind::Rejected, "the name is too long"))
+    name_selector_text(name).parse().map_err(|_| Cause::new(CauseKind::Rejected, "the name is too long"))
+}
+
+/// The field selector for the object of this name, whatever characters that has.
+pub fn name_selector_text(name: &str) -> String {
+    format!("metadata.name={}", name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\="))
 }
 
 /// A request for a resource, being put together.

@@ -26,10 +26,13 @@ pub(crate) fn builtin() -> impl Iterator<Item = &'static Resource> {
     Discovery::builtin().resources().iter().map(|served| &served.resource)
 }
 
+pub(crate) fn is_builtin(resource: &Resource) -> bool {
+    builtin().any(|known| is_same_kind(known, resource))
+}
+
 /// The plural, with the group outside the catalogue.
 pub(crate) fn default_key(resource: &Resource) -> String {
-    let is_builtin = builtin().any(|known| is_same_kind(known, resource));
-    if is_builtin { resource.plural().into() } else { resource.to_string() }
+    if is_builtin(resource) { resource.plural().into() } else { resource.to_string() }
 }
 
 pub(crate) fn default_tier(resource: &Resource) -> Tier {

@@ -6,15 +6,12 @@ use kubecache::{
     Cause, Collection, Object, Resource,
     table::{Cell, ColumnType, Columns, Row},
 };
+use kubecache_lister::internal::name_selector_text;
 use kubecache_lister::{ServerTable, TableRows};
 use serde_json::Value;
 
 use super::{Found, custom_columns::go_text};
-use crate::{
-    Failure,
-    session::{Session, name_selector},
-    settle::of_connection,
-};
+use crate::{Failure, session::Session, settle::of_connection};
 
 #[derive(Clone)]
 pub(super) struct Header {
@@ -133,7 +130,7 @@ async fn server_table(found: &Found, session: &Session<'_>) -> Result<Option<Ser
     };
     let mut collection = Collection::clone(&found.store.collection());
     if let [only] = &found.objects[..]
-        && let Ok(by_name) = name_selector(only.name()).parse()
+        && let Ok(by_name) = name_selector_text(only.name()).parse()
     {
         let fields = collection.fields().clone().and(by_name);
         collection = collection.with_fields(fields);

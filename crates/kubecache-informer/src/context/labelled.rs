@@ -9,14 +9,14 @@ use std::{
 use futures::FutureExt;
 use kubecache_diagnostics::{Cause, CauseKind, Health, PartitionStatus, State};
 use kubecache_lister::Lister;
-use kubecache_store::{
-    Collection, Commit, Filter, Listener, Partition, Resource, Selector, StoreReader, StoreWriter,
-    internal::NAMESPACES_UNKNOWN,
-};
+use kubecache_store::{Commit, Listener, Partition, Selector, StoreWriter, internal::NAMESPACES_UNKNOWN};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::{Settings, Task};
+use super::{
+    Settings, Task,
+    namespaces::{names_in, namespace_metadata},
+};
 
 #[derive(Debug, Default)]
 pub(crate) struct LabelledNamespaces(Mutex<HashMap<Selector, Weak<MatchingNamespaces>>>);
@@ -98,16 +98,9 @@ impl MatchingNamespaces {
 }
 
 fn lister_and_store(selector: &Selector, settings: &Settings) -> (Lister, Partition) {
-    let resource = Resource::cluster_scoped("v1", "Namespace", "namespaces");
-    let collection =
-        Arc::new(Collection::new("namespaces", resource).with_labels(selector.clone()).with_metadata_only());
+    let collection = Arc::new(namespace_metadata().with_labels(selector.clone()));
     let lister = Lister::new(settings.source.clone(), collection.clone(), settings.list_options.clone());
     (lister.with_limiter(&settings.limiter, 0), Partition::new(collection, None))
-}
-
-fn names_in(partition: &Partition) -> Option<BTreeSet<String>> {
-    let listing = partition.select(&Filter::default()).ok()?.complete().ok()?;
-    Some(listing.iter().map(|namespace| namespace.name().to_owned()).collect())
 }
 
 /// The failure of a list of namespaces, as the cause of an entry of another kind.

@@ -29,8 +29,7 @@ struct LastAnswer {
 
 impl ClusterNamespaces {
     pub(super) fn new(source: Arc<dyn Source>, options: ListOptions) -> Self {
-        let resource = Resource::cluster_scoped("v1", "Namespace", "namespaces");
-        let collection = Arc::new(Collection::new("namespaces", resource).with_metadata_only());
+        let collection = Arc::new(namespace_metadata());
         Self { lister: Lister::new(source, collection.clone(), options), collection, last: Mutex::default() }
     }
 
@@ -44,8 +43,7 @@ impl ClusterNamespaces {
             let store = Partition::new(self.collection.clone(), None);
             last.failure = match Box::pin(self.lister.list(None, &store)).await {
                 Ok(()) => {
-                    let listed = store.select(&Filter::default()).into_iter().flatten();
-                    last.names = listed.map(|namespace| namespace.name().to_owned()).collect();
+                    last.names = names_in(&store).unwrap_or_default();
                     None
                 }
                 Err(cause) => {
@@ -58,4 +56,15 @@ impl ClusterNamespaces {
         }
         last.failure.clone().map_or_else(|| Ok(last.names.clone()), Err)
     }
+}
+
+pub(super) fn namespace_metadata() -> Collection {
+    Collection::new("namespaces", Resource::cluster_scoped("v1", "Namespace", "namespaces"))
+        .with_metadata_only()
+}
+
+/// `None` unless the namespaces have been listed into it.
+pub(super) fn names_in(partition: &Partition) -> Option<BTreeSet<String>> {
+    let listing = partition.select(&Filter::default()).ok()?.complete().ok()?;
+    Some(listing.iter().map(|namespace| namespace.name().to_owned()).collect())
 }

@@ -1,10 +1,8 @@
 //! Finding a resource by any name that kubectl takes.
 
-use std::collections::HashSet;
-
 use kubecache_diagnostics::{Cause, CauseKind, Resource, Verb};
 
-use super::{Discovery, ServedResource};
+use super::{Discovery, ServedResource, each_kind_once};
 
 impl ServedResource {
     fn long_names(&self) -> [&str; 3] {
@@ -13,8 +11,7 @@ impl ServedResource {
 
     /// `qualifier` is `group`, `version.group`, or for the core group `version`.
     fn is_in(&self, qualifier: &str) -> bool {
-        let (group, version) = (self.resource.group(), self.resource.version());
-        qualifier == group || qualifier.split_once('.').unwrap_or((qualifier, "")) == (version, group)
+        qualifier == self.resource.group() || is_version_and_group(qualifier, &self.resource)
     }
 
     /// As kubectl does, take `cert-manager` for `cert-manager.io`.
@@ -53,13 +50,9 @@ impl Discovery {
 
     /// The resources of a category such as `all`, in the server's order, each in its preferred version.
     pub fn in_category(&self, category: &str) -> Vec<&Resource> {
-        let mut seen = HashSet::new();
         let members =
             self.resources.iter().filter(|served| served.categories.iter().any(|own| own == category));
-        members
-            .map(|served| &served.resource)
-            .filter(|resource| seen.insert((resource.group(), resource.plural())))
-            .collect()
+        each_kind_once(members).map(|served| &served.resource).collect()
     }
 
     /// At least one, in the server's order.
@@ -136,7 +129,10 @@ impl Discovery {
 /// Whether `name`, which means `resource`, asks for that very version.
 pub fn names_a_version(name: &str, resource: &Resource) -> bool {
     let name = name.trim().to_lowercase();
-    name.split_once('.').is_some_and(|(_, qualifier)| {
-        qualifier.split_once('.').unwrap_or((qualifier, "")) == (resource.version(), resource.group())
-    })
+    name.split_once('.').is_some_and(|(_, qualifier)| is_version_and_group(qualifier, resource))
+}
+
+/// `version.group`, or for the core group `version`.
+fn is_version_and_group(qualifier: &str, resource: &Resource) -> bool {
+    qualifier.split_once('.').unwrap_or((qualifier, "")) == (resource.version(), resource.group())
 }

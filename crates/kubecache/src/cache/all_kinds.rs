@@ -85,10 +85,8 @@ impl Cache {
     fn watch_kinds(&self, discovery: &Discovery, before: &Kinds) -> Kinds {
         let mut now = self.0.on_demand.all_kinds.wanted_in(discovery);
         let _changing = self.0.changing.lock();
-        let is_builtin =
-            |resource| catalogue::builtin().any(|known| catalogue::is_same_kind(known, resource));
         for (name, resource) in
-            now.iter().filter(|(name, kind)| !before.contains_key(*name) && !is_builtin(kind))
+            now.iter().filter(|(name, kind)| !before.contains_key(*name) && !catalogue::is_builtin(kind))
         {
             // The closure of `refine_kinds` is the user's code.
             if catch_unwind(AssertUnwindSafe(|| self.watch_kind(name, resource))).is_err() {
@@ -110,7 +108,7 @@ impl Cache {
             }
         }
         // This is there only the first time.
-        if self.remove(UNDISCOVERED).is_ok() {
+        if self.stores().with_key(UNDISCOVERED).is_some() && self.remove(UNDISCOVERED).is_ok() {
             for (api_version, cause) in discovery.broken() {
                 tracing::warn!(api_version, %cause, "its kinds are left out until it answers");
             }
