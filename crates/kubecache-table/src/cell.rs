@@ -1,5 +1,6 @@
 //! One value in a table.
 
+pub(crate) mod abbreviation;
 mod order;
 pub(crate) mod packed;
 mod quantity;

@@ -26,7 +26,7 @@ use kubecache_store::{
 pub(crate) use order::{Order, SortKey};
 use parking_lot::Mutex;
 pub(crate) use rows::{RowList, Rows};
-use tokio::sync::{mpsc, watch};
+use tokio::sync::{Notify, mpsc, watch};
 
 use crate::DerivedRow;
 
@@ -99,6 +99,8 @@ enum UpdateMode<M: RowMaker> {
     Task {
         stage: watch::Receiver<BuildState<M>>,
         new_orders: mpsc::Sender<Order<M::Value>>,
+        /// Cuts short the task's rest between two updates.
+        is_awaited: Arc<Notify>,
         settled: Box<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>,
     },
     OnEachRead(Mutex<Built<M>>),
@@ -129,12 +131,21 @@ impl<M: RowMaker> Engine<M> {
     pub(crate) fn following(live: LiveStore, makers: BoxStream<'static, M>) -> Arc<Self> {
         let (publisher, stage) = watch::channel(BuildState::Starting);
         let (new_orders, offered_orders) = mpsc::channel(order::MOST_ORDERS);
+        let is_awaited = Arc::new(Notify::new());
         (live.spawn)(
-            follower::run(live.store.clone(), live.subscribe, makers, publisher, offered_orders).boxed(),
+            follower::run(
+                live.store.clone(),
+                live.subscribe,
+                makers,
+                publisher,
+                offered_orders,
+                is_awaited.clone(),
+            )
+            .boxed(),
         );
         Arc::new(Self {
             reader: live.store,
-            update_mode: UpdateMode::Task { stage, new_orders, settled: live.settled },
+            update_mode: UpdateMode::Task { stage, new_orders, is_awaited, settled: live.settled },
         })
     }
 
@@ -225,7 +236,7 @@ impl<M: RowMaker> Engine<M> {
     }
 
     pub(crate) async fn synced(&self) -> Result<(), ReadError> {
-        if let UpdateMode::Task { stage, settled, .. } = &self.update_mode {
+        if let UpdateMode::Task { stage, is_awaited, settled, .. } = &self.update_mode {
             settled().await;
             let wanted = self.reader.revision();
             // A kind that the server does not have may never get columns, and so never rows.
@@ -235,6 +246,9 @@ impl<M: RowMaker> Engine<M> {
                 BuildState::Built(built) => built.revision >= wanted,
                 BuildState::Ended => true,
             };
+            if !has_reached(&stage.borrow()) {
+                is_awaited.notify_one();
+            }
             // If the task has gone, the read below says so.
             drop(stage.clone().wait_for(has_reached).await);
         }

@@ -2,6 +2,7 @@
 
 use std::time::SystemTime;
 
+use compact_str::{CompactString, format_compact};
 use kubecache_store::{DecodeError, Object};
 use serde::{Deserialize, de::IgnoredAny};
 
@@ -34,11 +35,11 @@ pub(crate) struct PodSummary {
     ready: usize,
     /// Sidecars included.
     containers: usize,
-    status: String,
+    status: CompactString,
     restarts: Restarts,
-    address: Option<String>,
-    node: Option<String>,
-    nominated_node: Option<String>,
+    address: Option<CompactString>,
+    node: Option<CompactString>,
+    nominated_node: Option<CompactString>,
     /// How many readiness gates are passed, and how many there are.
     gates: Option<(usize, usize)>,
 }
@@ -81,7 +82,7 @@ impl PodSummary {
         let mut ready = reached.iter().filter(is_ready_sidecar).count();
 
         let mut word =
-            blocker.map_or_else(|| pod.overall_status().to_owned(), |position| pod.init_status(position));
+            blocker.map_or_else(|| pod.overall_status().into(), |position| pod.init_status(position));
         let mut restarts = Restarts::of(reached.iter());
         if blocker.is_none() || pod.is_true("Initialized") {
             let sidecars = reached.iter().filter(|container| pod.is_sidecar(container));
@@ -137,17 +138,17 @@ impl Pod {
         }
     }
 
-    fn init_status(&self, position: usize) -> String {
+    fn init_status(&self, position: usize) -> CompactString {
         let container = &self.status.init_container_statuses[position];
         match (&container.state.terminated, container.waiting_reason()) {
-            (Some(end), _) => format!("Init:{}", end.word()),
-            (None, Some(reason)) if reason != "PodInitializing" => format!("Init:{reason}"),
-            _ => format!("Init:{position}/{}", self.spec.init_containers.len()),
+            (Some(end), _) => format_compact!("Init:{}", end.word()),
+            (None, Some(reason)) if reason != "PodInitializing" => format_compact!("Init:{reason}"),
+            _ => format_compact!("Init:{position}/{}", self.spec.init_containers.len()),
         }
     }
 
     /// The first container that waits or has ended speaks for the pod, unless it has completed while others run.
-    fn status_by_containers(&self, otherwise: String, is_any_running: bool) -> String {
+    fn status_by_containers(&self, otherwise: CompactString, is_any_running: bool) -> CompactString {
         let word_of = |container: &ContainerStatus| {
             container
                 .waiting_reason()
@@ -175,7 +176,7 @@ struct Spec {
     #[serde(deserialize_with = "null_as_empty")]
     containers: Vec<IgnoredAny>,
     init_containers: Vec<InitContainer>,
-    node_name: String,
+    node_name: CompactString,
     readiness_gates: Vec<ReadinessGate>,
 }
 
@@ -186,8 +187,8 @@ fn null_as_empty<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Ve
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct InitContainer {
-    name: String,
-    restart_policy: String,
+    name: CompactString,
+    restart_policy: CompactString,
 }
 
 impl InitContainer {
@@ -199,34 +200,34 @@ impl InitContainer {
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ReadinessGate {
-    condition_type: String,
+    condition_type: CompactString,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Status {
-    phase: String,
-    reason: String,
+    phase: CompactString,
+    reason: CompactString,
     conditions: Vec<Condition>,
     init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
     #[serde(rename = "podIP")]
-    pod_ip: String,
-    nominated_node_name: String,
+    pod_ip: CompactString,
+    nominated_node_name: CompactString,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Condition {
-    r#type: String,
-    status: String,
-    reason: String,
+    r#type: CompactString,
+    status: CompactString,
+    reason: CompactString,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ContainerStatus {
-    name: String,
+    name: CompactString,
     ready: bool,
     started: Option<bool>,
     restart_count: i32,
@@ -262,23 +263,23 @@ struct ContainerState {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Waiting {
-    reason: String,
+    reason: CompactString,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Terminated {
-    reason: String,
+    reason: CompactString,
     exit_code: i32,
     signal: i32,
-    finished_at: Option<String>,
+    finished_at: Option<CompactString>,
 }
 
 impl Terminated {
-    fn word(&self) -> String {
+    fn word(&self) -> CompactString {
         match (self.reason.as_str(), self.signal) {
-            ("", 0) => format!("ExitCode:{}", self.exit_code),
-            ("", signal) => format!("Signal:{signal}"),
+            ("", 0) => format_compact!("ExitCode:{}", self.exit_code),
+            ("", signal) => format_compact!("Signal:{signal}"),
             (reason, _) => reason.into(),
         }
     }

@@ -6,7 +6,7 @@ use super::Cell;
 
 /// The types whose cells compare by value, in the order in which they sort.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Class {
+pub(super) enum Class {
     Empty,
     Boolean,
     Number,
@@ -21,7 +21,7 @@ impl Cell<'_> {
         self.class() == other.class()
     }
 
-    fn class(&self) -> Class {
+    pub(super) fn class(&self) -> Class {
         match self {
             Self::Empty => Class::Empty,
             Self::Boolean(_) => Class::Boolean,
@@ -34,7 +34,7 @@ impl Cell<'_> {
     }
 
     /// The second part tells apart the integers that are too large for a float.
-    fn number(&self) -> Option<(f64, i64)> {
+    pub(super) fn number(&self) -> Option<(f64, i64)> {
         // Adding zero turns -0 into 0.
         let of_float = |number: f64| (number + 0.0, number as i64);
         match self {
@@ -110,10 +110,10 @@ mod tests {
     use std::time::{Duration, SystemTime};
 
     use super::*;
-    use crate::Quantity;
+    use crate::{Quantity, cell::abbreviation::Abbreviation};
 
     #[test]
-    fn cells_sort_by_what_they_mean() {
+    fn cells_sort_by_what_they_mean_and_their_abbreviations_agree() {
         let quantity = |text| Cell::Quantity(Quantity::parse(text).unwrap());
         let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
         let mut sorted =
@@ -125,12 +125,21 @@ mod tests {
             quantity("1G"),
             quantity("1Gi"),
         ]);
-        sorted.extend([i64::MAX - 1, i64::MAX].map(Cell::from));
+        sorted
+            .extend([1 << 52, (1 << 52) + 1, 1 << 53, (1 << 53) + 1, i64::MAX - 1, i64::MAX].map(Cell::from));
+        sorted.extend([1000, 1001, 2000].map(|length| Cell::Duration(Duration::from_millis(length))));
         sorted.extend([Cell::Age(at(2)), Cell::Age(at(1)), Cell::Time(at(1)), Cell::Time(at(2))]);
-        sorted.extend(["", "9/9", "10/10", "a", "a1", "a01", "a2", "a10", "a-", "b"].map(Cell::from));
+        sorted.extend(
+            ["", "9/9", "10/10", "\0", "\x02", "Runnin", "Running", "Running1", "Running-"].map(Cell::from),
+        );
+        sorted.extend(["a", "a1", "a01", "a2", "a10", "a\0z", "a\x01a", "a-", "b", "é"].map(Cell::from));
         for (position, cell) in sorted.iter().enumerate() {
             for (other_position, other) in sorted.iter().enumerate() {
                 assert_eq!(cell.cmp(other), position.cmp(&other_position), "{cell:?} and {other:?}");
+                let (short, other_short) = (Abbreviation::of(cell), Abbreviation::of(other));
+                if short != other_short || short.is_whole() {
+                    assert_eq!(short.cmp(&other_short), cell.cmp(other), "{cell:?} and {other:?}");
+                }
             }
         }
     }

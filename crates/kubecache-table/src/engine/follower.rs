@@ -4,19 +4,23 @@ use std::{sync::Arc, task::Poll, time::Duration};
 
 use futures::{StreamExt, stream::BoxStream};
 use kubecache_fanout::{Notice, Subscribe, Subscription, internal::for_each_waiting};
-use kubecache_store::{Object, Operation, Revision, State, StoreReader, internal::EntryStore};
+use kubecache_store::{
+    Filter, Object, Operation, Revision, State, StoreReader,
+    internal::{EntryStore, EntryView},
+};
 use tokio::{
-    sync::{mpsc, watch},
+    sync::{Notify, mpsc, watch},
     time::{Instant, sleep_until},
 };
 
 use super::{BuildState, Built, Order, RowMaker, Rows, make_row};
 
 /// The task yields after so many rows. A larger batch is written to a copy, and lands at once.
-const ROWS_PER_YIELD: usize = 32;
+const ROWS_PER_YIELD: usize = 64;
+const OBJECTS_PER_PAGE: usize = 2048;
 /// Waking up for a change costs several times as much as making its row, so changes that come close together are taken
-/// together. The first after a quiet spell is taken at once.
-const BETWEEN_UPDATES: Duration = Duration::from_millis(50);
+/// together. The first after a quiet spell is taken at once, and so is what a caller of `synced` waits for.
+const BETWEEN_UPDATES: Duration = Duration::from_millis(100);
 
 pub(super) async fn run<M: RowMaker>(
     store: Arc<EntryStore>,
@@ -24,6 +28,7 @@ pub(super) async fn run<M: RowMaker>(
     makers: BoxStream<'static, M>,
     stage: watch::Sender<BuildState<M>>,
     mut offered_orders: mpsc::Receiver<Order<M::Value>>,
+    is_awaited: Arc<Notify>,
 ) {
     let mut makers = makers.chain(futures::stream::pending());
     let follow = async {
@@ -35,10 +40,11 @@ pub(super) async fn run<M: RowMaker>(
         };
         drop(until_end);
         loop {
-            let subscription = subscribe.clone().replay().states().start();
+            let view = store.view();
+            let subscription = subscribe.clone().since(&(view.clone() as _)).states().start();
             let mut follower =
                 Follower { store: &store, subscription, maker, stage: &stage, published: None };
-            follower.rebuild().await?;
+            follower.rebuild(view).await?;
             let mut rest_until = Instant::now();
             maker = loop {
                 let is_resting = Instant::now() < rest_until;
@@ -47,6 +53,7 @@ pub(super) async fn run<M: RowMaker>(
                     maker = makers.next() => break maker?,
                     Some(order) = offered_orders.recv() => follower.adopt(order),
                     () = sleep_until(rest_until), if is_resting => {}
+                    () = is_awaited.notified(), if is_resting => rest_until = Instant::now(),
                     news = follower.next_news(), if !is_resting => {
                         rest_until = Instant::now() + BETWEEN_UPDATES;
                         follower.update(news?).await?;
@@ -126,11 +133,24 @@ impl<M: RowMaker> Follower<'_, M> {
     }
 
     /// Until it is done, reads get the rows from before, if there are any.
-    async fn rebuild(&mut self) -> Option<()> {
-        let mut batch = Batch { touches_states: true, ..Batch::default() };
-        let (revision, states) = self.drain_into(&mut batch).await?;
-        let rows = self.apply_batch(Rows::default(), batch).await;
-        let built = Built { maker: self.maker.clone(), rows, revision: Some(revision), states: states? };
+    async fn rebuild(&mut self, view: Arc<EntryView>) -> Option<()> {
+        if view.summary().state == State::Stopped {
+            return None;
+        }
+        let (mut rows, mut next_page) = (Rows::default(), Some(Filter::default().limit(OBJECTS_PER_PAGE)));
+        while let Some(filter) = next_page.take() {
+            let page = view.select(&filter).ok()?;
+            next_page = page.next_page().map(|last| filter.after(last));
+            for objects in page.chunks(ROWS_PER_YIELD) {
+                rows.append(
+                    objects.iter().map(|object| (object.clone(), make_row(&self.maker, object.clone()))),
+                );
+                tokio::task::yield_now().await;
+            }
+        }
+        self.published = view.revision();
+        let states = Arc::new(view.without_objects());
+        let built = Built { maker: self.maker.clone(), rows, revision: self.published, states };
         self.stage.send_replace(BuildState::Built(built));
         Some(())
     }

@@ -9,8 +9,11 @@ use kubecache_store::internal::SortedList;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{RowList, rows::key_of};
-use crate::DerivedRow;
+use super::{
+    RowList,
+    rows::{Listed, Named, key_of},
+};
+use crate::{Cell, cell::abbreviation::Abbreviation};
 
 pub(super) const MOST_ORDERS: usize = 8;
 const KEPT_UNUSED: Duration = Duration::from_secs(300);
@@ -24,36 +27,45 @@ pub(crate) struct SortKey {
     pub(crate) is_descending: bool,
 }
 
-type Compare<V> = fn(&[SortKey], &V, &V) -> Ordering;
+impl SortKey {
+    pub(crate) fn directed(&self, order: Ordering) -> Ordering {
+        if self.is_descending { order.reverse() } else { order }
+    }
+}
+
+/// Gives the cell in one slot of a row.
+type CellAt<V> = for<'row> fn(&'row V, usize) -> Cell<'row>;
 
 pub(crate) struct Order<V: Send + Sync + 'static> {
     keys: Arc<[SortKey]>,
-    compare: Compare<V>,
-    rows: RowList<V>,
+    cell_at: CellAt<V>,
+    rows: RowList<V, Abbreviation>,
     /// The rows that it was made from, until it is adopted.
     made_from: Option<RowList<V>>,
     last_used: Arc<Mutex<Instant>>,
 }
 
 impl<V: Send + Sync + 'static> Order<V> {
-    /// `sorted` must be the rows of `by_name` in the order of `compare`, with ties left as they were.
-    pub(crate) fn new(
-        keys: &[SortKey],
-        compare: Compare<V>,
-        by_name: &RowList<V>,
-        sorted: Vec<&DerivedRow<V>>,
-    ) -> Self {
-        let mut rows = SortedList::default();
-        rows.extend(sorted.into_iter().map(|row| (row.clone(), ())));
-        let last_used = Arc::new(Mutex::new(Instant::now()));
-        Self { keys: keys.into(), compare, rows: RowList(rows), made_from: Some(by_name.clone()), last_used }
+    /// Sorts the rows by `keys`, of which there must be at least one.
+    pub(crate) fn new(keys: &[SortKey], cell_at: CellAt<V>, by_name: &RowList<V>) -> Self {
+        let mut order = Self {
+            keys: keys.into(),
+            cell_at,
+            rows: RowList(SortedList::default()),
+            made_from: Some(by_name.clone()),
+            last_used: Arc::new(Mutex::new(Instant::now())),
+        };
+        let mut sorted: Vec<_> = by_name.iter().map(|named| (order.listed(named), ())).collect();
+        sorted.sort_unstable_by(|(left, ()), (right, ())| order.compare(left, right));
+        order.rows.0.extend(sorted);
+        order
     }
 
     pub(super) fn keys(&self) -> &[SortKey] {
         &self.keys
     }
 
-    pub(crate) fn rows_and_mark_used(&self) -> &RowList<V> {
+    pub(crate) fn rows_and_mark_used(&self) -> &RowList<V, Abbreviation> {
         *self.last_used.lock() = Instant::now();
         &self.rows
     }
@@ -66,23 +78,39 @@ impl<V: Send + Sync + 'static> Order<V> {
         self.idle_for() > KEPT_UNUSED
     }
 
-    fn position_of(&self, row: &DerivedRow<V>) -> usize {
-        self.rows.0.partition_point(|other| {
-            let by_name = || key_of(other.object()).cmp(&key_of(row.object()));
-            (self.compare)(&self.keys, other, row).then_with(by_name).is_lt()
-        })
+    fn listed(&self, named: &Named<V>) -> Listed<V, Abbreviation> {
+        let key = Abbreviation::of(&(self.cell_at)(&named.row, self.keys[0].slot));
+        Listed { row: named.row.clone(), key, name_rank: named.name_rank }
+    }
+
+    fn compare(&self, left: &Listed<V, Abbreviation>, right: &Listed<V, Abbreviation>) -> Ordering {
+        let by_cells = || {
+            let undecided = &self.keys[usize::from(left.key.is_whole())..];
+            let cell = |key: &SortKey, row| (self.cell_at)(row, key.slot);
+            let by_key = |key| SortKey::directed(key, cell(key, &left.row).cmp(&cell(key, &right.row)));
+            undecided.iter().map(by_key).find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
+        };
+        self.keys[0]
+            .directed(left.key.cmp(&right.key))
+            .then_with(by_cells)
+            .then(left.name_rank.cmp(&right.name_rank))
+            .then_with(|| key_of(left.row.object()).cmp(&key_of(right.row.object())))
+    }
+
+    fn position_of(&self, listed: &Listed<V, Abbreviation>) -> usize {
+        self.rows.0.partition_point(|other| self.compare(other, listed).is_lt())
     }
 
     /// Both rows, if there are two, are of one name.
-    pub(super) fn replace(&mut self, old: Option<&DerivedRow<V>>, new: Option<&DerivedRow<V>>) {
-        let vacated = old.map(|old| (old, self.position_of(old)));
-        if let Some((_, position)) = vacated {
-            self.rows.0.remove(position);
-        }
-        if let Some(new) = new {
-            let stays = vacated.filter(|(old, _)| (self.compare)(&self.keys, old, new).is_eq());
-            let position = stays.map_or_else(|| self.position_of(new), |(_, position)| position);
-            self.rows.0.insert(position, new.clone(), ());
+    pub(super) fn replace(&mut self, old: Option<&Named<V>>, new: Option<&Named<V>>) {
+        let vacated = old.and_then(|old| {
+            let position = self.position_of(&self.listed(old));
+            self.rows.0.remove(position).map(|(old, ())| (old, position))
+        });
+        if let Some(new) = new.map(|new| self.listed(new)) {
+            let stays = vacated.filter(|(old, _)| self.compare(old, &new).is_eq());
+            let position = stays.map_or_else(|| self.position_of(&new), |(_, position)| position);
+            self.rows.0.insert(position, new, ());
         }
     }
 
@@ -98,11 +126,11 @@ impl<V: Send + Sync + 'static> Order<V> {
                     missed.into_iter().for_each(|(old, new)| self.replace(old, new));
                     return true;
                 }
-                (Some(old), Some(new)) if old.is_same(new) => {
+                (Some(old), Some(new)) if old.row.is_same(&new.row) => {
                     _ = (before.next(), now.next());
                     continue;
                 }
-                (Some(old), Some(new)) => key_of(old.object()).cmp(&key_of(new.object())),
+                (Some(old), Some(new)) => key_of(&old.key).cmp(&key_of(&new.key)),
                 (Some(_), None) => Ordering::Less,
                 (None, Some(_)) => Ordering::Greater,
             };
@@ -116,7 +144,7 @@ impl<V: Send + Sync + 'static> Clone for Order<V> {
     fn clone(&self) -> Self {
         Self {
             keys: self.keys.clone(),
-            compare: self.compare,
+            cell_at: self.cell_at,
             rows: self.rows.clone(),
             made_from: self.made_from.clone(),
             last_used: self.last_used.clone(),

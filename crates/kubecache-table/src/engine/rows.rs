@@ -8,28 +8,54 @@ use kubecache_store::{
 };
 
 use super::order::{MOST_ORDERS, Order, SortKey};
-use crate::DerivedRow;
+use crate::{DerivedRow, cell::abbreviation::Abbreviation};
 
-/// Whoever drops the last copy of a long list does not have to free it.
-pub(crate) struct RowList<V: Send + Sync + 'static>(pub(crate) SortedList<DerivedRow<V>>);
+/// The room that is left between the ranks of rows that arrive in order. It is used up by 40 rows that each come right after
+/// the one before.
+const RANK_STEP: u64 = 1 << 40;
 
-impl<V: Send + Sync + 'static> RowList<V> {
-    pub(crate) fn iter(&self) -> impl Iterator<Item = &DerivedRow<V>> {
-        self.range(0..self.0.len())
-    }
+/// A row in a sorted list, with what decides most comparisons. Following the pointer to the row would miss the
+/// processor's cache at every step of a search.
+pub(crate) struct Listed<V, K> {
+    pub(crate) row: DerivedRow<V>,
+    /// What the list is sorted by first.
+    pub(super) key: K,
+    /// A row with a lower rank has an earlier namespace and name. Rows may share a rank, and then their names must be
+    /// compared; so adding a row never changes another's rank.
+    pub(super) name_rank: u64,
+}
 
-    pub(crate) fn range(&self, positions: Range<usize>) -> impl Iterator<Item = &DerivedRow<V>> {
-        self.0.iter_from(positions.start).take(positions.len()).map(|(row, ())| row)
+/// A row in the list by namespace and name.
+pub(crate) type Named<V> = Listed<V, Object>;
+
+impl<V, K: Clone> Clone for Listed<V, K> {
+    fn clone(&self) -> Self {
+        Self { row: self.row.clone(), key: self.key.clone(), name_rank: self.name_rank }
     }
 }
 
-impl<V: Send + Sync + 'static> Clone for RowList<V> {
+/// Whoever drops the last copy of a long list does not have to free it.
+pub(crate) struct RowList<V: Send + Sync + 'static, K: Send + Sync + 'static = Object>(
+    pub(crate) SortedList<Listed<V, K>>,
+);
+
+impl<V: Send + Sync + 'static, K: Send + Sync + 'static> RowList<V, K> {
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &Listed<V, K>> {
+        self.0.iter().map(|(listed, ())| listed)
+    }
+
+    pub(crate) fn range(&self, positions: Range<usize>) -> impl Iterator<Item = &DerivedRow<V>> {
+        self.0.iter_from(positions.start).take(positions.len()).map(|(listed, ())| &listed.row)
+    }
+}
+
+impl<V: Send + Sync + 'static, K: Send + Sync + 'static> Clone for RowList<V, K> {
     fn clone(&self) -> Self {
         Self(self.0.clone())
     }
 }
 
-impl<V: Send + Sync + 'static> Drop for RowList<V> {
+impl<V: Send + Sync + 'static, K: Send + Sync + 'static> Drop for RowList<V, K> {
     fn drop(&mut self) {
         drop_elsewhere_if_large(self.0.unshared(MOST_FREED_IN_PLACE + 1), || std::mem::take(&mut self.0));
     }
@@ -57,8 +83,8 @@ impl<V: Send + Sync + 'static> Rows<V> {
     ) -> impl Iterator<Item = &'a DerivedRow<V>> {
         let list = &self.by_name.0;
         let of_namespace = |namespace: &String| {
-            let start = list.partition_point(|row| row.object().namespace() < namespace.as_str());
-            start..list.partition_point(|row| row.object().namespace() <= namespace.as_str())
+            let start = list.partition_point(|listed| listed.key.namespace() < namespace.as_str());
+            start..list.partition_point(|listed| listed.key.namespace() <= namespace.as_str())
         };
         let all = namespaces.is_none().then(|| 0..list.len());
         let ranges = all.into_iter().chain(namespaces.into_iter().flatten().map(of_namespace));
@@ -71,7 +97,7 @@ impl<V: Send + Sync + 'static> Rows<V> {
 
     pub(crate) fn get(&self, key: (&str, &str)) -> Option<Made<V>> {
         match (self.find(key), self.find_failed(key)) {
-            (Ok(position), _) => self.by_name.0.get(position).map(|(row, ())| Ok(row.clone())),
+            (Ok(position), _) => self.by_name.0.get(position).map(|(listed, ())| Ok(listed.row.clone())),
             (_, Ok(position)) => self.failed.get(position).map(|(_, gap)| Err(gap.clone())),
             _ => None,
         }
@@ -79,7 +105,7 @@ impl<V: Send + Sync + 'static> Rows<V> {
 
     /// Where the row is, or else where it belongs.
     fn find(&self, key: (&str, &str)) -> Result<usize, usize> {
-        search(&self.by_name.0, key, DerivedRow::object)
+        search(&self.by_name.0, key, |listed| &listed.key)
     }
 
     fn find_failed(&self, key: (&str, &str)) -> Result<usize, usize> {
@@ -102,13 +128,36 @@ impl<V: Send + Sync + 'static> Rows<V> {
             None => None,
         };
         let found = self.find(key_of(object));
-        let old = found.ok().and_then(|position| self.by_name.0.remove(position)).map(|(row, ())| row);
+        let (Ok(position) | Err(position)) = found;
+        let old = found.ok().and_then(|position| self.by_name.0.remove(position)).map(|(listed, ())| listed);
+        let name_rank = old.as_ref().map_or_else(|| self.rank_for(position), |old| old.name_rank);
+        let new = new.map(|row| Listed { key: row.object().clone(), row, name_rank });
         for order in &mut self.orders {
             order.replace(old.as_ref(), new.as_ref());
         }
-        if let (Some(new), Ok(position) | Err(position)) = (new, found) {
+        if let Some(new) = new {
             self.by_name.0.insert(position, new, ());
         }
+    }
+
+    /// Adds the rows of objects that are sorted, and come after all so far. No order may be kept yet.
+    pub(crate) fn append(&mut self, made: impl Iterator<Item = (Object, Made<V>)>) {
+        let (mut name_rank, mut rows) = (self.rank_for(self.by_name.0.len()), Vec::new());
+        for (object, made) in made {
+            match made {
+                Ok(row) => rows.push((Listed { row, key: object, name_rank }, ())),
+                Err(gap) => self.failed.insert(self.failed.len(), object, gap),
+            }
+            name_rank = name_rank.saturating_add(RANK_STEP);
+        }
+        self.by_name.0.extend(rows);
+    }
+
+    /// A rank for a new row at `position`, between those of its neighbours.
+    fn rank_for(&self, position: usize) -> u64 {
+        let rank_at = |position| self.by_name.0.get(position).map(|(listed, ())| listed.name_rank);
+        let before = position.checked_sub(1).and_then(rank_at).unwrap_or(0);
+        rank_at(position).map_or(before.saturating_add(RANK_STEP), |after| before.midpoint(after))
     }
 
     /// Leaves one row for each of `objects`, which are sorted, and makes only those whose version is new.
@@ -116,7 +165,7 @@ impl<V: Send + Sync + 'static> Rows<V> {
         let before = self.clone();
         let mut is_kept = vec![false; objects.len()];
         for known in
-            before.by_name.iter().map(DerivedRow::object).chain(before.failures().map(|(object, _)| object))
+            before.by_name.iter().map(|listed| &listed.key).chain(before.failures().map(|(object, _)| object))
         {
             match objects.binary_search_by_key(&key_of(known), key_of) {
                 Ok(position) => is_kept[position] = objects[position].is_same(known),
@@ -129,7 +178,7 @@ impl<V: Send + Sync + 'static> Rows<V> {
     }
 
     /// The rows in this order, if that is kept.
-    pub(crate) fn ordered_by(&self, keys: &[SortKey]) -> Option<&RowList<V>> {
+    pub(crate) fn ordered_by(&self, keys: &[SortKey]) -> Option<&RowList<V, Abbreviation>> {
         self.orders.iter().find(|order| order.keys() == keys).map(Order::rows_and_mark_used)
     }
 

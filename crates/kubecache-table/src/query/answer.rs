@@ -14,7 +14,7 @@ use kubecache_store::{ReadError, ReadErrorKind, Selector};
 use super::{TableQuery, condition::Condition, search::has_word};
 use crate::{
     Cell, Column, ColumnType, Columns, Counts, DerivedRow, Page, Row,
-    cell::packed::PackedCells,
+    cell::{abbreviation::Abbreviation, packed::PackedCells},
     column::Source,
     columns::{FIRST_COLUMN_SLOT, NAMESPACE_SLOT},
     engine::{Built, Order, ReadSnapshot, RowList, SortKey},
@@ -39,8 +39,11 @@ pub(super) fn page(query: &TableQuery) -> Result<Page, ReadError> {
     let window = |total: usize| query.offset.min(total)..query.offset.saturating_add(query.limit).min(total);
     let row = |row: &PackedRow| Row::new(row.clone(), &built.maker);
     let (rows, total) = if resolved.takes_every_row() {
-        let ordered = resolved.every_row_by(&keys);
-        (ordered.range(window(ordered.0.len())).map(row).collect(), ordered.0.len())
+        let total = built.rows.by_name.0.len();
+        match keys.is_empty() {
+            true => (built.rows.by_name.range(window(total)).map(row).collect(), total),
+            false => (resolved.every_row_by(&keys).range(window(total)).map(row).collect(), total),
+        }
     } else {
         let hits: Vec<_> = resolved.hits().collect();
         let (total, window) = (hits.len(), window(hits.len()));
@@ -64,8 +67,8 @@ pub(super) fn counts(query: &TableQuery, column: &str) -> Result<Counts, ReadErr
         // Equal cells lie together, so each run is measured by bisection.
         let (ordered, mut start) = (resolved.every_row_by(&[SortKey { slot, is_descending: false }]), 0);
         while let Some((first, ())) = ordered.0.get(start) {
-            let cell = first.get(slot);
-            let end = ordered.0.partition_point(|row| row.get(slot) <= cell);
+            let cell = first.row.get(slot);
+            let end = ordered.0.partition_point(|listed| listed.row.get(slot) <= cell);
             counts.push((value(cell), end - start));
             start = end;
         }
@@ -156,14 +159,10 @@ impl<'a> ResolvedQuery<'a> {
         })
     }
 
-    fn every_row_by(&self, keys: &[SortKey]) -> RowList<PackedCells> {
+    fn every_row_by(&self, keys: &[SortKey]) -> RowList<PackedCells, Abbreviation> {
         let rows = &self.built.rows;
-        if keys.is_empty() {
-            return rows.by_name.clone();
-        }
         rows.ordered_by(keys).cloned().unwrap_or_else(|| {
-            let sorted = first_sorted(rows.by_name.iter().collect(), keys, usize::MAX);
-            let order = Order::new(keys, compare, &rows.by_name, sorted);
+            let order = Order::new(keys, PackedCells::get, &rows.by_name);
             let ordered = order.rows_and_mark_used().clone();
             self.query.engine.offer(order);
             ordered
@@ -171,12 +170,8 @@ impl<'a> ResolvedQuery<'a> {
     }
 }
 
-fn directed(key: &SortKey, order: Ordering) -> Ordering {
-    if key.is_descending { order.reverse() } else { order }
-}
-
 fn compare(keys: &[SortKey], left: &PackedCells, right: &PackedCells) -> Ordering {
-    let mut orders = keys.iter().map(|key| directed(key, left.get(key.slot).cmp(&right.get(key.slot))));
+    let mut orders = keys.iter().map(|key| key.directed(left.get(key.slot).cmp(&right.get(key.slot))));
     orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
 }
 
@@ -189,7 +184,7 @@ fn first_sorted<'r>(rows: Vec<&'r PackedRow>, keys: &[SortKey], count: usize) ->
     let by_keys = |(left_cell, left): &(Cell<'_>, usize), (right_cell, right): &(Cell<'_>, usize)| {
         let by_others =
             || if others.is_empty() { Ordering::Equal } else { compare(others, rows[*left], rows[*right]) };
-        directed(first, left_cell.cmp(right_cell)).then_with(by_others).then(left.cmp(right))
+        first.directed(left_cell.cmp(right_cell)).then_with(by_others).then(left.cmp(right))
     };
     if count < ranked.len() {
         ranked.select_nth_unstable_by(count, by_keys);

@@ -122,6 +122,9 @@ pub(super) async fn race(
             (0..CHANGES_A_ROUND).try_for_each(|_| churn.restart_container(&server.api))?;
             tokio::time::sleep(Duration::from_millis(2)).await;
             table.synced().await?;
+            // The server has freed many small blocks on this thread, which glibc sorts at the next large allocation.
+            // Whoever is timed first would pay for that.
+            black_box(Vec::<u8>::with_capacity(64 << 10));
             let began = thread_cpu();
             black_box(ours(&table, question)?);
             let between = thread_cpu();
