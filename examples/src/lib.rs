@@ -46,6 +46,7 @@ mod docs {
         changes = "docs/changes.md",
         configuration = "docs/configuration.md",
         kinds = "docs/kinds.md",
+        viewers = "docs/viewers.md",
         connecting = "docs/connecting.md",
         migrating = "docs/migrating.md",
         operators = "docs/operators.md",

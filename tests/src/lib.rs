@@ -1,6 +1,7 @@
 //! What the scenarios, the simulation, the soak and the benchmark share.
 
 mod admin;
+mod authorizer;
 pub mod awkward;
 mod distant;
 mod mirror;
@@ -10,6 +11,7 @@ mod relay;
 pub mod simulation;
 
 pub use admin::{Admin, client_of};
+pub use authorizer::reviewing;
 pub use distant::{Distant, Reviews, json_response};
 pub use mirror::{Mirror, Versions, versions_held, versions_served};
 pub use program::{Program, http_get};

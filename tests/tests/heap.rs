@@ -4,12 +4,13 @@
 use std::{sync::Arc, time::Duration};
 
 use allocation_counter::measure;
+use futures::StreamExt;
 use k8s_openapi::api::core::v1::Secret;
-use kubecache::{Cache, Connect, Entry, Index, Object, Resource, Scope, State};
+use kubecache::{Cache, Connect, Entry, Index, Notice, Object, Resource, Rights, Scope, State};
 use kubecache_codec::{Encoding, RawObject};
 use kubecache_store::{Collection, Packer, Partition, Rules, StoreReader, StoreWriter};
 use kubecache_testkit::{FakeApi, FakeStore, Generator, Listening};
-use kubecache_tests::{Admin, client_of, config_map, namespace};
+use kubecache_tests::{Admin, client_of, config_map, namespace, reviewing};
 use serde_json::{Value, json};
 use tokio::runtime::{Builder, Runtime};
 use xtask::cluster::Access;
@@ -85,6 +86,52 @@ fn a_row_of_the_pods_table_takes_little_heap_and_goes_with_the_table() {
         (100..=300).contains(&held) && held - freed < 10,
         "{held} bytes a pod, of which {freed} are freed"
     );
+}
+
+#[test]
+fn a_thousand_viewers_take_little_heap_and_no_further_watch() {
+    const VIEWERS: usize = 1000;
+    const NAMESPACES: usize = 40;
+    let (api, runtime) =
+        (FakeApi::new(), Builder::new_current_thread().enable_all().start_paused(true).build().unwrap());
+    api.load((0..4000).map(|n| config_map(&format!("team-{}", n % NAMESPACES), &format!("m{n}"), "web")))
+        .unwrap();
+    let rest = || tokio::time::sleep(Duration::from_secs(2));
+    let (cache, _table, (reviewer, reviews)) = runtime.block_on(async {
+        let cache = Cache::builder(api.client()).entry(Entry::named("cm")).build().unwrap();
+        cache.start();
+        let table = cache.store_named("cm").unwrap().table().await.unwrap();
+        rest().await;
+        (cache, table, reviewing(|spec| Ok(spec["resourceAttributes"]["namespace"] == spec["groups"][0])))
+    });
+    api.take_requests();
+
+    // Each has a review for every namespace, a table, and a subscription that has replayed its hundred objects.
+    let viewer = async |number: usize| {
+        let rights = Rights::of_user(
+            reviewer.clone(),
+            &format!("user-{number}"),
+            [format!("team-{}", number % NAMESPACES)],
+        );
+        let view = cache.restricted(rights.review_every(Duration::from_secs(600)));
+        let store = view.store_named("cm").unwrap();
+        let (table, mut changes) = (store.table().await.unwrap(), store.subscribe().replay().start());
+        while !matches!(changes.next().await, Some(Notice::Synced(synced)) if synced.count == 100) {}
+        assert_eq!(table.rows().sort_by("Name").limit(10).list().unwrap().total(), 100);
+        *reviews.lock() = Vec::new();
+        (view, table, changes)
+    };
+    let mut viewers = Vec::new();
+    let held = measure(|| {
+        runtime.block_on(async {
+            for number in 0..VIEWERS {
+                viewers.push(viewer(number).await);
+            }
+        })
+    });
+    eprintln!("{} bytes a viewer", held.bytes_current / VIEWERS as i64);
+    assert!(held.bytes_current < 20 << 20, "{held:?}");
+    assert_eq!((api.open_watches(), api.take_requests().len()), (1, 0));
 }
 
 #[test]

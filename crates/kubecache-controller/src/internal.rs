@@ -27,6 +27,11 @@ pub trait Input: Send + Sync + 'static {
     /// Whether not being served is no failure.
     fn is_optional(&self) -> bool;
 
+    /// Whether it shows only what one viewer may read.
+    fn is_restricted(&self) -> bool {
+        false
+    }
+
     /// Its cache's client, if that has one.
     fn client(&self) -> Option<Client>;
 

@@ -28,7 +28,7 @@ pub(crate) async fn run(
     handlers: Handlers,
     election: Option<LeaderElection>,
 ) -> Result<(), ControllerError> {
-    triggers::refuse_shards(&plan)?;
+    triggers::refuse_partial_stores(&plan)?;
     triggers::check_indexes(&plan)?;
     let related = plan.related.iter().map(|related| related.input.clone());
     let inputs: Arc<[_]> = [plan.primary.clone()].into_iter().chain(related).collect();

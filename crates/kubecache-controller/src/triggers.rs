@@ -65,9 +65,16 @@ pub(crate) struct Triggers {
 }
 
 /// A reconciler would take the children that another shard holds for missing, and one leader would serve one shard.
-pub(crate) fn refuse_shards(plan: &Plan) -> Result<(), ControllerError> {
+pub(crate) fn refuse_partial_stores(plan: &Plan) -> Result<(), ControllerError> {
     for input in [&plan.primary].into_iter().chain(plan.related.iter().map(|related| &related.input)) {
         let collection = input.reader().collection();
+        if input.is_restricted() {
+            let problem = format!(
+                "`{}` is from a restricted view, and a controller must see every object; give it the cache's own store",
+                collection.key()
+            );
+            return Err(ControllerError::new(ControllerErrorKind::Invalid, problem));
+        }
         if let Some(shard) = collection.shard() {
             let problem = format!(
                 "`{}` holds only shard {shard}, and a controller must see every object; give it an entry with no shard",

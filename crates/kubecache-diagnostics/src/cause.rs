@@ -49,6 +49,10 @@ pub enum CauseKind {
     Ambiguous,
     /// No request has been sent, because the entry's tier has not started.
     WaitingForTier,
+    /// The viewer of a restricted view lacks the right, or the review of it has failed. The cache itself may well have it.
+    ViewerDenied,
+    /// The server has not said yet whether the viewer of a restricted view has the right.
+    WaitingForReview,
 }
 
 /// What was asked of the server.

@@ -3,9 +3,9 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use kubecache_diagnostics::DropReason;
-use kubecache_store::internal::RevisionCounter;
+use kubecache_store::internal::{Authorizer, RevisionCounter};
 
-use crate::{Hub, Notice, Subscribe, Subscription, Topic};
+use crate::{Hub, Notice, Subscribe, Subscription, Topic, subscribe::Viewer};
 
 /// The counter that the hub's revisions come from. A store that draws from it can tell the revision of a read.
 pub fn revision_counter(hub: &Hub) -> RevisionCounter {
@@ -28,4 +28,13 @@ pub fn with_key_of(
     key_of: impl Fn(String) -> String + Send + Sync + 'static,
 ) -> Subscribe {
     subscribe.with_key_of(Arc::new(key_of))
+}
+
+/// Narrows a subscription to what `authorizer` lets its viewer list and watch. Its observers run on `runtime`.
+pub fn for_viewer(
+    subscribe: Subscribe,
+    authorizer: Arc<dyn Authorizer>,
+    runtime: tokio::runtime::Handle,
+) -> Subscribe {
+    subscribe.for_viewer(Viewer { authorizer, runtime })
 }

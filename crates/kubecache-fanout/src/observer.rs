@@ -11,18 +11,25 @@ use std::{
 };
 
 pub(crate) use dispatcher::Dispatcher;
+use futures::StreamExt;
 use kubecache_diagnostics::DropReason;
 use kubecache_store::{Change, Commit, internal::stamped_change};
+use tokio::{runtime::Handle, task::AbortHandle};
 
 use crate::{
-    Hub, SelfWrites, Topic,
+    Hub, SelfWrites, Subscription, Topic,
     filters::{DequeueFilter, EnqueueFilter},
     self_write::Echo,
 };
 
 /// Keeps an [`observe`](crate::Subscribe::observe) callback in place until it is dropped.
 #[must_use = "dropping an observer removes it; `detach` keeps it"]
-pub struct Observer(Option<(Hub, Arc<Observing>)>);
+pub struct Observer(Option<Registration>);
+
+enum Registration {
+    Inline(Hub, Arc<Observing>),
+    OnTask(AbortHandle),
+}
 
 pub(crate) struct Observing {
     pub(crate) enqueue_filter: EnqueueFilter,
@@ -44,7 +51,22 @@ impl Observer {
             registry.observers.push(observing.clone());
         }
         drop(registry);
-        Self(Some((hub, observing)))
+        Self(Some(Registration::Inline(hub, observing)))
+    }
+
+    pub(crate) fn on_task<K: 'static>(
+        runtime: &Handle,
+        mut subscription: Subscription<K>,
+        see: impl Fn(&Change<K>) + Send + 'static,
+    ) -> Self {
+        let task = runtime.spawn(async move {
+            while let Some(notice) = subscription.next().await {
+                if let Some(change) = notice.into_change() {
+                    change.object().collection().guard("observer", || see(&change));
+                }
+            }
+        });
+        Self(Some(Registration::OnTask(task.abort_handle())))
     }
 
     /// Leaves the callback in place until shutdown.
@@ -55,7 +77,11 @@ impl Observer {
 
 impl Drop for Observer {
     fn drop(&mut self) {
-        let Some((hub, observing)) = &self.0 else { return };
+        let (hub, observing) = match &self.0 {
+            Some(Registration::Inline(hub, observing)) => (hub, observing),
+            Some(Registration::OnTask(task)) => return task.abort(),
+            None => return,
+        };
         observing.end();
         let mut registry = hub.registry().lock();
         registry.observers.retain(|other| !Arc::ptr_eq(other, observing));

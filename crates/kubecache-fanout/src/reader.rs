@@ -1,11 +1,8 @@
 //! The subscriber's side of a subscription, where its own code runs.
 
-mod revision_order;
-
 use std::{
     collections::VecDeque,
     pin::Pin,
-    sync::Arc,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -13,14 +10,15 @@ use std::{
 use futures::{FutureExt, future::BoxFuture};
 use kubecache_diagnostics::DropReason;
 use kubecache_store::{Change, Operation, ReadError, Revision, internal::placed_before};
-use revision_order::{Next, RevisionOrder, just_before};
 use tokio::time::{Instant, Sleep};
 
 use crate::{
     Hub, StateChange, Topic,
     cursor::{Difference, Event, ViewDifferences},
+    feed::{Feed, Next, just_before},
     filters::DequeueFilter,
-    inbox::{Inbox, Marker, Parked},
+    inbox::{Marker, Parked},
+    restricted::Gate,
     self_write::{Echo, HeldEchoes},
     subscribe::Options,
     unique::Seen,
@@ -43,10 +41,15 @@ pub(crate) enum Item {
     Synced(usize, Vec<ReadError>),
 }
 
+/// Where a subscriber's events come from.
+pub(crate) enum Events {
+    All(Feed),
+    Restricted(Box<Gate>),
+}
+
 pub(crate) struct Reader {
     hub: Hub,
-    pub(crate) inbox: Arc<Inbox>,
-    revision_order: RevisionOrder,
+    events: Events,
     filter: DequeueFilter,
     makes_batches: bool,
     held_echoes: Option<HeldEchoes>,
@@ -66,11 +69,10 @@ pub(crate) struct Reader {
 }
 
 impl Reader {
-    pub(crate) fn new(options: &Options, inbox: Arc<Inbox>) -> Self {
+    pub(crate) fn new(options: &Options, events: Events) -> Self {
         Self {
             hub: options.hub.clone(),
-            inbox,
-            revision_order: RevisionOrder::default(),
+            events,
             filter: options.dequeue_filter.clone(),
             makes_batches: options.makes_batches,
             held_echoes: options.self_writes.clone().map(HeldEchoes::new),
@@ -91,8 +93,11 @@ impl Reader {
 
     /// A revision up to which the subscriber has had every change.
     pub(crate) fn revision(&mut self) -> Option<Revision> {
-        if self.ready.is_empty() && self.rescan.is_empty() {
-            let handed_out = self.revision_order.handed_out_through(&self.hub, &self.inbox);
+        if let Events::All(feed) = &mut self.events
+            && self.ready.is_empty()
+            && self.rescan.is_empty()
+        {
+            let handed_out = feed.handed_out_through();
             let held = self.held_echoes.as_ref().and_then(HeldEchoes::first_revision);
             self.reached =
                 self.reached.max(held.map_or(handed_out, |held| handed_out.min(just_before(held))));
@@ -112,7 +117,11 @@ impl Reader {
                 continue;
             }
             let held_until = self.held_echoes.as_ref().and_then(HeldEchoes::deadline);
-            match self.inbox.park(context.waker()) {
+            let parked = match &mut self.events {
+                Events::All(feed) => feed.inbox.park(context.waker()),
+                Events::Restricted(gate) => gate.park(context),
+            };
+            match parked {
                 Parked::HasNews => {}
                 Parked::Closed if held_until.is_none() => return Poll::Ready(None),
                 Parked::Closed | Parked::Waiting => ready!(self.poll_timers(held_until, context)),
@@ -162,7 +171,11 @@ impl Reader {
             self.continue_rescan();
             return true;
         }
-        match self.revision_order.next(&self.hub, &self.inbox, until) {
+        let next = match &mut self.events {
+            Events::All(feed) => feed.next(until),
+            Events::Restricted(gate) => gate.next(until),
+        };
+        match next {
             Next::Event(topic, Event::Change { change, is_one_write }) => {
                 self.filter(Delivery { topic, change, is_one_write });
             }
@@ -181,16 +194,24 @@ impl Reader {
         true
     }
 
-    pub(crate) fn resync_if_due(&mut self) {
+    fn resync_if_due(&mut self) {
         if let Some((period, at)) = &mut self.resync
             && at.is_some_and(|at| at <= Instant::now())
         {
             *at = Instant::now().checked_add(*period);
-            for cursor in self.inbox.cursors() {
-                cursor.begin_resync();
-                self.revision_order.look_at(cursor);
+            match &mut self.events {
+                Events::All(feed) => feed.begin_resync(),
+                Events::Restricted(gate) => gate.begin_resync(),
             }
         }
+    }
+
+    /// Does what the timers of a stream would have done by now, for a subscriber that does not wait.
+    pub(crate) fn prepare_to_drain(&mut self) {
+        if let Events::Restricted(gate) = &mut self.events {
+            gate.check_rights();
+        }
+        self.resync_if_due();
     }
 
     fn filter(&mut self, Delivery { topic, change, is_one_write }: Delivery) {
@@ -237,37 +258,27 @@ impl Reader {
     fn begin_rescan(&mut self) {
         let Some(seen) = &mut self.seen else { return };
         seen.begin_rescan();
-        for cursor in self.inbox.cursors() {
-            if let Some(store) = cursor.topic.store() {
-                let objects = ViewDifferences::replay(store.freeze(), self.inbox.filter.as_filter());
-                self.rescan.push_back((cursor.topic.clone(), objects));
-            }
-        }
+        let (views, filter) = match &self.events {
+            Events::All(feed) => (feed.views(), feed.inbox.filter.as_filter()),
+            Events::Restricted(gate) => (gate.views(), gate.filter()),
+        };
+        self.rescan.extend(
+            views.into_iter().map(|(topic, view)| (topic, ViewDifferences::replay(view, filter.clone()))),
+        );
     }
 
     fn continue_rescan(&mut self) {
         let Some((topic, objects)) = self.rescan.front_mut() else { return };
         if let Difference::Change(add) = objects.next() {
             let (topic, change) = (topic.clone(), Change::add(add.object().clone(), false));
-            return self.filter(Delivery { topic, change, is_one_write: false });
+            if !matches!(&self.events, Events::Restricted(gate) if !gate.allows(&change)) {
+                self.filter(Delivery { topic, change, is_one_write: false });
+            }
+            return;
         }
         self.rescan.pop_front();
         if let Some(seen) = self.seen.as_mut().filter(|_| self.rescan.is_empty()) {
             seen.end_rescan();
         }
-    }
-}
-
-impl Drop for Reader {
-    fn drop(&mut self) {
-        self.hub.registry().lock().inboxes.retain(|other| !Arc::ptr_eq(other, &self.inbox));
-        for cursor in self.inbox.close() {
-            cursor.topic.detach(&cursor);
-            let mut drops = cursor.topic.drops();
-            cursor.finish(&mut drops);
-            cursor.topic.report(drops);
-        }
-        // The inbox and its cursors point at each other.
-        self.inbox.take_news(&mut Default::default());
     }
 }

@@ -5,7 +5,7 @@ mod join;
 use std::{collections::BTreeMap, fmt, marker::PhantomData, sync::Arc, time::Duration};
 
 pub use join::RevisionError;
-use kubecache_store::{Change, Object, Revision, Selector, SelectorError, StoreReader};
+use kubecache_store::{Change, Object, Revision, Selector, SelectorError, StoreReader, internal::Authorizer};
 use serde_json::Value;
 
 use crate::{
@@ -36,13 +36,15 @@ type KeyOf = dyn Fn(String) -> String + Send + Sync;
 #[derive(Clone, Default)]
 pub(crate) struct Options {
     pub(crate) hub: Hub,
-    enqueue_filter: EnqueueFilter,
+    pub(crate) enqueue_filter: EnqueueFilter,
+    /// Set if the subscription is to a restricted view.
+    viewer: Option<Viewer>,
     /// Gives the key of the entry that a name means.
     key_of: Option<Arc<KeyOf>>,
     pub(crate) dequeue_filter: DequeueFilter,
-    replays: bool,
+    pub(crate) replays: bool,
     /// The frozen views that the subscriber has, by their entries' keys.
-    since: BTreeMap<String, Arc<dyn StoreReader>>,
+    pub(crate) since: BTreeMap<String, Arc<dyn StoreReader>>,
     when_full: Option<WhenFull>,
     pub(crate) self_writes: Option<SelfWrites>,
     pub(crate) resync: Option<Duration>,
@@ -51,7 +53,18 @@ pub(crate) struct Options {
     pub(crate) makes_batches: bool,
 }
 
+#[derive(Clone)]
+pub(crate) struct Viewer {
+    pub(crate) authorizer: Arc<dyn Authorizer>,
+    /// Where its observers run.
+    pub(crate) runtime: tokio::runtime::Handle,
+}
+
 impl Subscribe {
+    pub(crate) fn for_viewer(self, viewer: Viewer) -> Self {
+        self.with(|options| options.viewer = Some(viewer))
+    }
+
     pub(crate) fn new(hub: Hub) -> Self {
         Self { options: Options { hub, ..Options::default() }, decodes_to: PhantomData }
     }
@@ -235,7 +248,17 @@ impl<K: 'static> Subscribe<K> {
     ///
     /// Nothing waits for an observer, so replay, states, resync and `unique` do not apply, and a self-write
     /// is dropped only if its response came before its echo.
+    ///
+    /// On a restricted view it runs on a task instead, since it may have to wait for a review. If it falls
+    /// [`DEFAULT_QUEUE`] changes behind, further ones coalesce.
     pub fn observe(self, see: impl Fn(&Change<K>) + Send + Sync + 'static) -> Observer {
+        if let Some(viewer) = self.options.viewer.clone() {
+            let live_changes = self.coalesce_after(DEFAULT_QUEUE).with(|options| {
+                (options.replays, options.is_unique, options.resync) = (false, false, None);
+                options.since.clear();
+            });
+            return Observer::on_task(&viewer.runtime, live_changes.start(), see);
+        }
         let Options { hub, enqueue_filter, dequeue_filter, self_writes, .. } = self.options;
         let see = Box::new(move |change: Change| see(&change.cast()));
         Observer::new(

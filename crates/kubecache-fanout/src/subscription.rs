@@ -36,7 +36,7 @@ impl<K> Subscription<K> {
     /// large first list from the stream.
     pub fn drain(&mut self) -> impl Iterator<Item = Notice<K>> {
         let mut reader = self.reader.get_mut().as_deref_mut().map(|reader| {
-            reader.resync_if_due();
+            reader.prepare_to_drain();
             let until = reader.latest_revision();
             (reader, until)
         });
@@ -49,7 +49,7 @@ impl<K> Subscription<K> {
 
     /// The revision up to which it has delivered every change that it wants, to [start
     /// after](crate::Subscribe::start_after) another time. Unlike a change's own, it moves on while nothing of
-    /// interest happens. `None` until a replay has been read, and once the stream has ended.
+    /// interest happens. `None` until a replay has been read, once the stream has ended, and on a restricted view.
     pub fn revision(&mut self) -> Option<Revision> {
         self.reader.get_mut().as_mut()?.revision()
     }

@@ -90,6 +90,9 @@ impl ReadError {
                     remedy(cause)
                 ),
             ),
+            State::Forbidden if cause.map(Cause::kind) == Some(CauseKind::ViewerDenied) => {
+                (ReadErrorKind::Forbidden, cause.map(Cause::to_string).unwrap_or_default())
+            }
             State::Forbidden if because.contains(NAMESPACES_UNKNOWN) => (
                 ReadErrorKind::Forbidden,
                 format!(
@@ -236,7 +239,7 @@ fn so_far(progress: Progress) -> String {
 
 fn remedy(cause: Option<&Cause>) -> &'static str {
     match cause.map(Cause::kind) {
-        None => "wait for it, or try again shortly",
+        None | Some(CauseKind::WaitingForReview) => "wait for it, or try again shortly",
         Some(CauseKind::WaitingForTier) => {
             "allow those more time, or make it critical; awaiting it starts it too"
         }

@@ -17,6 +17,9 @@ pub use crate::{
     partition::PartitionId,
     persistent::{Iter, SortedList},
     reclaim::{MOST_FREED_IN_PLACE, drop_elsewhere_if_large},
+    restricted::{
+        Authorizer, Decision, KnownNamespaces, Permission, Place, RestrictedReader, censored_health,
+    },
     revision::RevisionCounter,
 };
 
@@ -81,6 +84,12 @@ pub fn stamped_change(commit: &Commit, position: usize) -> Change {
 /// `change`, with the revision and time of `original`.
 pub fn in_place_of(original: &Change, mut change: Change) -> Change {
     change.stamp = original.stamp;
+    change
+}
+
+/// `change`, with no revision and no time.
+pub fn without_revision(mut change: Change) -> Change {
+    change.stamp = None;
     change
 }
 

@@ -40,6 +40,7 @@ mod packer;
 mod partition;
 mod persistent;
 mod reclaim;
+mod restricted;
 mod revision;
 mod selector;
 mod shard;

@@ -1,4 +1,4 @@
-use std::{fmt::Debug, sync::Arc};
+use std::{collections::BTreeSet, fmt::Debug, sync::Arc};
 
 use kubecache_diagnostics::{Cause, Progress, internal::EntrySummary};
 
@@ -52,6 +52,18 @@ pub trait StoreReader: Debug + Send + Sync + 'static {
     #[doc(hidden)]
     fn summary(&self) -> EntrySummary {
         EntrySummary::of(&self.partitions())
+    }
+
+    /// Outside the compatibility promise. [`index_values`](Self::index_values) for the objects of these namespaces.
+    #[doc(hidden)]
+    fn index_values_in(
+        &self,
+        index: &str,
+        namespaces: &BTreeSet<String>,
+    ) -> Result<Vec<IndexKey>, ReadError> {
+        let _ = (index, namespaces);
+        let problem = "only a frozen view of a cache's own store gives an index's values by namespace";
+        Err(ReadError::new(crate::ReadErrorKind::InvalidQuery, self.collection().key(), problem))
     }
 }
 

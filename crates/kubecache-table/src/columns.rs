@@ -137,6 +137,10 @@ impl RowMaker for Columns {
         }
         Ok(packer.finish())
     }
+
+    fn makes_the_same_as(&self, other: &Self) -> bool {
+        self == other
+    }
 }
 
 impl Deref for Columns {

@@ -71,6 +71,10 @@ impl<R: Send + Sync + 'static> RowMaker for Closure<R> {
     fn make(&self, object: &Object) -> Result<R, CallbackError> {
         (self.0)(object)
     }
+
+    fn makes_the_same_as(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
 }
 
 /// One `R` for each object of a store, made once for each version. Clones share the rows, which go with the last of them.
@@ -102,7 +106,7 @@ impl<R: Send + Sync + 'static> Derived<R> {
     }
 
     /// Yields at once, and then whenever rows or states have changed since it was last polled. It ends with the cache, and
-    /// at once if the store is not live.
+    /// at once if the store is not live, or is restricted.
     pub fn changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<R> {
         let mut changes = self.0.changes();
         changes.iter_mut().for_each(|changes| changes.mark_changed());

@@ -12,6 +12,8 @@
 
 mod follower;
 mod order;
+mod rank_hints;
+mod restricted;
 mod rows;
 
 use std::{collections::BTreeSet, fmt, sync::Arc};
@@ -25,6 +27,8 @@ use kubecache_store::{
 };
 pub(crate) use order::{Order, SortKey};
 use parking_lot::Mutex;
+use restricted::RestrictedRows;
+pub use restricted::RestrictedStore;
 pub(crate) use rows::{RowList, Rows};
 use tokio::sync::{Notify, mpsc, watch};
 
@@ -35,6 +39,9 @@ pub(crate) trait RowMaker: Clone + Send + Sync + 'static {
 
     /// This may run the user's code, so no lock that a writer or a live read needs may be held.
     fn make(&self, object: &Object) -> Result<Self::Value, CallbackError>;
+
+    /// Whether the rows that `other` has made can be kept.
+    fn makes_the_same_as(&self, other: &Self) -> bool;
 }
 
 pub(crate) fn make_row<M: RowMaker>(maker: &M, object: Object) -> Result<DerivedRow<M::Value>, ReadError> {
@@ -104,6 +111,7 @@ enum UpdateMode<M: RowMaker> {
         settled: Box<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>,
     },
     OnEachRead(Mutex<Built<M>>),
+    Restricted(RestrictedRows<M>),
 }
 
 /// What a read finds.
@@ -158,13 +166,17 @@ impl<M: RowMaker> Engine<M> {
         match &self.update_mode {
             UpdateMode::Task { stage, .. } if stage.has_changed().is_err() => BuildState::Ended,
             UpdateMode::Task { stage, .. } => stage.borrow().clone(),
+            UpdateMode::Restricted(rows) => {
+                let built = rows.read(None).ok().and_then(|snapshot| snapshot.built);
+                built.map_or(BuildState::Starting, BuildState::Built)
+            }
             UpdateMode::OnEachRead(built) => {
                 let mut built = built.lock();
                 let view = self.reader.freeze();
                 if view.revision().is_none() || view.revision() != built.revision {
                     let objects = view.select(&Filter::default()).map(Vec::from_iter).unwrap_or_default();
                     let Built { maker, rows, .. } = &mut *built;
-                    rows.match_objects(&objects, |object| make_row(maker, object.clone()));
+                    rows.match_objects(&objects, None, |object| make_row(maker, object.clone()));
                 }
                 (built.revision, built.states) = (view.revision(), view);
                 BuildState::Built(built.clone())
@@ -178,10 +190,22 @@ impl<M: RowMaker> Engine<M> {
 
     /// Tells of every later change to the rows or the states. `None` if there is no task to tell of any.
     pub(crate) fn changes(&self) -> Option<watch::Receiver<BuildState<M>>> {
-        if let UpdateMode::Task { stage, .. } = &self.update_mode { Some(stage.clone()) } else { None }
+        match &self.update_mode {
+            UpdateMode::Task { stage, .. } => Some(stage.clone()),
+            UpdateMode::OnEachRead(_) => None,
+            UpdateMode::Restricted(rows) => rows.shared()?.changes(),
+        }
+    }
+
+    /// Completes when a review has changed the viewer's rights, counting from this call. `None` unless it is restricted.
+    pub(crate) fn rights_changed(&self) -> Option<BoxFuture<'static, ()>> {
+        if let UpdateMode::Restricted(rows) = &self.update_mode { Some(rows.rights_changed()) } else { None }
     }
 
     pub(crate) fn read(&self, asked: Option<&BTreeSet<String>>) -> Result<ReadSnapshot<M>, ReadError> {
+        if let UpdateMode::Restricted(rows) = &self.update_mode {
+            return rows.read(asked);
+        }
         let (stage, current) = (self.stage(), self.reader.freeze());
         let collection = current.collection();
         let asked = asked.filter(|_| collection.resource().is_namespaced());
@@ -232,6 +256,7 @@ impl<M: RowMaker> Engine<M> {
             // If many wait, this one is dropped, and made again when it is next needed.
             UpdateMode::Task { new_orders, .. } => drop(new_orders.try_send(order)),
             UpdateMode::OnEachRead(built) => built.lock().rows.adopt(order),
+            UpdateMode::Restricted(rows) => rows.offer(order),
         }
     }
 
@@ -251,6 +276,9 @@ impl<M: RowMaker> Engine<M> {
             }
             // If the task has gone, the read below says so.
             drop(stage.clone().wait_for(has_reached).await);
+        }
+        if let UpdateMode::Restricted(rows) = &self.update_mode {
+            rows.settled().await;
         }
         worst_partition_gap(&self.read(None)?.gaps).map_or(Ok(()), Err)
     }

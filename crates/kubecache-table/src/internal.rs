@@ -5,8 +5,8 @@ use std::sync::{Arc, Weak};
 use futures::{StreamExt, stream::BoxStream};
 use kubecache_store::{CallbackError, Object, StoreReader};
 
-pub use crate::engine::LiveStore;
-use crate::{Columns, Derived, Table, derived::Closure, engine::Engine};
+pub use crate::engine::{LiveStore, RestrictedStore};
+use crate::{Column, Columns, Derived, Table, column::Source, derived::Closure, engine::Engine};
 
 /// A table that follows `store`. It has no rows until `columns` has yielded, and makes them anew whenever that does.
 pub fn live_table(store: LiveStore, columns: BoxStream<'static, Columns>) -> Table {
@@ -22,6 +22,33 @@ pub fn live_rows<K, R: Send + Sync + 'static>(
     make: impl Fn(&Object<K>) -> Result<R, CallbackError> + Send + Sync + 'static,
 ) -> Derived<R> {
     Derived(Engine::following(store, futures::stream::iter([Closure::new(make)]).boxed()))
+}
+
+/// The part of `full`, the full store's table, that a viewer may read.
+pub fn shared_table(store: RestrictedStore, full: Table) -> Table {
+    Table(Engine::sharing(store, full.0))
+}
+
+/// A table whose rows are made of the viewer's objects alone. It has none until `columns` gives some.
+pub fn viewers_table(
+    store: RestrictedStore,
+    columns: impl Fn() -> Option<Columns> + Send + Sync + 'static,
+) -> Table {
+    Table(Engine::of_own_rows(store, columns))
+}
+
+/// Rows that are made of the viewer's objects alone.
+pub fn viewers_rows<K, R: Send + Sync + 'static>(
+    store: RestrictedStore,
+    make: impl Fn(&Object<K>) -> Result<R, CallbackError> + Send + Sync + 'static,
+) -> Derived<R> {
+    let maker = Closure::new(make);
+    Derived(Engine::of_own_rows(store, move || Some(maker.clone())))
+}
+
+/// Whether the user's code makes its cells.
+pub fn is_from_closure(column: &Column) -> bool {
+    matches!(column.source, Source::Closure(_))
 }
 
 /// Only Name and Age, because of `reason`.

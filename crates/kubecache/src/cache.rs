@@ -16,12 +16,14 @@ use kubecache_sync::Orchestrator;
 pub(crate) use open::OnDemand;
 pub use open::OpenStore;
 use parking_lot::{Mutex, ReentrantMutex, RwLock};
+use tokio::sync::Semaphore;
 
 use crate::{
     CacheBuilder, Cause, Discovery, Kind, Object, Owned, ReadError, SetupError, SetupErrorKind, Status,
     Store, Stores, diagnostics::Snapshot, entry::EntryDefaults, store::LiveEntry,
 };
 
+const MOST_REVIEWS_AT_ONCE: usize = 32;
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A live copy of some Kubernetes kinds. It works from the first instant: what has not loaded reads as
@@ -43,6 +45,8 @@ pub(crate) struct Shared {
     /// By key, the entries that the program has not asked for itself. It is never held while an entry comes or goes.
     transient: Mutex<HashMap<String, open::Transient>>,
     all_kinds_task: Mutex<Option<Task>>,
+    /// Caps the access reviews in flight, of all viewers together.
+    pub(crate) review_permits: Arc<Semaphore>,
 }
 
 impl Cache {
@@ -83,6 +87,7 @@ impl Cache {
             on_demand,
             transient,
             all_kinds_task,
+            review_permits: Arc::new(Semaphore::new(MOST_REVIEWS_AT_ONCE)),
         }));
         specs.into_iter().for_each(|spec| drop(cache.insert(spec)));
         #[cfg(feature = "prometheus")]

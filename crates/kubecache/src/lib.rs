@@ -31,6 +31,7 @@
 //! | Watch kinds as they are needed | [`Cache::kinds`], [`Cache::open`], [`CacheBuilder::all_kinds`] |
 //! | Wait for it, and say what is missing | [`Cache::first_paint`], [`Cache::status`] |
 //! | Read it | [`Store`], [`Query`], [`Object`], [`Stores`] |
+//! | Show each viewer only what they may read | [`Cache::restricted`], [`Rights`] |
 //! | Hear of changes | [`Store::subscribe`], [`changes`] |
 //! | Write, and read your writes | [`Cache::cached_client`], [`Query::consistent`], [`Store::caught_up`] |
 //! | Fake it in tests | [`Cache::from_source`], [`Store::from_reader`], [`seams`] |
@@ -57,6 +58,7 @@ mod kind;
 #[cfg(feature = "prometheus")]
 pub mod metrics;
 mod query;
+mod restricted;
 #[cfg(feature = "kube-runtime")]
 pub mod runtime;
 mod scope;
@@ -86,6 +88,7 @@ pub use kubecache_store::{
 };
 pub use kubecache_sync::{Wait, WaitError, WaitErrorKind};
 pub use query::Query;
+pub use restricted::{Restricted, Rights};
 pub use scope::Scope;
 pub use selector::IntoSelector;
 pub use self_writes::SelfWritesExt;

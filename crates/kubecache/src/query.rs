@@ -1,27 +1,25 @@
-use std::{fmt, marker::PhantomData, sync::Arc};
+use std::{fmt, marker::PhantomData};
 
 use k8s_openapi::api::core::v1::Service;
-use kubecache_store::{Filter, StoreReader, internal::namespaces_of};
+use kubecache_store::{Filter, internal::namespaces_of};
 use serde_json::Value;
 
 use crate::{
     IndexKey, IntoSelector, Listing, Object, ObjectKey, ReadError, ReadErrorKind, Selector, SelectorError,
-    WaitError, store::LiveEntry,
+    Store, WaitError, store::cannot_wait_for_writes,
 };
 
 /// A question to one store, answered from its indexes. Conditions add up.
 #[must_use = "end a query with `list`, `exact`, `partial`, `count` or `keys`"]
 pub struct Query<K = Value> {
-    reader: Arc<dyn StoreReader>,
-    /// `None` unless the store is live.
-    live: Option<Arc<LiveEntry>>,
+    store: Store,
     filter: Result<Filter, SelectorError>,
     decodes_to: PhantomData<fn() -> K>,
 }
 
 impl<K> Query<K> {
-    pub(crate) fn new(reader: Arc<dyn StoreReader>, live: Option<Arc<LiveEntry>>) -> Self {
-        Self { reader, live, filter: Ok(Filter::default()), decodes_to: PhantomData }
+    pub(crate) fn new(store: Store) -> Self {
+        Self { store, filter: Ok(Filter::default()), decodes_to: PhantomData }
     }
 
     fn with(mut self, change: impl FnOnce(Filter) -> Filter) -> Self {
@@ -37,7 +35,7 @@ impl<K> Query<K> {
     /// Only these namespaces, and any given before. An empty set finds nothing.
     ///
     /// This is no way to hold a viewer to their rights: a later call widens the query, and a cluster-scoped kind
-    /// ignores it, so that `namespaces([])` finds every node.
+    /// ignores it, so that `namespaces([])` finds every node. Use [`Cache::restricted`](crate::Cache::restricted).
     pub fn namespaces(self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         self.with(|filter| filter.namespaces(namespaces))
     }
@@ -104,9 +102,13 @@ impl<K> Query<K> {
     ///
     /// # Errors
     /// If it cannot be sure within 30 s more. The writes stay remembered, so a later read waits for them too.
+    /// On a restricted view it always fails.
     pub async fn consistent(self) -> Result<Self, WaitError> {
-        let (Some(entry), Ok(filter)) = (&self.live, &self.filter) else { return Ok(self) };
-        match namespaces_of(filter).filter(|_| self.reader.collection().resource().is_namespaced()) {
+        if self.store.is_restricted() {
+            return Err(cannot_wait_for_writes(self.store.key()));
+        }
+        let (Some(entry), Ok(filter)) = (self.store.live_entry(), &self.filter) else { return Ok(self) };
+        match namespaces_of(filter).filter(|_| self.store.reader().collection().resource().is_namespaced()) {
             Some(namespaces) => {
                 for namespace in namespaces {
                     entry.until_own_writes_show(Some(namespace), None).await?;
@@ -139,9 +141,10 @@ impl<K> Query<K> {
     /// # Errors
     /// Only if the query is wrong.
     pub fn partial(&self) -> Result<Listing<K>, ReadError> {
-        let invalid =
-            |error| ReadError::new(ReadErrorKind::InvalidQuery, self.reader.collection().key(), error);
-        Ok(self.reader.select(self.filter.as_ref().map_err(invalid)?)?.cast())
+        let invalid = |error| {
+            ReadError::new(ReadErrorKind::InvalidQuery, self.store.reader().collection().key(), error)
+        };
+        Ok(self.store.reader().select(self.filter.as_ref().map_err(invalid)?)?.cast())
     }
 
     /// How many objects match, on all pages.
@@ -163,12 +166,7 @@ impl<K> Query<K> {
 
 impl<K> Clone for Query<K> {
     fn clone(&self) -> Self {
-        Self {
-            reader: self.reader.clone(),
-            live: self.live.clone(),
-            filter: self.filter.clone(),
-            decodes_to: PhantomData,
-        }
+        Self { store: self.store.clone(), filter: self.filter.clone(), decodes_to: PhantomData }
     }
 }
 

@@ -7,6 +7,7 @@ mod controller;
 mod fetch;
 mod live;
 mod lookup;
+mod restricted;
 #[cfg(feature = "table")]
 mod table;
 
@@ -20,6 +21,8 @@ use kubecache_informer::internal::EntryInformer;
 use kubecache_store::{PartitionStatus, StoreReader};
 pub(crate) use live::LiveEntry;
 pub use lookup::Lookup;
+use restricted::Restriction;
+pub(crate) use restricted::cannot_wait_for_writes;
 use serde_json::Value;
 
 use crate::{
@@ -35,8 +38,9 @@ use crate::{
 pub struct Store<K = Value> {
     key: Arc<str>,
     reader: Arc<dyn StoreReader>,
-    /// `None` for a frozen, fresh or fake store.
+    /// `None` for a frozen, fresh, fake or restricted store.
     live: Option<Arc<LiveEntry>>,
+    restriction: Option<Arc<Restriction>>,
     /// Who fetches the bodies, if it holds only metadata. Frozen and fresh copies keep this.
     bodies: Option<Arc<EntryInformer>>,
     decodes_to: PhantomData<fn() -> K>,
@@ -50,6 +54,7 @@ impl<K> Store<K> {
             key: reader.collection().key().into(),
             reader,
             live: None,
+            restriction: None,
             bodies: None,
             decodes_to: PhantomData,
         }
@@ -61,9 +66,15 @@ impl<K> Store<K> {
         Self { live: Some(entry), bodies, ..Self::from_reader(reader) }
     }
 
-    /// The store for a frozen or fresh copy of this one.
+    /// The store for a frozen or fresh copy of its entry. That of a restricted store is restricted too.
     pub(crate) fn copy_in(&self, reader: Arc<dyn StoreReader>) -> Self {
-        Self { bodies: self.bodies.clone(), ..Self::from_reader(reader) }
+        let copy = Self { bodies: self.bodies.clone(), ..Self::from_reader(reader) };
+        self.restriction.iter().fold(copy, |copy, restriction| copy.for_viewer(&restriction.viewer))
+    }
+
+    /// Its running entry, also if it is restricted. Nothing that is read through this may reach the caller unnarrowed.
+    pub(crate) fn entry_behind(&self) -> Option<&Arc<LiveEntry>> {
+        self.live.as_ref().or_else(|| self.restriction.as_ref()?.entry.as_ref())
     }
 
     pub(crate) fn live_entry(&self) -> Option<&Arc<LiveEntry>> {
@@ -138,7 +149,7 @@ impl<K> Store<K> {
 
     /// Begins a query.
     pub fn query(&self) -> Query<K> {
-        Query::new(self.reader.clone(), self.live.clone())
+        Query::new(self.cast())
     }
 
     /// Every key in an index, sorted.
@@ -154,7 +165,7 @@ impl<K> Store<K> {
     /// # Errors
     /// If another index has its name, or the store is not live.
     pub fn add_index(&self, index: Index) -> Result<(), SetupError> {
-        let problem = "this store is not live; add the index to the cache's entry";
+        let problem = "this store is frozen, fresh, fake or restricted; add the index to the cache's entry";
         let entry = self
             .live_entry()
             .ok_or_else(|| SetupError::of_entry(SetupErrorKind::NotWatched, &self.key, problem));
@@ -179,14 +190,15 @@ impl<K> Store<K> {
     }
 
     fn partition_for(&self, namespace: &str) -> Option<PartitionStatus> {
-        match &self.live {
-            Some(entry) => entry.informer.partition_for(namespace),
-            None => PartitionStatus::answering_for(&self.reader.partitions(), namespace).cloned(),
+        match (&self.live, &self.restriction) {
+            (Some(entry), _) => entry.informer.partition_for(namespace),
+            (None, Some(restriction)) => restriction.partition_for(namespace),
+            (None, None) => PartitionStatus::answering_for(&self.reader.partitions(), namespace).cloned(),
         }
     }
 
     /// The revision of the last change that it shows, which stays the same while the entry does. `None` for a
-    /// fresh or fake store.
+    /// fresh, fake or restricted store.
     pub fn revision(&self) -> Option<Revision> {
         self.reader.revision()
     }
@@ -196,11 +208,15 @@ impl<K> Store<K> {
         self.reader.coverage()
     }
 
-    /// Waits until it can be read, and starts its entry ahead of its tier.
+    /// Waits until it can be read, and starts its entry ahead of its tier. On a restricted view it also waits until the
+    /// viewer's rights are known in every namespace.
     ///
     /// # Errors
     /// As soon as it is forbidden, not served, overdue or stopped.
     pub async fn synced(&self) -> Result<(), WaitError> {
+        if let Some(restriction) = &self.restriction {
+            return restriction.synced(&self.key, None).await;
+        }
         let partitions = self.reader.partitions();
         match (PartitionStatus::worst(&partitions), &self.live) {
             (Some(worst), _) if worst.health.state().is_synced() => Ok(()),
@@ -212,16 +228,34 @@ impl<K> Store<K> {
         }
     }
 
-    /// Begins a subscription to its changes. That of a store that is not live ends at once.
+    /// Like [`synced`](Self::synced), for one namespace.
+    ///
+    /// # Errors
+    /// As soon as it is forbidden, not served, overdue or stopped there, or if that namespace is not watched.
+    pub async fn synced_in(&self, namespace: &str) -> Result<(), WaitError> {
+        match (&self.restriction, &self.live, self.partition_for(namespace)) {
+            (Some(restriction), ..) => restriction.synced(&self.key, Some(namespace)).await,
+            (_, _, None) => Err(WaitError::not_watched(&self.key, Some(namespace))),
+            (_, _, Some(partition)) if partition.health.state().is_synced() => Ok(()),
+            (_, Some(entry), Some(partition)) if partition.health.state() != State::Stopped => {
+                entry.orchestrator.synced(&self.key, Some(namespace)).await
+            }
+            (_, _, Some(partition)) => Err(WaitError::of_partition(&self.key, &partition)),
+        }
+    }
+
+    /// Begins a subscription to its changes. That of a frozen, fresh or fake store ends at once.
     pub fn subscribe(&self) -> Subscribe<K>
     where
         K: 'static,
     {
-        let hub = self.live_entry().map_or_else(Hub::new, |entry| entry.informer.context().hub.clone());
-        hub.subscribe().entries([self.key()]).cast()
+        let hub = self.entry_behind().map_or_else(Hub::new, |entry| entry.informer.context().hub.clone());
+        let subscribe = hub.subscribe().entries([self.key()]);
+        self.restriction.iter().fold(subscribe, |all, restriction| restriction.viewer.narrow(all)).cast()
     }
 
-    /// Has its entry list again now. Readers keep the old view until the new list lands.
+    /// Has its entry list again now. Readers keep the old view until the new list lands. On a store that is not live, or is
+    /// restricted, this does nothing.
     pub fn relist(&self) {
         if let Some(entry) = &self.live {
             entry.informer.relist();
@@ -231,7 +265,9 @@ impl<K> Store<K> {
     /// The store as it is now, for good, with its indexes. This copies one pointer. The view
     /// shares all that has not changed since with the live store, and keeps the rest alive until it is dropped.
     pub fn freeze(&self) -> Self {
-        self.copy_in(self.reader.freeze())
+        let Some(restriction) = &self.restriction else { return self.copy_in(self.reader.freeze()) };
+        let frozen = restriction.frozen();
+        Self { reader: frozen.reader.clone(), restriction: Some(Arc::new(frozen)), ..self.clone() }
     }
 
     /// The same store, decoding to `T`.
@@ -258,7 +294,7 @@ impl<K> Store<K> {
     }
 
     fn may_hold<T: Kind>(&self, held: &Resource, wanted: &Resource) -> bool {
-        let is_unresolved = self.live_entry().is_some_and(|entry| !entry.informer.is_resolved());
+        let is_unresolved = self.entry_behind().is_some_and(|entry| !entry.informer.is_resolved());
         is_type_of::<T>(held)
             || (is_unresolved && catalogue::default_key(held) == catalogue::default_key(wanted))
     }
@@ -268,6 +304,7 @@ impl<K> Store<K> {
             key: self.key.clone(),
             reader: self.reader.clone(),
             live: self.live.clone(),
+            restriction: self.restriction.clone(),
             bodies: self.bodies.clone(),
             decodes_to: PhantomData,
         }

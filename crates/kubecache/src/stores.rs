@@ -90,19 +90,19 @@ impl Stores {
     #[must_use]
     pub fn freeze(&self) -> Self {
         let live: Vec<_> =
-            self.iter().filter_map(Store::live_entry).map(|entry| &**entry.informer.store()).collect();
+            self.iter().filter_map(Store::entry_behind).map(|entry| &**entry.informer.store()).collect();
         let (views, revision) = EntryStore::views_at_one_moment(&live);
         let mut views = views.into_iter();
-        let frozen = self.iter().map(|store| match store.live_entry().and_then(|_| views.next()) {
+        let frozen = self.iter().map(|store| match store.entry_behind().and_then(|_| views.next()) {
             Some(view) => store.copy_in(view),
             None => store.freeze(),
         });
-        let revision = revision.filter(|_| live.len() == self.iter().len());
+        let revision = revision.filter(|_| self.iter().all(|store| store.live_entry().is_some()));
         Self { frozen_at: revision.or(self.frozen_at), discovery: self.discovery.clone(), ..frozen.collect() }
     }
 
     /// The revision at which they were [frozen](Self::freeze) together: they show every change to their entries up
-    /// to that one, and none after. `None` for live, fresh and collected stores.
+    /// to that one, and none after. `None` for live, fresh, restricted and collected stores.
     pub fn revision(&self) -> Option<Revision> {
         self.frozen_at
     }
@@ -118,7 +118,14 @@ impl Stores {
         // A kind that the server does not have holds no children.
         let is_absent = |store: &Store| {
             let is_not_served = |partition: &PartitionStatus| partition.health.state() == State::NotServed;
-            store.state() == State::NotServed && store.reader().partitions().iter().all(is_not_served)
+            // A viewer's rights are asked only for the owner's namespace.
+            let state = if owner.namespace().is_empty() || !store.is_restricted() {
+                Some(store.state())
+            } else {
+                store.state_in(owner.namespace())
+            };
+            state == Some(State::NotServed)
+                && (store.is_restricted() || store.reader().partitions().iter().all(is_not_served))
         };
         for store in self.iter().map(Store::freeze).filter(|store| !is_absent(store)) {
             let (collection, query) = (store.collection(), store.query().owner(owner.uid()));

@@ -67,7 +67,11 @@ pub async fn run(task: &Task) -> Result<Figures> {
     futures::future::try_join_all(others.iter().map(Store::wait_until_ready)).await?;
     let mut figures = crate::synced(began, pods.len() + others.iter().map(Store::len).sum::<usize>())?;
     match task.scenario {
-        Scenario::Sync | Scenario::Stuck | Scenario::Partitions | Scenario::Controller => {}
+        Scenario::Sync
+        | Scenario::Stuck
+        | Scenario::Partitions
+        | Scenario::Controller
+        | Scenario::AllKinds => {}
         Scenario::Reads => read(&pods, &mut figures),
         Scenario::Events | Scenario::Delay => {
             let scan =

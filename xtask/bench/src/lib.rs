@@ -1,6 +1,7 @@
 //! The Rust contenders. Each runs as a process of its own, syncs, plays one [`Scenario`], and prints its
 //! figures as one line of JSON. Before it waits for writes, it prints `ready`.
 
+pub mod all_kinds;
 pub mod controllers;
 pub mod floor;
 pub mod kube_rs;
@@ -46,6 +47,8 @@ pub enum Scenario {
     Partitions,
     /// Reconciles every pod once, and changes one meanwhile.
     Controller,
+    /// Syncs every kind that the server has, and then installs a CRD.
+    AllKinds,
 }
 
 /// A contender's command line.

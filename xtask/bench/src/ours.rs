@@ -57,7 +57,11 @@ pub async fn run(task: &Task) -> Result<Figures> {
     let (cache, mut figures) = sync(task).await?;
     let _table = table(task, &cache, &mut figures).await?;
     match task.scenario {
-        Scenario::Sync | Scenario::Stuck | Scenario::Partitions | Scenario::Controller => {}
+        Scenario::Sync
+        | Scenario::Stuck
+        | Scenario::Partitions
+        | Scenario::Controller
+        | Scenario::AllKinds => {}
         Scenario::Reads => read(&cache.store()?, &mut figures)?,
         Scenario::Events | Scenario::Delay => {
             let pods = cache.store::<Pod>()?;

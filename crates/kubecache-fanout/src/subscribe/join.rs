@@ -7,7 +7,15 @@ use kubecache_store::Revision;
 
 use super::{DEFAULT_QUEUE, Options};
 use crate::{
-    Topic, TopicOptions, cursor::WhenFull, hub::Registry, inbox::Inbox, reader::Reader, topic::Start,
+    Topic, TopicOptions,
+    cursor::WhenFull,
+    feed::Feed,
+    filters::EnqueueFilter,
+    hub::Registry,
+    inbox::Inbox,
+    reader::{Events, Reader},
+    restricted::Gate,
+    topic::Start,
 };
 
 /// Why a subscription cannot start from a revision.
@@ -26,42 +34,48 @@ pub enum RevisionError {
         /// The revision that was asked for.
         revision: Revision,
     },
-    /// It is not from this cache. It may be from before a restart.
+    /// It is not from this cache. It may be from before a restart. A restricted view knows no revisions.
     #[error("revision {0} is not one of this cache's; read again and start from there, on a live store")]
     Unknown(Revision),
 }
 
 impl Options {
     pub(super) fn join(self) -> Reader {
-        let reader = Reader::new(&self, self.inbox());
+        if let Some(viewer) = &self.viewer {
+            return Reader::new(
+                &self,
+                Events::Restricted(Box::new(Gate::new(self.clone(), viewer.authorizer.clone()))),
+            );
+        }
+        let feed = Feed::new(self.hub.clone(), self.inbox());
         let mut registry = self.hub.registry().lock();
-        for topic in registry.topics_for(&reader.inbox.filter) {
+        for topic in registry.topics_for(&feed.inbox.filter) {
             let start = match self.since.get(topic.key()) {
                 Some(view) => Start::Since(view),
                 None if self.replays => Start::Replay,
                 None => Start::Now,
             };
             // Only a start from a revision can fail.
-            let _ = topic.attach(&reader.inbox, start);
+            let _ = topic.attach(&feed.inbox, start);
         }
         for (key, view) in
             self.since.iter().filter(|(key, _)| !registry.has_topic(key) && !registry.is_closed)
         {
-            Topic::new(&self.hub, 0, key, TopicOptions::default()).unwatch(&reader.inbox, view);
+            Topic::new(&self.hub, 0, key, TopicOptions::default()).unwatch(&feed.inbox, view);
         }
-        finish_joining(&mut registry, &reader.inbox);
+        finish_joining(&mut registry, &feed.inbox);
         drop(registry);
-        reader
+        Reader::new(&self, Events::All(feed))
     }
 
     pub(super) fn join_after(self, revision: Revision) -> Result<Reader, RevisionError> {
-        if !self.hub.knows(revision) {
+        if self.viewer.is_some() || !self.hub.knows(revision) {
             return Err(RevisionError::Unknown(revision));
         }
-        // The reader is declared first, because dropping it takes the registry's lock.
-        let reader = Reader::new(&self, self.inbox());
+        // The feed is declared first, because dropping it takes the registry's lock.
+        let feed = Feed::new(self.hub.clone(), self.inbox());
         let mut registry = self.hub.registry().lock();
-        let filter = &reader.inbox.filter;
+        let filter = &feed.inbox.filter;
         let topics = registry.topics_for(filter);
         let may_miss_a_topic = filter.keys.as_ref().is_none_or(|keys| keys.len() > topics.len());
         if may_miss_a_topic && revision < registry.last_closing {
@@ -69,21 +83,34 @@ impl Options {
         }
         for topic in topics {
             let expired = || RevisionError::Expired { entry: Some(topic.key().into()), revision };
-            topic.attach(&reader.inbox, Start::After(revision)).ok_or_else(expired)?;
+            topic.attach(&feed.inbox, Start::After(revision)).ok_or_else(expired)?;
         }
-        finish_joining(&mut registry, &reader.inbox);
+        finish_joining(&mut registry, &feed.inbox);
         drop(registry);
-        Ok(reader)
+        Ok(Reader::new(&self, Events::All(feed)))
     }
 
-    fn inbox(&self) -> Arc<Inbox> {
-        let when_full = match self.when_full {
+    /// A feed of one topic, for a restricted subscription. It begins at the first of `starts` that the topic can give.
+    pub(crate) fn join_topic(&self, topic: &Topic, filter: EnqueueFilter, starts: &[Start<'_>]) -> Feed {
+        let feed = Feed::new(self.hub.clone(), Inbox::new(filter, self.when_full(), true, false));
+        let mut registry = self.hub.registry().lock();
+        starts.iter().find_map(|start| topic.attach(&feed.inbox, *start));
+        finish_joining(&mut registry, &feed.inbox);
+        drop(registry);
+        feed
+    }
+
+    fn inbox(&self) -> Inbox {
+        Inbox::new(self.enqueue_filter.clone(), self.when_full(), self.replays, self.makes_batches)
+    }
+
+    fn when_full(&self) -> WhenFull {
+        match self.when_full {
             _ if self.makes_batches => WhenFull::Coalesce(DEFAULT_QUEUE),
             None | Some(WhenFull::Coalesce(_)) if self.is_unique => WhenFull::Drop(DEFAULT_QUEUE),
             None => WhenFull::Coalesce(0),
             Some(chosen) => chosen,
-        };
-        Arc::new(Inbox::new(self.enqueue_filter.clone(), when_full, self.replays, self.makes_batches))
+        }
     }
 }
 

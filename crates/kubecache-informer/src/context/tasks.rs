@@ -19,6 +19,11 @@ impl Tasks {
         Self { runtime, tracker: TaskTracker::new() }
     }
 
+    /// Where they run. What is spawned there directly is not waited for.
+    pub fn runtime(&self) -> &Handle {
+        &self.runtime
+    }
+
     /// For work that goes on until its task is dropped.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> Task {
         AbortOnDropHandle::new(self.tracker.spawn_on(work, &self.runtime))

@@ -1,6 +1,6 @@
 //! An entry at one revision.
 
-use std::{fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 use kubecache_diagnostics::internal::{EntrySummary, PartitionCounts};
 
@@ -151,6 +151,18 @@ impl StoreReader for EntryView {
 
     fn index_values(&self, index: &str) -> Result<Vec<IndexKey>, ReadError> {
         self.members.index_values(index)
+    }
+
+    fn index_values_in(
+        &self,
+        index: &str,
+        namespaces: &BTreeSet<String>,
+    ) -> Result<Vec<IndexKey>, ReadError> {
+        let mut values = BTreeSet::new();
+        for namespace in namespaces {
+            values.extend(self.members.member_for(namespace)?.reader.index_values_of(index, namespace)?);
+        }
+        Ok(values.into_iter().collect())
     }
 
     fn freeze(&self) -> Arc<dyn StoreReader> {

@@ -1,8 +1,21 @@
-use std::{borrow::Cow, sync::Arc};
+use std::{
+    borrow::Cow,
+    cell::Cell,
+    sync::{Arc, Weak},
+};
 
 use lz4_flex::block;
 
 use crate::{packer::Listed, reclaim::free_and_tidy_now_and_then};
+
+/// A larger dictionary is not kept after it has been used.
+const LARGEST_KEPT_DICTIONARY: usize = 32 << 10;
+
+thread_local! {
+    /// The base that this thread has used last, and its dictionary. A scan meets siblings one after another, and
+    /// unpacking their base costs more than unpacking one of them. Sensitive objects are never a base.
+    static LAST_DICTIONARY: Cell<Option<(Weak<Body>, Vec<u8>)>> = const { Cell::new(None) };
+}
 
 /// An object's bytes, compressed against those of a similar object.
 ///
@@ -44,8 +57,27 @@ impl Body {
             return Cow::Borrowed(&self.bytes);
         }
         let mut bytes = vec![0; self.length()];
-        self.unpack_into(&mut bytes, &self.base.as_deref().map(Self::dictionary).unwrap_or_default());
+        match &self.base {
+            Some(base) => base.with_dictionary(|dictionary| self.unpack_into(&mut bytes, dictionary)),
+            None => self.unpack_into(&mut bytes, &[]),
+        }
         Cow::Owned(bytes)
+    }
+
+    fn with_dictionary(self: &Arc<Self>, read: impl FnOnce(&[u8])) {
+        // A thread that is ending has no room for it any more.
+        let last = LAST_DICTIONARY.try_with(Cell::take).ok().flatten();
+        let (base, dictionary) = match last.filter(|(base, _)| base.as_ptr() == Arc::as_ptr(self)) {
+            Some(kept) => kept,
+            None => match self.dictionary() {
+                Cow::Borrowed(at_hand) => return read(at_hand),
+                Cow::Owned(unpacked) => (Arc::downgrade(self), unpacked),
+            },
+        };
+        read(&dictionary);
+        if dictionary.len() <= LARGEST_KEPT_DICTIONARY {
+            let _ = LAST_DICTIONARY.try_with(|last| last.set(Some((base, dictionary))));
+        }
     }
 
     /// What objects with this base are compressed against.

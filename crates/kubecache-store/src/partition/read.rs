@@ -101,6 +101,18 @@ impl StoreReader for PartitionView {
 }
 
 impl PartitionView {
+    /// The keys that the objects of one namespace have in an index.
+    pub(crate) fn index_values_of(
+        &self,
+        index: &str,
+        namespace: &str,
+    ) -> Result<BTreeSet<IndexKey>, ReadError> {
+        let id = self.find_index(index)?;
+        self.check_namespace(namespace)?;
+        self.check_built(index, id)?;
+        self.tables.values_in(id, namespace).map_err(|failed| ReadError::index_failed(index, failed))
+    }
+
     /// Fills in the page, and the total or the means to work it out.
     fn search(
         &self,

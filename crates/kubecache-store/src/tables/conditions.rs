@@ -1,5 +1,7 @@
 //! What a query asks of an object, and testing one object for it.
 
+use std::collections::BTreeSet;
+
 use std::sync::Arc;
 
 use super::{Postings, Tables};
@@ -158,6 +160,21 @@ impl Tables {
     /// Every key of an index, sorted.
     pub(crate) fn values(&self, index: IndexId) -> Vec<IndexKey> {
         self.postings(index).keys().cloned().collect()
+    }
+
+    /// The keys of one namespace's objects, or else an object there that the index has failed on.
+    pub(crate) fn values_in(&self, index: IndexId, namespace: &str) -> Result<BTreeSet<IndexKey>, &Object> {
+        let mut values = BTreeSet::new();
+        for (slot, object) in self.in_namespace(namespace) {
+            match index {
+                IndexId::Named(position) if self.named[position].failed.get(slot).is_some() => {
+                    return Err(object);
+                }
+                IndexId::Named(position) => values.extend(self.named[position].keys(slot).iter().cloned()),
+                built_in => values.extend(built_in.keys_of(&[], object).into_iter().flatten()),
+            }
+        }
+        Ok(values)
     }
 
     /// The objects that the user's index at this position failed on.

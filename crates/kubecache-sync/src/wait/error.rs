@@ -139,6 +139,9 @@ impl fmt::Display for WaitError {
             WaitErrorKind::Overdue => {
                 format!("{what} is still loading past its deadline{because}; the cache keeps trying")
             }
+            WaitErrorKind::Forbidden if self.cause().map(Cause::kind) == Some(CauseKind::ViewerDenied) => {
+                format!("{what} is forbidden{because}")
+            }
             WaitErrorKind::Forbidden => {
                 format!("{what} is forbidden{because}; grant `list` and `watch` on it, or change the scope")
             }

@@ -13,14 +13,15 @@ use tokio::{
     time::{Instant, sleep_until},
 };
 
-use super::{BuildState, Built, Order, RowMaker, Rows, make_row};
+use super::{BuildState, Built, Order, RowMaker, Rows, make_row, rank_hints::RankHints};
 
-/// The task yields after so many rows. A larger batch is written to a copy, and lands at once.
+/// A larger batch is written to a copy, which costs several times as much but holds up no reader.
+const MOST_WRITTEN_IN_PLACE: usize = 256;
 const ROWS_PER_YIELD: usize = 64;
 const OBJECTS_PER_PAGE: usize = 2048;
 /// Waking up for a change costs several times as much as making its row, so changes that come close together are taken
 /// together. The first after a quiet spell is taken at once, and so is what a caller of `synced` waits for.
-const BETWEEN_UPDATES: Duration = Duration::from_millis(100);
+const BETWEEN_UPDATES: Duration = Duration::from_millis(150);
 
 pub(super) async fn run<M: RowMaker>(
     store: Arc<EntryStore>,
@@ -42,8 +43,14 @@ pub(super) async fn run<M: RowMaker>(
         loop {
             let view = store.view();
             let subscription = subscribe.clone().since(&(view.clone() as _)).states().start();
-            let mut follower =
-                Follower { store: &store, subscription, maker, stage: &stage, published: None };
+            let mut follower = Follower {
+                store: &store,
+                subscription,
+                maker,
+                stage: &stage,
+                published: None,
+                hints: RankHints::default(),
+            };
             follower.rebuild(view).await?;
             let mut rest_until = Instant::now();
             maker = loop {
@@ -98,6 +105,7 @@ struct Follower<'a, M: RowMaker> {
     stage: &'a watch::Sender<BuildState<M>>,
     /// The revision of the last batch.
     published: Option<Revision>,
+    hints: RankHints,
 }
 
 impl<M: RowMaker> Follower<'_, M> {
@@ -138,12 +146,14 @@ impl<M: RowMaker> Follower<'_, M> {
             return None;
         }
         let (mut rows, mut next_page) = (Rows::default(), Some(Filter::default().limit(OBJECTS_PER_PAGE)));
+        self.hints = RankHints::with_capacity(view.objects());
         while let Some(filter) = next_page.take() {
             let page = view.select(&filter).ok()?;
             next_page = page.next_page().map(|last| filter.after(last));
             for objects in page.chunks(ROWS_PER_YIELD) {
                 rows.append(
                     objects.iter().map(|object| (object.clone(), make_row(&self.maker, object.clone()))),
+                    &mut self.hints,
                 );
                 tokio::task::yield_now().await;
             }
@@ -168,25 +178,27 @@ impl<M: RowMaker> Follower<'_, M> {
                 built.states = states;
             }
         };
-        if batch.objects.len() > ROWS_PER_YIELD {
+        if batch.objects.len() > MOST_WRITTEN_IN_PLACE {
             let BuildState::Built(mut built) = self.stage.borrow().clone() else { return None };
             built.rows = self.apply_batch(std::mem::take(&mut built.rows), batch).await;
             advance(&mut built);
             self.stage.send_replace(BuildState::Built(built));
             return Some(());
         }
-        let made: Vec<_> =
-            batch.objects.iter().map(|(object, is_gone)| (object, self.make(object, *is_gone))).collect();
+        let mut made = Vec::with_capacity(batch.objects.len());
+        for objects in batch.objects.chunks(ROWS_PER_YIELD) {
+            // Making rows does not count against tokio's budget.
+            if !made.is_empty() {
+                tokio::task::yield_now().await;
+            }
+            made.extend(objects.iter().map(|(object, is_gone)| (object, self.make(object, *is_gone))));
+        }
         self.stage.send_modify(|stage| {
             if let BuildState::Built(built) = stage {
-                made.into_iter().for_each(|(object, made)| built.rows.set(object, made));
+                made.into_iter().for_each(|(object, made)| self.hints.set(&mut built.rows, object, made));
                 advance(built);
             }
         });
-        // Making rows does not count against tokio's budget, so yield here.
-        if batch.objects.len() > 1 {
-            tokio::task::yield_now().await;
-        }
         Some(())
     }
 
@@ -194,9 +206,10 @@ impl<M: RowMaker> Follower<'_, M> {
         (!is_gone).then(|| make_row(&self.maker, object.clone()))
     }
 
-    async fn apply_batch(&self, mut rows: Rows<M::Value>, batch: Batch) -> Rows<M::Value> {
+    async fn apply_batch(&mut self, mut rows: Rows<M::Value>, batch: Batch) -> Rows<M::Value> {
         for (count, (object, is_gone)) in batch.objects.into_iter().enumerate() {
-            rows.set(&object, self.make(&object, is_gone));
+            let made = self.make(&object, is_gone);
+            self.hints.set(&mut rows, &object, made);
             if count % ROWS_PER_YIELD == ROWS_PER_YIELD - 1 {
                 tokio::task::yield_now().await;
             }

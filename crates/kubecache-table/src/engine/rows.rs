@@ -7,7 +7,10 @@ use kubecache_store::{
     internal::{MOST_FREED_IN_PLACE, SortedList, drop_elsewhere_if_large},
 };
 
-use super::order::{MOST_ORDERS, Order, SortKey};
+use super::{
+    order::{MOST_ORDERS, Order, SortKey},
+    rank_hints::RankHints,
+};
 use crate::{DerivedRow, cell::abbreviation::Abbreviation};
 
 /// The room that is left between the ranks of rows that arrive in order. It is used up by 40 rows that each come right after
@@ -108,12 +111,23 @@ impl<V: Send + Sync + 'static> Rows<V> {
         search(&self.by_name.0, key, |listed| &listed.key)
     }
 
+    fn find_at_rank(&self, key: (&str, &str), rank: u64) -> Option<usize> {
+        let position = self.by_name.0.partition_point(|listed| listed.name_rank < rank);
+        self.by_name.0.get(position).filter(|(listed, ())| key_of(&listed.key) == key).map(|_| position)
+    }
+
     fn find_failed(&self, key: (&str, &str)) -> Result<usize, usize> {
         search(&self.failed, key, |object| object)
     }
 
-    /// Replaces whatever is kept under the name of `object`. `None` stands for its deletion.
-    pub(crate) fn set(&mut self, object: &Object, made: Option<Made<V>>) {
+    /// Replaces whatever is kept under the name of `object`. `None` stands for its deletion. Gives the rank of
+    /// its row, if it has one now.
+    pub(crate) fn set(
+        &mut self,
+        object: &Object,
+        made: Option<Made<V>>,
+        likely_rank: Option<u64>,
+    ) -> Option<u64> {
         let failed_at = self.find_failed(key_of(object));
         if let Ok(position) = failed_at {
             self.failed.remove(position);
@@ -127,7 +141,8 @@ impl<V: Send + Sync + 'static> Rows<V> {
             }
             None => None,
         };
-        let found = self.find(key_of(object));
+        let by_rank = likely_rank.and_then(|rank| self.find_at_rank(key_of(object), rank));
+        let found = by_rank.map_or_else(|| self.find(key_of(object)), Ok);
         let (Ok(position) | Err(position)) = found;
         let old = found.ok().and_then(|position| self.by_name.0.remove(position)).map(|(listed, ())| listed);
         let name_rank = old.as_ref().map_or_else(|| self.rank_for(position), |old| old.name_rank);
@@ -135,17 +150,19 @@ impl<V: Send + Sync + 'static> Rows<V> {
         for order in &mut self.orders {
             order.replace(old.as_ref(), new.as_ref());
         }
-        if let Some(new) = new {
-            self.by_name.0.insert(position, new, ());
-        }
+        self.by_name.0.insert(position, new?, ());
+        Some(name_rank)
     }
 
     /// Adds the rows of objects that are sorted, and come after all so far. No order may be kept yet.
-    pub(crate) fn append(&mut self, made: impl Iterator<Item = (Object, Made<V>)>) {
+    pub(super) fn append(&mut self, made: impl Iterator<Item = (Object, Made<V>)>, hints: &mut RankHints) {
         let (mut name_rank, mut rows) = (self.rank_for(self.by_name.0.len()), Vec::new());
         for (object, made) in made {
             match made {
-                Ok(row) => rows.push((Listed { row, key: object, name_rank }, ())),
+                Ok(row) => {
+                    hints.insert(&object, name_rank);
+                    rows.push((Listed { row, key: object, name_rank }, ()));
+                }
                 Err(gap) => self.failed.insert(self.failed.len(), object, gap),
             }
             name_rank = name_rank.saturating_add(RANK_STEP);
@@ -160,20 +177,27 @@ impl<V: Send + Sync + 'static> Rows<V> {
         rank_at(position).map_or(before.saturating_add(RANK_STEP), |after| before.midpoint(after))
     }
 
-    /// Leaves one row for each of `objects`, which are sorted, and makes only those whose version is new.
-    pub(crate) fn match_objects(&mut self, objects: &[Object], make: impl Fn(&Object) -> Made<V>) {
+    /// Leaves one row for each of `objects`, which are sorted, and makes only those whose version is new. With
+    /// `namespaces`, the rows of all others stay as they are.
+    pub(crate) fn match_objects(
+        &mut self,
+        objects: &[Object],
+        namespaces: Option<&BTreeSet<String>>,
+        make: impl Fn(&Object) -> Made<V>,
+    ) {
         let before = self.clone();
         let mut is_kept = vec![false; objects.len()];
-        for known in
-            before.by_name.iter().map(|listed| &listed.key).chain(before.failures().map(|(object, _)| object))
-        {
+        let is_concerned =
+            |object: &&Object| namespaces.is_none_or(|names| names.contains(object.namespace()));
+        let failed = before.failures().map(|(object, _)| object).filter(is_concerned);
+        for known in before.in_namespaces(namespaces).map(DerivedRow::object).chain(failed) {
             match objects.binary_search_by_key(&key_of(known), key_of) {
                 Ok(position) => is_kept[position] = objects[position].is_same(known),
-                Err(_) => self.set(known, None),
+                Err(_) => _ = self.set(known, None, None),
             }
         }
         for (object, _) in objects.iter().zip(is_kept).filter(|(_, is_kept)| !is_kept) {
-            self.set(object, Some(make(object)));
+            self.set(object, Some(make(object)), None);
         }
     }
 

@@ -8,7 +8,7 @@ use std::{
     time::Duration,
 };
 
-use futures::{Stream, StreamExt, stream::BoxStream};
+use futures::{Stream, StreamExt, future::BoxFuture, stream::BoxStream};
 use kubecache_store::{ReadError, ReadErrorKind, internal::worst_partition_gap};
 use tokio::{
     sync::watch,
@@ -18,7 +18,8 @@ use tokio::{
 use super::TableQuery;
 use crate::{Columns, Page, engine::BuildState};
 
-/// How often to look at what changes without notice: an age in a condition, a list's progress, or a fake store.
+/// How often to look at what changes without notice: an age in a condition, a list's progress, a viewer's rights, or a
+/// fake store.
 const TICK: Duration = Duration::from_secs(1);
 /// A query of more rows than this may take a millisecond, and runs on a blocking thread.
 const MOST_ROWS_IN_PLACE: usize = 2048;
@@ -37,6 +38,8 @@ pub struct Follow(BoxStream<'static, Answer>);
 struct PageStream {
     query: Arc<TableQuery>,
     changes: Option<watch::Receiver<BuildState<Columns>>>,
+    /// Set if the table is a restricted one.
+    rights_changed: Option<BoxFuture<'static, ()>>,
     last: Option<Answer>,
     last_looked: Instant,
     /// Whether the last look came after the table's task had ended.
@@ -48,6 +51,7 @@ impl Follow {
         let stream = PageStream {
             changes: query.engine.changes(),
             query: Arc::new(query),
+            rights_changed: None,
             last: None,
             last_looked: Instant::now(),
             is_final: false,
@@ -92,11 +96,20 @@ impl PageStream {
             }),
             _ => false,
         };
-        match &mut self.changes {
-            // If the task has ended, the next look says so.
-            Some(changes) if has_gap || has_age_condition => drop(timeout(TICK, changes.changed()).await),
-            Some(changes) => drop(changes.changed().await),
-            None => sleep(TICK).await,
+        let is_ticking = has_gap || has_age_condition || self.rights_changed.is_some();
+        let rows_changed = async {
+            match &mut self.changes {
+                // If the task has ended, the next look says so.
+                Some(changes) if is_ticking => drop(timeout(TICK, changes.changed()).await),
+                Some(changes) => drop(changes.changed().await),
+                None => sleep(TICK).await,
+            }
+        };
+        match &mut self.rights_changed {
+            Some(rights_changed) => {
+                futures::future::select(std::pin::pin!(rows_changed), rights_changed).await.factor_first().0
+            }
+            None => rows_changed.await,
         }
         sleep(self.query.interval.saturating_sub(self.last_looked.elapsed())).await;
     }
@@ -105,6 +118,7 @@ impl PageStream {
     async fn look(&mut self) -> Option<Answer> {
         let is_large = |stage: &BuildState<Columns>| matches!(stage, BuildState::Built(built) if built.rows.by_name.0.len() > MOST_ROWS_IN_PLACE);
         let query = self.query.clone();
+        self.rights_changed = query.engine.rights_changed();
         self.is_final = self.changes.as_ref().is_some_and(|changes| changes.has_changed().is_err());
         let answer = match self.changes.as_mut().is_some_and(|changes| is_large(&changes.borrow_and_update()))
         {

@@ -6,7 +6,7 @@ use futures::future::BoxFuture;
 use kubecache_sync::internal::explained;
 use tokio::time::Instant;
 
-use super::LiveEntry;
+use super::{LiveEntry, cannot_wait_for_writes};
 use crate::{Object, ReadErrorKind, Store, WaitError};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
@@ -26,7 +26,7 @@ impl<K> Store<K> {
     /// Waits until the store shows every write that anyone has finished by now. It costs one small list. If the kind is
     /// quiet, it also takes a second or so, and for Events or before Kubernetes 1.31 perhaps a relist.
     ///
-    /// A frozen, fresh or fake store has no server to catch up with, and returns at once.
+    /// A frozen, fresh or fake store has no server to catch up with, and returns at once. On a restricted view it fails.
     pub fn caught_up(&self) -> Barrier {
         Barrier { store: self.untyped(), namespace: None, timeout: DEFAULT_TIMEOUT }
     }
@@ -37,6 +37,9 @@ impl<K> Store<K> {
     /// # Errors
     /// If that cannot be made sure of, or the namespace cannot be read.
     pub async fn get_consistent(&self, namespace: &str, name: &str) -> Result<Option<Object<K>>, WaitError> {
+        if self.is_restricted() {
+            return Err(cannot_wait_for_writes(self.key()));
+        }
         let namespace = if self.collection().resource().is_namespaced() { namespace } else { "" };
         if let Some(entry) = &self.live {
             entry.until_own_writes_show(Some(namespace), Some(name)).await?;
@@ -81,6 +84,9 @@ impl IntoFuture for Barrier {
 
     fn into_future(self) -> Self::IntoFuture {
         Box::pin(async move {
+            if self.store.is_restricted() {
+                return Err(cannot_wait_for_writes(self.store.key()));
+            }
             let Some(entry) = &self.store.live else { return self.store.synced().await };
             let (namespace, deadline) = (self.namespace.as_deref(), Instant::now() + self.timeout);
             if !self.store.state().is_settled() {

@@ -37,6 +37,10 @@ impl Input for StoreInput {
         self.0.live_entry().is_some_and(|entry| entry.informer.spec().optional)
     }
 
+    fn is_restricted(&self) -> bool {
+        self.0.is_restricted()
+    }
+
     fn client(&self) -> Option<Client> {
         // Each request takes the cache's client anew, since that can be replaced.
         let source = self.0.live_entry()?.client.clone()?;

@@ -46,8 +46,11 @@ impl<K> Store<K> {
     /// is newer than its metadata, or `None` if the object is gone by now. Any other store just [gets](Self::get) it.
     ///
     /// # Errors
-    /// If the store cannot be read, or the request fails.
+    /// If the store cannot be read, or the request fails. On a restricted view, also if the viewer may not `get` there.
     pub async fn fetch(&self, namespace: &str, name: &str) -> Result<Option<Object<K>>, FetchError> {
+        if let Some(restriction) = &self.restriction {
+            restriction.check_get(namespace).await?;
+        }
         let watched = self.get(namespace, name)?;
         let Some((informer, object)) = self.bodies.as_ref().zip(watched.clone()) else { return Ok(watched) };
         match informer.with_body(object.cast()).await {

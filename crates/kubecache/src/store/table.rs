@@ -7,10 +7,13 @@ use std::sync::{Arc, Weak};
 use futures::{FutureExt, StreamExt};
 use kubecache_table::{
     Column, Columns, Derived, Table,
-    internal::{LiveStore, WeakTable, live_rows, live_table},
+    internal::{
+        LiveStore, RestrictedStore, WeakTable, is_from_closure, live_rows, live_table, shared_table,
+        viewers_rows, viewers_table,
+    },
 };
 
-use super::LiveEntry;
+use super::{LiveEntry, Restriction};
 use crate::{CallbackError, Object, Store};
 
 /// A table that somebody may still hold. This keeps neither it nor its columns' closures alive.
@@ -34,6 +37,9 @@ impl<K> Store<K> {
     /// All who ask for [equal](Column#impl-PartialEq-for-Column) columns share one table.
     pub fn table_with(&self, columns: impl IntoIterator<Item = Column>) -> Table {
         let added: Arc<[Column]> = columns.into_iter().collect();
+        if let Some(restriction) = &self.restriction {
+            return self.restricted_table(restriction, added);
+        }
         let Some(entry) = &self.live else {
             return Table::of_reader(
                 self.reader.clone(),
@@ -61,14 +67,47 @@ impl<K> Store<K> {
     ///
     /// `make` runs once for each version, on a task of its own, and skips versions that are replaced before their turn. It
     /// must not block, and must depend on the object alone. If it fails or panics, that object is a named gap.
+    ///
+    /// On a restricted view it sees only the viewer's objects, and each read first makes the rows that are due.
     pub fn derive<R: Send + Sync + 'static>(
         &self,
         make: impl Fn(&Object<K>) -> Result<R, CallbackError> + Send + Sync + 'static,
     ) -> Derived<R> {
-        match &self.live {
-            Some(entry) => live_rows(self.as_live_store(entry), make),
-            None => Derived::of_reader(self.reader.clone(), make),
+        match (&self.live, &self.restriction) {
+            (Some(entry), _) => live_rows(self.as_live_store(entry), make),
+            (None, Some(restriction)) => viewers_rows(self.as_restricted_store(restriction, None), make),
+            (None, None) => Derived::of_reader(self.reader.clone(), make),
         }
+    }
+
+    fn restricted_table(&self, restriction: &Restriction, added: Arc<[Column]>) -> Table {
+        let Some(full) = restriction.entry.clone().map(Store::<K>::live) else {
+            let columns = Columns::of(&self.collection()).with(added.to_vec());
+            return viewers_table(self.as_restricted_store(restriction, None), move || Some(columns.clone()));
+        };
+        if !added.iter().any(is_from_closure) {
+            let table = full.table_with(added.to_vec());
+            return shared_table(self.as_restricted_store(restriction, Some(table.clone())), table);
+        }
+        // The shared table only tells the kind's own columns.
+        let table = full.table();
+        let store = self.as_restricted_store(restriction, Some(table.clone()));
+        viewers_table(store, move || Some(table.columns()?.with(added.to_vec())))
+    }
+
+    fn as_restricted_store(&self, restriction: &Restriction, full_table: Option<Table>) -> RestrictedStore {
+        let store = self.untyped();
+        let settled = move || {
+            let (store, full_table) = (store.clone(), full_table.clone());
+            // The rows tell of a failure themselves.
+            async move {
+                if let Some(table) = store.synced().await.ok().and(full_table) {
+                    drop(table.synced().await);
+                }
+            }
+            .boxed()
+        };
+        RestrictedStore { reader: restriction.reader.clone(), settled: Box::new(settled) }
     }
 
     fn as_live_store(&self, entry: &Arc<LiveEntry>) -> LiveStore {

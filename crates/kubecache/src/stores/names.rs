@@ -61,7 +61,7 @@ impl Stores {
 
     fn main_entries_of(&self, kind: &Resource, name: &str) -> impl Iterator<Item = &Store> {
         let is_keyed_by_its_name = move |store: &&Store| {
-            let resource = store.live_entry().map(|entry| &entry.informer.spec().selection.resource);
+            let resource = store.entry_behind().map(|entry| &entry.informer.spec().selection.resource);
             let Some(ResourceRef::Named(given)) = resource else { return false };
             // An entry that was asked for in one version is not the one for the kind as such.
             given.eq_ignore_ascii_case(store.key())
@@ -76,7 +76,7 @@ impl Stores {
     pub(crate) fn entry_to_share(&self, kind: &Resource, name: &str) -> Option<&Store> {
         let may_move = |store: &Store| {
             store
-                .live_entry()
+                .entry_behind()
                 .is_some_and(|entry| !entry.informer.is_resolved() || entry.informer.follows_versions())
         };
         match names_a_version(name, kind) {
@@ -104,7 +104,7 @@ impl Stores {
     /// What the store holds, or will once its entry has looked its name up.
     fn resource_of(&self, store: &Store) -> Resource {
         let unresolved =
-            store.live_entry().map(|entry| &entry.informer).filter(|informer| !informer.is_resolved());
+            store.entry_behind().map(|entry| &entry.informer).filter(|informer| !informer.is_resolved());
         let to_be_held = unresolved.and_then(|informer| match &informer.spec().selection.resource {
             ResourceRef::Named(given) => self.discovery.as_ref()?.resolve(given).ok().cloned(),
             _ => None,

@@ -1,7 +1,7 @@
 //! One contender, on the system's allocator.
 
 use clap::Parser;
-use kubecache_bench::{Scenario, Task, controllers, floor, kube_rs, ours};
+use kubecache_bench::{Scenario, Task, all_kinds, controllers, floor, kube_rs, ours};
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -10,6 +10,7 @@ async fn main() -> anyhow::Result<()> {
         let task = Task::parse();
         match task.who.as_str() {
             _ if task.scenario == Scenario::Controller => controllers::run(&task).await,
+            _ if task.scenario == Scenario::AllKinds => all_kinds::run(&task).await,
             "kube-rs" => kube_rs::run(&task).await,
             "floor" => floor::run(&task).await,
             _ => ours::run(&task).await,

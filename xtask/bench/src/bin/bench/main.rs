@@ -1,5 +1,6 @@
 //! `cargo xtask bench`
 
+mod all_kinds;
 mod chart;
 mod contenders;
 mod in_process;
@@ -31,7 +32,7 @@ struct Args {
         long,
         value_enum,
         value_delimiter = ',',
-        default_value = "rivals,controllers,get,tables,in-process,operations,scale,million,strategies"
+        default_value = "rivals,controllers,get,tables,all-kinds,in-process,operations,scale,million,strategies"
     )]
     only: Vec<Part>,
 }
@@ -47,6 +48,8 @@ enum Part {
     Get,
     /// Tables beside a kube-rs store, at two sizes, which needs 12 GB
     Tables,
+    /// Every kind of a server with 300 CRDs
+    AllKinds,
     InProcess,
     /// Single reads and writes, at two sizes
     Operations,
@@ -80,6 +83,9 @@ async fn main() -> Result<()> {
     // The real server idles meanwhile, which the strategies are measured after.
     if is_asked(Part::Tables) {
         tables::measure(&contenders, &args, &dir, &mut samples).await?;
+    }
+    if is_asked(Part::AllKinds) {
+        all_kinds::measure(&contenders, &args, &dir, &mut samples).await?;
     }
     if is_asked(Part::InProcess) {
         in_process::measure(&contenders, &args, &dir, &mut samples).await?;

@@ -40,7 +40,7 @@ pub(crate) struct Server {
 }
 
 /// With Debian's etcd where it can be had: conda-forge's is too old for the server's consistent reads.
-fn tools(version: &str) -> Result<Tools> {
+pub(crate) fn tools(version: &str) -> Result<Tools> {
     let (mut tools, root) = (Tools::find(Some(version))?, xtask::target().join("tools/etcd"));
     let etcd = root.join("usr/bin/etcd");
     match if etcd.exists() {

@@ -36,17 +36,23 @@ pub(crate) async fn measure(
         let with_table = Order { variant: Some("table"), ..plain };
         samples.record(&format!("table/{size}/heap"), 0, contenders.run("heap", with_table)?)?;
         for run in 0..args.runs {
-            // Both hear the same writes, so the difference is the table's.
-            let listening = [("plain", plain), ("with", with_table)]
-                .map(|(name, order)| anyhow::Ok((name, contenders.start("kubecache", order)?.ready()?)));
+            // Both hear the same writes, so the difference is the table's. They take turns to be sent each write first.
+            let mut both = [("plain", plain), ("with", with_table)];
+            both.rotate_left(run % 2);
+            let listening =
+                both.map(|(name, order)| anyhow::Ok((name, contenders.start("kubecache", order)?.ready()?)));
             for _ in 0..EVENTS {
                 churn.restart_container(&server.api)?;
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
+            let mut added = 0.0;
             for started in listening {
                 let (name, running) = started?;
-                samples.record(&format!("table/{size}/{name}"), run, running.figures()?)?;
+                let figures = running.figures()?;
+                added += figures["event_cpu_us"] * if name == "with" { 1.0 } else { -1.0 };
+                samples.record(&format!("table/{size}/{name}"), run, figures)?;
             }
+            samples.record(&format!("table/{size}"), run, [("added_event_cpu_us".into(), added)].into())?;
         }
         questions::race(&server, churn, &format!("table/{size}"), args.runs, samples).await?;
     }

@@ -26,8 +26,7 @@ pub(crate) fn table(samples: &Samples, pods: usize) -> Vec<String> {
             [of("with/table_cpu_s"), of("with/cpu_s")],
             0.33,
         ));
-        let event =
-            of("with/event_cpu_us").zip(of("plain/event_cpu_us")).map(|(with, without)| with - without);
+        let event = of("added_event_cpu_us");
         let heap = of("heap/table_bytes").map(|bytes| bytes / pods as f64);
         for (title, value, most) in
             [("CPU that it adds to an event (µs)", event, 30.0), ("heap (bytes a pod)", heap, 300.0)]

@@ -33,7 +33,7 @@ pub(super) struct RevisionOrder {
 }
 
 /// The result of a bounded amount of work.
-pub(super) enum Next {
+pub(crate) enum Next {
     Event(Topic, Event),
     Marker(Marker),
     /// There is more to do.
@@ -134,6 +134,6 @@ impl RevisionOrder {
     }
 }
 
-pub(super) fn just_before(revision: Revision) -> Option<Revision> {
+pub(crate) fn just_before(revision: Revision) -> Option<Revision> {
     u64::from(revision).checked_sub(1).map(Revision::from)
 }

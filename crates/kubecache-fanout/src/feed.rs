@@ -1,0 +1,61 @@
+//! The events of one inbox, in order, before any of the subscriber's own code has seen them.
+
+mod revision_order;
+
+use std::sync::Arc;
+
+use kubecache_store::{Revision, StoreReader};
+use revision_order::RevisionOrder;
+pub(crate) use revision_order::{Next, just_before};
+
+use crate::{Hub, Topic, inbox::Inbox};
+
+/// Dropping it unsubscribes, which takes the lock of the hub's registry.
+pub(crate) struct Feed {
+    hub: Hub,
+    pub(crate) inbox: Arc<Inbox>,
+    order: RevisionOrder,
+}
+
+impl Feed {
+    pub(crate) fn new(hub: Hub, inbox: Inbox) -> Self {
+        Self { hub, inbox: Arc::new(inbox), order: RevisionOrder::default() }
+    }
+
+    /// Does a bounded amount of work.
+    pub(crate) fn next(&mut self, until: Option<Revision>) -> Next {
+        self.order.next(&self.hub, &self.inbox, until)
+    }
+
+    /// A revision up to which everything has been handed out. `None` while an opening waits.
+    pub(crate) fn handed_out_through(&mut self) -> Option<Revision> {
+        self.order.handed_out_through(&self.hub, &self.inbox)
+    }
+
+    pub(crate) fn begin_resync(&mut self) {
+        for cursor in self.inbox.cursors() {
+            cursor.begin_resync();
+            self.order.look_at(cursor);
+        }
+    }
+
+    /// The store of each of its topics, as it is now.
+    pub(crate) fn views(&self) -> Vec<(Topic, Arc<dyn StoreReader>)> {
+        let topics = self.inbox.cursors().into_iter().map(|cursor| cursor.topic.clone());
+        topics.filter_map(|topic| Some((topic.clone(), topic.store()?.freeze()))).collect()
+    }
+}
+
+impl Drop for Feed {
+    fn drop(&mut self) {
+        self.hub.registry().lock().inboxes.retain(|other| !Arc::ptr_eq(other, &self.inbox));
+        for cursor in self.inbox.close() {
+            cursor.topic.detach(&cursor);
+            let mut drops = cursor.topic.drops();
+            cursor.finish(&mut drops);
+            cursor.topic.report(drops);
+        }
+        // The inbox and its cursors point at each other.
+        self.inbox.take_news(&mut Default::default());
+    }
+}

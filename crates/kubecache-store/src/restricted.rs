@@ -1,0 +1,118 @@
+//! A store as one viewer may read it.
+//!
+//! Each read takes a snapshot of the full store, works out the viewer's [`Permission`], asks the snapshot about the
+//! allowed namespaces alone, and then takes out of the answer whatever could tell of the others.
+
+mod authorizer;
+mod permission;
+
+use std::{collections::BTreeSet, fmt, sync::Arc};
+
+pub use authorizer::{Authorizer, Decision, KnownNamespaces, Place};
+use kubecache_diagnostics::Verb;
+pub use permission::{Permission, censored_health};
+
+use crate::{
+    Collection, Coverage, Filter, IndexKey, Listing, Object, PartitionStatus, ReadError, StoreReader,
+    internal::worst_partition_gap,
+};
+
+/// Reads what a viewer may list. A frozen copy keeps the objects, and goes on asking for the rights.
+#[derive(Clone)]
+pub struct RestrictedReader {
+    full: Arc<dyn StoreReader>,
+    authorizer: Arc<dyn Authorizer>,
+}
+
+impl RestrictedReader {
+    /// `full` must be a cache's own store, or a frozen view of one.
+    pub fn new(full: Arc<dyn StoreReader>, authorizer: Arc<dyn Authorizer>) -> Self {
+        Self { full, authorizer }
+    }
+
+    /// Who decides.
+    pub fn authorizer(&self) -> &Arc<dyn Authorizer> {
+        &self.authorizer
+    }
+
+    /// The same for the full store as it is now.
+    pub fn frozen(&self) -> Self {
+        Self::new(self.full.freeze(), self.authorizer.clone())
+    }
+
+    /// Where the viewer may use `verb` now, within these namespaces or anywhere.
+    pub fn permission(&self, verb: Verb, asked: Option<&BTreeSet<String>>) -> Permission {
+        Permission::new(self.full.freeze(), &*self.authorizer, verb, asked)
+    }
+
+    /// The partitions as the viewer sees them, for these namespaces or for all.
+    pub fn partitions_in(&self, asked: Option<&BTreeSet<String>>) -> Vec<PartitionStatus> {
+        self.permission(Verb::List, asked).partitions()
+    }
+}
+
+impl StoreReader for RestrictedReader {
+    fn collection(&self) -> Arc<Collection> {
+        self.full.collection()
+    }
+
+    fn partitions(&self) -> Vec<PartitionStatus> {
+        self.partitions_in(None)
+    }
+
+    fn get(&self, namespace: &str, name: &str) -> Result<Option<Object>, ReadError> {
+        let permission = self.permission(Verb::List, Some(&[namespace.to_owned()].into()));
+        permission.check()?;
+        permission.view.get(namespace, name).map_err(|error| permission.censored_gap(error))
+    }
+
+    fn select(&self, filter: &Filter) -> Result<Listing, ReadError> {
+        self.permission(Verb::List, filter.namespaces.as_ref()).select(filter)
+    }
+
+    fn index_values(&self, index: &str) -> Result<Vec<IndexKey>, ReadError> {
+        let permission = self.permission(Verb::List, None);
+        permission.check()?;
+        let values = match permission.namespaces() {
+            Some(allowed) => permission.view.index_values_in(index, allowed),
+            None => permission.view.index_values(index),
+        };
+        values.map_err(|error| permission.censored_gap(error))
+    }
+
+    fn freeze(&self) -> Arc<dyn StoreReader> {
+        Arc::new(self.frozen())
+    }
+}
+
+impl Permission {
+    /// Fails if anything that was asked about is denied, or not reviewed yet.
+    ///
+    /// # Errors
+    /// The worst such gap.
+    pub fn check(&self) -> Result<(), ReadError> {
+        worst_partition_gap(&self.gaps()).map_or(Ok(()), Err)
+    }
+
+    /// What `filter` finds where it is allowed. Its namespaces must be those that were asked about.
+    ///
+    /// # Errors
+    /// If the filter is wrong.
+    pub fn select(&self, filter: &Filter) -> Result<Listing, ReadError> {
+        let mut listing = match self.allows_nothing() {
+            true => Listing::empty(Coverage::new(&self.view.collection(), &[])),
+            false => {
+                self.view.select(&Filter { namespaces: self.namespaces().cloned(), ..filter.clone() })?
+            }
+        };
+        listing.revision = None;
+        self.censor(&mut listing.gaps, &mut listing.coverage, &mut listing.stale);
+        Ok(listing)
+    }
+}
+
+impl fmt::Debug for RestrictedReader {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("RestrictedReader").field(&self.full.collection().key()).finish()
+    }
+}

@@ -1,0 +1,241 @@
+//! Where one read may look, and what it must say of the rest.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use kubecache_diagnostics::{Cause, CauseKind, Verb};
+
+use super::{Authorizer, Decision, KnownNamespaces, Place};
+use crate::{
+    Coverage, Filter, Health, Index, PartitionStatus, ReadError, State, StoreReader, internal::NO_NAMESPACE,
+};
+
+/// A viewer's rights in one snapshot of a store, for one question.
+#[derive(Debug)]
+pub struct Permission {
+    pub(super) view: Arc<dyn StoreReader>,
+    is_cluster_wide: bool,
+    /// The namespaces to read, unless that is all of them.
+    namespaces: Option<BTreeSet<String>>,
+    /// What is not read, and why. It names no namespace but those that were asked for.
+    refusals: Vec<PartitionStatus>,
+    is_being_reviewed: bool,
+}
+
+impl Permission {
+    /// `view` must be frozen, since the store of an entry that was given by name can come to hold another resource.
+    pub fn new(
+        view: Arc<dyn StoreReader>,
+        authorizer: &dyn Authorizer,
+        verb: Verb,
+        asked: Option<&BTreeSet<String>>,
+    ) -> Self {
+        let (collection, state) = (view.collection(), view.summary().state);
+        let resource = collection.resource();
+        let asked = asked.filter(|_| resource.is_namespaced());
+        let namespaces = Some(BTreeSet::new());
+        let mut this =
+            Self { view, is_cluster_wide: false, namespaces, refusals: Vec::new(), is_being_reviewed: false };
+
+        // Until discovery has found a kind, its name stands in for the resource, and no right is about that.
+        let is_stand_in = resource.api_version().is_empty() || resource.kind() == resource.plural();
+        if state == State::Stopped || (is_stand_in && !state.is_synced()) {
+            let partitions = this.view.partitions();
+            this.refuse(
+                None,
+                PartitionStatus::worst(&partitions).map(|worst| censored_health(&worst.health)),
+            );
+            return this;
+        }
+        match (authorizer.decide(verb, resource, Place::ClusterWide), asked) {
+            (Decision::Allowed, _) => (this.is_cluster_wide, this.namespaces) = (true, asked.cloned()),
+            (Decision::Denied(_), Some(asked)) => {
+                for namespace in asked {
+                    this.try_namespace(authorizer, verb, namespace);
+                }
+            }
+            (denied @ Decision::Denied(_), None) if resource.is_namespaced() => {
+                this.try_all_namespaces(authorizer, verb, &denied);
+            }
+            (other, _) => this.refuse(None, other.refusal(resource)),
+        }
+        this
+    }
+
+    fn refuse(&mut self, namespace: Option<&str>, health: Option<Health>) {
+        let health = health.unwrap_or_default();
+        self.is_being_reviewed |= health.cause().map(Cause::kind) == Some(CauseKind::WaitingForReview);
+        self.refusals.push(PartitionStatus::new(namespace, health));
+    }
+
+    fn try_namespace(&mut self, authorizer: &dyn Authorizer, verb: Verb, namespace: &str) {
+        let collection = self.view.collection();
+        let place = Place::named(namespace);
+        match authorizer.decide(verb, collection.resource(), place).refusal(collection.resource()) {
+            None => _ = self.namespaces.get_or_insert_default().insert(namespace.into()),
+            refusal => self.refuse(place.namespace(), refusal),
+        }
+    }
+
+    /// A read that names no namespace gets those that are allowed, and hears nothing of the others.
+    fn try_all_namespaces(&mut self, authorizer: &dyn Authorizer, verb: Verb, cluster_wide: &Decision) {
+        let collection = self.view.collection();
+        let (key, resource) = (collection.key(), collection.resource());
+        let (candidates, unreadable) = self.candidates(authorizer.namespaces(resource));
+        let (mut allowed, mut is_pending, mut failed) = (BTreeSet::new(), false, None);
+        for namespace in candidates {
+            match authorizer.decide(verb, resource, Place::Tried(&namespace)) {
+                Decision::Allowed => _ = allowed.insert(namespace),
+                Decision::Pending => is_pending = true,
+                Decision::Denied(_) => {}
+                failure @ Decision::Failed(_) => failed = Some(failure),
+            }
+        }
+        let allows_some = !allowed.is_empty();
+        (self.namespaces, self.is_being_reviewed) = (Some(allowed), is_pending);
+
+        if unreadable.is_some() {
+            self.refuse(None, unreadable);
+        } else if is_pending && !authorizer.has_tried_all_namespaces(verb, key) {
+            self.refuse(None, Decision::Pending.refusal(resource));
+        } else {
+            // A new namespace is left out until it is allowed. If it read as loading, every viewer would hear of it.
+            authorizer.note_all_namespaces_tried(verb, key);
+            self.refuse(None, failed.as_ref().unwrap_or(cluster_wide).refusal(resource));
+            self.refusals[0].excluded = allows_some && failed.is_none();
+        }
+    }
+
+    /// The watched namespaces that the viewer may have rights in and, if there may be more, why those are not known.
+    fn candidates(&self, known: KnownNamespaces) -> (BTreeSet<String>, Option<Health>) {
+        let (collection, partitions) = (self.view.collection(), self.view.partitions());
+        let by_namespace = by_namespace(&partitions);
+        let (mut names, mut unreadable) = (known.names, None);
+        if !known.are_all {
+            names.extend(partitions.iter().filter_map(|partition| partition.namespace.clone()));
+            match by_namespace.get(&None).filter(|rest| !rest.excluded) {
+                Some(rest) if rest.health.state().is_synced() => {
+                    let keys = self.view.index_values(Index::NAMESPACE).unwrap_or_default();
+                    names.extend(keys.iter().flat_map(|key| key.components().map(String::from)));
+                }
+                rest => unreadable = rest.map(|rest| censored_health(&rest.health)),
+            }
+        }
+        names.retain(|name| {
+            let partition = by_namespace.get(&Some(name)).or(by_namespace.get(&None));
+            name != NO_NAMESPACE
+                && !collection.is_in_another_shard(name)
+                && partition.is_some_and(|partition| !partition.excluded)
+        });
+        (names, unreadable)
+    }
+
+    /// Whether the viewer has the right in every namespace.
+    pub fn is_cluster_wide(&self) -> bool {
+        self.is_cluster_wide
+    }
+
+    /// The namespaces to read, unless that is all of them. See [`allows_nothing`](Self::allows_nothing) first.
+    pub fn namespaces(&self) -> Option<&BTreeSet<String>> {
+        self.namespaces.as_ref()
+    }
+
+    /// Whether the store must not be read at all. A cluster-scoped kind would ignore the empty set of namespaces.
+    pub fn allows_nothing(&self) -> bool {
+        self.namespaces.as_ref().is_some_and(BTreeSet::is_empty)
+    }
+
+    /// Whether more may be allowed in a moment, when a review or a list has ended.
+    pub fn is_undecided(&self) -> bool {
+        self.is_being_reviewed || self.refusals.iter().any(|refusal| !refusal.health.state().is_settled())
+    }
+
+    /// Whether it waits for a review.
+    pub fn is_being_reviewed(&self) -> bool {
+        self.is_being_reviewed
+    }
+
+    /// What is not read, and why.
+    pub fn refusals(&self) -> &[PartitionStatus] {
+        &self.refusals
+    }
+
+    pub(super) fn gaps(&self) -> Vec<ReadError> {
+        let (collection, counted) = (self.view.collection(), self.refusals.iter().filter(|it| !it.excluded));
+        counted.filter_map(|refusal| ReadError::of_partition(&collection, refusal)).collect()
+    }
+
+    /// The refusals, and a partition for each namespace that is allowed and watched, whatever partitions the store has.
+    pub fn partitions(&self) -> Vec<PartitionStatus> {
+        let held = self.view.partitions();
+        let censored = |namespace: Option<&str>, held: &PartitionStatus| {
+            let mut status = PartitionStatus::new(namespace, censored_health(&held.health));
+            status.synced_at = held.synced_at;
+            status
+        };
+        let Some(namespaces) = &self.namespaces else {
+            let whole = |held: &PartitionStatus| {
+                let mut status = censored(held.namespace.as_deref(), held);
+                (status.excluded, status.progress) = (held.excluded, held.progress);
+                (status.items, status.bytes) = (held.items, held.bytes);
+                status
+            };
+            return held.iter().map(whole).collect();
+        };
+        let (collection, by_namespace) = (self.view.collection(), by_namespace(&held));
+        let mut partitions = self.refusals.clone();
+        for namespace in namespaces.iter().filter(|namespace| !collection.is_in_another_shard(namespace)) {
+            if let Some(held) = by_namespace.get(&Some(namespace)).or(by_namespace.get(&None)) {
+                let mut status = censored(Some(namespace), held);
+                let counted = self.view.select(&Filter::default().namespaces([namespace]).limit(0));
+                status.items = counted.map_or(0, |listing| listing.total());
+                partitions.push(status);
+            }
+        }
+        partitions
+    }
+
+    /// Makes what a read of the allowed namespaces has said fit for the viewer, and adds what was refused.
+    pub fn censor(&self, gaps: &mut Vec<ReadError>, coverage: &mut Coverage, stale: &mut Option<Health>) {
+        let found = std::mem::replace(gaps, self.gaps());
+        for gap in found.into_iter().map(|gap| self.censored_gap(gap)) {
+            if gap.object().is_some() || !gaps.contains(&gap) {
+                gaps.push(gap);
+            }
+        }
+        if !self.is_cluster_wide {
+            coverage.skipped.clear();
+        }
+        let denied = self.refusals.iter().filter(|refusal| refusal.health.state() == State::Forbidden);
+        coverage.denied.extend(denied.filter_map(|refusal| refusal.namespace.clone()));
+        *stale = stale.as_ref().map(censored_health);
+    }
+
+    /// The gap of a partition quotes the server, and counts the objects of all its namespaces so far.
+    pub(super) fn censored_gap(&self, gap: ReadError) -> ReadError {
+        let Some(state) = gap.state().filter(|_| gap.cause().is_some() || gap.progress().is_some()) else {
+            return gap;
+        };
+        let health = censored_health(&Health::new(state, gap.cause().cloned()));
+        let mut partition = PartitionStatus::new(gap.namespace(), health);
+        partition.progress = gap.progress().filter(|_| self.is_cluster_wide).unwrap_or_default();
+        ReadError::of_partition(&self.view.collection(), &partition).unwrap_or(gap)
+    }
+}
+
+fn by_namespace(partitions: &[PartitionStatus]) -> BTreeMap<Option<&str>, &PartitionStatus> {
+    partitions.iter().map(|partition| (partition.namespace.as_deref(), partition)).collect()
+}
+
+/// `health` with only the class of its cause, whose text may name any object, or the cache's own user.
+pub fn censored_health(health: &Health) -> Health {
+    let censored = |cause: &Cause| match cause.kind() {
+        CauseKind::WaitingForTier => Cause::new(cause.kind(), "its tier has not started"),
+        kind => Cause::new(kind, "the status of the full cache says why"),
+    };
+    let mut shown = health.clone();
+    shown.update(Health::new(health.state(), health.cause().map(censored)));
+    shown
+}

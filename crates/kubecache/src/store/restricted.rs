@@ -1,0 +1,93 @@
+//! What a store of a restricted view does differently.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use futures::{FutureExt, future::select};
+use kubecache_store::{
+    PartitionStatus,
+    internal::{Authorizer, RestrictedReader},
+};
+use kubecache_sync::internal::{explained, start_now};
+
+use super::LiveEntry;
+use crate::{ReadError, Store, Verb, WaitError, restricted::Viewer};
+
+/// A restricted store is never `live` itself, so whatever is not written for it here finds no way to the cache.
+pub(super) struct Restriction {
+    pub(super) reader: Arc<RestrictedReader>,
+    pub(super) viewer: Arc<Viewer>,
+    /// `None` if the store is frozen.
+    pub(super) entry: Option<Arc<LiveEntry>>,
+}
+
+impl<K> Store<K> {
+    /// This must be one of a cache's own stores, or a frozen copy of one.
+    pub(crate) fn for_viewer(&self, viewer: &Arc<Viewer>) -> Self {
+        let reader = Arc::new(RestrictedReader::new(self.reader.clone(), viewer.clone()));
+        let restriction =
+            Restriction { reader: reader.clone(), viewer: viewer.clone(), entry: self.live.clone() };
+        Self { reader, live: None, restriction: Some(Arc::new(restriction)), ..self.clone() }
+    }
+
+    pub(crate) fn is_restricted(&self) -> bool {
+        self.restriction.is_some()
+    }
+}
+
+impl Restriction {
+    pub(super) fn frozen(&self) -> Self {
+        Self { reader: Arc::new(self.reader.frozen()), viewer: self.viewer.clone(), entry: None }
+    }
+
+    /// The partition that answers for `namespace`, as the viewer sees it.
+    pub(super) fn partition_for(&self, namespace: &str) -> Option<PartitionStatus> {
+        let partitions = self.reader.partitions_in(Some(&[namespace.to_owned()].into()));
+        PartitionStatus::answering_for(&partitions, namespace).cloned()
+    }
+
+    /// Waits until the rights are known and, as far as they allow anything, the store has loaded or failed.
+    pub(super) async fn synced(&self, key: &str, namespace: Option<&str>) -> Result<(), WaitError> {
+        let asked = namespace.map(|namespace| BTreeSet::from([namespace.to_owned()]));
+        loop {
+            let (reviewed, mut writes) =
+                (self.viewer.changed(), self.entry.as_ref().map(|it| it.informer.writes()));
+            let permission = self.reader.permission(Verb::List, asked.as_ref());
+            let partitions = permission.partitions();
+            let worst =
+                PartitionStatus::worst(&partitions).ok_or_else(|| WaitError::not_watched(key, namespace))?;
+            let is_loading = worst.health.state() == crate::State::Loading && writes.is_some();
+            if !permission.is_being_reviewed() && !is_loading {
+                let is_synced = worst.health.state().is_synced();
+                return if is_synced { Ok(()) } else { Err(WaitError::of_partition(key, worst)) };
+            }
+            match self.entry.as_ref().zip(writes.as_mut()).filter(|_| !permission.is_being_reviewed()) {
+                Some((entry, writes)) => {
+                    start_now(&entry.orchestrator, key);
+                    select(reviewed, writes.changed().boxed()).await;
+                }
+                None => reviewed.await,
+            }
+        }
+    }
+
+    /// Waits until it is known whether the viewer may `list` and `get` there.
+    pub(super) async fn check_get(&self, namespace: &str) -> Result<(), ReadError> {
+        let asked = BTreeSet::from([namespace.to_owned()]);
+        loop {
+            let reviewed = self.viewer.changed();
+            let permission = self.reader.permission(Verb::Get, Some(&asked));
+            if !permission.is_being_reviewed() {
+                return permission.check();
+            }
+            reviewed.await;
+        }
+    }
+}
+
+/// Such a wait may have the entry list again, and how long it takes tells of writes that are not the viewer's.
+pub(crate) fn cannot_wait_for_writes(key: &str) -> WaitError {
+    let problem = format!(
+        "a restricted view of {key} cannot wait for writes; wait on the cache's own store, and then read this one"
+    );
+    explained(WaitError::not_watched(key, None), problem)
+}
