@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-pub(crate) const LIBRARIES: [&str; 13] = [
+pub(crate) const LIBRARIES: [&str; 14] = [
     "kubecache-diagnostics",
     "kubecache-yaml",
     "kubecache-connect",
@@ -15,12 +15,13 @@ pub(crate) const LIBRARIES: [&str; 13] = [
     "kubecache-informer",
     "kubecache-controller",
     "kubecache-table",
+    "kubecache-graph",
     "kubecache-testkit",
     "kubecache",
 ];
 
 /// What each crate must never pull in, however indirectly.
-const NEVER: [(&str, &[&str]); 13] = [
+const NEVER: [(&str, &[&str]); 14] = [
     ("kubecache-yaml", &["kube-core", "tokio"]),
     (
         "kubecache-connect",
@@ -35,6 +36,7 @@ const NEVER: [(&str, &[&str]); 13] = [
     ("kubecache-informer", &["kubecache", "kube-runtime", "rustls", "openssl"]),
     ("kubecache-controller", &["kubecache", "kubecache-lister", "kube-runtime", "rustls", "openssl"]),
     ("kubecache-table", &["kube-core", "k8s-openapi", "http"]),
+    ("kubecache-graph", &["kube-core", "k8s-openapi", "tokio"]),
     ("kubecache-testkit", &["kubecache", "rustls", "openssl"]),
     (
         "kubecache",
@@ -43,6 +45,7 @@ const NEVER: [(&str, &[&str]); 13] = [
             "kubecache-connect",
             "kubecache-controller",
             "kubecache-table",
+            "kubecache-graph",
             "kubecache-yaml",
             "kube-runtime",
             "rustls",

@@ -19,6 +19,7 @@ Examples:
   kubecache get po -A -l app=web               list pods by label
   kubecache get po -A --count-by Status        count pods by their status
   kubecache get slices --config f.yaml --index shop --index web
+  kubecache related secret/db -n shop          print what uses a Secret
   kubecache watch pods --diff -n shop,search   print each change, with the fields that differ
 
 Exit codes: 0 all ready; 1 no connection, or no such object; 2 bad usage, selector, kubeconfig or
@@ -42,6 +43,8 @@ pub(crate) enum Command {
     Get(GetArgs),
     /// Load kinds, and print every change until interrupted
     Watch(WatchArgs),
+    /// Print what an object uses, and what uses it
+    Related(RelatedArgs),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -122,6 +125,26 @@ pub(crate) struct WatchArgs {
     pub(crate) output: Format,
 }
 
+#[derive(Debug, Args)]
+pub(crate) struct RelatedArgs {
+    /// The object, such as secret/db-password. The kind is spelt as for kubectl
+    #[arg(value_name = "KIND/NAME")]
+    pub(crate) object: String,
+
+    /// How to print the edges
+    #[arg(short, long, value_enum, default_value_t)]
+    pub(crate) output: GraphFormat,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
+pub(crate) enum GraphFormat {
+    #[default]
+    Table,
+    Json,
+    /// For Graphviz
+    Dot,
+}
+
 /// How much of the cluster a command that loads whole kinds takes.
 #[derive(Debug, Args)]
 pub(crate) struct Breadth {
@@ -180,7 +203,7 @@ pub(crate) struct Common {
     /// A YAML or JSON file of entries
     #[arg(long, global = true, value_name = "FILE")]
     pub(crate) config: Option<PathBuf>,
-    /// Only these namespaces [default: for get the context's, else the widest allowed]
+    /// Only these namespaces [default: for get and related the context's, else the widest allowed]
     #[arg(short = 'n', long = "namespace", global = true, value_name = "NS", value_delimiter = ',')]
     pub(crate) namespaces: Vec<String>,
     /// All namespaces

@@ -8,6 +8,7 @@ mod get;
 mod interrupt;
 mod output;
 mod problems;
+mod related;
 mod session;
 mod settle;
 mod sync;
@@ -50,6 +51,7 @@ async fn run(Cli { command, common }: Cli) -> Result<(), Failure> {
         Command::Get(args) if args.watch => interrupt::until_unwanted(get::run(args, &common)).await,
         Command::Get(args) => get::run(args, &common).await,
         Command::Watch(args) => interrupt::until_unwanted(watch::run(args, &common)).await,
+        Command::Related(args) => related::run(args, &common).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "kubecache", &mut script);

@@ -95,6 +95,13 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
         self.with(others, Relation::NamedIn(index.into()))
     }
 
+    /// A change in `others` wakes the objects that the cache's relation of this name joins with the changed one, either way,
+    /// before and after the change. With `secret`, a Secret wakes the Deployments that use it; with `service-selector`, a
+    /// pod wakes the Services that select it. This needs kubecache's feature `graph`, and `relations` on its builder.
+    pub fn watches_relation<T>(self, others: &impl Watched<T>, relation: &str) -> Self {
+        self.with(others, Relation::InGraph(relation.into()))
+    }
+
     /// A change in `others` wakes the keys that `wakes` gives for the object, before and after the change. It must
     /// not block. If it fails or panics, every object is woken, so that none is missed.
     pub fn watches<T: 'static, Keys: IntoIterator<Item = ObjectKey>>(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use kube_client::Client;
 use kubecache_fanout::Subscribe;
-use kubecache_store::{Object, ObjectKey, PartitionStatus, StoreReader};
+use kubecache_store::{Object, ObjectKey, PartitionStatus, ReadError, ReadErrorKind, Resource, StoreReader};
 use kubecache_sync::WaitError;
 use tokio::{sync::watch, time::Instant};
 
@@ -30,6 +30,22 @@ pub trait Input: Send + Sync + 'static {
     /// Whether it shows only what one viewer may read.
     fn is_restricted(&self) -> bool {
         false
+    }
+
+    /// Checks that its cache keeps a relation of this name between its kind and `other`.
+    ///
+    /// # Errors
+    /// If it does not.
+    fn check_relation(&self, relation: &str, other: &Resource) -> Result<(), ReadError> {
+        let _ = (relation, other);
+        let problem = "it has no relations; turn on kubecache's feature `graph`";
+        Err(ReadError::new(ReadErrorKind::InvalidQuery, self.reader().collection().key(), problem))
+    }
+
+    /// Its objects that `relation` joins with `other`. `None` if that cannot be told.
+    fn related_keys(&self, relation: &str, other: &Object) -> Option<Vec<ObjectKey>> {
+        let _ = (relation, other);
+        None
     }
 
     /// Its cache's client, if that has one.

@@ -26,6 +26,8 @@ pub(crate) enum Relation {
     Owned,
     /// An index of the reconciled store holds their names.
     NamedIn(String),
+    /// The cache keeps a relation of this name.
+    InGraph(String),
     Custom(Wakes),
     OnlyRead,
 }
@@ -86,9 +88,13 @@ pub(crate) fn refuse_partial_stores(plan: &Plan) -> Result<(), ControllerError> 
     Ok(())
 }
 
-/// An index that the reconciled store lacks would fail only when it is first needed.
+/// An index or a relation that the reconciled store lacks would fail only when it is first needed.
 pub(crate) fn check_indexes(plan: &Plan) -> Result<(), ControllerError> {
     for related in &plan.related {
+        if let Relation::InGraph(name) = &related.relation {
+            let checked = plan.primary.check_relation(name, related.input.reader().collection().resource());
+            checked.map_err(|error| ControllerError::new(ControllerErrorKind::Invalid, error))?;
+        }
         if let Relation::NamedIn(index) = &related.relation {
             let tried = plan.primary.reader().select(&Filter::default().index(index, "").limit(0));
             tried.map_err(|error| ControllerError::new(ControllerErrorKind::Invalid, error))?;
@@ -183,7 +189,7 @@ impl Triggers {
     pub(crate) fn all_related(&self, position: usize, namespace: Option<&str>) -> Vec<ObjectKey> {
         match &self.related[position].relation {
             Relation::Owned | Relation::NamedIn(_) => self.all_keys(namespace),
-            Relation::Custom(_) => self.all_keys(None),
+            Relation::Custom(_) | Relation::InGraph(_) => self.all_keys(None),
             Relation::OnlyRead => Vec::new(),
         }
     }
@@ -221,6 +227,10 @@ impl Triggers {
                     keys.push(gap.object()?.clone());
                 }
                 Some(keys)
+            }
+            Relation::InGraph(name) => {
+                let keys = before_and_after.map(|version| self.primary.related_keys(name, version));
+                Some(keys.collect::<Option<Vec<_>>>()?.concat())
             }
             Relation::Custom(wakes) => {
                 let mut keys = Vec::new();

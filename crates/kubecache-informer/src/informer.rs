@@ -31,6 +31,7 @@ use tokio::sync::{Notify, watch};
 
 use crate::{
     context::{Context, Task},
+    deleted::{DeletedObjects, Retention},
     listener::{CommitListener, LatencyHook},
     spec::EntrySpec,
     supervisor::supervise,
@@ -51,6 +52,8 @@ pub struct EntryInformer {
     /// Set if an entry that was given by name must no longer move to other versions.
     pinned: OnceLock<Resource>,
     supervisor: Mutex<Option<Task>>,
+    /// Frees the deleted objects whose time is up.
+    expiry: Mutex<Option<Task>>,
     stage: Mutex<Stage>,
     /// About its field paths that can never match.
     path_warnings: Mutex<Vec<String>>,
@@ -87,6 +90,7 @@ impl EntryInformer {
             resolved: RwLock::new(resolved),
             pinned: OnceLock::new(),
             supervisor: Mutex::default(),
+            expiry: Mutex::default(),
             stage: Mutex::new(Stage::New),
             path_warnings: Mutex::default(),
             own_writes: Mutex::default(),
@@ -97,6 +101,7 @@ impl EntryInformer {
             store,
         });
         informer.check_paths();
+        informer.spec.keep_deleted.into_iter().for_each(|retention| informer.keep_deleted(retention));
         informer
     }
 
@@ -105,6 +110,24 @@ impl EntryInformer {
         let reporter = kubecache_sync::internal::add_reporting(orchestrator, self.clone());
         // It may have been started, and have changed, before it had the reporter.
         self.listener.reporter.get_or_init(|| reporter).state_changed();
+    }
+
+    /// Keeps deleted objects from now on, at least as `retention` says.
+    pub fn keep_deleted(&self, retention: Retention) {
+        let deleted = self
+            .listener
+            .deleted
+            .get_or_init(|| Arc::new(DeletedObjects::new(self.store.clone(), retention)));
+        deleted.widen(retention);
+        let deleted = deleted.clone();
+        self.expiry
+            .lock()
+            .get_or_insert_with(|| self.context.tasks.spawn(async move { deleted.expire().await }));
+    }
+
+    /// `None` unless it keeps them.
+    pub fn deleted(&self) -> Option<&Arc<DeletedObjects>> {
+        self.listener.deleted.get()
     }
 
     /// Its initial settings.

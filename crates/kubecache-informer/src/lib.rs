@@ -12,6 +12,7 @@
 //! A one-off list uses the same plan and the same kind of store, with no supervisor.
 
 mod context;
+mod deleted;
 mod informer;
 mod listener;
 mod plan;
@@ -24,6 +25,7 @@ mod supervisor;
 pub mod internal {
     pub use crate::{
         context::{Answer, Context, Settings, SharedDiscovery, Task, Tasks},
+        deleted::{DeletedObjects, Retention, Tombstone},
         informer::{BodyError, EntryInformer, Expectation},
         listener::LatencyHook,
         plan::CandidateRules,

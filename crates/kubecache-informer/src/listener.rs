@@ -1,7 +1,7 @@
 //! Tells everyone who waits on an entry of each write to it.
 
 use std::{
-    sync::OnceLock,
+    sync::{Arc, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -10,7 +10,7 @@ use kubecache_store::{Commit, Listener};
 use kubecache_sync::internal::Reporter;
 use tokio::sync::watch;
 
-use crate::informer::Bodies;
+use crate::{deleted::DeletedObjects, informer::Bodies};
 
 /// Is told how long it took to store a change or a list, and to pass it on.
 pub type LatencyHook = Box<dyn Fn(Duration) + Send + Sync>;
@@ -23,6 +23,8 @@ pub(crate) struct CommitListener {
     pub(crate) states: watch::Sender<()>,
     /// For a metadata-only entry.
     pub(crate) bodies: Option<Bodies>,
+    /// Set once deleted objects are to be kept.
+    pub(crate) deleted: OnceLock<Arc<DeletedObjects>>,
     /// Set once the entry has been added to an orchestrator.
     pub(crate) reporter: OnceLock<Reporter>,
     latency: Option<LatencyHook>,
@@ -30,14 +32,21 @@ pub(crate) struct CommitListener {
 
 impl CommitListener {
     pub(crate) fn new(topic: Topic, bodies: Option<Bodies>, latency: Option<LatencyHook>) -> Self {
-        let (writes, states, reporter) = Default::default();
-        Self { topic, writes, states, bodies, reporter, latency }
+        let (writes, states, deleted, reporter) = Default::default();
+        Self { topic, writes, states, bodies, deleted, reporter, latency }
     }
 
     /// Publishes a change of partitions.
     pub(crate) fn commit_rearrangement(&self, write: impl FnOnce() -> Commit) {
-        self.topic.commit_alone(|| self.forget_bodies(write()));
+        self.topic.commit_alone(|| self.forget_bodies(self.keep_deleted(write)));
         self.state_changed();
+    }
+
+    fn keep_deleted(&self, write: impl FnOnce() -> Commit) -> Commit {
+        match self.deleted.get() {
+            Some(deleted) => deleted.record(write),
+            None => write(),
+        }
     }
 
     fn forget_bodies(&self, commit: Commit) -> Commit {
@@ -61,7 +70,7 @@ impl Listener for CommitListener {
         let timer = self.latency.as_ref().map(|latency| (latency, Instant::now()));
         let (mut has_changes, mut has_states, mut is_list) = (false, false, false);
         self.topic.commit(&mut || {
-            let commit = write();
+            let commit = self.keep_deleted(&mut *write);
             has_changes = !commit.changes.is_empty();
             has_states = !commit.states.is_empty();
             is_list = commit.from_list;

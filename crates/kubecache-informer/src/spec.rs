@@ -7,7 +7,7 @@ use kubecache_fanout::TopicOptions;
 use kubecache_lister::Lister;
 use kubecache_store::{Collection, FieldPath, FieldSelector, Index, Rules, Selector, Shard};
 
-use crate::{context::Context, scope::ResolvedScope};
+use crate::{context::Context, deleted::Retention, scope::ResolvedScope};
 
 /// An entry's initial settings. Its scope and indexes can be changed later, through its informer.
 #[derive(Clone, Debug)]
@@ -30,6 +30,8 @@ pub struct EntrySpec {
     pub body_budget: usize,
     /// How long its first request is held back.
     pub start_delay: Duration,
+    /// Set if deleted objects are kept.
+    pub keep_deleted: Option<Retention>,
 }
 
 /// All that decides which objects a store holds, and in what shape.

@@ -36,6 +36,7 @@ fn widest_informer(api: &FakeApi) -> Arc<EntryInformer> {
         tasks: Tasks::on(tokio::runtime::Handle::current()),
     });
     let spec = EntrySpec {
+        keep_deleted: None,
         key: "maps".into(),
         selection: Selection::all_of(ResourceRef::Known(Resource::namespaced(
             "v1",

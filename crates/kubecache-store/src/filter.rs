@@ -26,6 +26,8 @@ pub(crate) struct Lookup {
 pub(crate) enum LookupBy {
     Leading(IndexKey),
     Sharing(Object),
+    /// The [selectors](crate::selector::reverse) after these components that match this object.
+    Selecting(IndexKey, Object),
 }
 
 impl Filter {

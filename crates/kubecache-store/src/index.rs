@@ -5,7 +5,7 @@ mod key;
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
 pub use key::IndexKey;
-pub(crate) use key::encode;
+pub(crate) use key::{encode, push_component};
 use kubecache_codec::{FieldPath, PathError};
 use kubecache_diagnostics::printable;
 use serde_json::Value;

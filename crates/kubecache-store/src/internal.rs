@@ -8,8 +8,11 @@ use kubecache_diagnostics::internal::short_line;
 use serde_json::Value;
 
 use crate::{
-    CallbackError, Change, Collection, Commit, FieldPath, FieldSelector, Filter, Object, Packer, Partition,
-    ReadError, ReadErrorKind, Resource, Revision, Rules, ShardBy, Staged, StoreReader, change::Stamp,
+    CallbackError, Change, Collection, Commit, FieldPath, FieldSelector, Filter, Index, IndexKey, Object,
+    Packer, Partition, ReadError, ReadErrorKind, Resource, Revision, Rules, ShardBy, Staged, StoreReader,
+    change::Stamp,
+    filter::{Lookup, LookupBy},
+    tables::IndexId,
 };
 pub use crate::{
     entry::{EntryStore, EntryView, PartitionSet, PastCounters, Rearrangement},
@@ -21,6 +24,7 @@ pub use crate::{
         Authorizer, Decision, KnownNamespaces, Permission, Place, RestrictedReader, censored_health,
     },
     revision::RevisionCounter,
+    selector::reverse::selector_keys,
 };
 
 /// The namespace of the one partition of an entry whose namespace selector matches nothing. It is ready and empty,
@@ -159,8 +163,53 @@ pub fn trimmed(whole: &Value, resource: Resource, rules: &Rules) -> Option<Value
 
 /// The gap for an object whose row could not be made. `None` stands for a panic.
 pub fn row_failed(object: &Object, error: Option<CallbackError>) -> ReadError {
+    let problem = |detail: &str| {
+        format!("the row of {} cannot be made ({detail}); mend the object or the column", object.key())
+    };
+    object_failed(object, problem, error)
+}
+
+/// Narrows `filter` to the objects that have [`selector_keys`] in `index`, after `leading`, for a selector that matches `object`.
+pub fn selecting(mut filter: Filter, index: &str, leading: IndexKey, object: &Object) -> Filter {
+    filter.lookups.push(Lookup { index: index.into(), by: LookupBy::Selecting(leading, object.clone()) });
+    filter
+}
+
+/// The gap for an object of which `problem` says what cannot be read.
+pub fn object_failed(
+    object: &Object,
+    problem: impl FnOnce(&str) -> String,
+    error: Option<CallbackError>,
+) -> ReadError {
     let detail = error.map_or("it panicked".into(), |error| short_line(&object.collection().redact(error)));
-    let problem =
-        format!("the row of {} cannot be made ({detail}); mend the object or the column", object.key());
-    ReadError::object_failed(object, problem)
+    ReadError::object_failed(object, problem(&detail))
+}
+
+/// Whether the objects of `collection` are stored with what lies at `path`.
+pub fn holds_path(collection: &Collection, path: &FieldPath) -> bool {
+    collection.holds(path)
+}
+
+/// The keys of any object in the index called `name`, which is built in or among `indexes`. This may run the user's code.
+///
+/// # Errors
+/// If that fails on the object, or there is no such index.
+pub fn index_keys(indexes: &[Index], name: &str, object: &Object) -> Result<Vec<IndexKey>, ReadError> {
+    let keys = IndexId::find(indexes, name).and_then(|index| index.keys_of(indexes, object));
+    keys.ok_or_else(|| ReadError::index_failed(name, object))
+}
+
+/// Whether `key` begins with the components of `leading`.
+pub fn starts_with(key: &IndexKey, leading: &IndexKey) -> bool {
+    key.text().starts_with(leading.text())
+}
+
+/// The bytes of a key's text.
+pub fn key_size(key: &IndexKey) -> usize {
+    key.text().len()
+}
+
+/// The most bytes that holding `object` can keep alive: its own, and all that it shares with others.
+pub fn retained_size(object: &Object) -> usize {
+    object.record.retained_size()
 }

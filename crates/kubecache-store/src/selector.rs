@@ -1,6 +1,7 @@
 //! Label selectors, with the API server's grammar and meaning.
 
 mod parse;
+pub(crate) mod reverse;
 
 use std::{collections::BTreeSet, fmt, str::FromStr};
 

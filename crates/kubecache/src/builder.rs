@@ -20,7 +20,7 @@ const DEFAULT_MAX_PARTITIONS: usize = 512;
 pub struct CacheBuilder {
     source: Arc<dyn Source>,
     client: Option<Arc<ClientSource>>,
-    defaults: EntryDefaults,
+    pub(crate) defaults: EntryDefaults,
     list_options: ListOptions,
     entries: Vec<Entry>,
     /// Where each key is in `entries`.
@@ -49,6 +49,8 @@ impl CacheBuilder {
                 rules: Rules::default(),
                 shard: Shard::WHOLE,
                 candidates,
+                #[cfg(feature = "graph")]
+                relations: None,
             },
             list_options: ListOptions::default(),
             entries: Vec::new(),

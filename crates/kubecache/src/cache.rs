@@ -33,9 +33,9 @@ pub struct Cache(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     pub(crate) context: Arc<Context>,
-    defaults: EntryDefaults,
+    pub(crate) defaults: EntryDefaults,
     pub(crate) orchestrator: Orchestrator,
-    client: Option<Arc<ClientSource>>,
+    pub(crate) client: Option<Arc<ClientSource>>,
     pub(crate) write_timeout: Duration,
     running: RwLock<bool>,
     stores: RwLock<Stores>,

@@ -37,6 +37,8 @@ pub struct Entry {
     pub(crate) batches_skip_unchanged: bool,
     pub(crate) body_budget: Option<usize>,
     pub(crate) start_delay: Option<Duration>,
+    pub(crate) keep_deleted: Option<Duration>,
+    pub(crate) deleted_budget: Option<usize>,
     /// The first thing that was wrong.
     pub(crate) problem: Option<String>,
 }
@@ -55,6 +57,8 @@ impl Entry {
             batches_skip_unchanged: false,
             body_budget: None,
             start_delay: None,
+            keep_deleted: None,
+            deleted_budget: None,
             problem: None,
         }
     }
@@ -231,6 +235,19 @@ impl Entry {
         self
     }
 
+    /// Keeps each deleted object for this long, for [`Store::with_deleted`](crate::Store::with_deleted). No other read shows it.
+    pub fn keep_deleted(mut self, time: Duration) -> Self {
+        self.keep_deleted = Some(time);
+        self
+    }
+
+    /// How many bytes the [deleted objects](Self::keep_deleted) may take, beyond which the oldest go early. Default: 16 MiB,
+    /// which holds a few thousand pods.
+    pub fn deleted_budget(mut self, bytes: usize) -> Self {
+        self.deleted_budget = Some(bytes);
+        self
+    }
+
     /// The window of its debounced batches. Zero gives one for each change. Default: 100 ms.
     pub fn debounce(mut self, window: Duration) -> Self {
         self.debounce = Some(window);
@@ -268,6 +285,8 @@ impl Entry {
             batches_skip_unchanged: self.batches_skip_unchanged || later.batches_skip_unchanged,
             body_budget: later.body_budget.or(self.body_budget),
             start_delay: later.start_delay.or(self.start_delay),
+            keep_deleted: later.keep_deleted.or(self.keep_deleted),
+            deleted_budget: later.deleted_budget.or(self.deleted_budget),
             problem: self.problem.or(later.problem).or(clash),
         }
     }

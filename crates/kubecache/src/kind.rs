@@ -19,7 +19,8 @@ pub trait Kind: kube_client::Resource<DynamicType = ()> + DeserializeOwned + Sen
 
 impl<K: kube_client::Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static> Kind for K {}
 
-pub(crate) fn resource_of<K: Kind>() -> Resource {
+/// The resource of a Rust type.
+pub fn resource_of<K: Kind>() -> Resource {
     let (api_version, kind, plural) = (K::api_version(&()), K::kind(&()), K::plural(&()));
     if TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>() {
         Resource::cluster_scoped(api_version, kind, plural)

@@ -32,6 +32,7 @@
 //! | Wait for it, and say what is missing | [`Cache::first_paint`], [`Cache::status`] |
 //! | Read it | [`Store`], [`Query`], [`Object`], [`Stores`] |
 //! | Show each viewer only what they may read | [`Cache::restricted`], [`Rights`] |
+//! | Find what was just deleted | [`Entry::keep_deleted`], [`Store::with_deleted`] |
 //! | Hear of changes | [`Store::subscribe`], [`changes`] |
 //! | Write, and read your writes | [`Cache::cached_client`], [`Query::consistent`], [`Store::caught_up`] |
 //! | Fake it in tests | [`Cache::from_source`], [`Store::from_reader`], [`seams`] |
@@ -42,6 +43,7 @@
 //! | `config` | `Config`: entries from a YAML or JSON file |
 //! | `controller` | `controller`: a work queue, a runner and leader election for operators |
 //! | `table` | `table`: live, sorted tables with kubectl's columns, and rows of your own type |
+//! | `graph` | `graph`: who uses what, as relations between objects |
 //! | `prometheus` | `metrics`: a collector for prometheus-client |
 //! | `kube-runtime` | `runtime`: feeds kube-runtime's `reflector` and `applier` |
 //! | `kube-runtime-unstable` | `runtime::controller`, on kube-runtime's unstable entry points |
@@ -54,6 +56,8 @@ mod catalogue;
 mod config;
 mod entry;
 mod error;
+#[cfg(feature = "graph")]
+pub mod graph;
 mod kind;
 #[cfg(feature = "prometheus")]
 pub mod metrics;
@@ -74,7 +78,7 @@ pub use cache::{Cache, OpenStore};
 pub use config::{Config, ConfigError};
 pub use entry::Entry;
 pub use error::{SetupError, SetupErrorKind};
-pub use kind::{Kind, ObjectExt};
+pub use kind::{Kind, ObjectExt, resource_of};
 #[cfg(feature = "connect")]
 pub use kubecache_connect::{Connect, ConnectError, ConnectErrorKind, connect};
 pub use kubecache_diagnostics::{Cause, CauseKind, Health, Resource, State, Status, Tier, Verb};
@@ -92,7 +96,7 @@ pub use restricted::{Restricted, Rights};
 pub use scope::Scope;
 pub use selector::IntoSelector;
 pub use self_writes::SelfWritesExt;
-pub use store::{Barrier, CatchUp, CaughtUp, FetchError, Lookup, Store};
+pub use store::{Barrier, CatchUp, CaughtUp, FetchError, Lookup, Sighting, Store, WithDeleted};
 pub use stores::{Owned, Stores};
 pub use unique::{Unique, UniqueError, UniqueWatcher};
 

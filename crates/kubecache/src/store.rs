@@ -4,6 +4,7 @@ mod barrier;
 mod catch_up;
 #[cfg(feature = "controller")]
 mod controller;
+mod deleted;
 mod fetch;
 mod live;
 mod lookup;
@@ -15,6 +16,7 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 
 pub use barrier::Barrier;
 pub use catch_up::{CatchUp, CaughtUp};
+pub use deleted::{Sighting, WithDeleted};
 pub use fetch::FetchError;
 use kubecache_fanout::{Hub, Subscribe};
 use kubecache_informer::internal::EntryInformer;
@@ -43,6 +45,9 @@ pub struct Store<K = Value> {
     restriction: Option<Arc<Restriction>>,
     /// Who fetches the bodies, if it holds only metadata. Frozen and fresh copies keep this.
     bodies: Option<Arc<EntryInformer>>,
+    /// Those of its cache. Frozen and fresh copies keep these.
+    #[cfg(feature = "graph")]
+    pub(crate) relations: Option<crate::graph::Relations>,
     decodes_to: PhantomData<fn() -> K>,
 }
 
@@ -56,6 +61,8 @@ impl<K> Store<K> {
             live: None,
             restriction: None,
             bodies: None,
+            #[cfg(feature = "graph")]
+            relations: None,
             decodes_to: PhantomData,
         }
     }
@@ -63,12 +70,24 @@ impl<K> Store<K> {
     pub(crate) fn live(entry: Arc<LiveEntry>) -> Self {
         let reader = entry.informer.store().clone();
         let bodies = entry.informer.spec().selection.is_metadata_only.then(|| entry.informer.clone());
-        Self { live: Some(entry), bodies, ..Self::from_reader(reader) }
+        Self {
+            #[cfg(feature = "graph")]
+            relations: entry.relations.clone(),
+            live: Some(entry),
+            bodies,
+            ..Self::from_reader(reader)
+        }
     }
 
     /// The store for a frozen or fresh copy of its entry. That of a restricted store is restricted too.
     pub(crate) fn copy_in(&self, reader: Arc<dyn StoreReader>) -> Self {
-        let copy = Self { bodies: self.bodies.clone(), ..Self::from_reader(reader) };
+        let copy = Self {
+            key: reader.collection().key().into(),
+            reader,
+            live: None,
+            restriction: None,
+            ..self.clone()
+        };
         self.restriction.iter().fold(copy, |copy, restriction| copy.for_viewer(&restriction.viewer))
     }
 
@@ -306,6 +325,8 @@ impl<K> Store<K> {
             live: self.live.clone(),
             restriction: self.restriction.clone(),
             bodies: self.bodies.clone(),
+            #[cfg(feature = "graph")]
+            relations: self.relations.clone(),
             decodes_to: PhantomData,
         }
     }

@@ -153,6 +153,7 @@ impl EntryInformer {
         let arrangement = self.end_tasks();
         let _old_view = self.store.stop();
         drop(arrangement);
+        self.deleted().into_iter().for_each(|deleted| deleted.clear());
         self.forget_all_bodies();
         self.listener.state_changed();
     }
@@ -177,6 +178,7 @@ impl EntryInformer {
         arrangement.is_stopped = true;
         self.latest.send_replace(Arc::new(arrangement.clone()));
         *self.supervisor.lock() = None;
+        *self.expiry.lock() = None;
         if let Some(resolved) = &mut *self.resolved.write() {
             resolved.registration = None;
         }

@@ -16,14 +16,17 @@ pub struct IndexKey(Arc<str>);
 pub(crate) fn encode(text: &mut String, components: impl IntoIterator<Item: AsRef<str>>) {
     text.clear();
     for component in components {
-        let component = component.as_ref();
-        if component.bytes().any(|byte| byte <= ESCAPE as u8) {
-            text.push_str(&component.replace(ESCAPE, ESCAPED_ESCAPE).replace(END, ESCAPED_END));
-        } else {
-            text.push_str(component);
-        }
-        text.push(END);
+        push_component(text, component.as_ref());
     }
+}
+
+pub(crate) fn push_component(text: &mut String, component: &str) {
+    if component.bytes().any(|byte| byte <= ESCAPE as u8) {
+        text.push_str(&component.replace(ESCAPE, ESCAPED_ESCAPE).replace(END, ESCAPED_END));
+    } else {
+        text.push_str(component);
+    }
+    text.push(END);
 }
 
 impl IndexKey {
@@ -43,7 +46,7 @@ impl IndexKey {
         &self.0
     }
 
-    pub(super) fn and(&self, component: &str) -> Self {
+    pub(crate) fn and(&self, component: &str) -> Self {
         Self::from_text(&[self.text(), Self::from(component).text()].concat())
     }
 }

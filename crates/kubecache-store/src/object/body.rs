@@ -100,6 +100,11 @@ impl Body {
         self.length as usize
     }
 
+    /// The kind's first object is left out, since all others need it too.
+    pub(super) fn size_of_siblings_base(&self) -> usize {
+        self.base.as_deref().filter(|base| base.base.is_some()).map_or(0, Self::size)
+    }
+
     pub(super) fn size(&self) -> usize {
         size_of::<Self>() + self.bytes.len()
     }

@@ -90,6 +90,10 @@ impl Record {
         size_of::<Fields>() + self.0.slice.len() + self.body.as_deref().map_or(0, Body::size)
     }
 
+    pub(crate) fn retained_size(&self) -> usize {
+        self.size() + self.shared.size() + self.body.as_deref().map_or(0, Body::size_of_siblings_base)
+    }
+
     pub(super) fn is(&self, other: &Self) -> bool {
         triomphe::Arc::ptr_eq(&self.0, &other.0)
     }

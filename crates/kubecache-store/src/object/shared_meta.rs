@@ -53,6 +53,10 @@ impl SharedMetaText {
 }
 
 impl SharedMeta {
+    pub(super) fn size(&self) -> usize {
+        size_of::<Self>() + self.text.text.capacity() + size_of::<u32>() * self.text.ends.capacity()
+    }
+
     pub(super) fn labels(&self) -> Labels<'_> {
         Labels(&self.text)
     }

@@ -268,6 +268,9 @@ impl PartitionView {
                 keys.sort();
                 Wanted::AnyOf(keys)
             }
+            LookupBy::Selecting(leading, object) => {
+                Wanted::AnyOf(self.tables.selectors_matching(index, leading, object))
+            }
             LookupBy::Leading(leading) => {
                 if let Some(most) =
                     index.components(definitions).filter(|&most| leading.components().count() > most)

@@ -162,6 +162,17 @@ impl Tables {
         self.postings(index).keys().cloned().collect()
     }
 
+    /// The keys after `leading` that stand for selectors which match `object`.
+    pub(crate) fn selectors_matching(
+        &self,
+        index: IndexId,
+        leading: &IndexKey,
+        object: &Object,
+    ) -> Vec<IndexKey> {
+        let postings = self.postings(index);
+        crate::selector::reverse::matching_keys(leading, object.labels(), &|text| postings.keys_from(text))
+    }
+
     /// The keys of one namespace's objects, or else an object there that the index has failed on.
     pub(crate) fn values_in(&self, index: IndexId, namespace: &str) -> Result<BTreeSet<IndexKey>, &Object> {
         let mut values = BTreeSet::new();

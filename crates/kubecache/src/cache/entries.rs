@@ -45,6 +45,7 @@ impl Cache {
             existing.informer.stay_on(resource);
         }
         spec.indexes.into_iter().try_for_each(|index| existing.add_index(index))?;
+        spec.keep_deleted.into_iter().for_each(|retention| existing.informer.keep_deleted(retention));
         self.0.transient.lock().remove(key);
         Ok(Store::live(existing))
     }
@@ -155,8 +156,7 @@ impl Cache {
     }
 
     pub(super) fn insert(&self, spec: EntrySpec) -> Store {
-        let entry =
-            Arc::new(LiveEntry::new(spec, &self.0.context, &self.0.orchestrator, self.0.client.clone()));
+        let entry = Arc::new(LiveEntry::new(spec, &self.0));
         let store = Store::live(entry.clone());
         self.0.stores.write().push(store.clone());
         entry.informer.add_to(&self.0.orchestrator);

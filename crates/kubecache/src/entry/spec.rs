@@ -1,13 +1,16 @@
 //! Checks an entry, and fills in the cache's defaults.
 
 use kubecache_fanout::TopicOptions;
-use kubecache_informer::internal::{CandidateRules, EntrySpec, ResolvedScope, ResourceRef, Selection};
+use kubecache_informer::internal::{
+    CandidateRules, EntrySpec, ResolvedScope, ResourceRef, Retention, Selection,
+};
 use kubecache_store::Rules;
 
 use super::chain_rules;
 use crate::{Entry, FieldPath, Index, Scope, SetupError, SetupErrorKind, Shard, catalogue};
 
 const DEFAULT_BODY_BUDGET: usize = 8 << 20;
+const DEFAULT_DELETED_BUDGET: usize = 16 << 20;
 
 /// What a cache's entries get unless they say otherwise, and the limits that they are checked against.
 #[derive(Clone, Debug)]
@@ -16,6 +19,8 @@ pub(crate) struct EntryDefaults {
     pub(crate) rules: Rules,
     pub(crate) shard: Shard,
     pub(crate) candidates: CandidateRules,
+    #[cfg(feature = "graph")]
+    pub(crate) relations: Option<crate::graph::Relations>,
 }
 
 impl EntryDefaults {
@@ -26,6 +31,14 @@ impl EntryDefaults {
     }
 
     pub(crate) fn spec_of(&self, entry: Entry) -> Result<EntrySpec, SetupError> {
+        #[cfg(feature = "graph")]
+        let entry = {
+            let indexes = self
+                .relations
+                .iter()
+                .flat_map(|relations| crate::graph::indexes(relations, &entry.selection));
+            Entry { indexes: entry.indexes.iter().cloned().chain(indexes).collect(), ..entry }
+        };
         let invalid = |problem| SetupError::of_entry(SetupErrorKind::InvalidEntry, &entry.key, problem);
         check(&entry).map_err(invalid)?;
         let scope = match (entry.scope, &self.scope.0) {
@@ -50,6 +63,10 @@ impl EntryDefaults {
             topic,
             body_budget: entry.body_budget.unwrap_or(DEFAULT_BODY_BUDGET),
             start_delay: entry.start_delay.unwrap_or_default(),
+            keep_deleted: entry.keep_deleted.map(|time| Retention {
+                time,
+                budget: entry.deleted_budget.unwrap_or(DEFAULT_DELETED_BUDGET),
+            }),
         })
     }
 }

@@ -41,6 +41,29 @@ impl Input for StoreInput {
         self.0.is_restricted()
     }
 
+    #[cfg(feature = "graph")]
+    fn check_relation(&self, relation: &str, other: &crate::Resource) -> Result<(), crate::ReadError> {
+        let problem = "its cache keeps no relations; give them to the builder with `relations`";
+        let missing = || crate::ReadError::new(crate::ReadErrorKind::InvalidQuery, self.0.key(), problem);
+        let relations = self.0.relations.as_ref().ok_or_else(missing)?;
+        kubecache_graph::internal::check_relation(
+            relations,
+            relation,
+            [self.0.collection().resource(), other],
+        )
+    }
+
+    #[cfg(feature = "graph")]
+    fn related_keys(&self, relation: &str, other: &Object) -> Option<Vec<ObjectKey>> {
+        kubecache_graph::internal::related_keys(
+            self.0.relations.as_ref()?,
+            relation,
+            self.0.reader().clone(),
+            other,
+        )
+        .ok()
+    }
+
     fn client(&self) -> Option<Client> {
         // Each request takes the cache's client anew, since that can be replaced.
         let source = self.0.live_entry()?.client.clone()?;

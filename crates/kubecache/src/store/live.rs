@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use kubecache_informer::internal::{Context, EntryInformer, EntrySpec};
+use kubecache_informer::internal::{EntryInformer, EntrySpec};
 use kubecache_lister::ClientSource;
 use kubecache_sync::Orchestrator;
 
-use crate::{Index, SetupError, SetupErrorKind, entry::check_held};
+use crate::{Index, SetupError, SetupErrorKind, cache::Shared, entry::check_held};
 
 pub(crate) struct LiveEntry {
     pub(crate) informer: Arc<EntryInformer>,
     pub(super) orchestrator: Orchestrator,
     #[cfg_attr(not(feature = "controller"), expect(dead_code, reason = "only leader election uses it"))]
     pub(super) client: Option<Arc<ClientSource>>,
+    #[cfg(feature = "graph")]
+    pub(super) relations: Option<crate::graph::Relations>,
     #[cfg(feature = "table")]
     pub(super) tables: parking_lot::Mutex<Vec<super::table::SharedTable>>,
     /// Only a named cache has metrics.
@@ -21,20 +23,18 @@ pub(crate) struct LiveEntry {
 }
 
 impl LiveEntry {
-    pub(crate) fn new(
-        spec: EntrySpec,
-        context: &Arc<Context>,
-        orchestrator: &Orchestrator,
-        client: Option<Arc<ClientSource>>,
-    ) -> Self {
+    pub(crate) fn new(spec: EntrySpec, cache: &Shared) -> Self {
+        let context = &cache.context;
         #[cfg(feature = "prometheus")]
         let (latency, hook) = context.name.is_some().then(crate::metrics::latency).unzip();
         #[cfg(not(feature = "prometheus"))]
         let hook = None;
         Self {
             informer: EntryInformer::new(spec, context.clone(), hook),
-            orchestrator: orchestrator.clone(),
-            client,
+            orchestrator: cache.orchestrator.clone(),
+            client: cache.client.clone(),
+            #[cfg(feature = "graph")]
+            relations: cache.defaults.relations.clone(),
             #[cfg(feature = "table")]
             tables: Default::default(),
             #[cfg(feature = "prometheus")]

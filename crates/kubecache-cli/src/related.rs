@@ -1,0 +1,47 @@
+//! `kubecache related`
+
+mod load;
+mod print;
+
+use std::io::Write;
+
+use crate::{
+    Failure,
+    args::{Common, GraphFormat, RelatedArgs},
+    output,
+    session::Session,
+};
+
+pub(crate) async fn run(args: RelatedArgs, common: &Common) -> Result<(), Failure> {
+    let is_one = |part: &str| !part.is_empty() && !part.contains('/');
+    let Some((kind, name)) = args.object.split_once('/').filter(|(kind, name)| is_one(kind) && is_one(name))
+    else {
+        return Err(Failure::usage(format_args!(
+            "`{}` is no KIND/NAME; write it like secret/db-password",
+            args.object
+        )));
+    };
+    if common.selector.is_some() || common.field_selector.is_some() {
+        return Err(Failure::usage("a selector would hide relations; leave out -l and --field-selector"));
+    }
+    let mut session = Session::open(common).await?;
+    let object = load::object(kind, name, common, &mut session).await?;
+    let (cache, edges) = load::edges(&object, common, &session).await?;
+
+    let mut out = output::stdout();
+    match args.output {
+        GraphFormat::Table if edges.is_empty() && edges.gaps().is_empty() => {
+            output::note("No relations found.")
+        }
+        GraphFormat::Table => print::table(&mut out, &edges)?,
+        GraphFormat::Json => output::pretty_json(&mut out, &edges)?,
+        GraphFormat::Dot => print::dot(&mut out, &object, &edges)?,
+    }
+    out.flush()?;
+    if let Some(cause) = edges.stale().and_then(|stale| stale.cause()) {
+        output::note(format_args!("warning: this may be out of date ({cause})"));
+    }
+    // The process is about to end, which frees the objects much faster.
+    std::mem::forget(cache);
+    if edges.gaps().is_empty() { Ok(()) } else { Err(Failure::not_ready(edges.gaps())) }
+}

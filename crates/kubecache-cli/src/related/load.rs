@@ -1,0 +1,112 @@
+//! Gets the object, and then as little of the other kinds as tells its edges.
+
+use kubecache::{
+    Cache, Discovery, Entry, Object, ReadError, ReadErrorKind, Resource, Scope, Tier,
+    graph::{Edges, Relations},
+};
+use kubecache_graph::internal::relations_between;
+
+use crate::{
+    Failure,
+    args::Common,
+    session::{Offline, Session, narrowed_to},
+    settle::{of_connection, settle},
+};
+
+pub(super) async fn object(
+    kind: &str,
+    name: &str,
+    common: &Common,
+    session: &mut Session<'_>,
+) -> Result<Object, Failure> {
+    let Ok([entry]) = <[Entry; 1]>::try_from(session.entries(&[kind], Offline::Fail).await?) else {
+        return Err(Failure::usage(format_args!("`{kind}` is a category; name one kind")));
+    };
+    let (key, namespace) = (entry.key().to_owned(), session.namespace());
+    let entry =
+        narrowed_to(entry, [&name.to_owned()]).tier(Tier::Critical).scope(Scope::namespaces([namespace]));
+    let cache = session.builder(vec![entry], Scope::own_namespace()).build()?;
+    let store = cache.store_named(&key).map_err(unreadable)?;
+    let collection = store.collection();
+    let is_namespaced = collection.resource().is_namespaced();
+    if is_namespaced && (common.all_namespaces || common.namespaces.len() > 1) {
+        return Err(Failure::usage("an object is in one namespace; name that with -n"));
+    }
+
+    // Some users may `get` and not `list`, and some the other way round. Only the cache retries, and looks a name up.
+    let got = match collection.resource().version().is_empty() || session.is_configured(&key) {
+        true => None,
+        false => Some(session.in_time(session.lister(collection).get(namespace, name)).await),
+    };
+    let found = match got {
+        Some(Ok(found)) => found,
+        Some(Err(cause)) if let Some(failure) = of_connection(&cause) => return Err(failure),
+        _ => {
+            settle(&cache, common.timeout()).await?;
+            store.get(namespace, name).map_err(unreadable)?
+        }
+    };
+    let place = if is_namespaced { format!(" in namespace {namespace}") } else { String::new() };
+    found.ok_or_else(|| {
+        Failure::general(format_args!("{key} `{name}` not found{place}; check the name, or try -n"))
+    })
+}
+
+pub(super) async fn edges(
+    object: &Object,
+    common: &Common,
+    session: &Session<'_>,
+) -> Result<(Cache, Edges), Failure> {
+    let (relations, own_kind) = (Relations::built_in(), object.collection().resource());
+    let anywhere = Scope::widest_allowed(
+        common.fallback_namespaces.iter().map(String::as_str).chain([session.namespace()]),
+    );
+    let nearby =
+        if own_kind.is_namespaced() { Scope::namespaces([object.namespace()]) } else { anywhere.clone() };
+    let entry = |kind: Resource| {
+        // A RoleBinding can bind a ServiceAccount of any namespace.
+        let pair = [kind.kind(), own_kind.kind()];
+        let is_far = pair.contains(&"RoleBinding") && pair.contains(&"ServiceAccount");
+        let points_here = !relations_between(&relations, &kind, own_kind).is_empty();
+        let entry = Entry::resource(kind)
+            .tier(Tier::Critical)
+            .optional()
+            .scope(if is_far { &anywhere } else { &nearby }.clone());
+        // Of any other kind, only names, labels and owners matter.
+        if points_here { entry } else { entry.metadata_only() }
+    };
+    let mut kinds: Vec<_> =
+        Discovery::builtin().resources().iter().map(|served| served.resource.clone()).collect();
+    for kind in relations.kinds().into_iter().chain([own_kind.clone()]) {
+        if kinds.iter().all(|known| known.to_string() != kind.to_string()) {
+            kinds.push(kind);
+        }
+    }
+    let entries = kinds.into_iter().map(entry).collect();
+    let cache = session.builder(entries, Scope::cluster()).relations(relations).build()?;
+
+    // An owner, or what an Event or an autoscaler is about, can be of any kind.
+    for edge in &cache.relations().allow_gaps().outgoing(object).map_err(unreadable)? {
+        if let Some(unknown) =
+            edge.end().why_unknown().filter(|why| why.kind() == ReadErrorKind::KindNotWatched)
+        {
+            // A name that is no kind's leaves its end unknown.
+            drop(
+                cache.add(
+                    Entry::named(unknown.entry())
+                        .metadata_only()
+                        .tier(Tier::Critical)
+                        .optional()
+                        .scope(nearby.clone()),
+                ),
+            );
+        }
+    }
+    settle(&cache, common.timeout()).await?;
+    let edges = cache.stores().freeze().relations().allow_gaps().of(object).map_err(unreadable)?;
+    Ok((cache, edges))
+}
+
+fn unreadable(error: ReadError) -> Failure {
+    Failure::not_ready([error])
+}

@@ -1,0 +1,65 @@
+//! Edges as a table, and for Graphviz.
+
+use std::io::{self, Write};
+
+use kubecache::{
+    Object,
+    diagnostics::printable,
+    graph::{Direction, Edge, Edges, EndState},
+};
+
+use crate::output;
+
+pub(super) fn table(out: &mut impl Write, edges: &Edges) -> io::Result<()> {
+    let row = |edge: &Edge| {
+        let (direction, end) = (edge.direction().to_string(), edge.end());
+        let namespace = if end.namespace().is_empty() { "<none>" } else { end.namespace() };
+        [edge.relation(), &direction, end.kind(), namespace, end.name(), &end.state().to_string()]
+            .map(String::from)
+            .into()
+    };
+    let header = ["RELATION", "DIRECTION", "KIND", "NAMESPACE", "NAME", "STATE"].map(String::from).into();
+    output::table(out, &[header].into_iter().chain(edges.iter().map(row)).collect::<Vec<_>>())
+}
+
+/// A missing end is red, and an unknown one dashed.
+pub(super) fn dot(out: &mut impl Write, object: &Object, edges: &Edges) -> io::Result<()> {
+    let own = label(object.kind(), object.namespace(), object.name());
+    writeln!(
+        out,
+        "digraph related {{\n    rankdir=LR;\n    node [shape=box];\n    n0 [label={own}, style=bold];"
+    )?;
+    let mut numbers = std::collections::HashMap::new();
+    let group = object.collection().resource().group();
+    numbers.insert((group, object.kind(), object.namespace(), object.name(), EndState::Found), 0);
+    for edge in edges {
+        let (end, next) = (edge.end(), numbers.len());
+        let number = *numbers
+            .entry((end.group(), end.kind(), end.namespace(), end.name(), end.state()))
+            .or_insert(next);
+        if number == next {
+            let style = match end.state() {
+                EndState::Found => "",
+                EndState::Missing => ", color=red, xlabel=missing",
+                _ => ", style=dashed, xlabel=unknown",
+            };
+            writeln!(
+                out,
+                "    n{number} [label={}{style}];",
+                label(end.kind(), end.namespace(), end.name())
+            )?;
+        }
+        let (from, to) = if edge.direction() == Direction::Out { (0, number) } else { (number, 0) };
+        writeln!(out, "    n{from} -> n{to} [label=\"{}\"];", escaped(edge.relation()))?;
+    }
+    writeln!(out, "}}")
+}
+
+fn label(kind: &str, namespace: &str, name: &str) -> String {
+    format!("\"{}\\n{}\"", escaped(kind), escaped(&kubecache::ObjectKey::new(namespace, name).to_string()))
+}
+
+/// Graphviz acts on quotes, backslashes and HTML entities in a label.
+fn escaped(text: &str) -> String {
+    printable(text).replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;")
+}

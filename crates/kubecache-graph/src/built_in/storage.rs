@@ -1,0 +1,58 @@
+//! Claims and volumes.
+
+use kubecache_store::Resource;
+use serde_json::Value;
+
+use super::{json_referrer, kinds};
+use crate::referrer::{Pointer, Referrer};
+
+const CLASS: usize = 0;
+const VOLUME: usize = 1;
+const SECRET: usize = 1;
+
+pub(super) fn referrers() -> Vec<Referrer> {
+    let volume = Resource::cluster_scoped("v1", "PersistentVolume", "persistentvolumes");
+    let class = Pointer::by_name(
+        "storage-class",
+        Resource::cluster_scoped("storage.k8s.io/v1", "StorageClass", "storageclasses"),
+    );
+    vec![
+        json_referrer(
+            kinds::claim(),
+            [class.clone(), Pointer::by_name("volume", volume.clone())],
+            |claim, found| {
+                found.name(CLASS, class_of(claim));
+                found.name(VOLUME, &claim["spec"]["volumeName"]);
+                Ok(())
+            },
+        ),
+        json_referrer(volume, [class, Pointer::by_name("secret", kinds::secret())], |volume, found| {
+            found.name(CLASS, class_of(volume));
+            for (namespace, name) in secrets_of(&volume["spec"]) {
+                // A Secret with no namespace is looked for beside the claim.
+                let candidates = [namespace, &volume["spec"]["claimRef"]["namespace"]];
+                if let Some(namespace) =
+                    candidates.into_iter().find(|it| it.as_str().is_some_and(|it| !it.is_empty()))
+                {
+                    found.name_in(SECRET, namespace, name);
+                }
+            }
+            Ok(())
+        }),
+    ]
+}
+
+/// The old annotation goes first, as it does for Kubernetes.
+fn class_of(object: &Value) -> &Value {
+    let annotated = object["metadata"]["annotations"].get("volume.beta.kubernetes.io/storage-class");
+    annotated.unwrap_or(&object["spec"]["storageClassName"])
+}
+
+/// Each one's namespace and name. Every driver calls the field `secretRef` or `…SecretRef`, but for Azure's.
+fn secrets_of(spec: &Value) -> impl Iterator<Item = (&Value, &Value)> {
+    let sources = spec.as_object().into_iter().flat_map(|spec| spec.values().filter_map(Value::as_object));
+    let references =
+        sources.flatten().filter(|(field, _)| *field == "secretRef" || field.ends_with("SecretRef"));
+    let azure = (&spec["azureFile"]["secretNamespace"], &spec["azureFile"]["secretName"]);
+    references.map(|(_, reference)| (&reference["namespace"], &reference["name"])).chain([azure])
+}

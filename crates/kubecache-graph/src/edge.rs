@@ -1,0 +1,245 @@
+//! The answers about one object.
+
+use std::{fmt, ops::Deref, sync::Arc};
+
+use kubecache_store::{Health, Object, ReadError};
+use serde::{Serialize, Serializer, ser::SerializeStruct};
+
+/// Which way an edge goes, seen from the object that was asked about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Direction {
+    /// This object names or selects the other.
+    Out,
+    /// The other names or selects this one.
+    In,
+}
+
+/// What is known of an [`End`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+#[non_exhaustive]
+pub enum EndState {
+    /// It exists.
+    Found,
+    /// It is known not to exist. Where a reference has a uid, a namesake with another does not count.
+    Missing,
+    /// Its kind cannot be read there.
+    Unknown,
+}
+
+/// An object at the end of an edge, which may be known only by its name.
+#[derive(Clone, Debug)]
+pub struct End(pub(crate) Known);
+
+#[derive(Clone, Debug)]
+pub(crate) enum Known {
+    Found(Object),
+    /// With the reason, unless it is missing.
+    ByName(Box<FullName>, Option<ReadError>),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct FullName {
+    pub(crate) group: String,
+    pub(crate) kind: String,
+    pub(crate) namespace: String,
+    pub(crate) name: String,
+}
+
+impl End {
+    pub(crate) fn found(object: Object) -> Self {
+        Self(Known::Found(object))
+    }
+
+    /// Its API group, which is empty for the core group.
+    pub fn group(&self) -> &str {
+        self.identity().0
+    }
+
+    /// Its kind, such as `Secret`.
+    pub fn kind(&self) -> &str {
+        self.identity().1
+    }
+
+    /// Its namespace, which is empty for a cluster-scoped object.
+    pub fn namespace(&self) -> &str {
+        self.identity().2
+    }
+
+    /// Its name.
+    pub fn name(&self) -> &str {
+        self.identity().3
+    }
+
+    /// Whether it is found, missing or unknown.
+    pub fn state(&self) -> EndState {
+        match self.0 {
+            Known::Found(_) => EndState::Found,
+            Known::ByName(_, None) => EndState::Missing,
+            Known::ByName(_, Some(_)) => EndState::Unknown,
+        }
+    }
+
+    /// The object, if it is found.
+    pub fn object(&self) -> Option<&Object> {
+        if let Known::Found(object) = &self.0 { Some(object) } else { None }
+    }
+
+    /// Why it is unknown, if it is.
+    pub fn why_unknown(&self) -> Option<&ReadError> {
+        if let Known::ByName(_, why) = &self.0 { why.as_ref() } else { None }
+    }
+
+    pub(crate) fn identity(&self) -> (&str, &str, &str, &str) {
+        match &self.0 {
+            Known::Found(it) => (it.collection().resource().group(), it.kind(), it.namespace(), it.name()),
+            Known::ByName(it, _) => (&it.group, &it.kind, &it.namespace, &it.name),
+        }
+    }
+
+    /// Adds the fields that an edge and a node of a subgraph have in common.
+    fn serialize_into<S: SerializeStruct>(&self, mut fields: S) -> Result<S::Ok, S::Error> {
+        fields.serialize_field("kind", self.kind())?;
+        fields.serialize_field("namespace", self.namespace())?;
+        fields.serialize_field("name", self.name())?;
+        fields.serialize_field("state", &self.state())?;
+        fields.end()
+    }
+}
+
+/// Only its group, kind, namespace, name and state, and nothing of the object.
+impl Serialize for End {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_struct("End", 5)?;
+        fields.serialize_field("group", self.group())?;
+        self.serialize_into(fields)
+    }
+}
+
+/// One relation between the object that was asked about and another.
+#[derive(Clone, Debug)]
+pub struct Edge {
+    pub(crate) relation: Arc<str>,
+    pub(crate) direction: Direction,
+    pub(crate) end: End,
+}
+
+impl Edge {
+    /// The relation's name, such as `secret`.
+    pub fn relation(&self) -> &str {
+        &self.relation
+    }
+
+    /// Which way it goes.
+    pub fn direction(&self) -> Direction {
+        self.direction
+    }
+
+    /// The other object.
+    pub fn end(&self) -> &End {
+        &self.end
+    }
+}
+
+impl Serialize for Edge {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_struct("Edge", 6)?;
+        fields.serialize_field("relation", self.relation())?;
+        fields.serialize_field("direction", &self.direction)?;
+        self.end.serialize_into(fields)
+    }
+}
+
+/// The edges of one object, each once: those that go out first, and then by relation, group, kind, namespace and name. It
+/// dereferences to a slice of them, and serializes as `{"edges": […], "gaps": […]}`.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Edges {
+    pub(crate) edges: Vec<Edge>,
+    #[serde(flatten)]
+    pub(crate) doubts: Doubts,
+}
+
+/// How far an answer can be trusted.
+#[derive(Clone, Debug, Default, Serialize)]
+pub(crate) struct Doubts {
+    #[serde(serialize_with = "as_texts")]
+    pub(crate) gaps: Vec<ReadError>,
+    #[serde(skip)]
+    pub(crate) stale: Option<Health>,
+}
+
+fn as_texts<S: Serializer>(gaps: &[ReadError], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(gaps.iter().map(ToString::to_string))
+}
+
+impl Doubts {
+    pub(crate) fn note_stale(&mut self, stale: Option<&Health>) {
+        if stale.is_some() {
+            self.stale = self.stale.take().into_iter().chain(stale.cloned()).min_by_key(Health::since);
+        }
+    }
+
+    /// One kind is often a gap of several relations.
+    pub(crate) fn remove_repeats(&mut self) {
+        if self.gaps.len() > 1 {
+            let mut seen = std::collections::HashSet::new();
+            self.gaps.retain(|gap| seen.insert(gap.to_string()));
+        }
+    }
+}
+
+impl Edges {
+    pub(crate) fn push(&mut self, relation: &Arc<str>, direction: Direction, end: End) {
+        self.edges.push(Edge { relation: relation.clone(), direction, end });
+    }
+
+    pub(crate) fn sort(&mut self) {
+        fn key(edge: &Edge) -> impl Ord {
+            (edge.direction, edge.relation(), edge.end.identity(), edge.end.state())
+        }
+        self.edges.sort_by(|left, right| key(left).cmp(&key(right)));
+        self.edges.dedup_by(|left, right| key(left) == key(right));
+        self.doubts.remove_repeats();
+    }
+
+    /// Why there may be more edges: each kind that could have one and cannot be read, or is not watched, and each object
+    /// whose references cannot be read. There are none unless the graph [allows gaps](crate::Graph::allow_gaps).
+    pub fn gaps(&self) -> &[ReadError] {
+        &self.doubts.gaps
+    }
+
+    /// Since when and why some of it may be out of date.
+    pub fn stale(&self) -> Option<&Health> {
+        self.doubts.stale.as_ref()
+    }
+}
+
+impl Deref for Edges {
+    type Target = [Edge];
+
+    fn deref(&self) -> &[Edge] {
+        &self.edges
+    }
+}
+
+impl<'a> IntoIterator for &'a Edges {
+    type Item = &'a Edge;
+    type IntoIter = std::slice::Iter<'a, Edge>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.edges.iter()
+    }
+}
+
+impl fmt::Display for Direction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+impl fmt::Display for EndState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}

@@ -1,0 +1,162 @@
+//! Relations, and the stores to look them up in.
+
+mod incoming;
+mod outgoing;
+mod stores;
+
+use std::{fmt, sync::Arc};
+
+use kubecache_store::{Object, ReadError, ReadErrorKind, StoreReader};
+pub(crate) use stores::StoresByKind;
+
+use crate::{
+    Edges, Relations, Subgraph,
+    edge::Doubts,
+    referrer::Pointer,
+    relations::{Indexed, OWNER},
+    subgraph,
+};
+
+/// Answers who uses what. It is cheap to clone, and reads the stores that there were when it was made.
+///
+/// An answer that may lack an edge is an error, so an empty one means that there is nothing. To show what can be read, use
+/// [`allow_gaps`](Self::allow_gaps).
+#[derive(Clone)]
+#[must_use]
+pub struct Graph {
+    pub(crate) relations: Relations,
+    pub(crate) stores: Arc<StoresByKind>,
+    /// The pointers that are followed: each one's referrer in `relations`, and its position there.
+    followed: Arc<[(usize, usize)]>,
+    /// The name of the relation, unless owners are left out.
+    owner: Option<Arc<str>>,
+    allows_gaps: bool,
+}
+
+impl Graph {
+    /// A graph over any stores, which need the [indexes](Relations::indexes_for) of `relations`.
+    pub fn new(relations: &Relations, stores: impl IntoIterator<Item = Arc<dyn StoreReader>>) -> Self {
+        let positions = |(referrer, indexed): (usize, &Indexed)| {
+            (0..indexed.referrer.pointers.len()).map(move |pointer| (referrer, pointer))
+        };
+        Self {
+            relations: relations.clone(),
+            stores: Arc::new(StoresByKind::new(stores)),
+            followed: relations.0.iter().enumerate().flat_map(positions).collect(),
+            owner: Some(OWNER.into()),
+            allows_gaps: false,
+        }
+    }
+
+    /// The same, with only the relations of these names.
+    ///
+    /// # Errors
+    /// If no relation has one of the names.
+    pub fn only(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, ReadError> {
+        let (names, known): (Vec<String>, _) =
+            (names.into_iter().map(|name| name.as_ref().into()).collect(), self.relations.names());
+        if let Some(unknown) = names.iter().find(|name| !known.contains(name.as_str())) {
+            let problem =
+                format!("there is none called `{unknown}`; use one of {}", Vec::from_iter(known).join(", "));
+            return Err(ReadError::new(ReadErrorKind::InvalidQuery, "relations", problem));
+        }
+        let is_wanted = |relation: &str| names.iter().any(|name| name == relation);
+        let followed = self.followed.iter().filter(|&&(referrer, pointer)| {
+            is_wanted(&self.relations.0[referrer].referrer.pointers[pointer].relation)
+        });
+        Ok(Self {
+            followed: followed.copied().collect(),
+            owner: self.owner.clone().filter(|owner| is_wanted(owner)),
+            ..self.clone()
+        })
+    }
+
+    /// Has every answer give the edges that can be read now, with its gaps, instead of failing. Show the gaps, or it will pass
+    /// for the whole.
+    pub fn allow_gaps(mut self) -> Self {
+        self.allows_gaps = true;
+        self
+    }
+
+    /// The edges of `object` in both directions. It need not be in a store, so it may be an old version or a deleted one.
+    ///
+    /// # Errors
+    /// As [`outgoing`](Self::outgoing) and [`incoming`](Self::incoming).
+    pub fn of<K>(&self, object: &Object<K>) -> Result<Edges, ReadError> {
+        self.answer(|edges| self.add_both(&object.untyped(), edges))
+    }
+
+    /// What `object` names and selects. What it names is found, missing or unknown.
+    ///
+    /// # Errors
+    /// If its own references cannot be read, or it selects among a kind that cannot be.
+    pub fn outgoing<K>(&self, object: &Object<K>) -> Result<Edges, ReadError> {
+        self.answer(|edges| self.add_outgoing(&object.untyped(), edges))
+    }
+
+    /// What names or selects `object`. What it owns is looked for in the kinds that are watched.
+    ///
+    /// # Errors
+    /// If a kind that could point at it is not watched, or cannot be read in full.
+    pub fn incoming<K>(&self, object: &Object<K>) -> Result<Edges, ReadError> {
+        let object = object.untyped();
+        self.answer(|edges| {
+            self.add_incoming(&object, |_, _| true, edges);
+            self.add_children(&object, edges);
+        })
+    }
+
+    /// All that is at most `depth` edges from `object`, whichever way they go. A node or a common ConfigMap leads to very
+    /// many pods; leave their relations out with [`only`](Self::only).
+    ///
+    /// # Errors
+    /// As [`of`](Self::of), for any object on the way.
+    pub fn walk<K>(&self, object: &Object<K>, depth: usize) -> Result<Subgraph, ReadError> {
+        let subgraph = subgraph::walk(&self.frozen(), object.untyped(), depth);
+        self.check(&subgraph.doubts).map(|()| subgraph)
+    }
+
+    /// Every object of the watched kinds in `namespace` with all its edges, and the objects outside that those lead to.
+    ///
+    /// # Errors
+    /// If a kind that is watched, or that could have an edge there, cannot be read.
+    pub fn of_namespace(&self, namespace: &str) -> Result<Subgraph, ReadError> {
+        let subgraph = subgraph::of_namespace(&self.frozen(), namespace);
+        self.check(&subgraph.doubts).map(|()| subgraph)
+    }
+
+    pub(crate) fn add_both(&self, object: &Object, edges: &mut Edges) {
+        self.add_outgoing(object, edges);
+        self.add_incoming(object, |_, _| true, edges);
+        self.add_children(object, edges);
+    }
+
+    /// Each followed pointer with its referrer, and its position there.
+    pub(crate) fn pointers(&self) -> impl Iterator<Item = (&Indexed, usize, &Pointer)> {
+        self.followed.iter().map(|&(referrer, position)| {
+            let indexed = &self.relations.0[referrer];
+            (indexed, position, &indexed.referrer.pointers[position])
+        })
+    }
+
+    fn frozen(&self) -> Self {
+        Self { stores: Arc::new(self.stores.frozen()), ..self.clone() }
+    }
+
+    fn answer(&self, add: impl FnOnce(&mut Edges)) -> Result<Edges, ReadError> {
+        let mut edges = Edges::default();
+        add(&mut edges);
+        edges.sort();
+        self.check(&edges.doubts).map(|()| edges)
+    }
+
+    fn check(&self, doubts: &Doubts) -> Result<(), ReadError> {
+        doubts.gaps.first().filter(|_| !self.allows_gaps).cloned().map_or(Ok(()), Err)
+    }
+}
+
+impl fmt::Debug for Graph {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Graph").field("relations", &self.relations).finish_non_exhaustive()
+    }
+}

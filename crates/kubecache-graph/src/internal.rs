@@ -1,0 +1,69 @@
+//! What the other kubecache crates need, and users do not. It may change in any release.
+
+use std::sync::Arc;
+
+use kubecache_store::{
+    Collection, Index, Object, ObjectKey, ReadError, ReadErrorKind, Resource, StoreReader,
+};
+
+use crate::{Graph, Relations, referrer::is_same_kind, relations::OWNER};
+
+/// The indexes that an entry needs. If its kind is not known yet, that is all that it may need.
+pub fn indexes_for_entry(relations: &Relations, collection: &Collection, is_kind_known: bool) -> Vec<Index> {
+    relations.indexes_in(collection, is_kind_known)
+}
+
+/// The names of the relations by which objects of `from` are expected to point at those of `to`, owners aside.
+pub fn relations_between<'r>(relations: &'r Relations, from: &Resource, to: &Resource) -> Vec<&'r str> {
+    let referrers =
+        relations.0.iter().map(|indexed| &indexed.referrer).filter(|it| is_same_kind(&it.resource, from));
+    let pointers =
+        referrers.flat_map(|referrer| &referrer.pointers).filter(|pointer| pointer.is_meant_for(to));
+    pointers.map(|pointer| &*pointer.relation).collect()
+}
+
+/// Checks that `relation` joins two kinds, either way. A kind that is not known yet passes.
+///
+/// # Errors
+/// If it does not.
+pub fn check_relation(relations: &Relations, relation: &str, kinds: [&Resource; 2]) -> Result<(), ReadError> {
+    drop(Graph::new(relations, []).only([relation])?);
+    let [one, other] = kinds;
+    let mut between =
+        [relations_between(relations, one, other), relations_between(relations, other, one), vec![OWNER]]
+            .concat();
+    if between.contains(&relation)
+        || kinds.iter().any(|kind| kind.version().is_empty() || kind.kind() == kind.plural())
+    {
+        return Ok(());
+    }
+    between.dedup();
+    let problem = format!("`{relation}` does not join {one} and {other}; use one of {}", between.join(", "));
+    Err(ReadError::new(ReadErrorKind::InvalidQuery, "relations", problem))
+}
+
+/// The objects in `store` that `relation` joins with `other`, either way, and those of which that cannot be told. What the
+/// store does not hold, or cannot read now, is left out.
+///
+/// # Errors
+/// If any of the store's objects may be among them.
+pub fn related_keys(
+    relations: &Relations,
+    relation: &str,
+    store: Arc<dyn StoreReader>,
+    other: &Object,
+) -> Result<Vec<ObjectKey>, ReadError> {
+    let entry = store.collection().key().to_owned();
+    let edges = Graph::new(relations, [store]).only([relation])?.allow_gaps().of(other)?;
+    let mut keys: Vec<_> = edges.iter().filter_map(|edge| edge.end().object()).map(Object::key).collect();
+    for gap in edges.gaps() {
+        match gap.kind() {
+            ReadErrorKind::IndexFailed if gap.entry() == entry => keys.extend(gap.object().cloned()),
+            ReadErrorKind::IndexBuilding | ReadErrorKind::UnknownIndex | ReadErrorKind::ObjectFailed => {
+                return Err(gap.clone());
+            }
+            _ => {}
+        }
+    }
+    Ok(keys)
+}

@@ -1,0 +1,38 @@
+//! Who uses what: the relations between Kubernetes objects, asked in both directions.
+//!
+//! What an object points at is read from the object. What points at it is found in indexes of the stores, so an answer
+//! is as current as the store, be that live, frozen or restricted. The `kubecache` crate adds those indexes to its entries.
+//!
+//! ```
+//! use kubecache_graph::{Graph, Relations};
+//! use kubecache_store::{FakeStore, Object, Resource};
+//! use serde_json::json;
+//!
+//! let (relations, kind) = (Relations::built_in(), Resource::namespaced("v1", "Service", "services"));
+//! let services = FakeStore::new(kind.clone()).with_indexes(relations.indexes_for(&kind))?;
+//! services.sync([json!({"metadata": {"namespace": "shop", "name": "web"}, "spec": {"selector": {"app": "web"}}})])?;
+//!
+//! let metadata = json!({"namespace": "shop", "name": "web-0", "labels": {"app": "web"}});
+//! let pod = Object::from_json(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}))?;
+//! let graph = Graph::new(&relations, [services.reader()]);
+//! assert_eq!(graph.only(["service-selector"])?.incoming(&pod)?[0].end().name(), "web");
+//! assert!(graph.incoming(&pod).is_err(), "network policies could select it too, and are not watched");
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
+
+mod built_in;
+mod edge;
+mod graph;
+#[doc(hidden)]
+pub mod internal;
+mod label_selector;
+mod referrer;
+mod relation;
+mod relations;
+mod subgraph;
+
+pub use edge::{Direction, Edge, Edges, End, EndState};
+pub use graph::Graph;
+pub use relation::{Relation, Target};
+pub use relations::Relations;
+pub use subgraph::{Link, Subgraph};
