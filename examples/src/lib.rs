@@ -51,6 +51,7 @@ mod docs {
         migrating = "docs/migrating.md",
         operators = "docs/operators.md",
         reading = "docs/reading.md",
+        relations = "docs/relations.md",
         scopes = "docs/scopes.md",
         startup = "docs/startup.md",
         status = "docs/status.md",

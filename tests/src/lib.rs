@@ -7,6 +7,7 @@ mod distant;
 mod mirror;
 pub mod pki;
 mod program;
+pub mod related;
 mod relay;
 pub mod simulation;
 

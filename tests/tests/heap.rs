@@ -135,6 +135,40 @@ fn a_thousand_viewers_take_little_heap_and_no_further_watch() {
 }
 
 #[test]
+fn deleted_pods_stay_within_their_budget_and_are_freed_when_their_time_is_up() {
+    const BUDGET: i64 = 1 << 20;
+    let (api, runtime) =
+        (FakeApi::new(), Builder::new_current_thread().enable_all().start_paused(true).build().unwrap());
+    // Each keeps a base and labels alive that no other pod shares.
+    api.load(
+        Generator::new(1, 600).with_single_replicas().objects().filter(|object| object["kind"] == "Pod"),
+    )
+    .unwrap();
+    let pause = |seconds| runtime.block_on(async { tokio::time::sleep(Duration::from_secs(seconds)).await });
+    let entry = Entry::named("pods").keep_deleted(Duration::from_secs(30)).deleted_budget(BUDGET as usize);
+    let cache = runtime.block_on(async { Cache::builder(api.client()).entry(entry).build().unwrap() });
+    cache.start();
+    pause(1);
+    let pods = cache.store_named("pods").unwrap();
+    pods.list().unwrap().into_iter().for_each(|pod| api.delete("pods", pod.namespace(), pod.name()).unwrap());
+    pause(1);
+    // The log holds the last changes, and with them the deleted pods, until others follow.
+    let other = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "a", "name": "other"}});
+    for round in 0..1100 {
+        let mut other = other.clone();
+        other["metadata"]["annotations"] = json!({"round": round.to_string()});
+        api.apply(other).unwrap();
+    }
+    pause(1);
+    let kept = pods.with_deleted().unwrap().by_index("label", "team").unwrap().len();
+    let freed = -measure(|| pause(30)).bytes_current;
+    assert!(
+        (100..600).contains(&kept) && (BUDGET / 2..=BUDGET).contains(&freed),
+        "{kept} pods took {freed} bytes"
+    );
+}
+
+#[test]
 fn a_relist_of_50_000_unchanged_objects_changes_nothing_and_barely_moves_memory() {
     let rig = Rig::serving((0..50_000).map(|number| config_map("a", &format!("m{number}"), "web")));
     let cache = rig.sync("configmaps");

@@ -49,8 +49,10 @@ pub enum CauseKind {
     Ambiguous,
     /// No request has been sent, because the entry's tier has not started.
     WaitingForTier,
-    /// The viewer of a restricted view lacks the right, or the review of it has failed. The cache itself may well have it.
+    /// The viewer of a restricted view lacks the right. The cache itself may well have it.
     ViewerDenied,
+    /// The review of a viewer's right has failed, which denies it until a later one succeeds.
+    ReviewFailed,
     /// The server has not said yet whether the viewer of a restricted view has the right.
     WaitingForReview,
 }

@@ -4,11 +4,11 @@ mod revision_order;
 
 use std::sync::Arc;
 
-use kubecache_store::{Revision, StoreReader};
+use kubecache_store::Revision;
 use revision_order::RevisionOrder;
 pub(crate) use revision_order::{Next, just_before};
 
-use crate::{Hub, Topic, inbox::Inbox};
+use crate::{Hub, Topic, cursor::ViewDifferences, inbox::Inbox};
 
 /// Dropping it unsubscribes, which takes the lock of the hub's registry.
 pub(crate) struct Feed {
@@ -39,10 +39,16 @@ impl Feed {
         }
     }
 
-    /// The store of each of its topics, as it is now.
-    pub(crate) fn views(&self) -> Vec<(Topic, Arc<dyn StoreReader>)> {
-        let topics = self.inbox.cursors().into_iter().map(|cursor| cursor.topic.clone());
-        topics.filter_map(|topic| Some((topic.clone(), topic.store()?.freeze()))).collect()
+    /// Every object that it is about, as the stores are now.
+    pub(crate) fn replays(&self) -> Vec<(Topic, ViewDifferences)> {
+        let replay = |topic: &Topic| {
+            Some(ViewDifferences::replay(topic.store()?.freeze(), self.inbox.filter.as_filter()))
+        };
+        self.inbox
+            .cursors()
+            .iter()
+            .filter_map(|cursor| Some((cursor.topic.clone(), replay(&cursor.topic)?)))
+            .collect()
     }
 }
 

@@ -258,23 +258,17 @@ impl Reader {
     fn begin_rescan(&mut self) {
         let Some(seen) = &mut self.seen else { return };
         seen.begin_rescan();
-        let (views, filter) = match &self.events {
-            Events::All(feed) => (feed.views(), feed.inbox.filter.as_filter()),
-            Events::Restricted(gate) => (gate.views(), gate.filter()),
-        };
-        self.rescan.extend(
-            views.into_iter().map(|(topic, view)| (topic, ViewDifferences::replay(view, filter.clone()))),
-        );
+        self.rescan.extend(match &self.events {
+            Events::All(feed) => feed.replays(),
+            Events::Restricted(gate) => gate.replays(),
+        });
     }
 
     fn continue_rescan(&mut self) {
         let Some((topic, objects)) = self.rescan.front_mut() else { return };
         if let Difference::Change(add) = objects.next() {
             let (topic, change) = (topic.clone(), Change::add(add.object().clone(), false));
-            if !matches!(&self.events, Events::Restricted(gate) if !gate.allows(&change)) {
-                self.filter(Delivery { topic, change, is_one_write: false });
-            }
-            return;
+            return self.filter(Delivery { topic, change, is_one_write: false });
         }
         self.rescan.pop_front();
         if let Some(seen) = self.seen.as_mut().filter(|_| self.rescan.is_empty()) {

@@ -9,33 +9,37 @@
 //! a denied namespace neither wakes the subscriber nor takes room in its queue. The rights are asked again for each
 //! change, before any of the subscriber's own filters sees it, and as a whole once a second:
 //!
+//! - Until they are first known, a feed of all namespaces gathers the changes, and passes none on.
 //! - What has come to be allowed gets a new feed, which begins with an add for each object.
 //! - What is no longer allowed is told as `unwatched`, from what the subscriber [has been told](told::Told). The store
 //!   would not do for that, since it may already hold objects that the viewer was never allowed to see.
+//! - Once the subscriber has caught up, one feed of just the allowed namespaces takes the place of all those.
 
 mod channel;
 mod entry;
+mod states;
 mod told;
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::{BTreeMap, BTreeSet, VecDeque},
     pin::Pin,
     sync::Arc,
     task::Context,
     time::Duration,
 };
 
-use entry::GatedEntry;
+use entry::{Beginning, GatedEntry};
 use futures::{FutureExt, future::BoxFuture};
 use kubecache_diagnostics::Verb;
 use kubecache_store::{
-    Change, Filter, ReadError, Revision, StoreReader,
+    Change, ReadError, Revision,
     internal::{Authorizer, Decision, Place},
 };
 use tokio::time::{Instant, Sleep, sleep_until};
 
 use crate::{
     Topic,
+    cursor::ViewDifferences,
     feed::Next,
     inbox::{Marker, Parked},
     subscribe::Options,
@@ -43,11 +47,9 @@ use crate::{
 
 /// Nobody announces that a closure has changed its mind, that a review is due, or that a namespace has its first object.
 const BETWEEN_CHECKS: Duration = Duration::from_secs(1);
-/// The same while the first list is awaited, which tells what namespaces there are.
-const BETWEEN_CHECKS_AT_FIRST: Duration = Duration::from_millis(100);
 
 pub(crate) struct Gate {
-    shared: Shared,
+    context: GateContext,
     /// By their topics' ids.
     entries: BTreeMap<u64, GatedEntry>,
     /// The entry whose turn is next, so that a busy one does not starve the others.
@@ -55,24 +57,30 @@ pub(crate) struct Gate {
     awaits_synced: bool,
     /// Whether no further entry can come.
     is_complete: bool,
+    /// The cache's revision when entries were last looked for.
+    looked_at: Revision,
     next_check: Instant,
     timer: Option<Pin<Box<Sleep>>>,
     rights_changed: BoxFuture<'static, ()>,
 }
 
 /// What the gate lends to its entries.
-struct Shared {
+struct GateContext {
     options: Options,
     authorizer: Arc<dyn Authorizer>,
     /// States and markers, which go before any further change.
     ready: VecDeque<Next>,
     is_check_due: bool,
+    /// Whether the last check has found a right that is in use to be pending.
+    is_in_doubt: bool,
 }
 
-impl Shared {
+impl GateContext {
     fn decide(&self, change: &Change) -> Decision {
         let object = change.object();
-        self.authorizer.decide(Verb::Watch, object.collection().resource(), Place::named(object.namespace()))
+        let place =
+            if object.namespace().is_empty() { Place::ClusterWide } else { Place::Tried(object.namespace()) };
+        self.authorizer.decide(Verb::Watch, object.collection().resource(), place)
     }
 }
 
@@ -83,82 +91,94 @@ impl Gate {
             turn: 0,
             awaits_synced: options.replays,
             is_complete: false,
+            looked_at: Revision::default(),
             next_check: Instant::now(),
             timer: None,
             rights_changed: authorizer.changed(),
-            shared: Shared { options, authorizer, ready: VecDeque::new(), is_check_due: false },
+            context: GateContext {
+                options,
+                authorizer,
+                ready: VecDeque::new(),
+                is_check_due: false,
+                is_in_doubt: false,
+            },
         };
-        gate.find_entries(true);
+        gate.find_entries(Beginning::Now);
         gate.check_rights();
         gate
     }
 
-    fn find_entries(&mut self, is_joining: bool) {
-        let options = &mut self.shared.options;
+    /// Entries that are new begin at `otherwise`, unless the subscriber has asked for a replay or has a view of them.
+    fn find_entries(&mut self, otherwise: Beginning) {
+        let options = &mut self.context.options;
+        self.looked_at = options.hub.revisions().latest();
         let registry = options.hub.registry().lock();
         let topics: Vec<_> = registry.topics_for(&options.enqueue_filter).into_iter().cloned().collect();
-        let is_closed = registry.is_closed;
+        self.is_complete |= registry.is_closed;
         drop(registry);
-        let has_lost_all = options.enqueue_filter.keys.is_some()
-            && (is_joining && topics.is_empty() || !is_joining && self.entries.is_empty());
-        self.is_complete |= is_closed || has_lost_all;
-        for topic in topics.into_iter().filter(|_| !self.is_complete) {
-            if let Some(store) = topic.store().filter(|_| !self.entries.contains_key(&topic.id())) {
-                let joined_at = is_joining.then(|| store.freeze());
-                let since = options.since.remove(topic.key());
-                self.entries.insert(topic.id(), GatedEntry::new(topic, joined_at, since));
-            }
+        // An entry that is watched anew waits for the end of the old one, whose deletes must come first.
+        let keys: BTreeSet<_> = self.entries.values().map(|entry| entry.topic.key().to_owned()).collect();
+        for topic in topics
+            .into_iter()
+            .filter(|topic| !self.is_complete && !keys.contains(topic.key()) && topic.store().is_some())
+        {
+            let beginning = match options.since.remove(topic.key()) {
+                Some(view) => Beginning::Since(view),
+                None if options.replays => Beginning::Replay,
+                None => otherwise.clone(),
+            };
+            self.entries.insert(topic.id(), GatedEntry::new(topic, beginning));
         }
     }
 
     /// Opens and closes feeds, so that they are those that the rights allow now.
     pub(crate) fn check_rights(&mut self) {
-        self.rights_changed = self.shared.authorizer.changed();
+        self.rights_changed = self.context.authorizer.changed();
         self.entries.retain(|_, entry| !entry.has_ended());
-        self.find_entries(false);
+        self.is_complete |= self.context.options.enqueue_filter.keys.is_some() && self.entries.is_empty();
+        self.find_entries(Beginning::After(self.looked_at));
+        self.context.is_in_doubt = false;
         for entry in self.entries.values_mut() {
-            entry.check_rights(&mut self.shared);
+            entry.check_rights(&mut self.context);
         }
-        self.shared.is_check_due = false;
-        let are_all_decided = self.entries.values().all(GatedEntry::is_decided);
-        self.next_check =
-            Instant::now() + if are_all_decided { BETWEEN_CHECKS } else { BETWEEN_CHECKS_AT_FIRST };
+        (self.context.is_check_due, self.next_check) = (false, Instant::now() + BETWEEN_CHECKS);
         if self.awaits_synced && self.entries.values().all(GatedEntry::has_loaded) {
             self.awaits_synced = false;
-            let mut gaps: Vec<_> = self.entries.values().flat_map(|entry| entry.gaps(&self.shared)).collect();
+            let mut gaps: Vec<_> =
+                self.entries.values().flat_map(|entry| entry.gaps(&self.context)).collect();
             let is_missing = |key: &&String| self.entries.values().all(|entry| entry.topic.key() != *key);
-            let keys = self.shared.options.enqueue_filter.keys.iter().flatten();
+            let keys = self.context.options.enqueue_filter.keys.iter().flatten();
             gaps.extend(keys.filter(is_missing).map(|key| ReadError::kind_not_watched(key)));
-            self.shared.ready.push_back(Next::Marker(Marker::Synced(gaps)));
+            self.context.ready.push_back(Next::Marker(Marker::Synced(gaps)));
         }
     }
 
     /// Does a bounded amount of work.
     pub(crate) fn next(&mut self, until: Option<Revision>) -> Next {
-        if self.shared.is_check_due || Instant::now() >= self.next_check {
+        if self.context.is_check_due || Instant::now() >= self.next_check {
             self.check_rights();
         }
-        if let Some(next) = self.shared.ready.pop_front() {
+        if let Some(next) = self.context.ready.pop_front() {
             return next;
         }
         let later = self.entries.range_mut(self.turn..);
         let mut ask =
-            |(id, entry): (&u64, &mut GatedEntry)| Some((*id, entry.next(until, &mut self.shared)?));
+            |(id, entry): (&u64, &mut GatedEntry)| Some((*id, entry.next(until, &mut self.context)?));
         let found = later.into_iter().find_map(&mut ask);
         match found.or_else(|| self.entries.range_mut(..self.turn).find_map(&mut ask)) {
             Some((id, next)) => {
                 self.turn = id + 1;
                 next
             }
-            None if self.shared.is_check_due || !self.shared.ready.is_empty() => Next::Busy,
+            None if self.context.is_check_due || !self.context.ready.is_empty() => Next::Busy,
             None => Next::Idle,
         }
     }
 
     /// Has the subscriber woken at the next news, unless there is some already.
-    pub(crate) fn park(&mut self, context: &mut Context<'_>) -> Parked {
-        if self.entries.values_mut().any(|entry| entry.park(context.waker())) {
-            self.shared.is_check_due |= self.entries.values().any(GatedEntry::has_ended);
+    pub(crate) fn park(&mut self, task: &mut Context<'_>) -> Parked {
+        if self.entries.values_mut().any(|entry| entry.park(task.waker())) {
+            self.context.is_check_due |= self.entries.values().any(GatedEntry::has_ended);
             return Parked::HasNews;
         }
         if self.is_complete && self.entries.is_empty() {
@@ -166,7 +186,7 @@ impl Gate {
         }
         self.timer.take_if(|timer| timer.deadline() != self.next_check);
         let timer = self.timer.get_or_insert_with(|| Box::pin(sleep_until(self.next_check)));
-        if timer.poll_unpin(context).is_pending() && self.rights_changed.poll_unpin(context).is_pending() {
+        if timer.poll_unpin(task).is_pending() && self.rights_changed.poll_unpin(task).is_pending() {
             return Parked::Waiting;
         }
         self.check_rights();
@@ -177,17 +197,12 @@ impl Gate {
         self.entries.values_mut().for_each(GatedEntry::begin_resync);
     }
 
-    /// What to search for missed objects. Each object that is found must be [allowed](Self::allows).
-    pub(crate) fn views(&self) -> Vec<(Topic, Arc<dyn StoreReader>)> {
-        let view_of = |entry: &GatedEntry| Some((entry.topic.clone(), entry.topic.store()?.freeze()));
-        self.entries.values().filter_map(view_of).collect()
-    }
-
-    pub(crate) fn filter(&self) -> Filter {
-        self.shared.options.enqueue_filter.as_filter()
-    }
-
-    pub(crate) fn allows(&self, change: &Change) -> bool {
-        self.shared.decide(change) == Decision::Allowed
+    /// Every object that the subscriber may be told of now. Call it right after a `Missed`, which is passed on only when the
+    /// rights have just been checked.
+    pub(crate) fn replays(&self) -> Vec<(Topic, ViewDifferences)> {
+        self.entries
+            .values()
+            .filter_map(|entry| Some((entry.topic.clone(), entry.replay(&self.context)?)))
+            .collect()
     }
 }

@@ -90,7 +90,7 @@ impl ReadError {
                     remedy(cause)
                 ),
             ),
-            State::Forbidden if cause.map(Cause::kind) == Some(CauseKind::ViewerDenied) => {
+            State::Forbidden if matches!(cause.map(Cause::kind), Some(CauseKind::ViewerDenied | CauseKind::ReviewFailed)) => {
                 (ReadErrorKind::Forbidden, cause.map(Cause::to_string).unwrap_or_default())
             }
             State::Forbidden if because.contains(NAMESPACES_UNKNOWN) => (

@@ -21,7 +21,8 @@ pub use crate::{
     persistent::{Iter, SortedList},
     reclaim::{MOST_FREED_IN_PLACE, drop_elsewhere_if_large},
     restricted::{
-        Authorizer, Decision, KnownNamespaces, Permission, Place, RestrictedReader, censored_health,
+        Authorizer, Decision, KnownNamespaces, Permission, Place, RestrictedReader, censored_cause,
+        censored_health,
     },
     revision::RevisionCounter,
     selector::reverse::selector_keys,

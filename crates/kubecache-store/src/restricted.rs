@@ -5,12 +5,15 @@
 
 mod authorizer;
 mod permission;
+mod shown;
 
 use std::{collections::BTreeSet, fmt, sync::Arc};
 
 pub use authorizer::{Authorizer, Decision, KnownNamespaces, Place};
 use kubecache_diagnostics::Verb;
-pub use permission::{Permission, censored_health};
+use parking_lot::Mutex;
+pub use permission::{Permission, censored_cause, censored_health};
+use shown::Shown;
 
 use crate::{
     Collection, Coverage, Filter, IndexKey, Listing, Object, PartitionStatus, ReadError, StoreReader,
@@ -22,12 +25,14 @@ use crate::{
 pub struct RestrictedReader {
     full: Arc<dyn StoreReader>,
     authorizer: Arc<dyn Authorizer>,
+    /// Set if it is frozen.
+    shown: Option<Arc<Mutex<Shown>>>,
 }
 
 impl RestrictedReader {
-    /// `full` must be a cache's own store, or a frozen view of one.
+    /// `full` must be a cache's own store, or a frozen view of one, in which case call [`frozen`](Self::frozen) too.
     pub fn new(full: Arc<dyn StoreReader>, authorizer: Arc<dyn Authorizer>) -> Self {
-        Self { full, authorizer }
+        Self { full, authorizer, shown: None }
     }
 
     /// Who decides.
@@ -37,12 +42,20 @@ impl RestrictedReader {
 
     /// The same for the full store as it is now.
     pub fn frozen(&self) -> Self {
-        Self::new(self.full.freeze(), self.authorizer.clone())
+        Self {
+            full: self.full.freeze(),
+            authorizer: self.authorizer.clone(),
+            shown: Some(self.shown.clone().unwrap_or_default()),
+        }
     }
 
     /// Where the viewer may use `verb` now, within these namespaces or anywhere.
     pub fn permission(&self, verb: Verb, asked: Option<&BTreeSet<String>>) -> Permission {
-        Permission::new(self.full.freeze(), &*self.authorizer, verb, asked)
+        let permission = Permission::new(self.full.freeze(), &*self.authorizer, verb, asked);
+        if let Some(shown) = &self.shown {
+            shown.lock().add(&permission);
+        }
+        permission
     }
 
     /// The partitions as the viewer sees them, for these namespaces or for all.
@@ -82,6 +95,15 @@ impl StoreReader for RestrictedReader {
 
     fn freeze(&self) -> Arc<dyn StoreReader> {
         Arc::new(self.frozen())
+    }
+
+    fn as_shown(&self) -> Option<Arc<dyn StoreReader>> {
+        let shown = self.shown.as_ref()?;
+        // A view that has not been read yet will show what is allowed now.
+        if shown.lock().is_nothing() {
+            self.permission(Verb::List, None);
+        }
+        Some(Arc::new(Self::new(self.full.clone(), Arc::new(shown.lock().clone()))))
     }
 }
 

@@ -54,6 +54,12 @@ pub trait StoreReader: Debug + Send + Sync + 'static {
         EntrySummary::of(&self.partitions())
     }
 
+    /// Outside the compatibility promise. For a frozen restricted view, the namespaces that it has answered for, for good.
+    #[doc(hidden)]
+    fn as_shown(&self) -> Option<Arc<dyn StoreReader>> {
+        None
+    }
+
     /// Outside the compatibility promise. [`index_values`](Self::index_values) for the objects of these namespaces.
     #[doc(hidden)]
     fn index_values_in(

@@ -141,6 +141,12 @@ impl RowMaker for Columns {
     fn makes_the_same_as(&self, other: &Self) -> bool {
         self == other
     }
+
+    /// The reason may quote the server, which names the program's own user.
+    fn censor(&mut self) {
+        self.why_incomplete =
+            self.why_incomplete.as_ref().map(|_| "the program does not know all of them".into());
+    }
 }
 
 impl Deref for Columns {

@@ -97,7 +97,7 @@ impl<R: Send + Sync + 'static> Derived<R> {
     /// # Errors
     /// If a namespace cannot be read. The rows of the others have caught up all the same.
     pub async fn synced(&self) -> Result<(), ReadError> {
-        self.0.synced().await
+        self.0.synced(None).await
     }
 
     /// The revision up to which the rows show every change. `None` until they are made, and if the store has no revisions.

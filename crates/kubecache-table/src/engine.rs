@@ -42,6 +42,9 @@ pub(crate) trait RowMaker: Clone + Send + Sync + 'static {
 
     /// Whether the rows that `other` has made can be kept.
     fn makes_the_same_as(&self, other: &Self) -> bool;
+
+    /// Takes out whatever it says that a restricted viewer must not read.
+    fn censor(&mut self) {}
 }
 
 pub(crate) fn make_row<M: RowMaker>(maker: &M, object: Object) -> Result<DerivedRow<M::Value>, ReadError> {
@@ -51,6 +54,9 @@ pub(crate) fn make_row<M: RowMaker>(maker: &M, object: Object) -> Result<Derived
     }
 }
 
+/// Waits for one namespace of a store, or for all.
+pub(crate) type Settled = Box<dyn Fn(Option<&str>) -> BoxFuture<'static, ()> + Send + Sync>;
+
 /// One entry of a running cache.
 pub struct LiveStore {
     /// Its objects.
@@ -58,7 +64,7 @@ pub struct LiveStore {
     /// Its changes.
     pub subscribe: Subscribe,
     /// Starts it ahead of its tier, and waits until it can be read or has failed.
-    pub settled: Box<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>,
+    pub settled: Settled,
     /// Runs a task among the cache's.
     pub spawn: Box<dyn FnOnce(BoxFuture<'static, ()>)>,
 }
@@ -108,7 +114,7 @@ enum UpdateMode<M: RowMaker> {
         new_orders: mpsc::Sender<Order<M::Value>>,
         /// Cuts short the task's rest between two updates.
         is_awaited: Arc<Notify>,
-        settled: Box<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>,
+        settled: Settled,
     },
     OnEachRead(Mutex<Built<M>>),
     Restricted(RestrictedRows<M>),
@@ -185,6 +191,9 @@ impl<M: RowMaker> Engine<M> {
     }
 
     pub(crate) fn revision(&self) -> Option<Revision> {
+        if matches!(self.update_mode, UpdateMode::Restricted(_)) {
+            return None;
+        }
         if let BuildState::Built(built) = self.stage() { built.revision } else { None }
     }
 
@@ -260,9 +269,9 @@ impl<M: RowMaker> Engine<M> {
         }
     }
 
-    pub(crate) async fn synced(&self) -> Result<(), ReadError> {
+    pub(crate) async fn synced(&self, namespace: Option<&str>) -> Result<(), ReadError> {
         if let UpdateMode::Task { stage, is_awaited, settled, .. } = &self.update_mode {
-            settled().await;
+            settled(namespace).await;
             let wanted = self.reader.revision();
             // A kind that the server does not have may never get columns, and so never rows.
             let may_never_start = covers_nothing(&self.reader.coverage());
@@ -278,9 +287,10 @@ impl<M: RowMaker> Engine<M> {
             drop(stage.clone().wait_for(has_reached).await);
         }
         if let UpdateMode::Restricted(rows) = &self.update_mode {
-            rows.settled().await;
+            rows.settled(namespace).await;
         }
-        worst_partition_gap(&self.read(None)?.gaps).map_or(Ok(()), Err)
+        let asked = namespace.map(|namespace| [namespace.to_owned()].into());
+        worst_partition_gap(&self.read(asked.as_ref())?.gaps).map_or(Ok(()), Err)
     }
 }
 

@@ -28,7 +28,15 @@ impl Table {
     /// # Errors
     /// If a namespace cannot be read. The rows of the others have caught up all the same.
     pub async fn synced(&self) -> Result<(), ReadError> {
-        self.0.synced().await
+        self.0.synced(None).await
+    }
+
+    /// Like [`synced`](Self::synced), for one namespace. On a restricted view this reviews no other.
+    ///
+    /// # Errors
+    /// If it cannot be read.
+    pub async fn synced_in(&self, namespace: &str) -> Result<(), ReadError> {
+        self.0.synced(Some(namespace)).await
     }
 
     /// Begins a query.

@@ -132,6 +132,12 @@ impl Restricted {
         self.viewer.once_reviewed(read).await
     }
 
+    /// Has every right reviewed again before it is next used, as after a change to a RoleBinding. A review that is under way
+    /// still counts.
+    pub fn forget_reviews(&self) {
+        self.viewer.forget_reviews();
+    }
+
     fn narrow(&self, full: &Stores) -> Stores {
         let mut stores: Stores = full.iter().map(|store| store.for_viewer(&self.viewer)).collect();
         stores.discovery.clone_from(&full.discovery);

@@ -340,6 +340,13 @@ impl<K> Clone for Store<K> {
 
 impl<K> fmt::Debug for Store<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Store").field("key", &self.key).field("state", &self.state()).finish()
+        let mut fields = f.debug_struct("Store");
+        fields.field("key", &self.key);
+        // The state of a restricted store would start a review of every namespace.
+        if self.is_restricted() {
+            fields.finish_non_exhaustive()
+        } else {
+            fields.field("state", &self.state()).finish()
+        }
     }
 }

@@ -13,6 +13,7 @@ fn the_examples_run_with_no_arguments() -> Result<()> {
     Program::start(env!("CARGO_BIN_EXE_dashboard"), [""; 0])?.line_with("needs a terminal")?;
     Program::start(env!("CARGO_BIN_EXE_controller"), [""; 0])?.line_with("report now says 3")?;
 
+    Program::start(env!("CARGO_BIN_EXE_agent"), [""; 0])?.line_with("(deleted)")?;
     let mut follower = Program::start(env!("CARGO_BIN_EXE_follower"), [""; 0])?;
     follower.line_with("may not look in shop")?;
     follower.line_with("new pod default/")?;

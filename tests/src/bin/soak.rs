@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clap::Parser;
-use kubecache::{Cache, Connect, Entry, ListOptions, Scope};
+use kubecache::{Cache, Connect, Entry, ListOptions, Scope, graph::Relations};
 use kubecache_testkit::{FakeApi, Generator};
 use kubecache_tests::{Mirror, config_map, versions_held, versions_served};
 use serde_json::json;
@@ -14,6 +14,8 @@ use tokio::time::sleep;
 static HEAP: peak_alloc::PeakAlloc = peak_alloc::PeakAlloc;
 
 const CONFIG_MAPS: u64 = 500;
+/// They never expire, and the warm-up already deletes many times as much.
+const DELETED_BUDGET: usize = 1 << 20;
 const HEAP_TOLERANCE: f64 = 1.05;
 
 /// Check that a busy cache ends where it stood after warm-up
@@ -27,6 +29,7 @@ struct Args {
 #[derive(Clone, Copy, Debug)]
 struct Usage {
     heap_bytes: usize,
+    deleted_objects: usize,
     tasks: usize,
     descriptors: usize,
 }
@@ -42,6 +45,8 @@ async fn main() -> Result<()> {
     let client = Connect::client_for(kube_client::Config::new(server.url().parse()?)).await?;
     let cache = Cache::builder(client)
         .builtin_kinds()
+        .entry(Entry::named("configmaps").keep_deleted(Duration::MAX).deleted_budget(DELETED_BUDGET))
+        .relations(Relations::built_in())
         .list_options(options)
         .decode_budget(1 << 20)
         .name("soak")
@@ -82,6 +87,10 @@ async fn main() -> Result<()> {
         samples.push(usage);
     }
     let (warm, last) = (samples[0], samples[3]);
+    ensure!(
+        (last.deleted_objects as u64) < (written - CONFIG_MAPS) / 2,
+        "the budget for deleted objects was never reached; run longer"
+    );
     ensure!(last.heap_bytes as f64 <= warm.heap_bytes as f64 * HEAP_TOLERANCE, "the heap grew");
     ensure!(last.tasks <= warm.tasks && last.descriptors <= warm.descriptors, "tasks or sockets leaked");
     Ok(())
@@ -115,8 +124,16 @@ async fn at_rest(api: &FakeApi, cache: &Cache) -> Result<Usage> {
     }
     api.compact();
     api.take_requests();
+    let deleted = cache.store_named("configmaps")?.with_deleted()?.by_index("label", "app")?;
+    let sizes: Vec<_> =
+        deleted.into_iter().filter(|it| it.is_deleted()).map(|it| it.object.packed_size()).collect();
+    ensure!(
+        !sizes.is_empty() && sizes.iter().sum::<usize>() <= DELETED_BUDGET,
+        "the deleted objects are past their budget, or none is kept"
+    );
     Ok(Usage {
         heap_bytes: HEAP.current_usage(),
+        deleted_objects: sizes.len(),
         tasks: tokio::runtime::Handle::current().metrics().num_alive_tasks(),
         descriptors: std::fs::read_dir("/dev/fd")?.count(),
     })

@@ -12,12 +12,13 @@ use std::{
 use futures::StreamExt;
 use k8s_openapi::api::{authentication::v1::UserInfo, core::v1::ConfigMap};
 use kubecache::{
-    Cache, Entry, Index, Notice, ReadErrorKind, Resource, Rights, State, Store, Verb, WaitErrorKind,
+    Cache, CauseKind, Entry, Index, Notice, ReadErrorKind, Resource, Rights, Scope, State, Store, Verb,
+    WaitErrorKind,
     changes::BatchNotice,
     controller::{Controller, Requeue},
 };
 use kubecache_testkit::{FakeApi, Fault};
-use kubecache_tests::{custom, namespace, reviewing};
+use kubecache_tests::{custom, definition, namespace, reviewing};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
@@ -162,6 +163,7 @@ async fn a_review_that_fails_denies_and_is_soon_tried_again() -> Outcome {
             && !error.to_string().contains("hidden"),
         "{error}"
     );
+    assert_eq!(error.cause().unwrap().kind(), CauseKind::ReviewFailed);
     code.store(0, Ordering::SeqCst);
     assert_eq!(seconds_until(5, || store.count() == Ok(3)).await, 3);
 
@@ -379,5 +381,148 @@ async fn nothing_on_a_restricted_store_changes_the_cache() -> Outcome {
     assert!(refusal.to_string().contains("restricted view"), "{refusal}");
     pass(5).await;
     assert_eq!((api.take_requests().len(), store.list()?.revision()), (0, None));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn since_goes_on_from_what_the_view_has_shown_whatever_the_rights_are_now() -> Outcome {
+    let (api, allowed) = (api_with(&["a/one", "b/two", "c/three"]), Allowed::default());
+    let (cache, _) = synced(builder(&api)).await;
+    let store = cache.restricted(allowed.set(&["a", "c"]).by_closure()).store_named("cm")?;
+    let frozen = store.freeze();
+    assert_eq!(keys(&frozen), ["a/one", "c/three"]);
+    allowed.set(&["b", "c"]);
+    let mut subscription = store.subscribe().since(frozen.reader()).start();
+    assert_eq!(heard_for(2, &mut subscription).await, ["unwatched a/one", "add b/two"]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_lives_only_during_the_first_review_is_heard_and_denied_changes_take_no_room_afterwards()
+-> Outcome {
+    let (api, allowed) = (api_with(&["a/one", "b/two"]), Allowed::default());
+    let (cache, _) = synced(builder(&api)).await;
+    let store = cache.restricted(allowed.set(&["a"]).by_reviews().0).store_named("cm")?;
+    let (mut every, mut unique) =
+        (store.subscribe().every_change(4).start(), store.subscribe().unique().start());
+    put(&api, "a/brief", "web");
+    api.delete("configmaps", "a", "brief")?;
+    assert_eq!(heard_for(3, &mut every).await, ["add a/brief", "deleted a/brief"]);
+    assert!(heard_for(1, &mut unique).await.contains(&"add a/brief".into()));
+
+    (0..2000).for_each(|number| put(&api, "b/two", &format!("v{number}")));
+    put(&api, "a/one", "db");
+    pass(1).await;
+    assert_eq!(heard(&mut every), ["update a/one"]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_entry_that_is_watched_anew_ends_in_what_it_holds() -> Outcome {
+    let (cache, _) = synced(builder(&api_with(THREE))).await;
+    let view = cache.restricted(Rights::none().allow(["cm"], ["a"]));
+    let mut subscription = view.subscribe().start();
+    cache.remove("cm")?;
+    cache.add(maps())?.synced().await?;
+    let verbs: Vec<_> =
+        heard_for(3, &mut subscription).await.iter().map(|line| line[..3].to_owned()).collect();
+    assert_eq!(verbs, ["unw", "unw", "unw", "add", "add", "add"]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn trouble_with_other_reviews_takes_no_right_away_and_keeps_none_alive() -> Outcome {
+    let ((cache, _), code) = (synced(builder(&api_with(THREE))).await, Arc::new(AtomicU16::new(0)));
+    let failure = code.clone();
+    let (client, _) = reviewing(move |spec| {
+        match (spec["resourceAttributes"]["namespace"].as_str(), failure.load(Ordering::SeqCst)) {
+            (Some(""), code @ 1..) => Err(code),
+            (namespace, _) => Ok(namespace == Some("a")),
+        }
+    });
+    let store = cache
+        .restricted(Rights::of_user(client, "dev", NO_GROUPS).allow(["cm"], ["listed"]))
+        .store_named("cm")?;
+    assert_eq!(problem(&store, "listed"), None, "a listed right waits for no review");
+    store.synced_in("a").await?;
+    code.store(500, Ordering::SeqCst);
+    for second in 0..70 {
+        (0..900).for_each(|number| _ = problem(&store, &format!("n{second}-{number}")));
+        pass(1).await;
+        assert_eq!(problem(&store, "a"), None, "after {second} s");
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn no_allowed_namespace_reads_as_loading_while_the_namespaces_are() -> Outcome {
+    let (api, allowed) = (api_with(&["b/two"]), Allowed::default());
+    api.apply(namespace("a"))?;
+    api.inject(Fault::delay(Duration::from_secs(5)).kind("namespaces"));
+    let (cache, _) = start(builder(&api).entry(Entry::named("namespaces")));
+    let store = cache.restricted(allowed.set(&["a"]).by_closure()).store_named("cm")?;
+    pass(1).await;
+    assert_eq!(store.state(), State::Loading);
+    store.synced().await?;
+    assert_eq!(store.count(), Ok(0));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_page_of_one_namespace_and_a_tenant_with_candidates_cost_few_reviews_which_can_be_forgotten()
+-> Outcome {
+    let (api, allowed) = (api_with(&["a/one", "b/two", "c/three"]), Allowed::default());
+    let (cache, _) = synced(builder(&api)).await;
+    let (rights, asked) = allowed.set(&["a", "empty"]).by_reviews();
+    let view = cache.restricted(rights.candidate_namespaces(["empty", "*"]));
+    let (store, table) = (view.store_named("cm")?, view.store_named("cm")?.table());
+    table.synced_in("a").await?;
+    assert_eq!(
+        (table.rows().namespace("a").count(), questions(&asked)),
+        (Ok(1), vec!["list ".into(), "list a".into()])
+    );
+    store.synced().await?;
+    assert_eq!((store.coverage().namespaces.len(), questions(&asked)), (2, vec!["list empty".into()]));
+    allowed.set(&[]);
+    view.forget_reviews();
+    assert_eq!(view.once_reviewed(|| problem(&store, "a")).await, Some(ReadErrorKind::Forbidden));
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_error_blames_the_right_party_and_quotes_no_server() -> Outcome {
+    let api = api_with(&["a/one", "vault/two"]);
+    api.load([definition("example.com", "Widget"), custom("example.com", "Widget", "a", "w", json!({}))])?;
+    api.inject(Fault::deny().except_namespaces(["a"]));
+    let builder = builder(&api).entry(maps().metadata_only()).entry(Entry::named("widgets.example.com"));
+    let (cache, _) = synced(builder.scope(Scope::widest_allowed(["a", "vault"]))).await;
+    let maps_with = |rights| cache.restricted(rights).store_named("cm");
+
+    let listing = maps_with(Rights::none().allow(["cm"], ["a", "vault"]))?.list()?;
+    assert_eq!((listing.len(), &listing.coverage().denied), (1, &["vault".into()].into()));
+    let refusal = maps_with(Rights::none().allow(["cm"], ["vault"]))?.count().unwrap_err();
+    assert_eq!((refusal.namespace(), refusal.cause().unwrap().kind()), (Some("vault"), CauseKind::Forbidden));
+    let only_list =
+        maps_with(Rights::from_fn(|verb, _, namespace| verb == Verb::List && namespace == Some("a")))?;
+    let Some(Notice::Synced(synced)) = only_list.subscribe().replay().start().next().await else { panic!() };
+    assert!(synced.gaps[0].to_string().contains("may not watch configmaps"), "{synced:?}");
+
+    let view = cache.restricted(Rights::none().allow(["*"], ["a"]));
+    let said = cache
+        .store_named("widgets")?
+        .table()
+        .await?
+        .rows()
+        .list()?
+        .why_columns_are_incomplete()
+        .unwrap()
+        .to_owned();
+    let page = view.store_named("widgets")?.table().await?.rows().list()?;
+    assert!(
+        said.contains("forbidden") && !page.why_columns_are_incomplete().unwrap().contains("forbidden"),
+        "{said}"
+    );
+    api.inject(Fault::status(500).verb(Verb::Get));
+    assert!(!view.store_named("cm")?.fetch("a", "one").await.unwrap_err().to_string().contains("500"));
     Ok(())
 }

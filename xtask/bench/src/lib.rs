@@ -64,7 +64,7 @@ pub struct Task {
     pub count: usize,
     /// What to watch, as `group/version/plural`. The first is the one that is read.
     pub resources: Vec<String>,
-    /// For kubecache: paged, whole, streaming, json, unlimited or table.
+    /// For kubecache: paged, whole, streaming, json, unlimited, relations or table.
     #[arg(long)]
     pub variant: Option<String>,
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
-use kubecache::{Cache, Entry, ListOptions, ListStrategy, Store, table::Table};
+use kubecache::{Cache, Entry, ListOptions, ListStrategy, Store, graph::Relations, table::Table};
 
 use crate::{Figures, HOT_PODS, SELECTOR, Scenario, Task, seconds_each};
 
@@ -21,6 +21,7 @@ pub async fn sync(task: &Task) -> Result<(Cache, Figures)> {
         Some("whole") => options.strategy = ListStrategy::Whole,
         Some("streaming") => options.strategy = ListStrategy::Streaming,
         Some("json") => options.protobuf = false,
+        Some("relations") => builder = builder.relations(Relations::built_in()),
         Some("unlimited") => builder = builder.decode_budget(usize::MAX),
         _ => {}
     }

@@ -5,6 +5,7 @@ mod get;
 mod like_kubectl;
 mod many_namespaces;
 mod plugins;
+mod related;
 
 use std::{
     io::Read,

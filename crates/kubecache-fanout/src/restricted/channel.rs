@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use kubecache_store::{Health, Object, PartitionStatus, State, StoreReader, internal::censored_health};
+use kubecache_store::{Health, PartitionStatus, State, StoreReader, internal::censored_health};
 
-use super::told::Told;
+use super::told::{LostObjects, Told};
 use crate::{StateChange, cursor::Event, feed::Feed};
 
 #[derive(Clone)]
@@ -27,8 +27,6 @@ pub(super) struct Channel {
     pub(super) feed: Feed,
     /// This only ever shrinks. A namespace that is allowed again gets a new channel.
     pub(super) namespaces: Namespaces,
-    /// Whether the feed also brings changes that are not for this channel.
-    pub(super) is_narrower_than_feed: bool,
     pub(super) told: Told,
     /// An event that was taken from the feed, and cannot be passed on yet.
     pub(super) held: Option<Event>,
@@ -43,7 +41,6 @@ pub(super) struct Channel {
 impl Channel {
     pub(super) fn new(feed: Feed, namespaces: Namespaces, told: Told) -> Self {
         Self {
-            is_narrower_than_feed: matches!(&namespaces, Namespaces::AllBut(others) if !others.is_empty()),
             feed,
             namespaces,
             told,
@@ -55,26 +52,26 @@ impl Channel {
         }
     }
 
-    /// The store as it is now, if the subscriber has been told just that.
-    pub(super) fn view_if_caught_up(&mut self, store: &dyn StoreReader) -> Option<Told> {
-        let reached = self.feed.handed_out_through().filter(|_| self.held.is_none())?;
-        let view = store.freeze();
-        (view.revision()? <= reached).then(|| Told::all_of(view))
+    /// Whether the feed also brings changes that are not for this channel.
+    pub(super) fn is_narrower_than_feed(&self) -> bool {
+        match &self.namespaces {
+            Namespaces::Only(names) => self.feed.inbox.filter.namespaces.as_ref() != Some(names),
+            Namespaces::AllBut(others) => !others.is_empty(),
+        }
+    }
+
+    /// Whether the subscriber has been told all that `view` shows. It must have been told nothing since that was taken.
+    pub(super) fn has_caught_up_with(&mut self, view: &dyn StoreReader) -> bool {
+        let reached = self.feed.handed_out_through().filter(|_| self.held.is_none() && !self.has_new_states);
+        reached.is_some() && view.revision() <= reached
     }
 
     /// Keeps only these of its namespaces, and gives the objects that the subscriber has in the others.
-    pub(super) fn narrow_to(
-        &mut self,
-        kept: BTreeSet<String>,
-    ) -> impl Iterator<Item = Option<Object>> + Send + use<> {
+    pub(super) fn narrow_to(&mut self, kept: BTreeSet<String>) -> LostObjects {
         let before = std::mem::replace(&mut self.namespaces, Namespaces::Only(kept.clone()));
-        (self.is_narrower_than_feed, self.has_new_states) = (true, true);
-        let is_lost =
-            move |object: &Object| before.contains(object.namespace()) && !kept.contains(object.namespace());
-        self.told
-            .clone()
-            .into_objects(self.feed.inbox.filter.as_filter())
-            .map(move |object| object.filter(&is_lost))
+        self.has_new_states = true;
+        let is_lost = move |namespace: &str| before.contains(namespace) && !kept.contains(namespace);
+        self.told.clone().into_lost(self.feed.inbox.filter.as_filter(), is_lost)
     }
 
     pub(super) fn note_state(&mut self, state: &StateChange) {
@@ -82,8 +79,15 @@ impl Channel {
         self.has_new_states = true;
     }
 
-    pub(super) fn has_partition(&self, namespace: &Option<String>) -> bool {
-        self.partitions.contains_key(namespace)
+    /// `None` stands for a partition of all namespaces.
+    pub(super) fn tells_state_of(&self, namespace: &Option<String>) -> bool {
+        match (&self.namespaces, namespace) {
+            (Namespaces::Only(names), _) => namespace.as_ref().is_some_and(|name| names.contains(name)),
+            // A feed that has told no state yet is about to.
+            (Namespaces::AllBut(_), _) => {
+                self.partitions.is_empty() || self.partitions.contains_key(namespace)
+            }
+        }
     }
 
     pub(super) fn has_new_states(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Which objects a subscriber has been told of, in memory that does not grow with their number.
+//! Which objects a subscriber has been told of. Once it has caught up, that is one pointer.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -19,10 +19,6 @@ impl Told {
         Self { view: Some(view), since: BTreeMap::new() }
     }
 
-    pub(super) fn just(objects: impl IntoIterator<Item = Object>) -> Self {
-        Self { view: None, since: objects.into_iter().map(|object| (object.key(), Some(object))).collect() }
-    }
-
     pub(super) fn record(&mut self, change: &Change) {
         let object = change.object();
         let is_in_view =
@@ -36,16 +32,23 @@ impl Told {
         }
     }
 
-    /// Every object that it was told of, the view's being those that pass `filter`. A step that gives `None` has passed
-    /// over one, so each takes a bounded time.
-    pub(super) fn into_objects(self, filter: Filter) -> impl Iterator<Item = Option<Object>> + Send {
+    /// The objects that it was told of in the namespaces that are lost. Of the view's, those that pass `filter` count.
+    pub(super) fn into_lost(
+        self,
+        filter: Filter,
+        is_lost: impl Fn(&str) -> bool + Send + 'static,
+    ) -> LostObjects {
         let mut in_view = self.view.map(|view| ViewDifferences::replay(view, filter));
         let mut since = self.since;
-        std::iter::from_fn(move || match in_view.as_mut().map(ViewDifferences::next) {
+        let all = std::iter::from_fn(move || match in_view.as_mut().map(ViewDifferences::next) {
             Some(Difference::Change(add)) => {
                 Some(Some(add.object().clone()).filter(|it| !since.contains_key(&it.key())))
             }
             _ => since.pop_first().map(|(_, object)| object),
-        })
+        });
+        Box::new(all.map(move |object| object.filter(|object| is_lost(object.namespace()))))
     }
 }
+
+/// A step that gives `None` has passed over an object, so that each takes a bounded time.
+pub(super) type LostObjects = Box<dyn Iterator<Item = Option<Object>> + Send>;

@@ -19,7 +19,7 @@ pub struct Permission {
     is_cluster_wide: bool,
     /// The namespaces to read, unless that is all of them.
     namespaces: Option<BTreeSet<String>>,
-    /// What is not read, and why. It names no namespace but those that were asked for.
+    /// What is not read, and why. It names no namespace but those that were asked for, or are allowed.
     refusals: Vec<PartitionStatus>,
     is_being_reviewed: bool,
 }
@@ -51,13 +51,13 @@ impl Permission {
         }
         match (authorizer.decide(verb, resource, Place::ClusterWide), asked) {
             (Decision::Allowed, _) => (this.is_cluster_wide, this.namespaces) = (true, asked.cloned()),
-            (Decision::Denied(_), Some(asked)) => {
+            (_, Some(asked)) => {
                 for namespace in asked {
                     this.try_namespace(authorizer, verb, namespace);
                 }
             }
             (denied @ Decision::Denied(_), None) if resource.is_namespaced() => {
-                this.try_all_namespaces(authorizer, verb, &denied);
+                this.try_all_namespaces(authorizer, verb, denied);
             }
             (other, _) => this.refuse(None, other.refusal(resource)),
         }
@@ -80,17 +80,30 @@ impl Permission {
     }
 
     /// A read that names no namespace gets those that are allowed, and hears nothing of the others.
-    fn try_all_namespaces(&mut self, authorizer: &dyn Authorizer, verb: Verb, cluster_wide: &Decision) {
-        let collection = self.view.collection();
-        let (key, resource) = (collection.key(), collection.resource());
-        let (candidates, unreadable) = self.candidates(authorizer.namespaces(resource));
-        let (mut allowed, mut is_pending, mut failed) = (BTreeSet::new(), false, None);
+    fn try_all_namespaces(&mut self, authorizer: &dyn Authorizer, verb: Verb, mut denial: Decision) {
+        let (collection, partitions) = (self.view.collection(), self.view.partitions());
+        let (key, resource, by_namespace) =
+            (collection.key(), collection.resource(), by_namespace(&partitions));
+        let known = authorizer.namespaces(resource);
+        let (may_be_more, (candidates, unreadable)) =
+            (known.are_loading, self.candidates(known, &by_namespace));
+        let (mut allowed, mut is_pending, mut failure) = (BTreeSet::new(), false, None);
+        // Those that the viewer may read, and the cache may not.
+        let mut left_out = Vec::new();
         for namespace in candidates {
-            match authorizer.decide(verb, resource, Place::Tried(&namespace)) {
-                Decision::Allowed => _ = allowed.insert(namespace),
-                Decision::Pending => is_pending = true,
-                Decision::Denied(_) => {}
-                failure @ Decision::Failed(_) => failed = Some(failure),
+            match (
+                authorizer.decide(verb, resource, Place::Tried(&namespace)),
+                by_namespace.get(&Some(&namespace)),
+            ) {
+                (Decision::Allowed, Some(own)) if own.excluded => {
+                    left_out.push(PartitionStatus::new(Some(&namespace), censored_health(&own.health)))
+                }
+                (Decision::Allowed, _) => _ = allowed.insert(namespace),
+                (Decision::Pending, _) => is_pending = true,
+                (Decision::Denied(Verb::List), _) => {}
+                // The viewer may list there, so this is the verb that is missing.
+                (denied @ Decision::Denied(_), _) => denial = denied,
+                (failed @ Decision::Failed(_), _) => failure = Some(failed),
             }
         }
         let allows_some = !allowed.is_empty();
@@ -98,23 +111,36 @@ impl Permission {
 
         if unreadable.is_some() {
             self.refuse(None, unreadable);
+        } else if may_be_more && !allows_some {
+            self.refuse(None, Some(State::Loading.into()));
         } else if is_pending && !authorizer.has_tried_all_namespaces(verb, key) {
             self.refuse(None, Decision::Pending.refusal(resource));
         } else {
             // A new namespace is left out until it is allowed. If it read as loading, every viewer would hear of it.
             authorizer.note_all_namespaces_tried(verb, key);
-            self.refuse(None, failed.as_ref().unwrap_or(cluster_wide).refusal(resource));
-            self.refusals[0].excluded = allows_some && failed.is_none();
+            let has_rights = allows_some || !left_out.is_empty();
+            let place = if has_rights {
+                "cluster-wide"
+            } else {
+                "cluster-wide, or in any namespace that the cache knows of"
+            };
+            self.refuse(None, failure.as_ref().unwrap_or(&denial).refusal_of(&format!("{resource} {place}")));
+            self.refusals[0].excluded = has_rights && failure.is_none();
+            left_out.iter_mut().for_each(|partition| partition.excluded = allows_some);
+            self.refusals.append(&mut left_out);
         }
     }
 
     /// The watched namespaces that the viewer may have rights in and, if there may be more, why those are not known.
-    fn candidates(&self, known: KnownNamespaces) -> (BTreeSet<String>, Option<Health>) {
-        let (collection, partitions) = (self.view.collection(), self.view.partitions());
-        let by_namespace = by_namespace(&partitions);
+    fn candidates(
+        &self,
+        known: KnownNamespaces,
+        by_namespace: &ByNamespace<'_>,
+    ) -> (BTreeSet<String>, Option<Health>) {
+        let collection = self.view.collection();
         let (mut names, mut unreadable) = (known.names, None);
         if !known.are_all {
-            names.extend(partitions.iter().filter_map(|partition| partition.namespace.clone()));
+            names.extend(by_namespace.keys().flatten().map(|&name| name.to_owned()));
             match by_namespace.get(&None).filter(|rest| !rest.excluded) {
                 Some(rest) if rest.health.state().is_synced() => {
                     let keys = self.view.index_values(Index::NAMESPACE).unwrap_or_default();
@@ -124,10 +150,11 @@ impl Permission {
             }
         }
         names.retain(|name| {
-            let partition = by_namespace.get(&Some(name)).or(by_namespace.get(&None));
-            name != NO_NAMESPACE
-                && !collection.is_in_another_shard(name)
-                && partition.is_some_and(|partition| !partition.excluded)
+            let is_watched = match by_namespace.get(&Some(name)) {
+                Some(own) => !own.excluded || own.health.state() == State::Forbidden,
+                None => by_namespace.get(&None).is_some_and(|rest| !rest.excluded),
+            };
+            is_watched && name != NO_NAMESPACE && !collection.is_in_another_shard(name)
         });
         (names, unreadable)
     }
@@ -225,17 +252,23 @@ impl Permission {
     }
 }
 
-fn by_namespace(partitions: &[PartitionStatus]) -> BTreeMap<Option<&str>, &PartitionStatus> {
+type ByNamespace<'a> = BTreeMap<Option<&'a str>, &'a PartitionStatus>;
+
+fn by_namespace(partitions: &[PartitionStatus]) -> ByNamespace<'_> {
     partitions.iter().map(|partition| (partition.namespace.as_deref(), partition)).collect()
 }
 
-/// `health` with only the class of its cause, whose text may name any object, or the cache's own user.
+/// `health` with a [censored cause](censored_cause).
 pub fn censored_health(health: &Health) -> Health {
-    let censored = |cause: &Cause| match cause.kind() {
-        CauseKind::WaitingForTier => Cause::new(cause.kind(), "its tier has not started"),
-        kind => Cause::new(kind, "the status of the full cache says why"),
-    };
     let mut shown = health.clone();
-    shown.update(Health::new(health.state(), health.cause().map(censored)));
+    shown.update(Health::new(health.state(), health.cause().map(censored_cause)));
     shown
+}
+
+/// Only the class of `cause`, whose text may name any object, or the cache's own user.
+pub fn censored_cause(cause: &Cause) -> Cause {
+    match cause.kind() {
+        CauseKind::WaitingForTier => Cause::new(cause.kind(), "its tier has not started"),
+        kind => Cause::new(kind, "the cache's own request has failed, and only the program can tell why"),
+    }
 }

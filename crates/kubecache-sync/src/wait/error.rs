@@ -139,7 +139,12 @@ impl fmt::Display for WaitError {
             WaitErrorKind::Overdue => {
                 format!("{what} is still loading past its deadline{because}; the cache keeps trying")
             }
-            WaitErrorKind::Forbidden if self.cause().map(Cause::kind) == Some(CauseKind::ViewerDenied) => {
+            WaitErrorKind::Forbidden
+                if matches!(
+                    self.cause().map(Cause::kind),
+                    Some(CauseKind::ViewerDenied | CauseKind::ReviewFailed)
+                ) =>
+            {
                 format!("{what} is forbidden{because}")
             }
             WaitErrorKind::Forbidden => {

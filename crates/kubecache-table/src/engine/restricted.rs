@@ -11,8 +11,8 @@ use kubecache_store::{
 use parking_lot::Mutex;
 
 use super::{
-    Built, CoverageAndStaleness, Engine, Order, ReadSnapshot, RowMaker, Rows, UpdateMode, covers_nothing,
-    make_row,
+    Built, CoverageAndStaleness, Engine, Order, ReadSnapshot, RowMaker, Rows, Settled, UpdateMode,
+    covers_nothing, make_row,
 };
 
 /// One entry of a restricted view.
@@ -20,7 +20,7 @@ pub struct RestrictedStore {
     /// What its viewer may read.
     pub reader: Arc<RestrictedReader>,
     /// Waits until the viewer's rights are known, and the store can be read or has failed.
-    pub settled: Box<dyn Fn() -> BoxFuture<'static, ()> + Send + Sync>,
+    pub settled: Settled,
 }
 
 pub(super) struct RestrictedRows<M: RowMaker> {
@@ -65,8 +65,8 @@ impl<M: RowMaker> RestrictedRows<M> {
         self.store.reader.authorizer().changed()
     }
 
-    pub(super) fn settled(&self) -> BoxFuture<'static, ()> {
-        (self.store.settled)()
+    pub(super) fn settled(&self, namespace: Option<&str>) -> BoxFuture<'static, ()> {
+        (self.store.settled)(namespace)
     }
 
     pub(super) fn offer(&self, order: Order<M::Value>) {
@@ -90,6 +90,7 @@ impl<M: RowMaker> RestrictedRows<M> {
         permission.censor(&mut snapshot.gaps, &mut snapshot.extent.coverage, &mut snapshot.extent.stale);
         if let Some(built) = &mut snapshot.built {
             built.revision = None;
+            built.maker.censor();
         }
         Ok(snapshot)
     }
@@ -106,11 +107,12 @@ impl<M: RowMaker> RestrictedRows<M> {
         if covers_nothing(&coverage) {
             return Ok(self.nothing(gaps));
         }
-        let Some(maker) = maker else {
+        let Some(mut maker) = maker else {
             let problem = "its columns are not known yet; await it, or try again shortly";
             gaps.push(ReadError::new(ReadErrorKind::Loading, self.store.reader.collection().key(), problem));
             return Ok(self.nothing(gaps));
         };
+        maker.censor();
         let mut built = built.lock();
         built.take_if(|built| !built.maker.makes_the_same_as(&maker));
         let empty =

@@ -120,8 +120,12 @@ impl PageStream {
         let query = self.query.clone();
         self.rights_changed = query.engine.rights_changed();
         self.is_final = self.changes.as_ref().is_some_and(|changes| changes.has_changed().is_err());
-        let answer = match self.changes.as_mut().is_some_and(|changes| is_large(&changes.borrow_and_update()))
-        {
+        // A restricted table with no task makes its rows as it is read, and there may be any number of them.
+        let may_be_long = self
+            .changes
+            .as_mut()
+            .map_or(self.rights_changed.is_some(), |changes| is_large(&changes.borrow_and_update()));
+        let answer = match may_be_long {
             true => tokio::task::spawn_blocking(move || query.list()).await.ok()?,
             false => query.list(),
         };

@@ -1,12 +1,12 @@
 //! Where a viewer's rights come from.
 
-use std::{fmt, sync::Arc, time::Duration};
+use std::{collections::BTreeSet, fmt, sync::Arc, time::Duration};
 
 use k8s_openapi::api::authentication::v1::UserInfo;
 use kube_client::Client;
 
 use super::grants::Grants;
-use crate::{Resource, Verb};
+use crate::{Resource, Verb, scope::check_namespace};
 
 pub(super) type Closure = dyn Fn(Verb, &Resource, Option<&str>) -> bool + Send + Sync;
 
@@ -19,6 +19,8 @@ pub struct Rights {
     pub(super) grants: Grants,
     /// Who is asked about all that `grants` does not allow.
     pub(super) judge: Option<Judge>,
+    /// Set if a read that names no namespace tries only these, and those of `grants`.
+    pub(super) candidates: Option<BTreeSet<String>>,
     pub(super) review_period: Duration,
 }
 
@@ -31,7 +33,12 @@ pub(super) enum Judge {
 impl Rights {
     /// No rights at all, until you [`allow`](Self::allow) some.
     pub fn none() -> Self {
-        Self { grants: Grants::default(), judge: None, review_period: Duration::from_secs(30) }
+        Self {
+            grants: Grants::default(),
+            judge: None,
+            candidates: None,
+            review_period: Duration::from_secs(30),
+        }
     }
 
     /// Whatever `is_allowed` says. It gets the verb, the resource and the namespace, where `None` asks for all namespaces
@@ -61,13 +68,13 @@ impl Rights {
     ///
     /// A kind is one of the 28 built-in ones in any spelling, any other by its plural or Kind with its group, such as
     /// `certificates.cert-manager.io`, or `*` for all, Secrets included. Any other name is taken to be in the core group, so that
-    /// it can never come to mean a namesake.
+    /// it can never come to mean a namesake. A namespace has no wildcard; what is no namespace allows nothing, and is logged.
     pub fn allow(
         mut self,
         kinds: impl IntoIterator<Item: AsRef<str>>,
         namespaces: impl IntoIterator<Item: Into<String>>,
     ) -> Self {
-        self.grants.add(kinds, Some(namespaces.into_iter().map(Into::into).collect()));
+        self.grants.add(kinds, Some(valid(namespaces)));
         self
     }
 
@@ -77,12 +84,26 @@ impl Rights {
         self
     }
 
+    /// A read that names no namespace tries only these, in place of all that the cache knows of. This allows nothing, but saves a
+    /// review for each other namespace. One that a read names is still reviewed.
+    pub fn candidate_namespaces(mut self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
+        self.candidates.get_or_insert_default().extend(valid(namespaces));
+        self
+    }
+
     /// How often the server is asked again about a right that is in use. One that has not been used for twice as long is
     /// forgotten. Default: 30 s. It is kept between 2 s and an hour.
     pub fn review_every(mut self, period: Duration) -> Self {
         self.review_period = period.clamp(Duration::from_secs(2), Duration::from_secs(3600));
         self
     }
+}
+
+fn valid(namespaces: impl IntoIterator<Item: Into<String>>) -> BTreeSet<String> {
+    let is_valid = |name: &String| {
+        check_namespace(name).inspect_err(|problem| tracing::warn!(problem, "a right is ignored")).is_ok()
+    };
+    namespaces.into_iter().map(Into::into).filter(is_valid).collect()
 }
 
 impl fmt::Debug for Rights {

@@ -1,17 +1,15 @@
 //! One viewer's rights, at work on one cache.
 
 use std::{
-    collections::HashMap,
+    collections::BTreeSet,
     panic::{AssertUnwindSafe, catch_unwind},
     sync::{Arc, Weak},
-    time::Duration,
 };
 
 use futures::{FutureExt, future::BoxFuture};
 use kubecache_fanout::{Subscribe, internal::for_viewer};
 use kubecache_store::internal::{Authorizer, Decision, KnownNamespaces, Place};
-use parking_lot::Mutex;
-use tokio::{runtime::Handle, time::Instant};
+use tokio::runtime::Handle;
 
 use super::{
     Rights,
@@ -19,22 +17,20 @@ use super::{
     reviews::Reviews,
     rights::{Closure, Judge},
 };
-use crate::{Cache, Resource, Verb, cache::Shared};
+use crate::{Cache, Resource, State, Store, Verb, cache::Shared};
 
 pub(crate) struct Viewer {
     grants: Grants,
+    candidates: Option<BTreeSet<String>>,
     closure: Option<Arc<Closure>>,
     reviews: Option<Arc<Reviews>>,
-    review_period: Duration,
-    /// By verb and entry, when every namespace was last decided.
-    all_tried_at: Mutex<HashMap<(Verb, String), Instant>>,
     cache: Weak<Shared>,
     runtime: Handle,
 }
 
 impl Viewer {
     pub(super) fn new(rights: Rights, cache: &Cache) -> Self {
-        let Rights { grants, judge, review_period } = rights;
+        let Rights { grants, judge, candidates, review_period } = rights;
         let runtime = cache.0.context.tasks.runtime().clone();
         let (closure, reviews) = match judge {
             None => (None, None),
@@ -44,12 +40,17 @@ impl Viewer {
                 (None, Some(Reviews::new(client, *user, review_period, permits, runtime.clone())))
             }
         };
-        let (all_tried_at, cache) = (Mutex::default(), Arc::downgrade(&cache.0));
-        Self { grants, closure, reviews, review_period, all_tried_at, cache, runtime }
+        Self { grants, candidates, closure, reviews, cache: Arc::downgrade(&cache.0), runtime }
     }
 
     pub(crate) fn narrow(self: &Arc<Self>, subscribe: Subscribe) -> Subscribe {
         for_viewer(subscribe, self.clone(), self.runtime.clone())
+    }
+
+    pub(super) fn forget_reviews(&self) {
+        if let Some(reviews) = &self.reviews {
+            reviews.memory.lock().forget();
+        }
     }
 
     pub(super) async fn once_reviewed<T>(&self, mut read: impl FnMut() -> T) -> T {
@@ -61,10 +62,16 @@ impl Viewer {
 
     /// The cluster's namespaces, if the cache watches them. With those, an allowed namespace that has no object of some
     /// kind reads as empty.
-    fn cluster_namespaces(&self) -> Vec<String> {
-        let listing =
-            self.cache.upgrade().and_then(|cache| cache.stores().with_key("namespaces")?.list().ok());
-        listing.iter().flatten().map(|namespace| namespace.name().into()).collect()
+    fn cluster_namespaces(&self) -> Option<Store> {
+        self.cache.upgrade()?.stores().with_key("namespaces").cloned()
+    }
+
+    /// Completes when the cluster's namespaces have loaded or failed, if they are loading now. Otherwise it never does.
+    pub(crate) fn namespaces_settled(&self) -> BoxFuture<'static, ()> {
+        match self.cluster_namespaces().filter(|store| store.state() == State::Loading) {
+            Some(store) => async move { drop(store.synced().await) }.boxed(),
+            None => std::future::pending().boxed(),
+        }
     }
 }
 
@@ -87,26 +94,37 @@ impl Authorizer for Viewer {
         }
     }
 
+    fn is_granted(&self, resource: &Resource, namespace: &str) -> bool {
+        self.grants.allow(resource, Some(namespace))
+    }
+
     fn namespaces(&self, resource: &Resource) -> KnownNamespaces {
-        let (mut names, are_all) =
-            (self.grants.namespaces(resource), self.closure.is_none() && self.reviews.is_none());
-        if !are_all {
-            names.extend(self.cluster_namespaces());
-            names.extend(self.reviews.iter().flat_map(|reviews| reviews.allowed_namespaces(resource)));
+        let are_all = self.candidates.is_some() || (self.closure.is_none() && self.reviews.is_none());
+        let mut known =
+            KnownNamespaces { names: self.grants.namespaces(resource), are_all, are_loading: false };
+        known.names.extend(self.candidates.iter().flatten().cloned());
+        match self.cluster_namespaces().filter(|_| !are_all).map(|store| store.list()) {
+            Some(Ok(listing)) => {
+                known.names.extend(listing.iter().map(|namespace| namespace.name().to_owned()))
+            }
+            Some(Err(error)) => known.are_loading = error.state() == Some(State::Loading),
+            None => {}
         }
-        KnownNamespaces { names, are_all }
+        known.names.extend(
+            self.reviews.iter().flat_map(|reviews| reviews.memory.lock().allowed_namespaces(resource)),
+        );
+        known
     }
 
     fn has_tried_all_namespaces(&self, verb: Verb, entry: &str) -> bool {
-        self.all_tried_at
-            .lock()
-            .get(&(verb, entry.into()))
-            .is_some_and(|at| at.elapsed() < self.review_period)
+        self.reviews
+            .as_ref()
+            .is_some_and(|reviews| reviews.memory.lock().has_tried_all_namespaces(verb, entry))
     }
 
     fn note_all_namespaces_tried(&self, verb: Verb, entry: &str) {
-        if self.reviews.is_some() {
-            self.all_tried_at.lock().insert((verb, entry.into()), Instant::now());
+        if let Some(reviews) = &self.reviews {
+            reviews.memory.lock().note_all_namespaces_tried(verb, entry);
         }
     }
 

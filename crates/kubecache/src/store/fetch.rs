@@ -2,6 +2,7 @@
 
 use futures::StreamExt;
 use kubecache_informer::internal::BodyError;
+use kubecache_store::internal::censored_cause;
 
 use crate::{Cause, CauseKind, Object, ObjectKey, ReadError, Store};
 
@@ -55,6 +56,9 @@ impl<K> Store<K> {
         let Some((informer, object)) = self.bodies.as_ref().zip(watched.clone()) else { return Ok(watched) };
         match informer.with_body(object.cast()).await {
             Ok(object) => Ok(object.map(Object::cast)),
+            Err(BodyError::Request(object, cause)) if self.is_restricted() => {
+                Err(FetchError::Request { object, cause: censored_cause(&cause) })
+            }
             Err(BodyError::Read(error)) => Err(FetchError::Read(error)),
             Err(BodyError::Request(object, cause)) => Err(FetchError::Request { object, cause }),
         }

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use futures::{FutureExt, future::select};
+use futures::{FutureExt, future::select_all};
 use kubecache_store::{
     PartitionStatus,
     internal::{Authorizer, RestrictedReader},
@@ -10,7 +10,7 @@ use kubecache_store::{
 use kubecache_sync::internal::{explained, start_now};
 
 use super::LiveEntry;
-use crate::{ReadError, Store, Verb, WaitError, restricted::Viewer};
+use crate::{ReadError, State, Store, Verb, WaitError, restricted::Viewer};
 
 /// A restricted store is never `live` itself, so whatever is not written for it here finds no way to the cache.
 pub(super) struct Restriction {
@@ -23,7 +23,8 @@ pub(super) struct Restriction {
 impl<K> Store<K> {
     /// This must be one of a cache's own stores, or a frozen copy of one.
     pub(crate) fn for_viewer(&self, viewer: &Arc<Viewer>) -> Self {
-        let reader = Arc::new(RestrictedReader::new(self.reader.clone(), viewer.clone()));
+        let reader = RestrictedReader::new(self.reader.clone(), viewer.clone());
+        let reader = Arc::new(if self.live.is_some() { reader } else { reader.frozen() });
         let restriction =
             Restriction { reader: reader.clone(), viewer: viewer.clone(), entry: self.live.clone() };
         Self { reader, live: None, restriction: Some(Arc::new(restriction)), ..self.clone() }
@@ -49,23 +50,23 @@ impl Restriction {
     pub(super) async fn synced(&self, key: &str, namespace: Option<&str>) -> Result<(), WaitError> {
         let asked = namespace.map(|namespace| BTreeSet::from([namespace.to_owned()]));
         loop {
-            let (reviewed, mut writes) =
-                (self.viewer.changed(), self.entry.as_ref().map(|it| it.informer.writes()));
+            let (reviewed, namespaces_settled) = (self.viewer.changed(), self.viewer.namespaces_settled());
+            let mut commits = self.entry.as_ref().map(|entry| (entry, entry.informer.writes()));
             let permission = self.reader.permission(Verb::List, asked.as_ref());
+            if permission.is_being_reviewed() {
+                reviewed.await;
+                continue;
+            }
             let partitions = permission.partitions();
             let worst =
                 PartitionStatus::worst(&partitions).ok_or_else(|| WaitError::not_watched(key, namespace))?;
-            let is_loading = worst.health.state() == crate::State::Loading && writes.is_some();
-            if !permission.is_being_reviewed() && !is_loading {
-                let is_synced = worst.health.state().is_synced();
-                return if is_synced { Ok(()) } else { Err(WaitError::of_partition(key, worst)) };
-            }
-            match self.entry.as_ref().zip(writes.as_mut()).filter(|_| !permission.is_being_reviewed()) {
-                Some((entry, writes)) => {
+            match (worst.health.state(), &mut commits) {
+                (State::Loading, Some((entry, commits))) => {
                     start_now(&entry.orchestrator, key);
-                    select(reviewed, writes.changed().boxed()).await;
+                    select_all([reviewed, namespaces_settled, commits.changed().map(drop).boxed()]).await;
                 }
-                None => reviewed.await,
+                (state, _) if state.is_synced() => return Ok(()),
+                _ => return Err(WaitError::of_partition(key, worst)),
             }
         }
     }

@@ -97,12 +97,16 @@ impl<K> Store<K> {
 
     fn as_restricted_store(&self, restriction: &Restriction, full_table: Option<Table>) -> RestrictedStore {
         let store = self.untyped();
-        let settled = move || {
-            let (store, full_table) = (store.clone(), full_table.clone());
-            // The rows tell of a failure themselves.
+        let settled = move |namespace: Option<&str>| {
+            let (store, full_table, namespace) =
+                (store.clone(), full_table.clone(), namespace.map(str::to_owned));
             async move {
-                if let Some(table) = store.synced().await.ok().and(full_table) {
-                    drop(table.synced().await);
+                let is_readable = store.settled(namespace.as_deref()).await;
+                // The rows tell of a failure themselves.
+                match (full_table.filter(|_| is_readable), namespace) {
+                    (Some(table), Some(namespace)) => drop(table.synced_in(&namespace).await),
+                    (Some(table), None) => drop(table.synced().await),
+                    (None, _) => {}
                 }
             }
             .boxed()
@@ -110,15 +114,23 @@ impl<K> Store<K> {
         RestrictedStore { reader: restriction.reader.clone(), settled: Box::new(settled) }
     }
 
+    /// Tells whether it can be read.
+    async fn settled(&self, namespace: Option<&str>) -> bool {
+        match namespace {
+            Some(namespace) => self.synced_in(namespace).await.is_ok(),
+            None => self.synced().await.is_ok(),
+        }
+    }
+
     fn as_live_store(&self, entry: &Arc<LiveEntry>) -> LiveStore {
         let (store, informer) = (self.untyped(), entry.informer.clone());
         LiveStore {
             store: informer.store().clone(),
             subscribe: store.subscribe(),
-            settled: Box::new(move || {
-                let store = store.clone();
+            settled: Box::new(move |namespace| {
+                let (store, namespace) = (store.clone(), namespace.map(str::to_owned));
                 // The rows tell of a failure themselves.
-                async move { drop(store.synced().await) }.boxed()
+                async move { _ = store.settled(namespace.as_deref()).await }.boxed()
             }),
             spawn: Box::new(move |task| informer.context().tasks.detach(task)),
         }

@@ -2,10 +2,13 @@
 
 use futures::StreamExt;
 use kubecache::{
-    Cache, ReadError, Store,
+    Cache, Object, ReadError, Store,
+    graph::Graph,
     table::{Column, Follow, Page, Table},
 };
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
+
+use crate::timeline::Timeline;
 
 #[derive(PartialEq)]
 pub(crate) enum Next {
@@ -13,7 +16,16 @@ pub(crate) enum Next {
     Quit,
 }
 
+pub(crate) enum Screen {
+    Table,
+    Relations(Object),
+    Timeline,
+}
+
 pub(crate) struct App {
+    pub(crate) screen: Screen,
+    pub(crate) graph: Graph,
+    pub(crate) timeline: Timeline,
     pub(crate) stores: Vec<Store>,
     pub(crate) kind: usize,
     /// Dropping it, when another kind is picked, frees its rows.
@@ -26,7 +38,11 @@ pub(crate) struct App {
     pub(crate) is_wide: bool,
     pub(crate) search: String,
     pub(crate) is_typing: bool,
+    /// The row that is marked, and the first on screen.
+    pub(crate) selected: usize,
     pub(crate) offset: usize,
+    /// The first line on screen, unless that shows the table.
+    pub(crate) scrolled: usize,
     height: usize,
 }
 
@@ -38,6 +54,11 @@ impl App {
         let (kind, page, sort_column, is_descending, is_wide, search, is_typing, offset, height) =
             Default::default();
         Self {
+            screen: Screen::Table,
+            graph: cache.relations().allow_gaps(),
+            timeline: Timeline::new(cache),
+            selected: 0,
+            scrolled: 0,
             stores,
             kind,
             table,
@@ -65,16 +86,28 @@ impl App {
         .follow();
     }
 
-    pub(crate) async fn next_page(&mut self) {
-        match self.pages.next().await {
-            Some(page) => self.page = Some(page),
-            None => std::future::pending().await,
+    /// Waits until there is something new to draw.
+    pub(crate) async fn next_news(&mut self) {
+        loop {
+            tokio::select! {
+                Some(page) = self.pages.next() => break self.page = Some(page),
+                () = self.timeline.next_changes() => if matches!(self.screen, Screen::Timeline) { return },
+            }
         }
         // The rows below the window may have gone.
-        if self.offset > self.last_offset() {
-            self.offset = self.last_offset();
+        let before = self.offset;
+        self.select(self.selected);
+        if self.offset != before {
             self.ask();
         }
+    }
+
+    /// Marks a row, and scrolls as little as shows it.
+    fn select(&mut self, row: usize) {
+        let total = self.page.iter().flatten().map(Page::total).sum::<usize>();
+        self.selected = row.min(total.saturating_sub(1));
+        let last_offset = self.selected.min(total.saturating_sub(self.height));
+        self.offset = self.offset.max((self.selected + 1).saturating_sub(self.height)).min(last_offset);
     }
 
     pub(crate) fn set_height(&mut self, height: usize) {
@@ -86,10 +119,13 @@ impl App {
     pub(crate) fn press(&mut self, key: KeyEvent) -> Next {
         match key.code {
             KeyCode::Char('c') if key.modifiers == KeyModifiers::CONTROL => return Next::Quit,
+            code if !matches!(self.screen, Screen::Table) => return self.press_outside_table(code),
             KeyCode::Char(typed) if self.is_typing => self.search.push(typed),
             KeyCode::Backspace if self.is_typing => _ = self.search.pop(),
             KeyCode::Char('/') => self.is_typing = true,
-            KeyCode::Enter => self.is_typing = false,
+            KeyCode::Enter if self.is_typing => self.is_typing = false,
+            KeyCode::Enter => self.show_relations(),
+            KeyCode::Char('t') => self.screen = Screen::Timeline,
             KeyCode::Esc => (self.is_typing, self.search) = Default::default(),
             KeyCode::Char('q') => return Next::Quit,
             KeyCode::Right | KeyCode::Tab => self.pick_kind(self.kind + 1),
@@ -99,16 +135,10 @@ impl App {
             KeyCode::Char('w') => self.is_wide ^= true,
             _ => {}
         }
-        let offset = match key.code {
-            KeyCode::Down => self.offset + 1,
-            KeyCode::Up => self.offset.saturating_sub(1),
-            KeyCode::PageDown => self.offset + self.height,
-            KeyCode::PageUp => self.offset.saturating_sub(self.height),
-            KeyCode::End => usize::MAX,
-            KeyCode::Char('w') | KeyCode::Enter => self.offset,
-            _ => 0,
-        };
-        self.offset = offset.min(self.last_offset());
+        self.select(match key.code {
+            KeyCode::Char('w' | 't') | KeyCode::Enter => self.selected,
+            code => self.moved(self.selected, code).unwrap_or(0),
+        });
         self.ask();
         Next::GoOn
     }
@@ -117,8 +147,34 @@ impl App {
         self.is_wide || !column.is_wide()
     }
 
-    fn last_offset(&self) -> usize {
-        self.page.iter().flatten().map(Page::total).sum::<usize>().saturating_sub(self.height)
+    fn press_outside_table(&mut self, code: KeyCode) -> Next {
+        match code {
+            KeyCode::Char('q') => return Next::Quit,
+            KeyCode::Esc | KeyCode::Enter | KeyCode::Char('t') => {
+                (self.screen, self.scrolled) = (Screen::Table, 0)
+            }
+            code => self.scrolled = self.moved(self.scrolled, code).unwrap_or(self.scrolled),
+        }
+        Next::GoOn
+    }
+
+    /// `None` if the key is not one that moves.
+    fn moved(&self, from: usize, code: KeyCode) -> Option<usize> {
+        Some(match code {
+            KeyCode::Down => from.saturating_add(1),
+            KeyCode::Up => from.saturating_sub(1),
+            KeyCode::PageDown => from.saturating_add(self.height),
+            KeyCode::PageUp => from.saturating_sub(self.height),
+            KeyCode::Home => 0,
+            KeyCode::End => usize::MAX,
+            _ => return None,
+        })
+    }
+
+    fn show_relations(&mut self) {
+        if let Some(row) = self.page.iter().flatten().find_map(|page| page.get(self.selected - self.offset)) {
+            self.screen = Screen::Relations(row.object().clone());
+        }
     }
 
     fn pick_kind(&mut self, position: usize) {

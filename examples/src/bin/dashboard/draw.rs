@@ -7,9 +7,13 @@ use ratatui::{
     widgets::{Paragraph, Row, Table, Wrap},
 };
 
-use crate::app::App;
+use crate::{
+    app::{App, Screen},
+    details,
+};
 
-const KEYS: &str = "←→ kind   ↑↓ scroll   s sort   r reverse   / search   w wide   q quit";
+const KEYS: &str = "←→ kind  ↑↓ row  ⏎ relations  t timeline  s sort  r reverse  / search  w wide  q quit";
+const KEYS_OUTSIDE_TABLE: &str = "↑↓ scroll  esc back  q quit";
 const SPACING: u16 = 2;
 const WIDEST_COLUMN: usize = 60;
 
@@ -18,7 +22,7 @@ pub(crate) fn rows_that_fit(height: u16) -> usize {
     height.saturating_sub(4).into()
 }
 
-pub(crate) fn draw(frame: &mut Frame<'_>, app: &App) {
+pub(crate) fn draw(frame: &mut Frame<'_>, app: &mut App) {
     let [kinds, summary, body, keys] = Layout::vertical([
         Constraint::Length(1),
         Constraint::Length(1),
@@ -27,6 +31,17 @@ pub(crate) fn draw(frame: &mut Frame<'_>, app: &App) {
     ])
     .areas(frame.area());
     frame.render_widget(kinds_line(app), kinds);
+    let outside_table = match &app.screen {
+        Screen::Table => None,
+        Screen::Relations(object) => Some(details::relations(app, object)),
+        Screen::Timeline => Some(details::timeline(app)),
+    };
+    if let Some((title, mut lines)) = outside_table {
+        app.scrolled = app.scrolled.min(lines.len().saturating_sub(body.height.into()));
+        frame.render_widget(title.bold(), summary);
+        frame.render_widget(Paragraph::new(lines.split_off(app.scrolled)), body);
+        return frame.render_widget(Line::from(KEYS_OUTSIDE_TABLE).dim(), keys);
+    }
     let problem = |text: String| Paragraph::new(text).yellow().wrap(Wrap { trim: true });
     match &app.page {
         None => {}
@@ -104,7 +119,10 @@ fn table(app: &App, page: &Page, mut room: u16) -> Table<'static> {
         (left > 0).then_some(width.min(left))
     };
     let widths: Vec<_> = (0..header.len()).map(width).map_while(fitted).collect();
-    Table::new(rows.into_iter().map(|row| cut_to(row, &widths)), widths.clone())
+    let marked = |(position, row): (usize, Row<'static>)| {
+        if app.offset + position == app.selected { row.reversed() } else { row }
+    };
+    Table::new(rows.into_iter().map(|row| cut_to(row, &widths)).enumerate().map(marked), widths.clone())
         .header(cut_to(header, &widths).bold())
         .column_spacing(SPACING)
 }

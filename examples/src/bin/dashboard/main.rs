@@ -1,17 +1,20 @@
-//! A live table of any built-in kind in the terminal: `dashboard [KUBECONFIG [NAMESPACE,...]]`.
+//! A live table of any built-in kind in the terminal, with each object's relations and a timeline of changes:
+//! `dashboard [KUBECONFIG [NAMESPACE,...]]`.
 //!
 //! The namespaces are tried if the whole cluster is forbidden.
 
 mod app;
+mod details;
 mod draw;
 #[cfg(test)]
 mod tests;
+mod timeline;
 
 use std::{io::IsTerminal, time::Duration};
 
 use anyhow::{Result, ensure};
 use app::{App, Next};
-use kubecache::{Cache, Scope};
+use kubecache::{Cache, Scope, graph::Relations};
 use kubecache_examples::argument;
 use ratatui::{
     DefaultTerminal,
@@ -32,7 +35,9 @@ async fn main() -> Result<()> {
     );
     let scope = Scope::widest_allowed(argument(2).iter().flat_map(|names| names.split(',')));
     let client = kubecache_examples::client(|_| Ok(())).await?;
-    let cache = Cache::builder(client).builtin_kinds().scope(scope).build()?;
+    let relations = Relations::built_in();
+    let builder = Cache::builder(client).builtin_kinds().related_kinds(&relations).relations(relations);
+    let cache = builder.scope(scope).build()?;
     cache.start();
     let outcome = run(&mut ratatui::try_init()?, App::new(&cache)).await;
     ratatui::restore();
@@ -46,14 +51,14 @@ async fn run(terminal: &mut DefaultTerminal, mut app: App) -> Result<()> {
     let mut seconds = tokio::time::interval(Duration::from_secs(1));
     loop {
         app.set_height(draw::rows_that_fit(terminal.size()?.height));
-        terminal.draw(|frame| draw::draw(frame, &app))?;
+        terminal.draw(|frame| draw::draw(frame, &mut app))?;
         tokio::select! {
             event = events.recv() => match event {
                 None => return Ok(()),
                 Some(Event::Key(key)) if key.is_press() && app.press(key) == Next::Quit => return Ok(()),
                 Some(_) => {}
             },
-            () = app.next_page() => {}
+            () = app.next_news() => {}
             _ = seconds.tick() => {}
         }
     }

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use kubecache::Cache;
+use kubecache::{Cache, graph::Relations};
 use kubecache_testkit::{FakeApi, Fault};
 use ratatui::{Terminal, backend::TestBackend, crossterm::event::KeyCode};
 use serde_json::json;
@@ -15,7 +15,7 @@ async fn screen_after(app: &mut App, keys: impl IntoIterator<Item = KeyCode>) ->
     for key in keys {
         app.press(key.into());
     }
-    while tokio::time::timeout(Duration::from_secs(5), app.next_page()).await.is_ok() {}
+    while tokio::time::timeout(Duration::from_secs(5), app.next_news()).await.is_ok() {}
     let frame = terminal.draw(|frame| draw::draw(frame, app))?;
     let lines = frame
         .buffer
@@ -35,11 +35,11 @@ async fn it_sorts_scrolls_searches_follows_and_tells_what_it_may_not_read() -> R
     let pod = |name: &str, restarts: u32| {
         let status =
             json!({"phase": "Running", "containerStatuses": [{"name": "a", "restartCount": restarts}]});
-        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "shop", "name": name}, "status": status})
+        json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "shop", "name": name}, "spec": {"nodeName": "gone"}, "status": status})
     };
     api.load([pod("a", 9), pod("b", 10), pod("web", 1)])?;
     api.inject(Fault::deny().kind("services"));
-    let cache = Cache::builder(api.client()).builtin_kinds().build()?;
+    let cache = Cache::builder(api.client()).builtin_kinds().relations(Relations::built_in()).build()?;
     cache.start();
     let (app, typed) = (&mut App::new(&cache), |text: &'static str| text.chars().map(KeyCode::Char));
 
@@ -55,8 +55,18 @@ async fn it_sorts_scrolls_searches_follows_and_tells_what_it_may_not_read() -> R
     );
     assert_eq!(screen_after(app, [KeyCode::End]).await?[3], "shop web 0/0 Running 1");
     api.load([pod("web", 11)])?;
-    assert_eq!(screen_after(app, [KeyCode::Up]).await?[2], "shop web 0/0 Running 11");
+    assert_eq!(screen_after(app, [KeyCode::Up, KeyCode::Up]).await?[2], "shop web 0/0 Running 11");
     assert_eq!(screen_after(app, typed("/WE")).await?[0], "1–1 of 1 with “WE”");
-    assert!(screen_after(app, [KeyCode::Esc, KeyCode::Right]).await?[1].starts_with("cannot read services"));
+    let relations = screen_after(app, [KeyCode::Enter, KeyCode::Enter]).await?;
+    assert_eq!(
+        relations[..3],
+        ["Relations of Pod shop/web", "→ node Node gone missing", "There may be more: cannot"]
+    );
+    let timeline = screen_after(app, [KeyCode::Esc, KeyCode::Char('t')]).await?;
+    assert!(timeline[1].contains("s update Pod shop/web "), "{timeline:?}");
+    assert!(
+        screen_after(app, [KeyCode::Esc, KeyCode::Esc, KeyCode::Right]).await?[1]
+            .starts_with("cannot read services")
+    );
     Ok(())
 }

@@ -26,7 +26,7 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    async fn with(objects: impl Iterator<Item = Value>, kubeconfig: &Path) -> Result<Self> {
+    pub(crate) async fn with(objects: impl Iterator<Item = Value>, kubeconfig: &Path) -> Result<Self> {
         let api = FakeApi::new();
         api.serve(Resource::namespaced("example.com/v1", "Workload", "workloads"));
         api.load(objects)?;

@@ -5,6 +5,7 @@ mod chart;
 mod contenders;
 mod in_process;
 mod real;
+mod relations;
 mod report;
 mod samples;
 mod scale;
@@ -32,7 +33,7 @@ struct Args {
         long,
         value_enum,
         value_delimiter = ',',
-        default_value = "rivals,controllers,get,tables,all-kinds,in-process,operations,scale,million,strategies"
+        default_value = "rivals,controllers,get,tables,relations,all-kinds,in-process,operations,scale,million,strategies"
     )]
     only: Vec<Part>,
 }
@@ -48,6 +49,8 @@ enum Part {
     Get,
     /// Tables beside a kube-rs store, at two sizes, which needs 12 GB
     Tables,
+    /// Who uses what, beside scans of kube-rs stores
+    Relations,
     /// Every kind of a server with 300 CRDs
     AllKinds,
     InProcess,
@@ -83,6 +86,9 @@ async fn main() -> Result<()> {
     // The real server idles meanwhile, which the strategies are measured after.
     if is_asked(Part::Tables) {
         tables::measure(&contenders, &args, &dir, &mut samples).await?;
+    }
+    if is_asked(Part::Relations) {
+        relations::measure(&contenders, &args, &dir, &mut samples).await?;
     }
     if is_asked(Part::AllKinds) {
         all_kinds::measure(&contenders, &args, &dir, &mut samples).await?;

@@ -36,6 +36,7 @@ pub(crate) fn tables(samples: &Samples, pods: usize) -> String {
         against_rivals(samples),
         controllers(samples, pods),
         crate::tables::report::table(samples, pods),
+        crate::relations::table(samples, pods),
         crate::all_kinds::table(samples),
         against_limits(samples, pods),
         operations,
