@@ -57,7 +57,7 @@ pub(crate) struct Gate {
     awaits_synced: bool,
     /// Whether no further entry can come.
     is_complete: bool,
-    /// The cache's revision when entries were last looked for.
+    /// Any entry that is not among `entries` has come since this revision.
     looked_at: Revision,
     next_check: Instant,
     timer: Option<Pin<Box<Sleep>>>,
@@ -111,17 +111,21 @@ impl Gate {
     /// Entries that are new begin at `otherwise`, unless the subscriber has asked for a replay or has a view of them.
     fn find_entries(&mut self, otherwise: Beginning) {
         let options = &mut self.context.options;
-        self.looked_at = options.hub.revisions().latest();
+        let now = options.hub.revisions().latest();
         let registry = options.hub.registry().lock();
         let topics: Vec<_> = registry.topics_for(&options.enqueue_filter).into_iter().cloned().collect();
         self.is_complete |= registry.is_closed;
         drop(registry);
         // An entry that is watched anew waits for the end of the old one, whose deletes must come first.
         let keys: BTreeSet<_> = self.entries.values().map(|entry| entry.topic.key().to_owned()).collect();
-        for topic in topics
-            .into_iter()
-            .filter(|topic| !self.is_complete && !keys.contains(topic.key()) && topic.store().is_some())
-        {
+        let new =
+            topics.into_iter().filter(|topic| !self.is_complete && !self.entries.contains_key(&topic.id()));
+        let (ready, waiting): (Vec<_>, Vec<_>) =
+            new.partition(|topic| !keys.contains(topic.key()) && topic.store().is_some());
+        if waiting.is_empty() {
+            self.looked_at = now;
+        }
+        for topic in ready {
             let beginning = match options.since.remove(topic.key()) {
                 Some(view) => Beginning::Since(view),
                 None if options.replays => Beginning::Replay,

@@ -494,7 +494,11 @@ async fn an_error_blames_the_right_party_and_quotes_no_server() -> Outcome {
     let api = api_with(&["a/one", "vault/two"]);
     api.load([definition("example.com", "Widget"), custom("example.com", "Widget", "a", "w", json!({}))])?;
     api.inject(Fault::deny().except_namespaces(["a"]));
-    let builder = builder(&api).entry(maps().metadata_only()).entry(Entry::named("widgets.example.com"));
+    let builder = builder(&api).entry(maps().metadata_only()).entry(Entry::resource(Resource::namespaced(
+        "example.com/v1",
+        "Widget",
+        "widgets",
+    )));
     let (cache, _) = synced(builder.scope(Scope::widest_allowed(["a", "vault"]))).await;
     let maps_with = |rights| cache.restricted(rights).store_named("cm");
 

@@ -64,13 +64,10 @@ impl Scans {
             look_at(&pod.metadata, pod.spec.as_ref());
         }
         for deployment in self.deployments.state() {
-            look_at(
-                &deployment.metadata,
-                deployment.spec.as_ref().and_then(|spec| spec.template.spec.as_ref()),
-            );
+            look_at(&deployment.metadata, deployment.spec.template.spec.as_ref());
         }
         for set in self.replica_sets.state() {
-            look_at(&set.metadata, set.spec.as_ref().and_then(|spec| spec.template.as_ref()?.spec.as_ref()));
+            look_at(&set.metadata, set.spec.template.as_ref().and_then(|template| template.spec.as_ref()));
         }
         users
     }
