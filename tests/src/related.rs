@@ -39,6 +39,7 @@ pub const LINKS: &[&str] = &[
     "Service web -service-selector-> Pod web-0 found",
     "ServiceAccount web -secret-> Secret pull missing",
     "StatefulSet db -secret-> Secret password found",
+    "StorageClass NS-fast -secret-> Secret tls found",
 ];
 
 /// Those that are cluster-scoped have names that begin with `namespace`.
@@ -150,7 +151,15 @@ pub fn objects(namespace: &str) -> Vec<Value> {
                 "rules": [{"http": {"paths": [{"path": "/", "pathType": "Prefix", "backend": backend("web")}]}}],
             }}),
         ),
-        object("storage.k8s.io/v1", "StorageClass", &global("fast"), json!({"provisioner": "example.com"})),
+        object(
+            "storage.k8s.io/v1",
+            "StorageClass",
+            &global("fast"),
+            json!({"provisioner": "example.com", "parameters": {
+                "csi.storage.k8s.io/provisioner-secret-name": "tls", "csi.storage.k8s.io/provisioner-secret-namespace": namespace,
+                "csi.storage.k8s.io/node-stage-secret-name": "${pvc.name}", "csi.storage.k8s.io/node-stage-secret-namespace": namespace,
+            }}),
+        ),
         object(
             "v1",
             "PersistentVolume",

@@ -31,7 +31,7 @@ pub(crate) async fn run(args: RelatedArgs, common: &Common) -> Result<(), Failur
     let mut out = output::stdout();
     match args.output {
         GraphFormat::Table if edges.is_empty() && edges.gaps().is_empty() => {
-            output::note("No relations found.")
+            output::note("No relations found. Custom kinds are not searched.")
         }
         GraphFormat::Table => print::table(&mut out, &edges)?,
         GraphFormat::Json => output::pretty_json(&mut out, &edges)?,

@@ -9,7 +9,10 @@ use std::{
 
 use futures::{FutureExt, future::BoxFuture};
 use kubecache_diagnostics::DropReason;
-use kubecache_store::{Change, Operation, ReadError, Revision, internal::placed_before};
+use kubecache_store::{
+    Change, Operation, ReadError, Revision,
+    internal::{Decision, placed_before},
+};
 use tokio::time::{Instant, Sleep};
 
 use crate::{
@@ -56,6 +59,8 @@ pub(crate) struct Reader {
     seen: Option<Seen>,
     /// For a unique subscription that has overflowed: every object that there is, to find the missed ones.
     rescan: VecDeque<(Topic, ViewDifferences)>,
+    /// An object of the rescan that waits for a review of the viewer's rights.
+    rescanned_in_doubt: Option<Change>,
     /// The period, and when it next ends.
     resync: Option<(Duration, Option<Instant>)>,
     ready: VecDeque<Item>,
@@ -78,6 +83,7 @@ impl Reader {
             held_echoes: options.self_writes.clone().map(HeldEchoes::new),
             seen: options.is_unique.then(Seen::default),
             rescan: VecDeque::new(),
+            rescanned_in_doubt: None,
             resync: options.resync.map(|period| (period, Instant::now().checked_add(period))),
             ready: VecDeque::new(),
             reached: None,
@@ -167,8 +173,7 @@ impl Reader {
         for (delivery, echo) in self.held_echoes.as_mut().map(HeldEchoes::take_decided).unwrap_or_default() {
             self.pass_or_drop(delivery, (echo == Echo::Yes).then_some(DropReason::SelfWrite));
         }
-        if !self.rescan.is_empty() {
-            self.continue_rescan();
+        if self.continue_rescan() {
             return true;
         }
         let next = match &mut self.events {
@@ -264,15 +269,28 @@ impl Reader {
         });
     }
 
-    fn continue_rescan(&mut self) {
-        let Some((topic, objects)) = self.rescan.front_mut() else { return };
-        if let Difference::Change(add) = objects.next() {
-            let (topic, change) = (topic.clone(), Change::add(add.object().clone(), false));
-            return self.filter(Delivery { topic, change, is_one_write: false });
+    /// Tells whether it could go on.
+    fn continue_rescan(&mut self) -> bool {
+        let Some((topic, objects)) = self.rescan.front_mut() else { return false };
+        let Difference::Change(add) =
+            self.rescanned_in_doubt.take().map_or_else(|| objects.next(), Difference::Change)
+        else {
+            self.rescan.pop_front();
+            if let Some(seen) = self.seen.as_mut().filter(|_| self.rescan.is_empty()) {
+                seen.end_rescan();
+            }
+            return true;
+        };
+        let (topic, change) = (topic.clone(), Change::add(add.object().clone(), false));
+        match if let Events::Restricted(gate) = &self.events {
+            gate.decide(&change)
+        } else {
+            Decision::Allowed
+        } {
+            Decision::Allowed => self.filter(Delivery { topic, change, is_one_write: false }),
+            Decision::Pending => self.rescanned_in_doubt = Some(change),
+            Decision::Denied(_) | Decision::Failed(_) => {}
         }
-        self.rescan.pop_front();
-        if let Some(seen) = self.seen.as_mut().filter(|_| self.rescan.is_empty()) {
-            seen.end_rescan();
-        }
+        self.rescanned_in_doubt.is_none()
     }
 }

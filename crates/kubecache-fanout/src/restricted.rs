@@ -201,8 +201,11 @@ impl Gate {
         self.entries.values_mut().for_each(GatedEntry::begin_resync);
     }
 
-    /// Every object that the subscriber may be told of now. Call it right after a `Missed`, which is passed on only when the
-    /// rights have just been checked.
+    pub(crate) fn decide(&self, change: &Change) -> Decision {
+        self.context.decide(change)
+    }
+
+    /// Every object in the namespaces that the subscriber is told of. Each must still be [decided](Self::decide).
     pub(crate) fn replays(&self) -> Vec<(Topic, ViewDifferences)> {
         self.entries
             .values()

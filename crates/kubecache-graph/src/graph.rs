@@ -83,7 +83,7 @@ impl Graph {
     /// # Errors
     /// As [`outgoing`](Self::outgoing) and [`incoming`](Self::incoming).
     pub fn of<K>(&self, object: &Object<K>) -> Result<Edges, ReadError> {
-        self.answer(|edges| self.add_both(&object.untyped(), edges))
+        self.answer(|graph, edges| graph.add_both(&object.untyped(), edges))
     }
 
     /// What `object` names and selects. What it names is found, missing or unknown.
@@ -91,7 +91,7 @@ impl Graph {
     /// # Errors
     /// If its own references cannot be read, or it selects among a kind that cannot be.
     pub fn outgoing<K>(&self, object: &Object<K>) -> Result<Edges, ReadError> {
-        self.answer(|edges| self.add_outgoing(&object.untyped(), edges))
+        self.answer(|graph, edges| graph.add_outgoing(&object.untyped(), edges))
     }
 
     /// What names or selects `object`. What it owns is looked for in the kinds that are watched.
@@ -100,9 +100,9 @@ impl Graph {
     /// If a kind that could point at it is not watched, or cannot be read in full.
     pub fn incoming<K>(&self, object: &Object<K>) -> Result<Edges, ReadError> {
         let object = object.untyped();
-        self.answer(|edges| {
-            self.add_incoming(&object, |_, _| true, edges);
-            self.add_children(&object, edges);
+        self.answer(|graph, edges| {
+            graph.add_incoming(&object, |_, _| true, edges);
+            graph.add_children(&object, edges);
         })
     }
 
@@ -143,9 +143,11 @@ impl Graph {
         Self { stores: Arc::new(self.stores.frozen()), ..self.clone() }
     }
 
-    fn answer(&self, add: impl FnOnce(&mut Edges)) -> Result<Edges, ReadError> {
+    fn answer(&self, add: impl FnOnce(&Self, &mut Edges)) -> Result<Edges, ReadError> {
         let mut edges = Edges::default();
-        add(&mut edges);
+        let regrouped =
+            self.stores.regrouped().map(|stores| Self { stores: Arc::new(stores), ..self.clone() });
+        add(regrouped.as_ref().unwrap_or(self), &mut edges);
         edges.sort();
         self.check(&edges.doubts).map(|()| edges)
     }

@@ -6,7 +6,11 @@ use kubecache_store::{
     Collection, Index, Object, ObjectKey, ReadError, ReadErrorKind, Resource, StoreReader,
 };
 
-use crate::{Graph, Relations, referrer::is_same_kind, relations::OWNER};
+use crate::{
+    Graph, Relations,
+    referrer::{is_same_kind, is_stand_in},
+    relations::OWNER,
+};
 
 /// The indexes that an entry needs. If its kind is not known yet, that is all that it may need.
 pub fn indexes_for_entry(relations: &Relations, collection: &Collection, is_kind_known: bool) -> Vec<Index> {
@@ -32,9 +36,7 @@ pub fn check_relation(relations: &Relations, relation: &str, kinds: [&Resource; 
     let mut between =
         [relations_between(relations, one, other), relations_between(relations, other, one), vec![OWNER]]
             .concat();
-    if between.contains(&relation)
-        || kinds.iter().any(|kind| kind.version().is_empty() || kind.kind() == kind.plural())
-    {
+    if between.contains(&relation) || kinds.into_iter().any(is_stand_in) {
         return Ok(());
     }
     between.dedup();
@@ -66,4 +68,11 @@ pub fn related_keys(
         }
     }
     Ok(keys)
+}
+
+/// Whether it is a final version of one of Kubernetes' own kinds. A server that lacks that has no such objects, whereas it may have
+/// those of any other resource in another version.
+pub fn is_stable_built_in(resource: &Resource) -> bool {
+    !["alpha", "beta"].iter().any(|stage| resource.version().contains(stage))
+        && Collection::new("", resource.clone()).reads_protobuf()
 }

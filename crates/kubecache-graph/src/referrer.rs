@@ -79,6 +79,20 @@ pub(crate) fn is_same_kind(left: &Resource, right: &Resource) -> bool {
     left.kind() == right.kind() && left.group() == right.group()
 }
 
+/// Until discovery has found a kind that was given by name, that name stands in for its resource.
+pub(crate) fn is_stand_in(resource: &Resource) -> bool {
+    resource.version().is_empty() || resource.kind() == resource.plural()
+}
+
+/// Whether a reference with this uid means `object`. An empty one means any object of its name.
+pub(crate) fn answers_to_uid(object: &Object, uid: &str) -> bool {
+    // The kubelet's Events about a static pod have the uid of its manifest, and not that of its mirror pod.
+    let mirrored = || object.field("metadata.annotations['kubernetes.io/config.mirror']").ok().flatten();
+    uid.is_empty()
+        || object.uid() == uid
+        || (object.kind() == "Pod" && mirrored().is_some_and(|mirrored| mirrored == uid))
+}
+
 /// `apps` of `apps/v1`.
 pub(crate) fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)

@@ -51,7 +51,7 @@ impl Relations {
     /// |---|---|---|
     /// | `owner` | Any kind | Its owners |
     /// | `config-map`, `secret`, `claim`, `service-account`, `node` | Pods, and the workloads that have a pod template | What the pod spec names |
-    /// | `secret` | Ingresses, ServiceAccounts, PersistentVolumes | Secrets |
+    /// | `secret` | Ingresses, ServiceAccounts, PersistentVolumes, StorageClasses | Secrets |
     /// | `service-selector`, `budget-selector`, `policy-selector` | Services, PodDisruptionBudgets, NetworkPolicies | The pods that they select |
     /// | `service` | EndpointSlices, Ingresses | Services |
     /// | `ingress-class` | Ingresses | IngressClasses |

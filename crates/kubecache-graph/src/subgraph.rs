@@ -1,7 +1,7 @@
 //! Many objects and the edges between them.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -56,8 +56,10 @@ impl Subgraph {
 #[derive(Default)]
 struct Builder {
     nodes: Vec<End>,
-    /// An owner that is gone and its living namesake are two nodes.
-    positions: HashMap<([String; 4], EndState), usize>,
+    /// By group, kind, namespace, name and uid. An object that is gone and its living namesake are two nodes.
+    positions: HashMap<([String; 5], EndState), usize>,
+    /// The same few kinds are gaps of every object.
+    gap_texts: HashSet<String>,
     links: BTreeSet<(usize, usize, Arc<str>)>,
     doubts: Doubts,
 }
@@ -65,12 +67,16 @@ struct Builder {
 impl Builder {
     fn position_of(&mut self, end: End) -> usize {
         let (group, kind, namespace, name) = end.identity();
-        *self.positions.entry(([group, kind, namespace, name].map(Into::into), end.state())).or_insert_with(
-            || {
+        *self
+            .positions
+            .entry((
+                [group, kind, namespace, name, end.object().map_or("", Object::uid)].map(Into::into),
+                end.state(),
+            ))
+            .or_insert_with(|| {
                 self.nodes.push(end);
                 self.nodes.len() - 1
-            },
-        )
+            })
     }
 
     /// Adds the edges that `find` gives for the node at `position`, if that is found.
@@ -79,12 +85,9 @@ impl Builder {
         find(object, &mut edges);
         edges.sort();
         self.doubts.note_stale(edges.stale());
-        for gap in edges.doubts.gaps {
-            // The same few kinds are gaps of every object.
-            if !self.doubts.gaps.iter().take(64).any(|known| *known == gap) {
-                self.doubts.gaps.push(gap);
-            }
-        }
+        self.doubts
+            .gaps
+            .extend(edges.doubts.gaps.into_iter().filter(|gap| self.gap_texts.insert(gap.to_string())));
         for edge in edges.edges {
             let other = self.position_of(edge.end);
             let (from, to) =
@@ -128,7 +131,7 @@ pub(crate) fn of_namespace(graph: &Graph, namespace: &str) -> Subgraph {
     }
     for (indexed, ..) in graph.pointers() {
         let kind = &indexed.referrer.resource;
-        if kind.is_namespaced() && graph.stores.of(kind.group(), kind.kind()).is_none() {
+        if kind.is_namespaced() && graph.stores.holding(kind).is_none() {
             builder.doubts.gaps.push(ReadError::kind_not_watched(&kind.to_string()));
         }
     }

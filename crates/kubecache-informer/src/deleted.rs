@@ -1,7 +1,7 @@
 //! The objects that an entry has lately lost to a deletion, kept for a time and within a budget.
 //!
-//! A write holds this lock while it changes the store, and a reader looks in the store first. So an object is always found
-//! in one of the two.
+//! A write holds this lock while it changes the store, and a reader looks in the store first. So an object that is being
+//! deleted is found in one of the two.
 
 mod index;
 
@@ -46,7 +46,7 @@ pub struct DeletedObjects {
     store: Arc<EntryStore>,
     kept: Mutex<Kept>,
     /// Wakes the task that frees them, when the first has come.
-    has_come: Notify,
+    first_has_come: Notify,
 }
 
 struct Kept {
@@ -71,7 +71,7 @@ impl DeletedObjects {
     pub(crate) fn new(store: Arc<EntryStore>, retention: Retention) -> Self {
         let (by_age, by_uid, by_name, indexes) = Default::default();
         let kept = Kept { retention, by_age, by_uid, by_name, indexes, next_serial: 0, bytes: 0 };
-        Self { store, kept: Mutex::new(kept), has_come: Notify::new() }
+        Self { store, kept: Mutex::new(kept), first_has_come: Notify::new() }
     }
 
     /// Takes the longer time, and the larger budget.
@@ -111,7 +111,7 @@ impl DeletedObjects {
             kept.forget_unreadable(&self.store.view());
         }
         if was_empty && !kept.by_age.is_empty() {
-            self.has_come.notify_one();
+            self.first_has_come.notify_one();
         }
         commit
     }
@@ -132,7 +132,7 @@ impl DeletedObjects {
             match kept_for {
                 // A busy entry is not visited for each object.
                 Some(time) => tokio::time::sleep(time.max(Duration::from_secs(1))).await,
-                None => self.has_come.notified().await,
+                None => self.first_has_come.notified().await,
             }
         }
     }

@@ -21,13 +21,13 @@
 //! # }
 //! ```
 
-use kubecache_graph::internal::indexes_for_entry;
+use kubecache_graph::internal::{indexes_for_entry, is_stable_built_in};
 pub use kubecache_graph::{
     Direction, Edge, Edges, End, EndState, Graph, Link, Relation, Relations, Subgraph, Target,
 };
 use kubecache_informer::internal::{ResourceRef, Selection};
 
-use crate::{Cache, CacheBuilder, Collection, Entry, Index, Restricted, Stores};
+use crate::{Cache, CacheBuilder, Collection, Entry, Index, Resource, Restricted, Stores};
 
 impl CacheBuilder {
     /// Keeps these relations, as indexes of every entry that they start from, present and future. It watches no further kind.
@@ -39,8 +39,12 @@ impl CacheBuilder {
     /// Watches every kind that is at an end of these relations, so that no answer has a gap for a kind that is not watched.
     /// The built-in ones include Secrets, of which they need only the [metadata](Entry::metadata_only).
     pub fn related_kinds(self, relations: &Relations) -> Self {
-        // One that the server lacks holds nothing, which is no gap.
-        self.entries(relations.kinds().into_iter().map(|kind| Entry::resource(kind).optional()))
+        let entry = |kind: Resource| match is_stable_built_in(&kind) {
+            true => Entry::resource(kind),
+            // By its name it is found in whatever version the server has.
+            false => Entry::named(&kind.to_string()),
+        };
+        self.entries(relations.kinds().into_iter().map(|kind| entry(kind).optional()))
     }
 }
 

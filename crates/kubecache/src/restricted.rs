@@ -132,8 +132,7 @@ impl Restricted {
         self.viewer.once_reviewed(read).await
     }
 
-    /// Has every right reviewed again before it is next used, as after a change to a RoleBinding. A review that is under way
-    /// still counts.
+    /// Has every right reviewed again before it is next used, as after a change to a RoleBinding.
     pub fn forget_reviews(&self) {
         self.viewer.forget_reviews();
     }

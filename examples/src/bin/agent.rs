@@ -47,8 +47,17 @@ async fn main() -> Result<()> {
 }
 
 fn look_up(pods: &WithDeleted<Pod>, question: &str) -> Result<String, ReadError> {
-    // An address is soon given to another pod. The living one comes first.
-    let found = pods.by_uid(question)?.or(pods.by_index("address", question)?.into_iter().next());
+    // An address is soon given to another pod, while one that has finished or is deleted still shows it.
+    let has_finished = |pod: &Object<Pod>| {
+        pod.field("status.phase").ok().flatten().is_some_and(|it| it == "Succeeded" || it == "Failed")
+    };
+    let mut holders = pods.by_index("address", question)?;
+    holders.sort_by_key(|pod| match pod.is_deleted() {
+        false if !has_finished(&pod.object) => 0,
+        true => 1,
+        false => 2,
+    });
+    let found = pods.by_uid(question)?.or(holders.into_iter().next());
     Ok(match found {
         Some(pod) if pod.is_deleted() => format!("{} (deleted)", pod.object.key()),
         Some(pod) => pod.object.key().to_string(),

@@ -82,7 +82,10 @@ async fn what_is_revoked_leaves_them_for_good_and_a_viewer_finds_only_their_own(
         api.delete("configmaps", namespace, name)?;
         pass(1).await;
     }
-    let theirs = cache.restricted(Rights::none().allow(["cm"], ["c"])).store_named("cm")?.with_deleted()?;
+    let theirs = cache
+        .restricted(Rights::from_fn(|_, _, namespace| namespace == Some("c")))
+        .store_named("cm")?
+        .with_deleted()?;
     assert_eq!([told(theirs.deleted()), told(theirs.by_index("app", "web"))], [["c/three deleted"]; 2]);
     assert!(
         theirs.get("b", "two").is_err()

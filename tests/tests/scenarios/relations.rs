@@ -392,3 +392,49 @@ async fn a_relation_wakes_a_controller_before_and_after_a_change() -> Outcome {
     assert_eq!(after().await, ["web"]);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_custom_kind_is_read_in_any_version_and_only_an_absent_one_is_no_gap() -> Outcome {
+    let api = shop();
+    api.load([
+        definition("example.com", "Widget"),
+        custom("example.com", "Widget", "shop", "w", json!({"secret": "tls"})),
+    ])?;
+    let kind =
+        |kind: &str| Resource::namespaced("example.com/v1alpha1", kind, format!("{}s", kind.to_lowercase()));
+    let relation = |name| Relation::by_name("key", kind(name), "spec.secret", resource_of::<Secret>());
+    let relations = Relations::owners().with(relation("Widget")?).with(relation("Gadget")?);
+    let cache =
+        Cache::builder(api.client()).related_kinds(&relations).relations(relations.clone()).build()?;
+    let from_before_discovery = cache.relations();
+    cache.start();
+    cache.all_synced().await?;
+    let secret = object(&cache, "secrets", "tls");
+    assert_eq!(lines(&from_before_discovery.incoming(&secret)?), ["in key Widget shop/w found"]);
+
+    let pinned = [kind("Widget"), kind("Gadget")].map(|kind| Entry::resource(kind).optional());
+    let (cache, _) = synced(Cache::builder(api.client()).entries(pinned).relations(relations)).await;
+    assert_eq!(cache.relations().incoming(&secret).unwrap_err().kind(), ReadErrorKind::NotServed);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_mirror_pod_has_the_events_of_its_static_pod_and_a_walk_tells_a_deleted_pod_from_its_successor()
+-> Outcome {
+    let api = shop();
+    let (cache, _) = synced(relating(api.client())).await;
+    let deleted = object(&cache, "pods", "web-0");
+    let mut mirror = pod("shop", "web-0", "web");
+    mirror["metadata"]["annotations"] = json!({"kubernetes.io/config.mirror": "an-earlier-one"});
+    api.delete("pods", "shop", "web-0")?;
+    api.apply(mirror)?;
+    pass(1).await;
+    let events = cache.relations().only(["event"])?;
+    assert_eq!(events.incoming(&object(&cache, "pods", "web-0"))?.len(), 2);
+    assert_eq!(
+        lines(&events.outgoing(&object(&cache, "events", "earlier"))?),
+        ["out event Pod shop/web-0 found"]
+    );
+    assert_eq!(cache.relations().only(["service-selector"])?.walk(&deleted, 2)?.nodes().len(), 3);
+    Ok(())
+}

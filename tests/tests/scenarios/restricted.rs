@@ -530,3 +530,19 @@ async fn an_error_blames_the_right_party_and_quotes_no_server() -> Outcome {
     assert!(!view.store_named("cm")?.fetch("a", "one").await.unwrap_err().to_string().contains("500"));
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn the_search_for_missed_objects_ends_with_the_right() -> Outcome {
+    let (api, allowed) = (api_with(&["a/one"]), Allowed::default());
+    let (cache, _) = synced(builder(&api)).await;
+    let store = cache.restricted(allowed.set(&["a"]).by_closure()).store_named("cm")?;
+    let mut unique = store.subscribe().unique().every_change(1).start();
+    heard_for(1, &mut unique).await;
+    (0..20).for_each(|number| put(&api, &format!("a/m{number}"), "web"));
+    pass(1).await;
+    while !matches!(unique.next().await, Some(Notice::Missed(_))) {}
+    assert!(matches!(unique.next().await, Some(Notice::Change(_))));
+    allowed.set(&[]);
+    assert_eq!(heard_for(2, &mut unique).await, [""; 0]);
+    Ok(())
+}

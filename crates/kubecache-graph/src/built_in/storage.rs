@@ -12,11 +12,15 @@ const SECRET: usize = 1;
 
 pub(super) fn referrers() -> Vec<Referrer> {
     let volume = Resource::cluster_scoped("v1", "PersistentVolume", "persistentvolumes");
-    let class = Pointer::by_name(
-        "storage-class",
-        Resource::cluster_scoped("storage.k8s.io/v1", "StorageClass", "storageclasses"),
-    );
+    let storage_class = Resource::cluster_scoped("storage.k8s.io/v1", "StorageClass", "storageclasses");
+    let class = Pointer::by_name("storage-class", storage_class.clone());
     vec![
+        json_referrer(storage_class, [Pointer::by_name("secret", kinds::secret())], |class, found| {
+            for (namespace, name) in secrets_in_parameters(&class["parameters"]) {
+                found.name_in(0, namespace, name);
+            }
+            Ok(())
+        }),
         json_referrer(
             kinds::claim(),
             [class.clone(), Pointer::by_name("volume", volume.clone())],
@@ -55,4 +59,16 @@ fn secrets_of(spec: &Value) -> impl Iterator<Item = (&Value, &Value)> {
         sources.flatten().filter(|(field, _)| *field == "secretRef" || field.ends_with("SecretRef"));
     let azure = (&spec["azureFile"]["secretNamespace"], &spec["azureFile"]["secretName"]);
     references.map(|(_, reference)| (&reference["namespace"], &reference["name"])).chain([azure])
+}
+
+/// Each one's namespace and name. One with a `${…}` in it is known only once a volume is made, and is then named by that.
+fn secrets_in_parameters(parameters: &Value) -> impl Iterator<Item = (&Value, &Value)> {
+    let is_fixed =
+        |value: &Value| value.as_str().is_some_and(|text| !text.is_empty() && !text.contains("${"));
+    let names = parameters.as_object().into_iter().flatten();
+    let names = names
+        .filter(|(key, _)| ["secret-name", "secretName", "SecretName"].iter().any(|end| key.ends_with(end)));
+    names
+        .map(|(key, name)| (&parameters[format!("{key}space")], name))
+        .filter(move |(namespace, name)| is_fixed(namespace) && is_fixed(name))
 }

@@ -6,7 +6,7 @@ use super::{Graph, outgoing::references};
 use crate::{
     Direction, Edges, End,
     edge::Doubts,
-    referrer::{Aim, Referrer, TargetKind, group_of, is_same_kind},
+    referrer::{Aim, Referrer, TargetKind, answers_to_uid, group_of, is_same_kind},
     relations::Indexed,
 };
 
@@ -27,10 +27,12 @@ impl Graph {
             let found = match &pointer.to {
                 TargetKind::Fixed(to) if !is_same_kind(to, kind) => continue,
                 TargetKind::Stated(is_expected) if is_expected(kind) => {
-                    self.stating(indexed, position, object, doubts)
+                    self.events_or_autoscalers(indexed, position, object, doubts)
                 }
                 // An odd target is still found, but nobody is warned that it might be one.
-                TargetKind::Stated(_) => self.stating(indexed, position, object, &mut Doubts::default()),
+                TargetKind::Stated(_) => {
+                    self.events_or_autoscalers(indexed, position, object, &mut Doubts::default())
+                }
                 TargetKind::Fixed(_) => {
                     let mut found = Vec::new();
                     if pointer.by_selector {
@@ -58,7 +60,7 @@ impl Graph {
     }
 
     /// The Events or autoscalers that mean `object`. Their keys hold only a kind and a name, so the rest is checked here.
-    fn stating(
+    fn events_or_autoscalers(
         &self,
         indexed: &Indexed,
         position: usize,
@@ -72,7 +74,7 @@ impl Graph {
         let is_meant = |aim: &Aim| {
             matches!(aim, Aim::Stated(target) if target.group == object.collection().resource().group()
                 && namespace.is_none_or(|namespace| target.namespace == namespace)
-                && (target.uid.is_empty() || target.uid == object.uid()))
+                && answers_to_uid(object, &target.uid))
         };
         found.retain(|other| {
             references(&indexed.referrer, other).is_ok_and(|all| all.iter().any(|one| is_meant(&one.aim)))

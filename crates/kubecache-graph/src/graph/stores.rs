@@ -10,10 +10,15 @@ use kubecache_store::{
 use crate::{
     End,
     edge::{Doubts, FullName, Known},
-    referrer::is_same_kind,
+    internal::is_stable_built_in,
+    referrer::{answers_to_uid, is_same_kind, is_stand_in},
 };
 
-pub(crate) struct StoresByKind(Vec<KindStores>);
+pub(crate) struct StoresByKind {
+    kinds: Vec<KindStores>,
+    /// The stores whose kinds were not known yet.
+    stand_ins: Vec<Arc<dyn StoreReader>>,
+}
 
 pub(crate) struct KindStores {
     pub(crate) resource: Resource,
@@ -33,9 +38,10 @@ fn selectors_gap(collection: &Collection) -> Option<ReadError> {
         .then(|| ReadError::new(ReadErrorKind::KindNotWatched, collection.key(), problem))
 }
 
-/// A kind that the server does not have holds no objects.
-fn is_doubt(gap: &ReadError) -> bool {
-    gap.kind() != ReadErrorKind::NotServed
+/// Whether `gap` says that the server has the kind in no version, so that there are no such objects.
+fn is_absent(gap: &ReadError, collection: &Collection) -> bool {
+    gap.kind() == ReadErrorKind::NotServed
+        && (collection.resource().version().is_empty() || is_stable_built_in(collection.resource()))
 }
 
 impl StoresByKind {
@@ -56,19 +62,39 @@ impl StoresByKind {
                 }),
             }
         }
-        Self(kinds)
+        let unknown = kinds.iter().filter(|kind| is_stand_in(&kind.resource));
+        Self {
+            stand_ins: unknown.flat_map(|kind| &kind.stores).map(|(_, store)| store.clone()).collect(),
+            kinds,
+        }
+    }
+
+    /// The same stores by the kinds that they hold now, if discovery has found one since.
+    pub(super) fn regrouped(&self) -> Option<Self> {
+        let is_outdated = self.stand_ins.iter().any(|store| !is_stand_in(store.collection().resource()));
+        is_outdated.then(|| {
+            Self::new(self.kinds.iter().flat_map(|kind| &kind.stores).map(|(_, store)| store.clone()))
+        })
     }
 
     pub(super) fn frozen(&self) -> Self {
-        Self::new(self.0.iter().flat_map(|kind| &kind.stores).map(|(_, store)| store.freeze()))
+        Self::new(self.kinds.iter().flat_map(|kind| &kind.stores).map(|(_, store)| store.freeze()))
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = &KindStores> {
-        self.0.iter()
+        self.kinds.iter()
     }
 
     pub(crate) fn of(&self, group: &str, kind: &str) -> Option<&KindStores> {
-        self.0.iter().find(|known| known.resource.kind() == kind && known.resource.group() == group)
+        self.kinds.iter().find(|known| known.resource.kind() == kind && known.resource.group() == group)
+    }
+
+    /// Also finds an entry that was given as `plural.group`, and is loading or not served.
+    pub(crate) fn holding(&self, kind: &Resource) -> Option<&KindStores> {
+        let stands_in = |known: &&KindStores| {
+            known.resource.version().is_empty() && known.resource.plural() == kind.to_string()
+        };
+        self.of(kind.group(), kind.kind()).or_else(|| self.kinds.iter().find(stands_in))
     }
 
     /// [`KindStores::search`], with a gap if `kind` is not watched.
@@ -79,7 +105,7 @@ impl StoresByKind {
         filter: Filter,
         doubts: &mut Doubts,
     ) -> Vec<Object> {
-        match self.of(kind.group(), kind.kind()) {
+        match self.holding(kind) {
             Some(stores) => stores.search(namespace, filter, doubts),
             None => {
                 doubts.gaps.push(ReadError::kind_not_watched(&kind.to_string()));
@@ -126,11 +152,11 @@ impl KindStores {
         for (collection, store) in &self.stores {
             let found = match store.get(namespace, name) {
                 Ok(None) if has_selectors(collection) => selectors_gap(collection).map_or(Ok(None), Err),
-                Err(error) if !is_doubt(&error) => Ok(None),
+                Err(error) if is_absent(&error, collection) => Ok(None),
                 other => other,
             };
             let found = match found {
-                Ok(found) => found.filter(|found| uid.is_empty() || found.uid() == uid),
+                Ok(found) => found.filter(|found| answers_to_uid(found, uid)),
                 Err(error) => {
                     why_unknown.get_or_insert(error);
                     continue;
@@ -162,7 +188,7 @@ pub(super) fn by_name(
 
 /// Beside the listing's own gaps, all that its store leaves out of the kind without saying so.
 fn gaps_of(listing: &Listing, collection: &Collection, namespace: Option<&str>) -> Vec<ReadError> {
-    let mut gaps: Vec<_> = listing.gaps().iter().filter(|gap| is_doubt(gap)).cloned().collect();
+    let mut gaps: Vec<_> = listing.gaps().iter().filter(|gap| !is_absent(gap, collection)).cloned().collect();
     if gaps.len() < listing.gaps().len() {
         return gaps;
     }

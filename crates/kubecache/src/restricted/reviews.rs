@@ -23,10 +23,12 @@ use request::{Question, Reviewer};
 use tokio::{
     runtime::Handle,
     sync::{Semaphore, watch},
+    time::Instant,
 };
 
 use crate::{Resource, Verb, scope::check_namespace};
 
+const BETWEEN_READS: Duration = Duration::from_millis(100);
 const MOST_AT_ONCE: usize = 8;
 
 pub(super) struct Reviews {
@@ -35,7 +37,8 @@ pub(super) struct Reviews {
     permits: Arc<Semaphore>,
     runtime: Handle,
     pub(super) memory: Mutex<Memory>,
-    /// Changes when a decision does that a read has asked for by name, and when the queue has run empty.
+    /// Changes when a decision does that a read has asked for by name, when no question is queued any more, and now and then
+    /// while many are.
     changes: watch::Sender<()>,
 }
 
@@ -75,7 +78,11 @@ impl Reviews {
             }
             drop(answer);
             // One read may have started thousands of reviews, and is not repeated for each.
-            while changes.changed().await.is_ok() && !self.memory.lock().queue.is_empty() {}
+            let began = Instant::now();
+            while changes.changed().await.is_ok()
+                && self.memory.lock().is_anything_queued()
+                && began.elapsed() < BETWEEN_READS
+            {}
         }
     }
 
@@ -87,11 +94,8 @@ impl Reviews {
 
     fn next_question(&self) -> Option<Question> {
         let mut memory = self.memory.lock();
-        let question = memory.queue.pop_front();
-        if question.is_none() {
-            memory.workers -= 1;
-            memory.queue.shrink_to_fit();
-        }
+        let question = memory.next_question();
+        memory.workers -= usize::from(question.is_none());
         question
     }
 }
@@ -106,7 +110,7 @@ async fn work(reviews: Weak<Reviews>) -> Option<()> {
         let decision = Box::pin(reviewer.review(&question)).await;
         let reviews = reviews.upgrade()?;
         let mut memory = reviews.memory.lock();
-        if memory.record(&question, decision) || memory.queue.is_empty() {
+        if memory.record(&question, decision) || !memory.is_anything_queued() || memory.is_time_for_news() {
             reviews.changes.send_replace(());
         }
     }

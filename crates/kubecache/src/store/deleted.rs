@@ -3,11 +3,16 @@
 use std::{collections::HashSet, fmt, sync::Arc, time::SystemTime};
 
 use kubecache_informer::internal::{DeletedObjects, Tombstone};
+use kubecache_store::{
+    StoreReader,
+    internal::{Authorizer, Decision, Place},
+};
 use serde_json::Value;
 
-use crate::{IndexKey, Object, ObjectKey, ReadError, ReadErrorKind, Store};
+use super::Restriction;
+use crate::{IndexKey, Object, ObjectKey, ReadError, ReadErrorKind, Store, Verb};
 
-/// A store together with its lately deleted objects, from [`Store::with_deleted`]. A living object always goes first.
+/// A store together with its lately deleted objects, from [`Store::with_deleted`]. A living object always comes before a deleted one.
 ///
 /// An object counts as deleted if the watch has said so, if it has left the entry's selectors, or if a relist did not find it. One
 /// that is merely no longer watched does not, and the deleted objects of a namespace go with the right to read it.
@@ -54,7 +59,8 @@ impl<K> Store<K> {
     }
 }
 
-// Each lookup asks the store first. An object that is deleted meanwhile is then found twice, and never not at all.
+// Each lookup asks the store first, so that an object which is deleted meanwhile is among the deleted ones. It asks again after
+// a miss, for one that has come back to the entry's selectors meanwhile.
 impl<K> WithDeleted<K> {
     /// The living object of this name, or else the last one that had it.
     ///
@@ -63,7 +69,11 @@ impl<K> WithDeleted<K> {
     pub fn get(&self, namespace: &str, name: &str) -> Result<Option<Sighting<K>>, ReadError> {
         let living = self.store.get(namespace, name)?.map(Sighting::living);
         let namespace = if self.store.collection().resource().is_namespaced() { namespace } else { "" };
-        Ok(living.or_else(|| self.deleted.by_name(ObjectKey::new(namespace, name)).map(Sighting::deleted)))
+        match living.or_else(|| self.deleted.by_name(ObjectKey::new(namespace, name)).map(Sighting::deleted))
+        {
+            None => Ok(self.store.get(namespace, name)?.map(Sighting::living)),
+            found => Ok(found),
+        }
     }
 
     /// The object with this uid, living or deleted.
@@ -71,18 +81,18 @@ impl<K> WithDeleted<K> {
     /// # Errors
     /// As [`Store::by_uid`], if there is no deleted one either.
     pub fn by_uid(&self, uid: &str) -> Result<Option<Sighting<K>>, ReadError> {
-        let living = self.store.by_uid(uid);
-        let is_readable = |it: &Tombstone| self.store.coverage().covers(it.object.namespace());
-        let deleted =
-            if matches!(living, Ok(Some(_))) { None } else { self.deleted.by_uid(uid).filter(is_readable) };
-        match deleted {
+        if let Ok(Some(living)) = self.store.by_uid(uid) {
+            return Ok(Some(Sighting::living(living)));
+        }
+        match self.deleted.by_uid(uid).filter(|it| self.readability()(&it.object)) {
             Some(tombstone) => Ok(Some(Sighting::deleted(tombstone))),
-            None => Ok(living?.map(Sighting::living)),
+            None => Ok(self.store.by_uid(uid)?.map(Sighting::living)),
         }
     }
 
     /// The objects with a key in `index` that starts with these components: the living ones by namespace and name, and then
-    /// the deleted ones, the latest first. So the first is who has an address now, or else had it last.
+    /// the deleted ones, the latest first. A pod that has finished is living until it is deleted, and still has
+    /// the address that it had.
     ///
     /// # Errors
     /// As [`Query::exact`](crate::Query::exact), also if the index fails on a deleted object.
@@ -90,7 +100,7 @@ impl<K> WithDeleted<K> {
         let leading = leading.into();
         let living = self.store.query().index(index, leading.clone()).exact()?;
         let (mut deleted, failures) = self.deleted.by_index(index, &leading);
-        let is_readable = |object: &Object| living.coverage().covers(object.namespace());
+        let is_readable = self.readability();
         if let Some((_, error)) = failures.into_iter().find(|(object, _)| is_readable(object)) {
             return Err(error);
         }
@@ -108,10 +118,33 @@ impl<K> WithDeleted<K> {
     /// # Errors
     /// As [`Store::list`].
     pub fn deleted(&self) -> Result<Vec<Sighting<K>>, ReadError> {
-        let states = self.store.query().limit(0).list()?;
-        let readable =
-            self.deleted.all().into_iter().filter(|it| states.coverage().covers(it.object.namespace()));
-        Ok(readable.map(Sighting::deleted).collect())
+        self.store.query().limit(0).list()?;
+        let is_readable = self.readability();
+        Ok(self
+            .deleted
+            .all()
+            .into_iter()
+            .filter(|it| is_readable(&it.object))
+            .map(Sighting::deleted)
+            .collect())
+    }
+
+    /// Tells whether a deleted object's namespace can be read now. A restricted store's own coverage would not do, since it may
+    /// lack a namespace that has no living object.
+    fn readability(&self) -> impl Fn(&Object) -> bool {
+        let coverage =
+            self.store.entry_behind().map(|entry| entry.informer.store().coverage()).unwrap_or_default();
+        move |object| {
+            let place = if object.namespace().is_empty() {
+                Place::ClusterWide
+            } else {
+                Place::Tried(object.namespace())
+            };
+            let is_allowed = |it: &Arc<Restriction>| {
+                it.viewer.decide(Verb::List, object.collection().resource(), place) == Decision::Allowed
+            };
+            coverage.covers(object.namespace()) && self.store.restriction.as_ref().is_none_or(is_allowed)
+        }
     }
 }
 

@@ -50,7 +50,6 @@ impl GatedEntry {
         for position in 0..self.channels.len() {
             let is_unchanged = self.narrow_channel(position, &permission, &collection, context);
             let channel = &mut self.channels[position];
-            channel.is_paused = false;
             if is_unchanged && running.is_some() && channel.has_caught_up_with(&*view) {
                 channel.told = Told::all_of(view.clone());
             } else {
@@ -186,6 +185,8 @@ impl GatedEntry {
                 kept = Some(still_allowed).filter(|_| !refusals.is_empty());
             }
         }
+        // A feed of all namespaces would tell the states of those that are about to be denied.
+        channel.is_paused = is_in_doubt && matches!(channel.namespaces, Namespaces::AllBut(_));
         let is_unchanged = kept.is_none() && !is_in_doubt;
         self.lost.extend(kept.map(|kept| channel.narrow_to(kept)));
         context.is_in_doubt |= is_in_doubt;

@@ -13,6 +13,9 @@ use crate::{Resource, Verb};
 
 /// A viewer can name any number of namespaces. New questions beyond this stay pending, and are queued when they are asked again.
 const MOST_QUEUED: usize = 4096;
+const IN_USE: usize = 0;
+const NAMED: usize = 1;
+const TRIED: usize = 2;
 const RETRY_FAILURE_AFTER: Duration = Duration::from_secs(2);
 
 pub(in crate::restricted) struct Memory {
@@ -22,7 +25,10 @@ pub(in crate::restricted) struct Memory {
     /// By verb and entry, when every namespace was last decided.
     all_tried_at: HashMap<(Verb, String), Instant>,
     swept_at: Instant,
-    pub(super) queue: VecDeque<Question>,
+    /// Each goes before the next: the rights that are in use, the namespaces that the viewer has named, and those that are
+    /// merely tried.
+    queues: [VecDeque<Question>; 3],
+    last_news: Instant,
     /// The questions in the queue, and those that are being reviewed.
     pub(super) unanswered: usize,
     pub(super) workers: usize,
@@ -36,11 +42,19 @@ struct Remembered {
     /// When the viewer last named this namespace, to within one period. Being [tried](Place::Tried) does not count.
     named_at: Option<Instant>,
     is_being_reviewed: bool,
+    /// Whether the review that is under way began before all was to be forgotten.
+    is_review_outdated: bool,
 }
 
 impl Remembered {
     fn pending() -> Self {
-        Self { decision: Decision::Pending, at: Instant::now(), named_at: None, is_being_reviewed: false }
+        Self {
+            decision: Decision::Pending,
+            at: Instant::now(),
+            named_at: None,
+            is_being_reviewed: false,
+            is_review_outdated: false,
+        }
     }
 
     fn is_forgotten(&self, period: Duration) -> bool {
@@ -70,13 +84,14 @@ impl Remembered {
 
 impl Memory {
     pub(super) fn new(period: Duration) -> Self {
-        let (decisions, all_tried_at, queue) = Default::default();
+        let (decisions, all_tried_at, queues) = Default::default();
         Self {
             period,
             decisions,
             all_tried_at,
             swept_at: Instant::now(),
-            queue,
+            queues,
+            last_news: Instant::now(),
             unanswered: 0,
             workers: 0,
             pending_answers: 0,
@@ -100,18 +115,43 @@ impl Memory {
                 self.all_tried_at.clear();
             }
         }
-        // What is in use must not wait behind thousands of namespaces that are merely tried.
-        let is_urgent = was_allowed || namespace.is_empty();
-        if is_due && (is_urgent || self.queue.len() < MOST_QUEUED) {
+        let queue = match place {
+            _ if was_allowed => IN_USE,
+            Place::ClusterWide => IN_USE,
+            Place::Named(_) => NAMED,
+            Place::Tried(_) => TRIED,
+        };
+        if is_due && (queue == IN_USE || self.queues[queue].len() < MOST_QUEUED) {
             known.is_being_reviewed = true;
             let question = Question { verb, resource: resource.clone(), namespace: namespace.into() };
             if let Some(new) = new {
                 self.by_namespace(&question).insert(namespace.into(), new);
             }
             self.unanswered += 1;
-            if is_urgent { self.queue.push_front(question) } else { self.queue.push_back(question) }
+            self.queues[queue].push_back(question);
         }
         decision
+    }
+
+    pub(super) fn is_anything_queued(&self) -> bool {
+        self.queues.iter().any(|queue| !queue.is_empty())
+    }
+
+    pub(super) fn next_question(&mut self) -> Option<Question> {
+        let question = self.queues.iter_mut().find_map(VecDeque::pop_front);
+        if question.is_none() {
+            self.queues.iter_mut().for_each(VecDeque::shrink_to_fit);
+        }
+        question
+    }
+
+    /// True once a second. Those who wait must look again even if other readers never let the queues run empty.
+    pub(super) fn is_time_for_news(&mut self) -> bool {
+        let is_time = self.last_news.elapsed() >= Duration::from_secs(1);
+        if is_time {
+            self.last_news = Instant::now();
+        }
+        is_time
     }
 
     /// Tells whether a read that has named the place would now get another answer.
@@ -124,6 +164,9 @@ impl Memory {
         }
         let known = by_namespace.entry(question.namespace.clone()).or_insert_with(Remembered::pending);
         (known.at, known.is_being_reviewed) = (Instant::now(), false);
+        if std::mem::take(&mut known.is_review_outdated) {
+            return true;
+        }
         // A failure denies what was denied anyway, and must not take the rights in single namespaces along.
         if matches!((&known.decision, &decision), (Decision::Denied(_), Decision::Failed(_))) {
             return false;
@@ -152,7 +195,7 @@ impl Memory {
         self.all_tried_at.clear();
         for known in self.decisions.values_mut().flat_map(HashMap::values_mut).flat_map(BTreeMap::values_mut)
         {
-            known.decision = Decision::Pending;
+            (known.decision, known.is_review_outdated) = (Decision::Pending, known.is_being_reviewed);
         }
     }
 
