@@ -54,6 +54,7 @@ mod docs {
         relations = "docs/relations.md",
         scopes = "docs/scopes.md",
         startup = "docs/startup.md",
+        state_file = "docs/state-file.md",
         status = "docs/status.md",
         tables = "docs/tables.md",
         testing = "docs/testing.md",

@@ -287,7 +287,8 @@ impl Cluster {
         fs::write(dir.join("accounts.key"), key.stdout)?;
 
         let users = (0..USERS).map(|n| (format!("user-{n}"), "testers"));
-        let mut tokens = String::new();
+        // As after a rotation, the admin has two tokens.
+        let mut tokens = String::from("admin-second-token,admin,admin,\"system:masters\"\n");
         for (user, group) in users.chain([("admin".into(), "system:masters")]) {
             tokens += &format!("{user}-token,{user},{user},\"{group}\"\n");
             let kubeconfig = format!(

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-pub(crate) const LIBRARIES: [&str; 14] = [
+pub(crate) const LIBRARIES: [&str; 15] = [
     "kubecache-diagnostics",
     "kubecache-yaml",
     "kubecache-connect",
@@ -16,12 +16,13 @@ pub(crate) const LIBRARIES: [&str; 14] = [
     "kubecache-controller",
     "kubecache-table",
     "kubecache-graph",
+    "kubecache-persist",
     "kubecache-testkit",
     "kubecache",
 ];
 
 /// What each crate must never pull in, however indirectly.
-const NEVER: [(&str, &[&str]); 14] = [
+const NEVER: [(&str, &[&str]); 15] = [
     ("kubecache-yaml", &["kube-core", "tokio"]),
     (
         "kubecache-connect",
@@ -37,6 +38,7 @@ const NEVER: [(&str, &[&str]); 14] = [
     ("kubecache-controller", &["kubecache", "kubecache-lister", "kube-runtime", "rustls", "openssl"]),
     ("kubecache-table", &["kube-core", "k8s-openapi", "http"]),
     ("kubecache-graph", &["kube-core", "k8s-openapi", "tokio"]),
+    ("kubecache-persist", &["kube-core", "k8s-openapi", "tokio"]),
     ("kubecache-testkit", &["kubecache", "rustls", "openssl"]),
     (
         "kubecache",
@@ -46,6 +48,7 @@ const NEVER: [(&str, &[&str]); 14] = [
             "kubecache-controller",
             "kubecache-table",
             "kubecache-graph",
+            "kubecache-persist",
             "kubecache-yaml",
             "kube-runtime",
             "rustls",

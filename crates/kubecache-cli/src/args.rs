@@ -10,7 +10,7 @@ use std::{
 use clap::{Arg, ArgAction, Args, Parser, Subcommand, ValueEnum};
 use kubecache::{ListOptions, ListStrategy, Shard, ShardBy, diagnostics::parse_duration};
 
-use crate::get::ObjectFormat;
+use crate::{Failure, get::ObjectFormat};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -20,10 +20,12 @@ Examples:
   kubecache get po -A --count-by Status        count pods by their status
   kubecache get slices --config f.yaml --index shop --index web
   kubecache related secret/db -n shop          print what uses a Secret
+  kubecache sync --state-file prod.state       save the cluster as it is now
+  kubecache get po --state-file prod.state --offline
   kubecache watch pods --diff -n shop,search   print each change, with the fields that differ
 
-Exit codes: 0 all ready; 1 no connection, or no such object; 2 bad usage, selector, kubeconfig or
-configuration; 3 some kind is not ready.";
+Exit codes: 0 all ready; 1 no connection, or no such object; 2 bad usage, selector, kubeconfig,
+configuration or state file; 3 some kind is not ready.";
 
 /// Keep a live, indexed copy of Kubernetes kinds in memory, and show what it holds
 #[derive(Debug, Parser)]
@@ -56,6 +58,8 @@ pub(crate) struct SyncArgs {
     pub(crate) kinds: Vec<String>,
     #[command(flatten)]
     pub(crate) breadth: Breadth,
+    #[command(flatten)]
+    pub(crate) saving: Saving,
     /// How to print the status
     #[arg(short, long, value_enum, default_value_t)]
     pub(crate) output: Format,
@@ -98,9 +102,11 @@ pub(crate) struct GetArgs {
     #[arg(kubectl_flag = true)]
     pub(crate) ignore_not_found: bool,
     /// Go on, and print each object again when it changes
-    #[arg(short, long, conflicts_with = "index")]
+    #[arg(short, long, conflicts_with_all = ["index", "offline"])]
     #[arg(kubectl_flag = true)]
     pub(crate) watch: bool,
+    #[command(flatten)]
+    pub(crate) reading: OfflineReading,
 }
 
 #[derive(Debug, Args)]
@@ -111,6 +117,8 @@ pub(crate) struct WatchArgs {
     pub(crate) kinds: Vec<String>,
     #[command(flatten)]
     pub(crate) breadth: Breadth,
+    #[command(flatten)]
+    pub(crate) saving: Saving,
     /// Show the fields that each update changed
     #[arg(long)]
     pub(crate) diff: bool,
@@ -134,6 +142,30 @@ pub(crate) struct RelatedArgs {
     /// How to print the edges
     #[arg(short, long, value_enum, default_value_t)]
     pub(crate) output: GraphFormat,
+    #[command(flatten)]
+    pub(crate) reading: OfflineReading,
+}
+
+/// The state file of a command that loads whole kinds.
+#[derive(Debug, Args)]
+pub(crate) struct Saving {
+    /// Save the objects here. All commands but sync also start from it, and save every minute and at the end
+    #[arg(long, value_name = "FILE")]
+    pub(crate) state_file: Option<PathBuf>,
+    /// Let Secrets into the state file
+    #[arg(long)]
+    pub(crate) include_secrets: bool,
+}
+
+/// The state file of a command that prints once.
+#[derive(Debug, Args)]
+pub(crate) struct OfflineReading {
+    /// The file that --offline reads
+    #[arg(long, value_name = "FILE", requires = "offline")]
+    pub(crate) state_file: Option<PathBuf>,
+    /// Read only the state file, and ask no server
+    #[arg(long, requires = "state_file")]
+    offline: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, ValueEnum)]
@@ -271,6 +303,13 @@ enum Encoding {
 impl Common {
     pub(crate) fn timeout(&self) -> Option<Duration> {
         Some(self.timeout).filter(|timeout| !timeout.is_zero())
+    }
+
+    pub(crate) fn check_namespaces(&self) -> Result<(), Failure> {
+        if !self.namespaces.is_empty() && (self.all_namespaces || !self.fallback_namespaces.is_empty()) {
+            return Err(Failure::usage("-n contradicts -A and --fallback-namespaces; give only one"));
+        }
+        Ok(())
     }
 
     pub(crate) fn names_no_namespace(&self) -> bool {

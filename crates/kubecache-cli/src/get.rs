@@ -5,6 +5,7 @@ mod documents;
 mod follow;
 mod format;
 mod load;
+mod offline;
 mod sheet;
 mod sort;
 mod tables;
@@ -28,15 +29,22 @@ use crate::{
 pub(crate) async fn run(mut args: GetArgs, common: &Common) -> Result<(), Failure> {
     let targets = targets::parse(&args.targets)?;
     check(&mut args)?;
-    let mut session = Session::open(common).await?;
-    let Loaded { cache, kinds, missing } = load::load(&targets, &args, common, &mut session).await?;
+    let mut session = None;
+    let Loaded { cache, kinds, missing } = match &args.reading.state_file {
+        Some(path) => offline::load(path, &targets, &args, common).await?,
+        None => load::load(&targets, &args, common, session.insert(Session::open(common).await?)).await?,
+    };
     let missing = if args.ignore_not_found { Vec::new() } else { missing };
 
     let is_empty = kinds.iter().all(|found| found.objects.is_empty());
     let names_objects = kinds.iter().any(|found| !found.names.is_empty());
     let is_one_object = matches!(&kinds[..], [only] if only.names.len() == 1 && only.objects.len() <= 1);
-    let mut printer =
-        Printer { args: &args, session: &session, tables: TablePrinter::new(&args, &kinds), widths: None };
+    let mut printer = Printer {
+        args: &args,
+        session: session.as_ref(),
+        tables: TablePrinter::new(&args, &kinds),
+        widths: None,
+    };
     if args.watch && missing.is_empty() {
         let found = kinds.into_iter().next().ok_or_else(|| Failure::usage("name a kind to watch"))?;
         return printer.follow(found).await;
@@ -74,7 +82,8 @@ fn nothing_found(kinds: &[Found]) -> String {
 
 struct Printer<'a> {
     args: &'a GetArgs,
-    session: &'a Session<'a>,
+    /// `None` under `--offline`.
+    session: Option<&'a Session<'a>>,
     tables: TablePrinter<'a>,
     /// Those of custom columns, once their header is out.
     widths: Option<ColumnWidths>,

@@ -1,23 +1,46 @@
 //! Ends a command that runs for ever, on Ctrl-C, on SIGTERM, or when nobody reads its output any more.
 
-use std::time::Duration;
+use std::{sync::OnceLock, time::Duration};
 
+use kubecache::{
+    Cache,
+    persist::{StateFile, StateFileErrorKind},
+};
 use tokio::sync::oneshot;
 
-use crate::Failure;
+use crate::{Failure, output};
 
 const EXIT_PATIENCE: Duration = Duration::from_millis(250);
+
+static SAVED_AT_THE_END: OnceLock<Cache> = OnceLock::new();
+
+/// Has `cache` save to its `file` before the process ends, and warns now if that is going to fail.
+pub(crate) fn save_at_the_end(cache: &Cache, file: &StateFile) {
+    // The cache itself tells of a file that it cannot use.
+    if let Some(error) = file.check().err().filter(|error| error.kind() == StateFileErrorKind::Io) {
+        output::note(format_args!("warning: {error}"));
+    }
+    SAVED_AT_THE_END.get_or_init(|| cache.clone());
+}
+
+async fn save() {
+    if let Some(cache) = SAVED_AT_THE_END.get() {
+        cache.shutdown().await;
+    }
+}
 
 pub(crate) async fn until_unwanted(
     command: impl Future<Output = Result<(), Failure>>,
 ) -> Result<(), Failure> {
     let (tell, unwanted) = oneshot::channel();
     tokio::spawn(end_when_unwanted(tell));
-    tokio::select! {
+    let outcome = tokio::select! {
         biased;
         Ok(()) = unwanted => Ok(()),
         outcome = command => outcome,
-    }
+    };
+    save().await;
+    outcome
 }
 
 /// Asks the command to end, which also ends a credential plugin. It is a task of its own, and exits by force if
@@ -31,6 +54,11 @@ async fn end_when_unwanted(tell: oneshot::Sender<()>) {
     }
     // The command may have ended already.
     let _ = tell.send(());
+    // A second Ctrl-C does not wait for a slow disk. The last file then stays.
+    tokio::select! {
+        () = save() => {}
+        Ok(()) = tokio::signal::ctrl_c() => {}
+    }
     tokio::time::sleep(EXIT_PATIENCE).await;
     // Holding stdout means that no line is half written.
     let between_lines = tokio::task::spawn_blocking(|| {

@@ -6,6 +6,7 @@ mod demo;
 mod failure;
 mod get;
 mod interrupt;
+mod offline;
 mod output;
 mod problems;
 mod related;

@@ -24,9 +24,14 @@ pub(crate) async fn run(args: RelatedArgs, common: &Common) -> Result<(), Failur
     if common.selector.is_some() || common.field_selector.is_some() {
         return Err(Failure::usage("a selector would hide relations; leave out -l and --field-selector"));
     }
-    let mut session = Session::open(common).await?;
-    let object = load::object(kind, name, common, &mut session).await?;
-    let (cache, edges) = load::edges(&object, common, &session).await?;
+    let (object, (cache, edges)) = match &args.reading.state_file {
+        Some(path) => load::from_state_file(path, kind, name, common).await?,
+        None => {
+            let mut session = Session::open(common).await?;
+            let object = load::object(kind, name, common, &mut session).await?;
+            (object.clone(), load::edges(&object, common, &session).await?)
+        }
+    };
 
     let mut out = output::stdout();
     match args.output {
@@ -38,7 +43,9 @@ pub(crate) async fn run(args: RelatedArgs, common: &Common) -> Result<(), Failur
         GraphFormat::Dot => print::dot(&mut out, &object, &edges)?,
     }
     out.flush()?;
-    if let Some(cause) = edges.stale().and_then(|stale| stale.cause()) {
+    if let Some(cause) =
+        edges.stale().and_then(|stale| stale.cause()).filter(|_| args.reading.state_file.is_none())
+    {
         output::note(format_args!("warning: this may be out of date ({cause})"));
     }
     // The process is about to end, which frees the objects much faster.

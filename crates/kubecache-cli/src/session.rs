@@ -5,7 +5,9 @@ use std::{sync::Arc, time::Duration};
 use kube_client::Client;
 use kubecache::{
     Cache, CacheBuilder, Cause, CauseKind, Collection, Config, Connect, Discovery, Entry, FieldSelector,
-    Resource, Scope, Selector, Shard, seams::ClientSource,
+    Resource, Scope, Selector, Shard,
+    persist::{Identity, StateFile},
+    seams::ClientSource,
 };
 use kubecache_lister::{
     Lister,
@@ -14,12 +16,12 @@ use kubecache_lister::{
 
 use crate::{
     Failure,
-    args::{Breadth, Common},
+    args::{Breadth, Common, Saving},
 };
 
 /// What to do when the server cannot be asked.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Offline {
+pub(crate) enum Unreachable {
     Fail,
     KeepTrying,
 }
@@ -27,6 +29,7 @@ pub(crate) enum Offline {
 pub(crate) struct Session<'a> {
     common: &'a Common,
     client: Client,
+    pub(crate) state_file: Option<StateFile>,
     configured: Option<Vec<Entry>>,
     labels: Selector,
     breadth: Option<&'a Breadth>,
@@ -38,17 +41,23 @@ pub(crate) struct Session<'a> {
 impl<'a> Session<'a> {
     /// Checks all that can be checked before anything is sent.
     pub(crate) async fn open(common: &'a Common) -> Result<Self, Failure> {
-        if !common.namespaces.is_empty() && (common.all_namespaces || !common.fallback_namespaces.is_empty())
-        {
-            return Err(Failure::usage("-n contradicts -A and --fallback-namespaces; give only one"));
-        }
+        Self::open_saving(common, None).await
+    }
+
+    async fn open_saving(common: &'a Common, saving: Option<&Saving>) -> Result<Self, Failure> {
+        common.check_namespaces()?;
         let labels = common.selector.as_deref().unwrap_or_default().parse()?;
         common.field_selector.as_deref().unwrap_or_default().parse::<FieldSelector>()?;
         let configured =
             common.config.as_ref().map(Config::from_file).transpose()?.map(|config| config.entries());
+        let path = saving.and_then(|saving| saving.state_file.as_ref());
+        let (client, identity) = client(common, path.is_some()).await?;
+        let state_file = path.zip(identity).map(|(path, identity)| StateFile::new(path, identity));
+        let includes_secrets = saving.is_some_and(|saving| saving.include_secrets);
         Ok(Self {
             common,
-            client: client(common).await?,
+            client,
+            state_file: state_file.map(|file| if includes_secrets { file.include_secrets() } else { file }),
             configured,
             labels,
             breadth: None,
@@ -58,21 +67,25 @@ impl<'a> Session<'a> {
     }
 
     /// For a command that loads whole kinds.
-    pub(crate) async fn open_with(common: &'a Common, breadth: &'a Breadth) -> Result<Self, Failure> {
+    pub(crate) async fn open_with(
+        common: &'a Common,
+        breadth: &'a Breadth,
+        saving: &Saving,
+    ) -> Result<Self, Failure> {
         let labelled = breadth.namespace_selector.as_deref().map(Scope::namespaces_labelled).transpose()?;
         if labelled.is_some() && (common.all_namespaces || !common.names_no_namespace()) {
             return Err(Failure::usage(
                 "--namespace-selector contradicts -n, -A and --fallback-namespaces; give only one",
             ));
         }
-        Ok(Self { breadth: Some(breadth), labelled, ..Self::open(common).await? })
+        Ok(Self { breadth: Some(breadth), labelled, ..Self::open_saving(common, Some(saving)).await? })
     }
 
     /// The entries for these names, each once, narrowed by the options.
     pub(crate) async fn entries(
         &mut self,
         names: &[impl AsRef<str>],
-        offline: Offline,
+        unreachable: Unreachable,
     ) -> Result<Vec<Entry>, Failure> {
         let mut entries = match (names, &self.configured) {
             ([], Some(configured)) => configured.clone(),
@@ -84,7 +97,7 @@ impl<'a> Session<'a> {
             _ => Vec::new(),
         };
         for name in names {
-            for entry in self.entries_named(name.as_ref().trim(), offline).await? {
+            for entry in self.entries_named(name.as_ref().trim(), unreachable).await? {
                 if entries.iter().all(|earlier| earlier.key() != entry.key()) {
                     entries.push(entry);
                 }
@@ -107,7 +120,7 @@ impl<'a> Session<'a> {
     }
 
     /// One entry, or those of a category.
-    async fn entries_named(&mut self, name: &str, offline: Offline) -> Result<Vec<Entry>, Failure> {
+    async fn entries_named(&mut self, name: &str, unreachable: Unreachable) -> Result<Vec<Entry>, Failure> {
         if name.is_empty() {
             return Err(Failure::usage("a kind is empty; name one, such as pods"));
         }
@@ -126,7 +139,7 @@ impl<'a> Session<'a> {
         match found {
             Ok(resources) => {
                 // A command that keeps running must go along when the kind moves to another version.
-                let entry = |resource: &Resource| match offline == Offline::KeepTrying
+                let entry = |resource: &Resource| match unreachable == Unreachable::KeepTrying
                     && !names_a_version(name, resource)
                 {
                     true => Entry::named(&resource.to_string()),
@@ -134,11 +147,13 @@ impl<'a> Session<'a> {
                 };
                 Ok(resources.into_iter().map(entry).collect())
             }
-            Err(cause) => match crate::settle::of_connection(&cause).filter(|_| offline == Offline::Fail) {
-                Some(failure) => Err(failure),
-                // The cache looks it up again, and says why it is not there.
-                None => Ok(vec![Entry::named(name)]),
-            },
+            Err(cause) => {
+                match crate::settle::of_connection(&cause).filter(|_| unreachable == Unreachable::Fail) {
+                    Some(failure) => Err(failure),
+                    // The cache looks it up again, and says why it is not there.
+                    None => Ok(vec![Entry::named(name)]),
+                }
+            }
         }
     }
 
@@ -205,6 +220,7 @@ impl<'a> Session<'a> {
             .scope(scope)
             .shard(self.breadth.map_or(Shard::WHOLE, Breadth::shard))
             .list_options(self.common.list_options());
+        let builder = self.state_file.iter().cloned().fold(builder, CacheBuilder::state_file);
         let narrow = self.narrowing();
         if self.wants_all_kinds() {
             builder.all_kinds().refine_kinds(move |_, entry| narrow(entry))
@@ -214,10 +230,11 @@ impl<'a> Session<'a> {
     }
 }
 
-async fn client(common: &Common) -> Result<Client, Failure> {
+/// Finding out the identity may take a request.
+async fn client(common: &Common, needs_identity: bool) -> Result<(Client, Option<Identity>), Failure> {
     #[cfg(feature = "demo")]
     if let Some(pods) = common.demo {
-        return crate::demo::client(pods);
+        return Ok((crate::demo::client(pods)?, Some(Identity::new("the demo", pods.to_string(), ""))));
     }
     let connect = common.kubeconfig.iter().fold(Connect::new(), Connect::kubeconfig);
     let connect = common.context.iter().fold(connect, Connect::context);
@@ -228,7 +245,11 @@ async fn client(common: &Common) -> Result<Client, Failure> {
         Some(timeout) => connect.connect_timeout(timeout * 3 / 4),
         None => connect,
     };
-    Ok(connect.credential_timeout(common.timeout().unwrap_or(Duration::MAX)).client().await?)
+    let connect = connect.credential_timeout(common.timeout().unwrap_or(Duration::MAX));
+    Ok(match needs_identity {
+        true => connect.client_and_identity().await.map(|(client, identity)| (client, Some(identity)))?,
+        false => (connect.client().await?, None),
+    })
 }
 
 /// Narrows `entry` to the object of one name. For several it stays whole, since a field selector has no "or".

@@ -1,20 +1,28 @@
 //! `kubecache sync`
 
-use std::io::{self, Write};
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
 
-use kubecache::{Cache, Scope, Status, diagnostics::EntryStatus};
+use kubecache::{
+    Cache, Scope, Status,
+    diagnostics::EntryStatus,
+    persist::{StateFile, StateFileErrorKind},
+};
 
 use crate::{
     Failure,
     args::{Common, Format, SyncArgs},
     output, problems,
-    session::{Offline, Session},
+    session::{Session, Unreachable},
     settle::settle,
 };
 
 pub(crate) async fn run(args: SyncArgs, common: &Common) -> Result<(), Failure> {
-    let mut session = Session::open_with(common, &args.breadth).await?;
-    let entries = session.entries(&args.kinds, Offline::Fail).await?;
+    let mut session = Session::open_with(common, &args.breadth, &args.saving).await?;
+    session.state_file = session.state_file.take().map(to_be_written).transpose()?.flatten();
+    let entries = session.entries(&args.kinds, Unreachable::Fail).await?;
     let cache = session.builder(entries, Scope::widest()).build()?;
     settle(&cache, common.timeout()).await?;
     let (status, problems, mut out) =
@@ -24,9 +32,34 @@ pub(crate) async fn run(args: SyncArgs, common: &Common) -> Result<(), Failure> 
         Format::Table => table(&mut out, &cache, &status)?,
     }
     out.flush()?;
+    let has_last_file =
+        args.saving.state_file.is_some_and(|path| path.metadata().is_ok_and(|file| file.len() > 0));
+    if session.state_file.is_some() && has_last_file && status.pending().next().is_some() {
+        output::note("warning: some kinds have not loaded, so the last state file stays");
+    } else if session.state_file.is_some() {
+        match cache.save_state().await {
+            Err(error) if error.kind() == StateFileErrorKind::NothingToSave => {
+                output::note(format_args!("warning: {error}"));
+            }
+            saved => saved.map_err(Failure::general)?,
+        }
+    }
     // The process is about to end, which frees the objects much faster.
     std::mem::forget(cache);
     if problems.is_empty() { Ok(()) } else { Err(Failure::not_ready(problems)) }
+}
+
+/// `None` if a later release has written it.
+fn to_be_written(file: StateFile) -> Result<Option<StateFile>, Failure> {
+    match file.check() {
+        // One save at the end does, and an earlier one would replace the last file with a part of the kinds.
+        Ok(()) => Ok(Some(file.start_cold().save_every(Duration::MAX))),
+        Err(error) if error.kind() == StateFileErrorKind::Newer => {
+            output::note(format_args!("warning: {error}"));
+            Ok(None)
+        }
+        Err(error) => Err(Failure::usage(error)),
+    }
 }
 
 pub(crate) fn by_tier(status: &Status) -> Vec<&EntryStatus> {

@@ -29,7 +29,10 @@ pub use status::cause_of_response;
 /// What the other kubecache crates need, and users do not. It may change in any release.
 #[doc(hidden)]
 pub mod internal {
-    pub use crate::path::{retain_paths, text_if_missing, why_never_found};
+    pub use crate::{
+        path::{retain_paths, text_if_missing, why_never_found},
+        protobuf::schema::TEXT as PROTOBUF_TABLE,
+    };
 }
 
 /// The largest object, in bytes on the wire, that a framer accepts.

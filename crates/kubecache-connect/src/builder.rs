@@ -4,8 +4,9 @@ use http::{HeaderValue, header::USER_AGENT};
 use kube_client::{Client, Config};
 
 use crate::{
-    ConnectError,
+    ConnectError, Identity,
     environment::Environment,
+    identity::Configured,
     kubeconfig,
     settings::{Settings, Timeouts},
     transport::Transport,
@@ -111,6 +112,23 @@ impl Connect {
         self.client_with(settings).await
     }
 
+    /// The client, and who it is, for a state file.
+    ///
+    /// A certificate or a JSON Web Token names its user. Of any other token the server is asked whose it is, for at most 2 s.
+    /// If it does not say, the identity is that of this very token.
+    ///
+    /// # Errors
+    /// As [`client`](Self::client).
+    pub async fn client_and_identity(self) -> Result<(Client, Identity), ConnectError> {
+        let mut settings =
+            kubeconfig::load(self.kubeconfig.clone(), self.context.as_deref(), &self.environment)?;
+        self.apply_to(&mut settings.config)?;
+        let configured = Configured::of(&settings.config)?;
+        let (client, transport) = Transport::start(settings, self.timeouts, &self.environment).await?;
+        let identity = transport.identity(configured, &client).await?;
+        Ok((client, identity))
+    }
+
     /// A client for a configuration from elsewhere. Unless that names a proxy, the environment's applies.
     /// It is taken as it is: its credentials are sent even to an `http://` server.
     ///
@@ -121,22 +139,26 @@ impl Connect {
     }
 
     async fn client_with(self, mut settings: Settings) -> Result<Client, ConnectError> {
-        let config = &mut settings.config;
+        self.apply_to(&mut settings.config)?;
+        Ok(Transport::start(settings, self.timeouts, &self.environment).await?.0)
+    }
+
+    fn apply_to(&self, config: &mut Config) -> Result<(), ConnectError> {
         let user = &mut config.auth_info;
         // As for kubectl, an empty name is no name.
-        if let Some(name) = self.impersonated_user.filter(|name| !name.is_empty()) {
+        if let Some(name) = self.impersonated_user.clone().filter(|name| !name.is_empty()) {
             user.impersonate = Some(name);
         }
         if !self.impersonated_groups.is_empty() {
-            user.impersonate_groups = Some(self.impersonated_groups);
+            user.impersonate_groups = Some(self.impersonated_groups.clone());
         }
-        if let Some(agent) = self.user_agent {
+        if let Some(agent) = &self.user_agent {
             let agent = HeaderValue::try_from(agent).map_err(|_| {
                 ConnectError::kubeconfig("the user agent holds a control character; remove it")
             })?;
             config.headers.push((USER_AGENT, agent));
         }
         config.connect_timeout = self.connect_timeout.or(config.connect_timeout);
-        Transport::client(settings, self.timeouts, &self.environment).await
+        Ok(())
     }
 }

@@ -22,6 +22,7 @@ mod dialer;
 mod environment;
 mod error;
 mod failure;
+mod identity;
 mod impersonation;
 #[doc(hidden)]
 pub mod internal;
@@ -34,3 +35,4 @@ mod transport;
 
 pub use builder::{Connect, connect};
 pub use error::{ConnectError, ConnectErrorKind};
+pub use kubecache_diagnostics::Identity;

@@ -12,7 +12,7 @@ use kube_client::{
     Client,
     client::{Body, ConfigExt},
 };
-use kubecache_diagnostics::{Cause, CauseKind, internal::Peer};
+use kubecache_diagnostics::{Cause, CauseKind, Identity, internal::Peer};
 use parking_lot::Mutex;
 use tower::{BoxError, ServiceBuilder};
 
@@ -22,6 +22,7 @@ use crate::{
     dialer::Dialer,
     environment::Environment,
     failure::{Failure, FailureKind},
+    identity::Configured,
     impersonation,
     pool::{self, Pool, PoolOptions},
     proxy::Address,
@@ -46,11 +47,11 @@ pub(crate) struct Transport {
 }
 
 impl Transport {
-    pub(crate) async fn client(
+    pub(crate) async fn start(
         mut settings: Settings,
         timeouts: Timeouts,
         environment: &Environment,
-    ) -> Result<Client, ConnectError> {
+    ) -> Result<(Client, Arc<Self>), ConnectError> {
         tls::install_provider();
         let dialer = Dialer::new(&settings.config, environment)?;
         let mut headers = HeaderMap::from_iter(std::mem::take(&mut settings.config.headers));
@@ -78,10 +79,22 @@ impl Transport {
             response_timeout: timeouts.response,
             server: Arc::new(server),
         });
+        let sender = transport.clone();
         let service = ServiceBuilder::new()
             .layer(config.base_uri_layer())
-            .service_fn(move |request| transport.clone().send(request));
-        Ok(Client::new(service, &config.default_namespace))
+            .service_fn(move |request| sender.clone().send(request));
+        Ok((Client::new(service, &config.default_namespace), transport))
+    }
+
+    /// `client` is the one that sends through this.
+    pub(crate) async fn identity(
+        &self,
+        configured: Configured,
+        client: &Client,
+    ) -> Result<Identity, ConnectError> {
+        let credential =
+            self.credentials.current().await.map_err(|error| without_credentials(error, &self.server))?;
+        Ok(configured.identity(&self.server, &credential, client).await)
     }
 
     async fn send(

@@ -2,7 +2,8 @@
 //!
 //! A partition must be `ready`. But a watch that resumes is ready before its backlog has arrived, and a standby's stores
 //! may lack its predecessor's last writes. So each stretch of being ready must first pass a barrier. A stretch is known
-//! by the time at which it began, so a state that came and went unnoticed still shuts the gate.
+//! by the time at which it began, so a state that came and went unnoticed still shuts the gate. A barrier also waits for a
+//! real list in place of what a state file has brought.
 
 use std::{
     collections::HashMap,
@@ -68,7 +69,10 @@ impl Gate {
         let (key, trusted) = ((position, partition.namespace), Trust::Trusted(since));
         let is_first_stretch =
             partition.synced_at.is_some_and(|first_list| since <= first_list + SAME_MOMENT);
-        let is_untroubled = is_first_stretch && partition.errors == 0 && !self.follows_a_leader;
+        let is_untroubled = is_first_stretch
+            && partition.errors == 0
+            && partition.saved_at.is_none()
+            && !self.follows_a_leader;
         let trust = self.trust.entry(key.clone()).or_insert(if is_untroubled {
             trusted
         } else {

@@ -32,6 +32,14 @@ pub trait Input: Send + Sync + 'static {
         false
     }
 
+    /// Whether it comes from a state file alone.
+    fn is_offline(&self) -> bool {
+        false
+    }
+
+    /// Has real lists replace whatever any entry of its cache has from a state file, and waits a while for those.
+    async fn replace_state_file(&self) {}
+
     /// Checks that its cache keeps a relation of this name between its kind and `other`.
     ///
     /// # Errors

@@ -2,9 +2,11 @@
 
 use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
-use futures::StreamExt;
+use futures::{StreamExt, future::join_all};
 use kubecache_fanout::{Notice, Observer};
-use kubecache_store::{DeleteReason, Object, ObjectKey, PartitionStatus, ReadError, State};
+use kubecache_store::{
+    DeleteReason, Object, ObjectKey, PartitionStatus, ReadError, State, internal::follows_state_file,
+};
 use tokio::{
     sync::mpsc::{UnboundedReceiver, unbounded_channel},
     task::JoinSet,
@@ -33,8 +35,11 @@ pub(crate) async fn run(
     let related = plan.related.iter().map(|related| related.input.clone());
     let inputs: Arc<[_]> = [plan.primary.clone()].into_iter().chain(related).collect();
     // Waiting for an entry starts it ahead of its tier, also on a standby. The gate deals with how that ends.
-    let _starting: JoinSet<_> =
-        inputs.iter().cloned().map(|input| async move { input.synced().await }).collect();
+    let _starting: JoinSet<_> = inputs
+        .iter()
+        .cloned()
+        .map(|input| async move { tokio::join!(input.replace_state_file(), input.synced()) })
+        .collect();
     let Some(election) = election else { return reconcile(plan, handlers, inputs, None).await.map(drop) };
 
     let leadership = tokio::select! {
@@ -88,6 +93,12 @@ async fn reconcile(
     inputs: Arc<[Arc<dyn Input>]>,
     leadership: Option<&Leadership>,
 ) -> Result<Instant, ControllerError> {
+    // A reconciler can read stores that it has not declared, which the gate knows nothing of.
+    tokio::select! {
+        biased;
+        _ = join_all(inputs.iter().map(|input| input.replace_state_file())) => {}
+        () = &mut plan.shutdown => return Ok(Instant::now()),
+    }
     let (_observer, mut deletions) = hear_deletions(&*plan.primary, handlers.on_delete.is_some());
     let (mut triggers, mut events) = Triggers::start(&mut plan);
     let mut runner = Runner {
@@ -150,7 +161,10 @@ fn hear_deletions(primary: &dyn Input, is_wanted: bool) -> (Option<Observer>, Un
     let (sender, deletions) = unbounded_channel();
     let observer = is_wanted.then(|| {
         primary.subscribe().observe(move |change| {
-            if change.reason().is_some_and(|reason| reason != DeleteReason::Unwatched) {
+            // An object that only a state file has told of may be another cluster's.
+            if change.reason().is_some_and(|reason| reason != DeleteReason::Unwatched)
+                && !follows_state_file(change)
+            {
                 // The controller may be ending.
                 let _ = sender.send(change.object().clone());
             }

@@ -77,6 +77,13 @@ pub(crate) fn refuse_partial_stores(plan: &Plan) -> Result<(), ControllerError> 
             );
             return Err(ControllerError::new(ControllerErrorKind::Invalid, problem));
         }
+        if input.is_offline() {
+            let problem = format!(
+                "`{}` comes from a state file alone, and a controller must see the cluster as it is; give it a cache that has a server",
+                collection.key()
+            );
+            return Err(ControllerError::new(ControllerErrorKind::Invalid, problem));
+        }
         if let Some(shard) = collection.shard() {
             let problem = format!(
                 "`{}` holds only shard {shard}, and a controller must see every object; give it an entry with no shard",

@@ -55,6 +55,8 @@ pub enum CauseKind {
     ReviewFailed,
     /// The server has not said yet whether the viewer of a restricted view has the right.
     WaitingForReview,
+    /// The objects come from a state file, and the server has not confirmed them yet.
+    FromStateFile,
 }
 
 /// What was asked of the server.

@@ -16,6 +16,10 @@ impl Health {
         Self { state, since: SystemTime::now(), cause }
     }
 
+    pub(crate) fn begun_at(self, since: SystemTime) -> Self {
+        Self { since, ..self }
+    }
+
     /// Moves on to `next`, keeping the start time if only the cause differs.
     pub fn update(&mut self, next: Self) {
         let since = if next.state == self.state { self.since } else { next.since };
@@ -115,6 +119,10 @@ pub struct PartitionStatus {
     pub resource_version: Option<String>,
     /// When the first list landed.
     pub synced_at: Option<SystemTime>,
+    /// Set while its objects go back to a state file, and not to a list: when they were last known to be current.
+    pub saved_at: Option<SystemTime>,
+    /// Whether neither a list nor a watch has succeeded since those objects were loaded.
+    pub(crate) is_unconfirmed: bool,
     /// The latest failed request, even if the partition has healed since.
     pub last_error: Option<Failure>,
     /// Whether any request got 401 or 403.

@@ -1,7 +1,25 @@
 //! What the other kubecache crates need, and users do not. It may change in any release.
 
-pub use crate::text::short_line;
-use crate::{CauseKind, PartitionStatus, Progress, State};
+use std::time::SystemTime;
+
+use crate::{Cause, CauseKind, Health, PartitionStatus, Progress, State, status::json::rfc3339};
+pub use crate::{identity::IdentityParts, text::short_line};
+
+/// The health of objects from a state file, which were current at `saved_at`.
+pub fn health_of_saved(saved_at: SystemTime) -> Health {
+    let message = format!("it is from the state file, as of {}", rfc3339(saved_at));
+    Health::new(State::Stale, Some(Cause::new(CauseKind::FromStateFile, message))).begun_at(saved_at)
+}
+
+/// Whether a partition was loaded from a state file, and neither a list nor a watch has succeeded since.
+pub fn is_unconfirmed(partition: &PartitionStatus) -> bool {
+    partition.is_unconfirmed
+}
+
+/// See [`is_unconfirmed`].
+pub fn set_unconfirmed(partition: &mut PartitionStatus, is_unconfirmed: bool) {
+    partition.is_unconfirmed = is_unconfirmed;
+}
 
 /// Who is at the two ends of a request. kube's client does not tell, so `connect` puts an `Arc` of this among the
 /// extensions of each response.

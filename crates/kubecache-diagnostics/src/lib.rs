@@ -4,6 +4,7 @@
 mod cause;
 mod duration;
 mod health;
+mod identity;
 #[doc(hidden)]
 pub mod internal;
 mod name;
@@ -15,6 +16,7 @@ mod text;
 pub use cause::{Cause, CauseKind, Verb};
 pub use duration::{DurationError, parse_duration};
 pub use health::{Failure, Health, PartitionStatus, Progress};
+pub use identity::Identity;
 pub use name::{CacheName, NameError, Registration};
 pub use resource::Resource;
 pub use state::{DropReason, Encoding, Phase, State, Tier};

@@ -1,6 +1,6 @@
 //! A cache's status, from which the snapshot, the totals and the counts are all derived.
 
-mod json;
+pub(crate) mod json;
 
 use std::{
     cmp::Reverse,

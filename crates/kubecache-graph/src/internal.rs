@@ -9,6 +9,7 @@ use kubecache_store::{
 use crate::{
     Graph, Relations,
     referrer::{is_same_kind, is_stand_in},
+    relations::Indexed,
     relations::OWNER,
 };
 
@@ -75,4 +76,15 @@ pub fn related_keys(
 pub fn is_stable_built_in(resource: &Resource) -> bool {
     !["alpha", "beta"].iter().any(|stage| resource.version().contains(stage))
         && Collection::new("", resource.clone()).reads_protobuf()
+}
+
+/// The same relations, remembering answers for one cache.
+pub fn remembering(relations: &Relations) -> Relations {
+    let own = |indexed: &Indexed| Indexed { selected_by: Some(Arc::default()), ..indexed.clone() };
+    Relations(relations.0.iter().map(own).collect())
+}
+
+/// Lets go of the objects in those answers.
+pub fn forget_answers(relations: &Relations) {
+    relations.0.iter().flat_map(|indexed| &indexed.selected_by).for_each(|answers| answers.forget());
 }

@@ -29,6 +29,7 @@ mod label_selector;
 mod referrer;
 mod relation;
 mod relations;
+mod selected;
 mod subgraph;
 
 pub use edge::{Direction, Edge, Edges, End, EndState};

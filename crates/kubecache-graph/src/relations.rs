@@ -11,6 +11,7 @@ use kubecache_store::{Collection, Index, Object, Resource};
 use crate::{
     Relation, built_in,
     referrer::{Referrer, TargetKind, is_same_kind},
+    selected::SelectedBy,
 };
 
 /// The relation of an object to its owners, which every store indexes anyway.
@@ -25,6 +26,8 @@ pub struct Relations(pub(crate) Arc<[Indexed]>);
 pub(crate) struct Indexed {
     pub(crate) referrer: Arc<Referrer>,
     pub(crate) index: Index,
+    /// Only the copy that a cache has remembers answers.
+    pub(crate) selected_by: Option<Arc<SelectedBy>>,
 }
 
 /// One index for referrers of different kinds. An entry that is given by name gets it before its kind is known.
@@ -36,7 +39,7 @@ fn share_an_index(name: &str, referrers: Vec<Referrer>) -> impl Iterator<Item = 
             all.iter().find(|referrer| is_same_kind(&referrer.resource, object.collection().resource()));
         referrer.map_or(Ok(Vec::new()), |referrer| referrer.index_keys(object))
     });
-    referrers.into_iter().map(move |referrer| Indexed { referrer, index: index.clone() })
+    referrers.into_iter().map(move |referrer| Indexed { referrer, index: index.clone(), selected_by: None })
 }
 
 impl Relations {

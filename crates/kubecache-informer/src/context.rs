@@ -6,6 +6,7 @@ mod labelled;
 mod namespaces;
 mod pacer;
 mod reviews;
+mod state_file;
 mod tasks;
 
 use std::{ops::Deref, sync::Arc};
@@ -13,7 +14,7 @@ use std::{ops::Deref, sync::Arc};
 pub use discovery::{Answer, SharedDiscovery};
 use kubecache_diagnostics::CacheName;
 use kubecache_fanout::Hub;
-use kubecache_lister::{ListLimiter, ListOptions, Source};
+use kubecache_lister::{Discovery, ListLimiter, ListOptions, Source};
 use kubecache_store::DecodeMemory;
 use labelled::LabelledNamespaces;
 pub(crate) use labelled::{MatchingNamespaces, namespaces_unknown};
@@ -22,6 +23,7 @@ use pacer::Pacer;
 pub(crate) use pacer::Purpose;
 pub(crate) use reviews::NamespaceReviews;
 use reviews::Reviews;
+use state_file::StateFileUsers;
 pub use tasks::{Task, Tasks};
 
 use crate::plan::CandidateRules;
@@ -45,6 +47,8 @@ pub struct Settings {
     pub name: Option<CacheName>,
     /// Runs the entries' tasks.
     pub tasks: Tasks,
+    /// Set if the cache comes from a state file alone: the kinds that the server had.
+    pub offline_kinds: Option<Arc<Discovery>>,
 }
 
 /// What all entries of one cache share. It dereferences to the settings.
@@ -58,6 +62,8 @@ pub struct Context {
     pub(crate) labelled: LabelledNamespaces,
     pub(crate) pacer: Pacer,
     reviews: Reviews,
+    /// Which entries may start from a state file.
+    pub state_file: StateFileUsers,
 }
 
 impl Context {
@@ -68,9 +74,15 @@ impl Context {
             discovery: SharedDiscovery::new(&settings),
             labelled: LabelledNamespaces::default(),
             pacer: Pacer::default(),
+            state_file: StateFileUsers::default(),
             reviews: Reviews::new(settings.source.clone(), &settings.limiter),
             settings,
         }
+    }
+
+    /// Whether the cache comes from a state file alone.
+    pub fn is_offline(&self) -> bool {
+        self.offline_kinds.is_some()
     }
 }
 

@@ -6,6 +6,7 @@ mod bodies;
 mod fresh;
 mod lookup;
 mod own_writes;
+mod restoration;
 mod tier;
 mod warnings;
 
@@ -26,6 +27,8 @@ pub(crate) use lookup::{Age, Found};
 pub use own_writes::Expectation;
 use own_writes::OwnWrites;
 use parking_lot::{Mutex, RwLock};
+use restoration::Restoration;
+pub use restoration::SavedLayout;
 use tier::Stage;
 use tokio::sync::{Notify, watch};
 
@@ -58,6 +61,8 @@ pub struct EntryInformer {
     /// About its field paths that can never match.
     path_warnings: Mutex<Vec<String>>,
     own_writes: Mutex<OwnWrites>,
+    /// Set if the cache has a state file.
+    pub(crate) restoration: OnceLock<Box<Restoration>>,
     /// Cuts short the pauses of discovery and probing.
     pub(crate) retry: Notify,
     this: Weak<Self>,
@@ -94,6 +99,7 @@ impl EntryInformer {
             stage: Mutex::new(Stage::New),
             path_warnings: Mutex::default(),
             own_writes: Mutex::default(),
+            restoration: OnceLock::new(),
             retry: Notify::new(),
             this: this.clone(),
             spec,
@@ -194,7 +200,7 @@ impl EntryInformer {
     }
 
     /// A handle to write each partition through.
-    pub(crate) fn writers(&self) -> Vec<Partition> {
+    pub fn writers(&self) -> Vec<Partition> {
         self.store.writers(Some(&(self.listener.clone() as Arc<dyn Listener>)))
     }
 
@@ -205,6 +211,10 @@ impl EntryInformer {
 
 impl Informer for EntryInformer {
     fn start(&self) {
+        if self.context.is_offline() {
+            return;
+        }
+        self.begin_restoring();
         self.advance(|_| Stage::Started);
         let mut supervisor = self.supervisor.lock();
         if let Some(this) = self.this.upgrade().filter(|_| !self.latest.borrow().is_stopped) {
@@ -239,6 +249,7 @@ impl Informer for EntryInformer {
     }
 
     fn mark_waiting(&self) {
+        self.begin_restoring();
         self.advance(|_| Stage::WaitingForTier);
     }
 

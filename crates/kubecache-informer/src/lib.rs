@@ -26,7 +26,7 @@ pub mod internal {
     pub use crate::{
         context::{Answer, Context, Settings, SharedDiscovery, Task, Tasks},
         deleted::{DeletedObjects, Retention, Tombstone},
-        informer::{BodyError, EntryInformer, Expectation},
+        informer::{BodyError, EntryInformer, Expectation, SavedLayout},
         listener::LatencyHook,
         plan::CandidateRules,
         scope::ResolvedScope,

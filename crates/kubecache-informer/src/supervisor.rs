@@ -23,11 +23,13 @@ use kubecache_diagnostics::{Cause, CauseKind, Health, State};
 use kubecache_lister::Backoff;
 use kubecache_store::{Activity, Partition, StoreWriter, internal::MOST_FREED_IN_PLACE};
 use reflectors::Reflectors;
+pub(crate) use resource::switch_to;
 use tokio::sync::mpsc;
 
 use crate::informer::{Arrangement, EntryInformer};
 
 pub(crate) async fn supervise(informer: Arc<EntryInformer>) {
+    informer.until_restored().await;
     if !informer.spec.start_delay.is_zero() {
         tokio::time::sleep(informer.spec.start_delay).await;
     }

@@ -26,6 +26,7 @@ fn server() -> FakeApi {
 
 fn widest_informer(api: &FakeApi) -> Arc<EntryInformer> {
     let context = Context::new(Settings {
+        offline_kinds: None,
         source: Arc::new(api.clone()),
         list_options: ListOptions::default(),
         limiter: Default::default(),

@@ -4,7 +4,8 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use kubecache_diagnostics::Cause;
-use kubecache_store::{FieldSelector, ObjectKey};
+use kubecache_store::{FieldSelector, ObjectKey, PartitionStatus};
+use tokio::sync::watch;
 
 use crate::{ListLimiter, Lister, Reflector};
 pub use crate::{
@@ -29,6 +30,15 @@ pub trait Candidate: Send + Sync + 'static {
 /// Has `candidate` pace the retries of `reflector`. With `is_forbidden`, even its first list counts as a retry.
 pub fn for_candidate(reflector: Reflector, candidate: Arc<dyn Candidate>, is_forbidden: bool) -> Reflector {
     reflector.for_candidate(candidate, is_forbidden)
+}
+
+/// Has `reflector` go on from what a state file has put into its partition, until `needs_list` is set.
+pub fn resuming(
+    reflector: Reflector,
+    saved: &PartitionStatus,
+    needs_list: watch::Receiver<bool>,
+) -> Reflector {
+    reflector.resuming(saved, needs_list)
 }
 
 /// Completes when anything that shares `limiter` gets through after an outage, counting from this call.

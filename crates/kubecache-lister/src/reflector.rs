@@ -12,14 +12,14 @@ use std::{
 
 pub use backoff::Backoff;
 use futures::{FutureExt, future::BoxFuture};
-use kubecache_diagnostics::{Cause, CauseKind, Health, State, Verb};
+use kubecache_diagnostics::{Cause, CauseKind, Health, PartitionStatus, State, Verb};
 use kubecache_store::{
     Activity, StoreWriter,
     internal::{MOST_FREED_IN_PLACE, is_slow_to_land},
 };
 use machine::{Action, Machine, Outcome};
 use pause::Pauses;
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 
 use crate::{
     ListStrategy,
@@ -40,6 +40,8 @@ pub struct Reflector {
     /// What a streaming list leaves behind.
     open_watch: Option<Box<Watch>>,
     pauses: Pauses,
+    /// While the objects go back to a state file: whether somebody needs a real list in their place.
+    needs_list: Option<watch::Receiver<bool>>,
 }
 
 /// What came of an action.
@@ -55,7 +57,7 @@ impl Reflector {
         let lister = &session.lister;
         let machine =
             Machine::new(&lister.options, Backoff::for_partition(lister, session.namespace.as_deref()));
-        Self { pauses: Pauses::new(lister), session, store, machine, open_watch: None }
+        Self { pauses: Pauses::new(lister), session, store, machine, open_watch: None, needs_list: None }
     }
 
     pub(crate) fn for_candidate(mut self, candidate: Arc<dyn Candidate>, is_forbidden: bool) -> Self {
@@ -63,6 +65,12 @@ impl Reflector {
         if is_forbidden {
             self.machine.assume_forbidden();
         }
+        self
+    }
+
+    pub(crate) fn resuming(mut self, saved: &PartitionStatus, needs_list: watch::Receiver<bool>) -> Self {
+        self.machine.assume_saved(saved.resource_version.clone().unwrap_or_default());
+        (self.session.most_stored, self.needs_list) = (saved.items, Some(needs_list));
         self
     }
 
@@ -85,8 +93,10 @@ impl Reflector {
         let mut decision = self.machine.start();
         loop {
             let go_stale = self.go_stale_without_a_watch(began);
+            let list_is_needed = self.until_list_is_needed(decision.action);
             let performed = tokio::select! {
                 biased;
+                () = list_is_needed => Performed::Done(Outcome::RelistAsked),
                 asked = async { relist_signal.wait_for(|&asked| asked > relists).await.map(|asked| *asked) } => {
                     relists = asked.unwrap_or(relists);
                     Performed::Done(Outcome::RelistAsked)
@@ -109,6 +119,11 @@ impl Reflector {
             if self.machine.is_in_outage() && outcome.has_got_through() {
                 self.session.lister.lane.limiter.recoveries.send_replace(());
             }
+            // A watch from a state file's version is not current before it has brought what has happened since.
+            self.session.backlog_ends_at = match &outcome {
+                Outcome::Checked(Ok(version)) if self.machine.is_unconfirmed() => Some(version.clone()),
+                _ => None,
+            };
             decision = self.machine.next(outcome, began.elapsed());
             if let Some(strategy) = decision.fall_back_to {
                 self.session.lister.learned.fall_back_to(strategy);
@@ -122,6 +137,19 @@ impl Reflector {
                     None => {}
                 }
             }
+        }
+    }
+
+    /// Runs beside `action`, unless that is a list already.
+    fn until_list_is_needed(&self, action: Action) -> impl Future<Output = ()> + use<> {
+        let needs_list = self.needs_list.clone().filter(|_| !matches!(action, Action::List { .. }));
+        async move {
+            if let Some(mut needs_list) = needs_list
+                && Box::pin(needs_list.wait_for(|&is_needed| is_needed)).await.is_ok()
+            {
+                return;
+            }
+            std::future::pending().await
         }
     }
 
@@ -170,7 +198,8 @@ impl Reflector {
     /// Every partition does this at the same moment, so they take turns as lists do.
     async fn check_objects_in_turn(&mut self) -> Result<String, Cause> {
         let turn = self.session.lister.lane.enter(Urgency::Relist).await;
-        let check = Box::pin(self.session.check_objects(&*self.store));
+        let saved_version = self.machine.is_unconfirmed().then(|| self.machine.version());
+        let check = Box::pin(self.session.check_objects(&*self.store, saved_version));
         turn.run(check, &self.session.signs.has_new_objects, || {}).await
     }
 
@@ -220,7 +249,7 @@ impl Reflector {
     async fn land(&mut self, strategy: ListStrategy, listed: Listed) -> Outcome {
         let Listed { objects, version } = listed;
         let (health, landed_version) = (self.machine.health_after_list(), version.clone());
-        self.session.most_stored = objects.len();
+        (self.session.most_stored, self.needs_list) = (objects.len(), None);
         let is_slow = is_slow_to_land(&objects);
         self.write(is_slow, move |store| store.replace(objects, &landed_version, health)).await;
         Outcome::Listed(strategy, version)

@@ -41,6 +41,8 @@ pub struct Change<K = Value> {
     previous: Option<Object<K>>,
     reason: Option<DeleteReason>,
     initial: bool,
+    /// Whether it happened to a partition whose objects went back to a state file.
+    pub(crate) follows_state_file: bool,
     pub(crate) stamp: Option<Stamp>,
 }
 
@@ -55,17 +57,31 @@ pub(crate) struct Stamp {
 impl<K> Change<K> {
     /// An add. `initial` says that it comes from a first list or a replay.
     pub fn add(object: Object<K>, initial: bool) -> Self {
-        Self { object, previous: None, reason: None, initial, stamp: None }
+        Self { object, previous: None, reason: None, initial, follows_state_file: false, stamp: None }
     }
 
     /// An update. From an object to itself, it is a resync.
     pub fn update(previous: Object<K>, object: Object<K>) -> Self {
-        Self { object, previous: Some(previous), reason: None, initial: false, stamp: None }
+        Self {
+            object,
+            previous: Some(previous),
+            reason: None,
+            initial: false,
+            follows_state_file: false,
+            stamp: None,
+        }
     }
 
     /// A delete of what was held as `previous`, and whose last known state is `last`.
     pub fn delete(previous: Object<K>, last: Object<K>, reason: DeleteReason) -> Self {
-        Self { object: last, previous: Some(previous), reason: Some(reason), initial: false, stamp: None }
+        Self {
+            object: last,
+            previous: Some(previous),
+            reason: Some(reason),
+            initial: false,
+            follows_state_file: false,
+            stamp: None,
+        }
     }
 
     /// What happened.
@@ -122,6 +138,7 @@ impl<K> Change<K> {
             previous: self.previous.map(Object::cast),
             reason: self.reason,
             initial: self.initial,
+            follows_state_file: self.follows_state_file,
             stamp: self.stamp,
         }
     }

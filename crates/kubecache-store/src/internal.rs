@@ -1,22 +1,31 @@
 //! What the other kubecache crates need, and users do not. It may change in any release.
 
-use std::{collections::BTreeSet, num::NonZeroU64, ops::RangeInclusive, time::SystemTime};
+use std::{
+    collections::BTreeSet,
+    num::NonZeroU64,
+    ops::RangeInclusive,
+    sync::{Arc, Weak},
+    time::SystemTime,
+};
 
-pub use kubecache_codec::internal::why_never_found;
+pub use kubecache_codec::internal::{PROTOBUF_TABLE, why_never_found};
 use kubecache_codec::{Encoding, RawObject};
-use kubecache_diagnostics::internal::short_line;
+use kubecache_diagnostics::internal::{health_of_saved, short_line};
 use serde_json::Value;
 
 use crate::{
     CallbackError, Change, Collection, Commit, FieldPath, FieldSelector, Filter, Index, IndexKey, Object,
-    Packer, Partition, ReadError, ReadErrorKind, Resource, Revision, Rules, ShardBy, Staged, StoreReader,
+    Packer, Partition, ReadError, ReadErrorKind, Resource, Revision, Rules, Selector, ShardBy, Staged,
+    StoreReader,
     change::Stamp,
     filter::{Lookup, LookupBy},
+    object::SharedMeta,
     tables::IndexId,
 };
 pub use crate::{
     entry::{EntryStore, EntryView, PartitionSet, PastCounters, Rearrangement},
     listing::worst_partition_gap,
+    packer::{Block, BlockReader},
     partition::PartitionId,
     persistent::{Iter, SortedList},
     reclaim::{MOST_FREED_IN_PLACE, drop_elsewhere_if_large},
@@ -213,4 +222,41 @@ pub fn key_size(key: &IndexKey) -> usize {
 /// The most bytes that holding `object` can keep alive: its own, and all that it shares with others.
 pub fn retained_size(object: &Object) -> usize {
     object.record.retained_size()
+}
+
+/// Lands `list` as a partition's first, from a state file in which it was current at `saved_at`.
+pub fn restore(partition: &Partition, list: Staged, resource_version: &str, saved_at: SystemTime) {
+    partition.land(list, resource_version, health_of_saved(saved_at), Some(saved_at));
+}
+
+/// Whether `change` happened to a partition whose objects went back to a state file.
+pub fn follows_state_file(change: &Change) -> bool {
+    change.follows_state_file
+}
+
+/// The version of each transform, in order. `None` if one has none.
+pub fn transform_versions(rules: &Rules) -> Option<Vec<String>> {
+    rules.transforms.iter().map(|transform| transform.version.as_deref().map(Into::into)).collect()
+}
+
+/// Whether `selector` has every requirement of `other`, and so matches nothing that `other` does not.
+pub fn has_requirements_of(selector: &Selector, other: &Selector) -> bool {
+    selector.has_requirements_of(other)
+}
+
+/// An object's namespace, labels and owners, which its siblings share.
+#[derive(Debug)]
+pub struct SharedLabels(#[expect(dead_code, reason = "it only keeps the address taken")] Weak<SharedMeta>);
+
+impl SharedLabels {
+    /// This keeps none of them alive.
+    pub fn of(object: &Object) -> Self {
+        Self(Arc::downgrade(&object.record.shared))
+    }
+
+    /// Objects with the same address have the same namespace and labels. No others get it while a `SharedLabels` of them lives.
+    #[inline]
+    pub fn address_in(object: &Object) -> usize {
+        Arc::as_ptr(&object.record.shared).addr()
+    }
 }

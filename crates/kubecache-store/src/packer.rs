@@ -1,5 +1,6 @@
 //! From scanned wire bytes to stored objects.
 
+mod blocks;
 mod transform;
 mod weak_table;
 
@@ -9,6 +10,7 @@ use std::{
     sync::{Arc, Weak},
 };
 
+pub use blocks::{Block, BlockReader};
 use kubecache_codec::{Encoding, FieldPath, Header, RawObject, Scanned, Trim, WireError};
 pub use transform::Transform;
 pub(crate) use weak_table::Listed;

@@ -116,6 +116,10 @@ impl Selector {
         self.requirements.is_empty()
     }
 
+    pub(crate) fn has_requirements_of(&self, other: &Self) -> bool {
+        other.requirements.iter().all(|requirement| self.requirements.contains(requirement))
+    }
+
     /// Whether an object with these labels matches.
     pub fn matches(&self, labels: Labels<'_>) -> bool {
         self.matches_with(|key| labels.get(key))

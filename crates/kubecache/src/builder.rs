@@ -8,8 +8,8 @@ use kubecache_store::{DecodeMemory, Rules};
 use kubecache_sync::{Orchestrator, Schedule};
 
 use crate::{
-    Cache, Entry, ListOptions, Resource, Scope, SetupError, SetupErrorKind, Shard, Tier, Transform,
-    cache::OnDemand, catalogue, entry::EntryDefaults,
+    Cache, Discovery, Entry, ListOptions, Resource, Scope, SetupError, SetupErrorKind, Shard, Tier,
+    Transform, cache::OnDemand, catalogue, entry::EntryDefaults,
 };
 
 const DEFAULT_MAX_PARTITIONS: usize = 512;
@@ -33,6 +33,7 @@ pub struct CacheBuilder {
     name: Option<String>,
     hub: Hub,
     on_demand: OnDemand,
+    pub(crate) offline_kinds: Option<Arc<Discovery>>,
 }
 
 impl CacheBuilder {
@@ -51,6 +52,8 @@ impl CacheBuilder {
                 candidates,
                 #[cfg(feature = "graph")]
                 relations: None,
+                #[cfg(feature = "persist")]
+                persistence: None,
             },
             list_options: ListOptions::default(),
             entries: Vec::new(),
@@ -63,10 +66,11 @@ impl CacheBuilder {
             name: None,
             hub: Hub::new(),
             on_demand: OnDemand::default(),
+            offline_kinds: None,
         }
     }
 
-    /// Watches the 28 kinds of [`Discovery::builtin`](crate::Discovery::builtin), each in its default tier.
+    /// Watches the 28 kinds of [`Discovery::builtin`], each in its default tier.
     pub fn builtin_kinds(self) -> Self {
         self.entries(catalogue::builtin().cloned().map(Entry::resource))
     }
@@ -250,6 +254,7 @@ impl CacheBuilder {
             memory: DecodeMemory::new(self.decode_budget),
             hub: self.hub,
             tasks: Tasks::on(runtime),
+            offline_kinds: self.offline_kinds,
         });
         Ok(Cache::new(
             context,

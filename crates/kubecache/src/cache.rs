@@ -101,12 +101,23 @@ impl Cache {
         if let Some(orchestrate) = self.0.orchestrator.start() {
             self.0.context.tasks.detach(orchestrate);
             self.follow_all_kinds();
+            #[cfg(feature = "persist")]
+            if let Some(persistence) = &self.0.defaults.persistence {
+                let _changing = self.0.changing.lock();
+                self.0.is_running().then(|| persistence.start(&self.0));
+            }
         }
     }
 
     /// Stops the cache for every clone, ends subscriptions and waits, frees its name and its objects, and
     /// waits up to 5 s for its tasks. Calling it again does nothing.
+    ///
+    /// A cache with a state file saves it, and waits for that however long it takes. One that is only dropped does not.
     pub async fn shutdown(&self) {
+        #[cfg(feature = "persist")]
+        if let Some(persistence) = &self.0.defaults.persistence {
+            persistence.save_and_stop(&self.0).await;
+        }
         self.0.stop();
         if tokio::time::timeout(SHUTDOWN_PATIENCE, self.0.context.tasks.ended()).await.is_err() {
             tracing::warn!("a task has not ended 5 s after shutdown; is a callback blocking?");
@@ -265,7 +276,11 @@ impl Shared {
         crate::metrics::forget_released();
     }
 
-    fn stop(&self) {
+    pub(crate) fn is_running(&self) -> bool {
+        *self.running.read()
+    }
+
+    pub(crate) fn stop(&self) {
         let _changing = self.changing.lock();
         if std::mem::take(&mut *self.running.write()) {
             self.orchestrator.stop();
@@ -275,6 +290,10 @@ impl Shared {
             *self.all_kinds_task.lock() = None;
             self.transient.lock().clear();
             self.context.discovery.stop();
+            #[cfg(feature = "graph")]
+            self.defaults.relations.iter().for_each(kubecache_graph::internal::forget_answers);
+            #[cfg(feature = "persist")]
+            self.defaults.persistence.iter().for_each(|persistence| persistence.stop());
             self.release_name();
         }
     }

@@ -30,6 +30,24 @@ pub(crate) fn is_builtin(resource: &Resource) -> bool {
     builtin().any(|known| is_same_kind(known, resource))
 }
 
+/// The resource of CustomResourceDefinitions.
+#[cfg(any(feature = "persist", feature = "table"))]
+pub(crate) fn definitions() -> Resource {
+    Resource::cluster_scoped(
+        "apiextensions.k8s.io/v1",
+        "CustomResourceDefinition",
+        "customresourcedefinitions",
+    )
+}
+
+/// Whether a CRD may say which columns its objects have.
+#[cfg(any(feature = "persist", feature = "table"))]
+pub(crate) fn may_have_definition(collection: &crate::Collection) -> bool {
+    collection.resource().group().contains('.')
+        && !collection.reads_protobuf()
+        && !collection.is_metadata_only()
+}
+
 /// The plural, with the group outside the catalogue.
 pub(crate) fn default_key(resource: &Resource) -> String {
     if is_builtin(resource) { resource.plural().into() } else { resource.to_string() }

@@ -21,7 +21,7 @@
 //! # }
 //! ```
 
-use kubecache_graph::internal::{indexes_for_entry, is_stable_built_in};
+use kubecache_graph::internal::{indexes_for_entry, is_stable_built_in, remembering};
 pub use kubecache_graph::{
     Direction, Edge, Edges, End, EndState, Graph, Link, Relation, Relations, Subgraph, Target,
 };
@@ -32,7 +32,7 @@ use crate::{Cache, CacheBuilder, Collection, Entry, Index, Resource, Restricted,
 impl CacheBuilder {
     /// Keeps these relations, as indexes of every entry that they start from, present and future. It watches no further kind.
     pub fn relations(mut self, relations: Relations) -> Self {
-        self.defaults.relations = Some(relations);
+        self.defaults.relations = Some(remembering(&relations));
         self
     }
 

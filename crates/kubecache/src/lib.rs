@@ -44,6 +44,7 @@
 //! | `controller` | `controller`: a work queue, a runner and leader election for operators |
 //! | `table` | `table`: live, sorted tables with kubectl's columns, and rows of your own type |
 //! | `graph` | `graph`: who uses what, as relations between objects |
+//! | `persist` | `persist`: warm starts from a state file, and reading one offline |
 //! | `prometheus` | `metrics`: a collector for prometheus-client |
 //! | `kube-runtime` | `runtime`: feeds kube-runtime's `reflector` and `applier` |
 //! | `kube-runtime-unstable` | `runtime::controller`, on kube-runtime's unstable entry points |
@@ -61,6 +62,8 @@ pub mod graph;
 mod kind;
 #[cfg(feature = "prometheus")]
 pub mod metrics;
+#[cfg(feature = "persist")]
+pub mod persist;
 mod query;
 mod restricted;
 #[cfg(feature = "kube-runtime")]

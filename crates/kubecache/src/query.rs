@@ -95,7 +95,7 @@ impl<K> Query<K> {
 
     /// The same query, once the store holds every write to its namespaces that has gone through the
     /// [cached client](crate::Cache::cached_client), however long ago. With no such write outstanding it returns at
-    /// once, and asks the server nothing.
+    /// once, and asks the server nothing. If the objects go back to a state file, it first waits for a real list.
     ///
     /// A write whose outcome is unknown is waited out for the [write timeout](crate::CacheBuilder::write_timeout),
     /// since it may take effect until then. Name the namespace first, so that writes elsewhere do not hold this up.

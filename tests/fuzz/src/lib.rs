@@ -6,7 +6,11 @@ use kubecache_codec::{
     Encoding, ListFrame, ListFramer, ObjectType, RawObject, WatchFrame, WatchFramer, cause_of_response,
     server,
 };
-use kubecache_store::{Collection, FieldPath, FieldSelector, Object, Packer, Resource, Rules, Selector};
+use kubecache_persist::internal::{SavedEntry, parts_of, read_bytes, with_right_checksums};
+use kubecache_store::{
+    Collection, FieldPath, FieldSelector, Filter, Object, Packer, Partition, Resource, Rules, Selector,
+    StoreReader,
+};
 use serde_json::{Value, json};
 
 /// Makes a binary of one target. Outside cargo-fuzz it replays files, or with `--seed DIR` writes its corpus.
@@ -62,6 +66,7 @@ fn pod() -> Value {
 fn seeds(name: &str) -> Vec<Vec<u8>> {
     let texts = |texts: &[&str]| texts.iter().map(|&text| text.into()).collect();
     match name {
+        "state_file" => vec![include_bytes!("../../tests/scenarios/version-1.state").into()],
         "protobuf" => {
             let item = server::object(&ObjectType::new("v1", "Pod"), &pod()).unwrap_or_default();
             let items = [server::list_item_prefix(item.len()), item.clone()].concat();
@@ -181,6 +186,23 @@ pub fn selectors(input: &[u8]) -> bool {
     labels.is_ok() || fields.is_ok()
 }
 
+/// A state file is refused or loaded, and what is loaded can be read. Its checksums are made right, since anybody can do that.
+pub fn state_file(input: &[u8]) -> bool {
+    let Ok(saved) = read_bytes(input).or_else(|_| read_bytes(&with_right_checksums(input))) else {
+        return false;
+    };
+    let load = |entry: &SavedEntry| {
+        let collection = Arc::new(entry.record.collection().ok()?);
+        for saved in &entry.partitions {
+            let partition = Partition::new(collection.clone(), saved.namespace());
+            entry.restore_into(&partition).ok()?;
+            partition.select(&Filter::default()).ok()?.iter().for_each(|object| drop(object.held_json()));
+        }
+        Some(())
+    };
+    parts_of(saved).1.iter().filter(|entry| load(entry).is_none()).count() == 0
+}
+
 #[test]
 fn every_target_accepts_its_seeds() {
     for (name, target) in [
@@ -188,6 +210,7 @@ fn every_target_accepts_its_seeds() {
         ("json", json),
         ("paths", paths),
         ("selectors", selectors),
+        ("state_file", state_file),
     ] {
         assert!(seeds(name).iter().all(|seed| target(seed)), "{name}");
     }

@@ -71,7 +71,9 @@ pub async fn run(task: &Task) -> Result<Figures> {
         | Scenario::Stuck
         | Scenario::Partitions
         | Scenario::Controller
-        | Scenario::AllKinds => {}
+        | Scenario::AllKinds
+        | Scenario::StateFile
+        | Scenario::Saving => {}
         Scenario::Reads => read(&pods, &mut figures),
         Scenario::Events | Scenario::Delay => {
             let scan =

@@ -7,6 +7,7 @@ pub mod floor;
 pub mod kube_rs;
 pub mod ours;
 pub mod partitions;
+pub mod state_file;
 
 use std::{
     collections::BTreeMap,
@@ -49,6 +50,10 @@ pub enum Scenario {
     Controller,
     /// Syncs every kind that the server has, and then installs a CRD.
     AllKinds,
+    /// Starts from the state file that the variant names, if that exists, and saves to it.
+    StateFile,
+    /// Saves a state file while pods change, on a server of its own.
+    Saving,
 }
 
 /// A contender's command line.

@@ -62,7 +62,9 @@ pub async fn run(task: &Task) -> Result<Figures> {
         | Scenario::Stuck
         | Scenario::Partitions
         | Scenario::Controller
-        | Scenario::AllKinds => {}
+        | Scenario::AllKinds
+        | Scenario::StateFile
+        | Scenario::Saving => {}
         Scenario::Reads => read(&cache.store()?, &mut figures)?,
         Scenario::Events | Scenario::Delay => {
             let pods = cache.store::<Pod>()?;

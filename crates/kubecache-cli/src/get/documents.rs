@@ -13,7 +13,7 @@ use crate::{Failure, args::GetArgs, output, session::Session};
 pub(super) async fn objects(
     mut kinds: Vec<Found>,
     args: &GetArgs,
-    session: &Session<'_>,
+    session: Option<&Session<'_>>,
 ) -> Result<Vec<Object>, Failure> {
     for found in &mut kinds {
         if found.store.collection().is_metadata_only() && !matches!(args.output, ObjectFormat::Name) {

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt};
 use kubecache::{
-    Cache, Cause, CauseKind, Config, Entry, Object, Query, ReadError, ReadErrorKind, Scope, Store, Tier,
+    Cache, Cause, CauseKind, Config, Entry, Listing, Object, Query, ReadError, ReadErrorKind, Scope, Store,
+    Tier,
 };
 
 use super::targets::RequestedKind;
@@ -12,7 +13,7 @@ use crate::{
     Failure,
     args::{Common, GetArgs},
     output,
-    session::{Offline, Session, narrowed_to},
+    session::{Session, Unreachable, narrowed_to},
     settle::{of_connection, settle},
 };
 
@@ -40,6 +41,28 @@ pub(super) struct Found {
     pub(super) was_fetched_by_get: bool,
 }
 
+impl Found {
+    pub(super) fn nothing_of(store: Store, names: Vec<String>) -> Self {
+        Self {
+            store,
+            view: None,
+            names,
+            namespaces: Vec::new(),
+            objects: Vec::new(),
+            was_fetched_by_get: false,
+        }
+    }
+
+    /// Takes the objects that were asked for, in the order of their names.
+    pub(super) fn keep_named(&mut self, listing: Listing) {
+        let with_name = |name| listing.iter().filter(move |object| object.name() == name).cloned();
+        self.objects = match self.names.is_empty() {
+            true => listing.into_iter().collect(),
+            false => self.names.iter().flat_map(with_name).collect(),
+        };
+    }
+}
+
 pub(super) async fn load(
     targets: &[RequestedKind],
     args: &GetArgs,
@@ -61,14 +84,7 @@ pub(super) async fn load(
     for (entry, names) in wanted {
         let store = cache.store_named(entry.key()).map_err(of_read)?;
         query(&store, args).partial().map_err(of_read)?;
-        let mut found = Found {
-            store,
-            view: None,
-            names,
-            namespaces: Vec::new(),
-            objects: Vec::new(),
-            was_fetched_by_get: false,
-        };
+        let mut found = Found::nothing_of(store, names);
         if can_get_by_name(&found, args, common, session) {
             // A list may still do: some users may list and not get, and only the cache retries.
             if let Err(cause) = get_by_name(&mut found, session).await {
@@ -105,7 +121,7 @@ async fn entries_and_names(
 ) -> Result<Vec<(Entry, Vec<String>)>, Failure> {
     let mut wanted = Vec::<(Entry, Vec<String>)>::new();
     for RequestedKind { kind, names } in targets {
-        for entry in session.entries(&[kind], Offline::Fail).await? {
+        for entry in session.entries(&[kind], Unreachable::Fail).await? {
             let is_known = wanted.iter().any(|(earlier, _)| earlier.key() == entry.key());
             match wanted.last_mut() {
                 _ if is_known && names.is_empty() => {}
@@ -117,7 +133,7 @@ async fn entries_and_names(
     Ok(wanted)
 }
 
-fn query(store: &Store, args: &GetArgs) -> Query {
+pub(super) fn query(store: &Store, args: &GetArgs) -> Query {
     let query = args.owner.iter().fold(store.query(), |query, uid| query.owner(uid));
     if args.index.is_empty() { query } else { query.index(Config::INDEX, args.index.clone()) }
 }
@@ -172,20 +188,11 @@ fn read(found: &mut Found, args: &GetArgs, common: &Common) -> Result<(), ReadEr
             place(&found.namespaces)
         ));
     }
-    found.objects = if found.names.is_empty() {
-        listing.into_iter().collect()
-    } else {
-        found
-            .names
-            .iter()
-            .flat_map(|name| listing.iter().filter(move |object| object.name() == name))
-            .cloned()
-            .collect()
-    };
+    found.keep_named(listing);
     Ok(())
 }
 
-fn missing(found: &Found) -> impl Iterator<Item = String> {
+pub(super) fn missing(found: &Found) -> impl Iterator<Item = String> {
     let absent = found.names.iter().filter(|name| found.objects.iter().all(|object| object.name() != *name));
     absent.map(|name| {
         format!(
@@ -196,7 +203,7 @@ fn missing(found: &Found) -> impl Iterator<Item = String> {
     })
 }
 
-fn place(namespaces: &[String]) -> String {
+pub(super) fn place(namespaces: &[String]) -> String {
     match namespaces {
         [] => String::new(),
         [only] => format!(" in namespace {only}"),
@@ -209,7 +216,7 @@ fn of_get(key: &str, cause: &Cause) -> Failure {
     Failure::not_ready([format_args!("cannot read {key}: {cause}; {remedy}")])
 }
 
-fn of_read(error: ReadError) -> Failure {
+pub(super) fn of_read(error: ReadError) -> Failure {
     match error.kind() {
         ReadErrorKind::UnknownIndex => Failure::usage(format_args!(
             "`{}` has no `indexBy` for --index; give it one in --config",

@@ -11,7 +11,7 @@ use kubecache_lister::{ServerTable, TableRows};
 use serde_json::Value;
 
 use super::{Found, custom_columns::go_text};
-use crate::{Failure, session::Session, settle::of_connection};
+use crate::{Failure, output, session::Session, settle::of_connection};
 
 #[derive(Clone)]
 pub(super) struct Header {
@@ -40,9 +40,10 @@ pub(super) enum CellSource {
 
 impl CellSource {
     /// `found` must have an object.
-    pub(super) async fn of(found: &Found, session: &Session<'_>) -> Self {
+    pub(super) async fn of(found: &Found, session: Option<&Session<'_>>) -> Self {
         let collection = found.store.collection();
         let built_in = Columns::of(&collection);
+        let Some(session) = session else { return Self::Local(saved_columns(found, built_in).await) };
         if session.is_configured(collection.key()) {
             // It may ignore a field that a column needs.
             return Self::Server(built_in);
@@ -66,9 +67,9 @@ impl CellSource {
         }
     }
 
-    pub(super) async fn sheet(&self, found: &Found, session: &Session<'_>) -> Result<Sheet, Failure> {
+    pub(super) async fn sheet(&self, found: &Found, session: Option<&Session<'_>>) -> Result<Sheet, Failure> {
         let (Self::Local(columns) | Self::Server(columns)) = self;
-        if matches!(self, Self::Server(_)) {
+        if let (Self::Server(_), Some(session)) = (self, session) {
             let failed = |cause: Cause| {
                 let problem = format!(
                     "cannot get the server's columns for {}: {cause}; try again, or use -o name",
@@ -92,6 +93,19 @@ impl CellSource {
             lines: lines.collect::<Result<_, _>>().map_err(Failure::general)?,
         })
     }
+}
+
+/// Those that a state file has, since there is no server to ask.
+async fn saved_columns(found: &Found, built_in: Columns) -> Columns {
+    if built_in.why_incomplete().is_none() {
+        return built_in;
+    }
+    let table = found.store.table();
+    let columns = table.synced().await.ok().and_then(|()| table.columns()).unwrap_or(built_in);
+    if let Some(why) = columns.why_incomplete() {
+        output::note(format_args!("warning: columns of {} are missing: {why}", found.store.key()));
+    }
+    columns
 }
 
 async fn columns_of_definition(collection: &Collection, session: &Session<'_>) -> Option<Columns> {

@@ -42,7 +42,11 @@ impl<'a> TablePrinter<'a> {
         Self { args, shows_kind, open_table: None }
     }
 
-    pub(super) async fn print(&mut self, kinds: Vec<Found>, session: &Session<'_>) -> Result<(), Failure> {
+    pub(super) async fn print(
+        &mut self,
+        kinds: Vec<Found>,
+        session: Option<&Session<'_>>,
+    ) -> Result<(), Failure> {
         let mut tables = Vec::new();
         for found in kinds.iter().filter(|found| !found.objects.is_empty()) {
             let source = CellSource::of(found, session).await;
@@ -70,7 +74,11 @@ impl<'a> TablePrinter<'a> {
     }
 
     /// Adds the row of one object to the table that was printed last. A watch goes on whatever becomes of one row.
-    pub(super) async fn print_change(&mut self, one: Found, session: &Session<'_>) -> Result<(), Failure> {
+    pub(super) async fn print_change(
+        &mut self,
+        one: Found,
+        session: Option<&Session<'_>>,
+    ) -> Result<(), Failure> {
         let Some(mut table) = self.open_table.take() else { return self.print(vec![one], session).await };
         let made = table.source.sheet(&one, session).await.inspect_err(Failure::warn).ok();
         let sheet = made.filter(|sheet| !sheet.lines.is_empty());

@@ -1,7 +1,10 @@
 //! Gets the object, and then as little of the other kinds as tells its edges.
 
+use std::path::Path;
+
 use kubecache::{
-    Cache, Discovery, Entry, Object, ReadError, ReadErrorKind, Resource, Scope, Tier,
+    Cache, Discovery, Entry, FieldSelector, Object, ReadError, ReadErrorKind, Resource, Scope, Selector,
+    Store, Tier,
     graph::{Edges, Relations},
 };
 use kubecache_graph::internal::relations_between;
@@ -9,7 +12,8 @@ use kubecache_graph::internal::relations_between;
 use crate::{
     Failure,
     args::Common,
-    session::{Offline, Session, narrowed_to},
+    offline::{SavedCluster, check_namespaces, check_selection},
+    session::{Session, Unreachable, narrowed_to},
     settle::{of_connection, settle},
 };
 
@@ -19,8 +23,8 @@ pub(super) async fn object(
     common: &Common,
     session: &mut Session<'_>,
 ) -> Result<Object, Failure> {
-    let Ok([entry]) = <[Entry; 1]>::try_from(session.entries(&[kind], Offline::Fail).await?) else {
-        return Err(Failure::usage(format_args!("`{kind}` is a category; name one kind")));
+    let Ok([entry]) = <[Entry; 1]>::try_from(session.entries(&[kind], Unreachable::Fail).await?) else {
+        return Err(no_single_kind(kind));
     };
     let (key, namespace) = (entry.key().to_owned(), session.namespace());
     let entry =
@@ -28,11 +32,7 @@ pub(super) async fn object(
     let cache = session.builder(vec![entry], Scope::own_namespace()).build()?;
     let store = cache.store_named(&key).map_err(unreadable)?;
     let collection = store.collection();
-    let is_namespaced = collection.resource().is_namespaced();
-    if is_namespaced && (common.all_namespaces || common.namespaces.len() > 1) {
-        return Err(Failure::usage("an object is in one namespace; name that with -n"));
-    }
-
+    check_one_namespace(collection.resource(), common)?;
     // Some users may `get` and not `list`, and some the other way round. Only the cache retries, and looks a name up.
     let got = match collection.resource().version().is_empty() || session.is_configured(&key) {
         true => None,
@@ -46,10 +46,42 @@ pub(super) async fn object(
             store.get(namespace, name).map_err(unreadable)?
         }
     };
+    found.ok_or_else(|| not_found(&store, namespace, name))
+}
+
+pub(super) async fn from_state_file(
+    path: &Path,
+    kind: &str,
+    name: &str,
+    common: &Common,
+) -> Result<(Object, (Cache, Edges)), Failure> {
+    let saved = SavedCluster::load(path, common, Some(Relations::built_in())).await?;
+    let [store] = <[Store; 1]>::try_from(saved.stores_named(kind)?).map_err(|_| no_single_kind(kind))?;
+    check_one_namespace(store.collection().resource(), common)?;
+    check_namespaces(&store, std::slice::from_ref(&saved.namespace))?;
+    let Some(object) = store.get(&saved.namespace, name).map_err(unreadable)? else {
+        check_selection(&store, &Selector::default(), &FieldSelector::default())?;
+        return Err(not_found(&store, &saved.namespace, name));
+    };
+    let edges = saved.cache.relations().allow_gaps().of(&object).map_err(unreadable)?;
+    Ok((object, (saved.cache, edges)))
+}
+
+fn no_single_kind(name: &str) -> Failure {
+    Failure::usage(format_args!("`{name}` is a category; name one kind"))
+}
+
+fn check_one_namespace(kind: &Resource, common: &Common) -> Result<(), Failure> {
+    if kind.is_namespaced() && (common.all_namespaces || common.namespaces.len() > 1) {
+        return Err(Failure::usage("an object is in one namespace; name that with -n"));
+    }
+    Ok(())
+}
+
+fn not_found(store: &Store, namespace: &str, name: &str) -> Failure {
+    let is_namespaced = store.collection().resource().is_namespaced();
     let place = if is_namespaced { format!(" in namespace {namespace}") } else { String::new() };
-    found.ok_or_else(|| {
-        Failure::general(format_args!("{key} `{name}` not found{place}; check the name, or try -n"))
-    })
+    Failure::general(format_args!("{} `{name}` not found{place}; check the name, or try -n", store.key()))
 }
 
 pub(super) async fn edges(

@@ -6,7 +6,7 @@ use kubecache::Entry;
 
 use crate::{
     Failure, output,
-    session::{Offline, Session, narrowed_to},
+    session::{Session, Unreachable, narrowed_to},
 };
 
 pub(super) struct Selection {
@@ -24,11 +24,11 @@ impl Selection {
             };
         let targets: Vec<_> = arguments.iter().map(String::as_str).map(split).collect();
         let kinds: Vec<_> = targets.iter().map(|&(kind, _)| kind).collect();
-        let entries = session.entries(&kinds, Offline::KeepTrying).await?;
+        let entries = session.entries(&kinds, Unreachable::KeepTrying).await?;
 
         let (mut names, mut whole) = (BTreeMap::<_, BTreeSet<_>>::new(), Vec::new());
         for &(kind, name) in &targets {
-            for entry in session.entries(&[kind], Offline::KeepTrying).await? {
+            for entry in session.entries(&[kind], Unreachable::KeepTrying).await? {
                 match name {
                     Some("") => {
                         return Err(Failure::usage(format_args!(

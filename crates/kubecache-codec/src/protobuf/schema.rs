@@ -2,7 +2,8 @@
 
 use std::sync::LazyLock;
 
-const TEXT: &str = include_str!("schema.txt");
+/// The table, as it was generated.
+pub const TEXT: &str = include_str!("schema.txt");
 
 /// Sorted by name.
 static MESSAGES: LazyLock<Vec<Message>> =

@@ -53,6 +53,10 @@ impl Certificate {
         self.content.public_key.to_der().unwrap_or_default()
     }
 
+    pub(super) fn subject(&self) -> Vec<u8> {
+        self.content.subject.to_der().unwrap_or_default()
+    }
+
     /// Whether it is valid now, and may be part of a server's chain.
     pub(super) fn check_for_servers(&self, now: UnixTime) -> Result<(), CertificateError> {
         // `Time` has no dates before 1970.

@@ -31,6 +31,16 @@ impl Identity {
         Ok(Self(Arc::new(CertifiedKey::new(chain, key))))
     }
 
+    /// The user's name and groups, which stay the same when the certificate is renewed.
+    pub(crate) fn subject(&self) -> Vec<u8> {
+        self.0
+            .cert
+            .first()
+            .and_then(|der| Certificate::parse(der))
+            .map(|leaf| leaf.subject())
+            .unwrap_or_default()
+    }
+
     pub(super) fn resolver(&self) -> Arc<dyn ResolvesClientCert> {
         Arc::new(SingleCertAndKey::from(self.0.clone()))
     }

@@ -11,7 +11,7 @@ pub(super) fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }
 
-fn rfc3339(time: SystemTime) -> String {
+pub(crate) fn rfc3339(time: SystemTime) -> String {
     jiff::Timestamp::try_from(time).unwrap_or_default().strftime("%Y-%m-%dT%H:%M:%SZ").to_string()
 }
 
@@ -118,6 +118,8 @@ struct ScopeJson<'a> {
     items: usize,
     #[serde(skip_serializing_if = "is_default")]
     stale_since: Option<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    saved_at: Option<String>,
     #[serde(flatten)]
     failure: Option<FailureJson>,
 }
@@ -129,6 +131,7 @@ impl Serialize for PartitionStatus {
             state: self.health.state(),
             items: self.items,
             stale_since: (self.health.state() == State::Stale).then(|| rfc3339(self.health.since())),
+            saved_at: self.saved_at.map(rfc3339),
             failure: self.last_error.as_ref().map(FailureJson::from),
         }
         .serialize(serializer)

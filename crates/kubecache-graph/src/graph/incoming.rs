@@ -8,6 +8,7 @@ use crate::{
     edge::Doubts,
     referrer::{Aim, Referrer, TargetKind, answers_to_uid, group_of, is_same_kind},
     relations::Indexed,
+    selected::Question,
 };
 
 impl Graph {
@@ -33,30 +34,47 @@ impl Graph {
                 TargetKind::Stated(_) => {
                     self.events_or_autoscalers(indexed, position, object, &mut Doubts::default())
                 }
-                TargetKind::Fixed(_) => {
-                    let mut found = Vec::new();
-                    if pointer.by_selector {
-                        let filter = selecting(
-                            Filter::default(),
-                            index,
-                            referrer.selector_prefix(position, object.namespace()),
-                            object,
-                        );
-                        found = self.stores.search(&referrer.resource, own_namespace, filter, doubts);
-                    }
-                    if pointer.by_name {
-                        let filter = Filter::default()
-                            .index(index, referrer.name_key(position, object.namespace(), object.name()));
-                        let namespace = own_namespace.filter(|_| !referrer.names_namespace(position));
-                        found.extend(self.stores.search(&referrer.resource, namespace, filter, doubts));
-                    }
-                    found
+                TargetKind::Fixed(_) if pointer.by_name => {
+                    let filter = Filter::default()
+                        .index(index, referrer.name_key(position, object.namespace(), object.name()));
+                    let namespace = own_namespace.filter(|_| !referrer.names_namespace(position));
+                    self.stores.search(&referrer.resource, namespace, filter, doubts)
                 }
+                TargetKind::Fixed(_) => Vec::new(),
             };
+            if pointer.by_selector && matches!(pointer.to, TargetKind::Fixed(_)) {
+                self.add_selecting(indexed, position, object, edges);
+            }
             for other in found {
                 edges.push(&pointer.relation, Direction::In, End::found(other));
             }
         }
+    }
+
+    fn add_selecting(&self, indexed: &Indexed, position: usize, object: &Object, edges: &mut Edges) {
+        let (referrer, relation) = (&*indexed.referrer, &indexed.referrer.pointers[position].relation);
+        let ready_store = || self.stores.holding(&referrer.resource)?.only_store_if_ready();
+        let question = |(collection, revision)| Question { collection, revision, position, selected: object };
+        let memory =
+            indexed.selected_by.as_ref().and_then(|answers| Some((answers, question(ready_store()?))));
+        let add = |other| edges.push(relation, Direction::In, End::found(other));
+        if memory.as_ref().is_some_and(|(answers, question)| answers.recall(question, add)) {
+            return;
+        }
+        let prefix = referrer.selector_prefix(position, object.namespace());
+        let filter = selecting(Filter::default(), indexed.index.name(), prefix, object);
+        let (namespace, gaps_before) =
+            (Some(object.namespace()).filter(|name| !name.is_empty()), edges.doubts.gaps.len());
+        let found = self.stores.search(&referrer.resource, namespace, filter, &mut edges.doubts);
+        // The store may have changed during the search.
+        if let Some((answers, question)) =
+            memory.filter(|(_, asked)| ready_store().is_some_and(|(_, now)| now == asked.revision))
+            && edges.doubts.gaps.len() == gaps_before
+            && edges.doubts.stale.is_none()
+        {
+            answers.remember(&question, &found);
+        }
+        found.into_iter().for_each(|other| edges.push(relation, Direction::In, End::found(other)));
     }
 
     /// The Events or autoscalers that mean `object`. Their keys hold only a kind and a name, so the rest is checked here.

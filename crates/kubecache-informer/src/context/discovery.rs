@@ -52,12 +52,17 @@ struct Runs {
     wanted: u64,
     latest: Option<Answer>,
     last_success: Option<(Arc<Discovery>, Instant)>,
+    /// Whether `last_success` comes from a state file, and every run is to give that.
+    is_offline: bool,
     is_stopped: bool,
 }
 
 impl SharedDiscovery {
     pub(super) fn new(settings: &Settings) -> Self {
-        let (runs, runner, follower) = Default::default();
+        let (runner, follower) = Default::default();
+        let last_success = settings.offline_kinds.clone().zip(Some(Instant::now()));
+        let runs =
+            watch::Sender::new(Runs { is_offline: last_success.is_some(), last_success, ..Runs::default() });
         let (source, options, tasks) =
             (settings.source.clone(), settings.list_options.clone(), settings.tasks.clone());
         Self(Arc::new(Shared { source, options, tasks, runs, runner, follower }))
@@ -163,12 +168,17 @@ async fn run_when_wanted(source: Arc<dyn Source>, stall_timeout: Duration, runs:
     let (mut client, mut changes) = (DiscoveryClient::default(), runs.subscribe());
     while changes.wait_for(|runs| runs.wanted > runs.begun).await.is_ok() {
         runs.send_modify(|runs| runs.begun += 1);
-        // A source is the user's code.
-        let result = match AssertUnwindSafe(client.run(&*source, stall_timeout)).catch_unwind().await {
-            Ok(result) => result.map(Arc::new),
-            Err(_) => {
-                Err(Cause::new(CauseKind::Interrupted, "the source panicked").with_verb(Verb::Discover))
-            }
+        let saved =
+            Some(runs.borrow()).filter(|runs| runs.is_offline).and_then(|runs| runs.last_success.clone());
+        let result = match saved {
+            Some((kinds, _)) => Ok(kinds),
+            // A source is the user's code.
+            None => match AssertUnwindSafe(client.run(&*source, stall_timeout)).catch_unwind().await {
+                Ok(result) => result.map(Arc::new),
+                Err(_) => {
+                    Err(Cause::new(CauseKind::Interrupted, "the source panicked").with_verb(Verb::Discover))
+                }
+            },
         };
         runs.send_modify(|runs| {
             runs.last_success = result.clone().ok().zip(Some(Instant::now())).or(runs.last_success.take());

@@ -24,6 +24,8 @@ pub(crate) struct Arrangement {
     pub(crate) fallback: Option<NamespaceFallback>,
     /// The namespaces that a scope by label means, once they are known.
     pub(crate) matching_namespaces: Option<BTreeSet<String>>,
+    /// Whether only a state file vouches for `fallback` or `matching_namespaces`.
+    pub(crate) has_saved_namespaces: bool,
     pub(crate) partitions: PartitionSet,
     pub(crate) is_stopped: bool,
 }
@@ -44,6 +46,7 @@ impl Arrangement {
             scope,
             fallback: None,
             matching_namespaces: None,
+            has_saved_namespaces: false,
             partitions: PartitionSet::default(),
             is_stopped: false,
         }
@@ -65,6 +68,7 @@ impl Arrangement {
         if !self.may_fall_back() {
             self.fallback = None;
         }
+        self.has_saved_namespaces &= self.matching_namespaces.is_some() || self.fallback.is_some();
         self.partitions = match self.namespace_selector() {
             Some(_) => plan_labelled(self.matching_namespaces.as_ref(), rules, &self.partitions),
             None => {
@@ -175,10 +179,11 @@ impl EntryInformer {
 
     fn end_tasks(&self) -> MutexGuard<'_, Arrangement> {
         let mut arrangement = self.arrangement.lock();
-        arrangement.is_stopped = true;
+        (arrangement.is_stopped, arrangement.has_saved_namespaces) = (true, false);
         self.latest.send_replace(Arc::new(arrangement.clone()));
         *self.supervisor.lock() = None;
         *self.expiry.lock() = None;
+        self.stop_restoring();
         if let Some(resolved) = &mut *self.resolved.write() {
             resolved.registration = None;
         }

@@ -26,7 +26,8 @@ impl EntryInformer {
             let message = format!("the {} tier starts after the critical kinds", self.spec.tier);
             let cause =
                 (*stage == Stage::WaitingForTier).then(|| Cause::new(CauseKind::WaitingForTier, message));
-            for partition in self.writers() {
+            // A state file may have told more of a partition.
+            for partition in self.writers().iter().filter(|it| !it.status().health.state().is_settled()) {
                 partition.set_health(Health::new(State::Loading, cause.clone()));
             }
         }

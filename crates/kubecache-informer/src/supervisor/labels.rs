@@ -1,6 +1,6 @@
 //! Keeps an entry whose scope is a namespace selector on the namespaces that match.
 
-use std::sync::Arc;
+use std::{collections::BTreeSet, sync::Arc};
 
 use kubecache_diagnostics::{Health, State};
 use kubecache_store::{
@@ -38,18 +38,14 @@ async fn follow_selector(informer: &Arc<EntryInformer>, selector: Selector) {
     let (mut changes, mut arrangements) = (namespaces.changes(), informer.latest.subscribe());
     let mut errors_told = 0;
     while selector_of(informer).as_ref() == Some(&selector) {
-        let is_awaited = informer.latest.borrow().partitions.awaits_namespaces;
+        let latest = informer.latest.borrow().clone();
+        let (is_awaited, is_saved) = (latest.partitions.awaits_namespaces, latest.has_saved_namespaces);
         match namespaces.names() {
-            Some(names) if informer.latest.borrow().matching_namespaces.as_ref() != Some(&names) => {
-                let selector = selector.clone();
-                informer
-                    .rearrange_without_blocking(move |arrangement| {
-                        // The scope may have changed meanwhile.
-                        if arrangement.namespace_selector() == Some(&selector) {
-                            arrangement.matching_namespaces = Some(names);
-                        }
-                    })
-                    .await;
+            Some(names) if is_saved || latest.matching_namespaces.as_ref() != Some(&names) => {
+                set_namespaces(informer, &selector, Some(names)).await;
+            }
+            None if is_saved && namespaces.status().health.state().is_failed() => {
+                set_namespaces(informer, &selector, None).await;
             }
             None if is_awaited => tell_why_unknown(informer, &namespaces, &mut errors_told),
             // If the namespaces can no longer be listed, it keeps those that it has, and warns.
@@ -62,6 +58,22 @@ async fn follow_selector(informer: &Arc<EntryInformer>, selector: Selector) {
             () = informer.retry.notified() => namespaces.retry_now(),
         }
     }
+}
+
+async fn set_namespaces(informer: &Arc<EntryInformer>, selector: &Selector, names: Option<BTreeSet<String>>) {
+    let selector = selector.clone();
+    informer
+        .rearrange_without_blocking(move |arrangement| {
+            // The scope may have changed meanwhile.
+            if arrangement.namespace_selector() == Some(&selector) {
+                arrangement.matching_namespaces = names;
+                if std::mem::take(&mut arrangement.has_saved_namespaces) {
+                    // This is the first real choice, so the entry waits for all its namespaces, as after a cold start.
+                    arrangement.partitions.watched.clear();
+                }
+            }
+        })
+        .await;
 }
 
 fn tell_why_unknown(informer: &EntryInformer, namespaces: &MatchingNamespaces, errors_told: &mut u64) {

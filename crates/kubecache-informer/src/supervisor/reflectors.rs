@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc};
 
 use futures::FutureExt;
 use kubecache_diagnostics::{Cause, CauseKind, Health, State};
-use kubecache_lister::Lister;
+use kubecache_lister::{Lister, internal::resuming};
 use kubecache_store::{
     Activity, Partition, StoreReader, StoreWriter,
     internal::{PartitionId, has_unfilled_indexes, is_to_be_filled, partition_id},
@@ -48,6 +48,11 @@ impl Reflectors {
     }
 
     fn start_and_stop(&self) {
+        let latest = self.informer.latest.borrow().clone();
+        // A namespace that may have lost its labels must not become ready.
+        if latest.has_saved_namespaces && latest.matching_namespaces.is_some() {
+            return;
+        }
         let resolved = self.informer.resolved.read();
         let Some((collection, lister)) =
             resolved.as_ref().map(|found| (found.collection.clone(), found.lister.clone()))
@@ -95,7 +100,14 @@ async fn reflect(
         let may_fall_back = || partition.namespace().is_none() && informer.latest.borrow().may_fall_back();
         // Boxed at once, or this task would keep room for a second copy of it.
         let reflector = {
-            let reflector = lister.reflector(partition.namespace(), partition.clone());
+            let mut reflector = lister.reflector(partition.namespace(), partition.clone());
+            let status = partition.status();
+            if let Some(restoration) = informer.restoration.get()
+                && status.saved_at.is_some()
+                && status.health.state().is_synced()
+            {
+                reflector = resuming(reflector, &status, restoration.needs_list.subscribe());
+            }
             let reflector = candidate
                 .iter()
                 .fold(reflector, |reflector, candidate| candidate.pace(reflector, &partition));

@@ -15,6 +15,9 @@ use crate::{
 
 /// The parts are boxed, so that the many entries that need no discovery do not hold their memory.
 pub(super) async fn follow(informer: &Arc<EntryInformer>) {
+    if informer.is_resolved() && matches!(informer.spec.selection.resource, ResourceRef::Versions(..)) {
+        Box::pin(confirm_saved_version(informer)).await;
+    }
     loop {
         if informer.is_resolved() {
             Box::pin(follow_while_served(informer)).await;
@@ -24,6 +27,20 @@ pub(super) async fn follow(informer: &Arc<EntryInformer>) {
         } else {
             // A CRD that comes back may have another version or scope.
             Box::pin(discover(informer)).await;
+        }
+    }
+}
+
+/// Only a state file has said which of the entry's versions is served, and one that it prefers may have come since.
+async fn confirm_saved_version(informer: &Arc<EntryInformer>) {
+    let mut backoff = informer.backoff();
+    loop {
+        match informer.look_up(Age::Recent).await.resource {
+            Ok(resource) if resource != informer.resource() => {
+                return informer.run_over_objects(|informer| switch_to(informer, resource)).await;
+            }
+            Err(cause) if state_if_refused(&cause).is_none() => informer.pause(backoff.after(&cause)).await,
+            _ => return,
         }
     }
 }
@@ -142,7 +159,7 @@ async fn look_up_noting_silence(informer: &EntryInformer, age: Age) -> Found {
 }
 
 /// Replaces every partition with one of this resource. Subscribers hear the old objects as unwatched.
-fn switch_to(informer: &EntryInformer, resource: Resource) {
+pub(crate) fn switch_to(informer: &EntryInformer, resource: Resource) {
     informer.rearrange(|arrangement| {
         arrangement.collection = informer.spec.collection(&informer.context, resource);
         (arrangement.fallback, arrangement.matching_namespaces) = (None, None);

@@ -2,7 +2,7 @@
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
-use kubecache_diagnostics::{Cause, State};
+use kubecache_diagnostics::{Cause, State, internal::is_unconfirmed};
 use kubecache_store::{
     Activity, Partition, StoreWriter,
     internal::{is_to_be_filled, partition_id},
@@ -12,6 +12,7 @@ use tokio::{sync::mpsc::UnboundedReceiver, time::Instant};
 use super::{
     record_failure,
     reflectors::{Reflectors, Refused},
+    switch_to,
 };
 use crate::{
     informer::EntryInformer,
@@ -26,14 +27,35 @@ pub(super) async fn follow(
     reflectors: &Reflectors,
     mut refusals: UnboundedReceiver<Refused>,
 ) {
+    let saved_refusal = informer.latest.borrow().fallback.as_ref().map(|fallback| fallback.refusal.clone());
+    if let Some(cause) = saved_refusal {
+        Box::pin(follow_saved_fallback(informer, &cause)).await;
+    }
     while let Some(refused) = refusals.recv().await {
         // Boxed, so that the many entries that are never refused do not hold this memory.
         Box::pin(fall_back_until_allowed(informer, reflectors, refused)).await;
     }
 }
 
+/// Whoever needs a real list needs the real namespaces too, and those are found as after a cold start.
+async fn follow_saved_fallback(informer: &Arc<EntryInformer>, cause: &Cause) {
+    tokio::select! {
+        biased;
+        () = informer.until_list_is_needed() => informer.rearrange_without_blocking(|arrangement| arrangement.fallback = None).await,
+        () = widen_when_allowed(informer, cause, async {}) => {}
+    }
+}
+
 async fn fall_back_until_allowed(informer: &Arc<EntryInformer>, reflectors: &Reflectors, refused: Refused) {
     let Refused { partition, cause } = refused;
+    if informer
+        .writers()
+        .iter()
+        .any(|writer| partition_id(writer) == partition && is_unconfirmed(&writer.status()))
+    {
+        // No namespace may inherit what only a state file vouches for, so the entry begins anew.
+        return informer.run_over_objects(|informer| switch_to(informer, informer.resource())).await;
+    }
     let mut search = pin!(search_namespaces(informer));
     let patience = if informer.store().view().objects() > 0 { NAMESPACES_PATIENCE } else { Duration::ZERO };
     let found = tokio::time::timeout(patience, &mut search).await.unwrap_or(NamespaceSearch::Running);
@@ -52,19 +74,31 @@ async fn fall_back_until_allowed(informer: &Arc<EntryInformer>, reflectors: &Ref
         .await;
     reflectors.restart(partition);
 
+    let finish_search = async {
+        if is_searching {
+            note_search(informer, search.await).await;
+        }
+    };
+    widen_when_allowed(informer, &cause, finish_search).await;
+}
+
+/// Follows the cluster's namespaces meanwhile, once the first search for them has finished.
+async fn widen_when_allowed(
+    informer: &Arc<EntryInformer>,
+    cause: &Cause,
+    finish_search: impl Future<Output = ()>,
+) {
     let mut arrangements = informer.latest.subscribe();
     let has_ended =
         async { arrangements.wait_for(|arrangement| arrangement.fallback.is_none()).await.is_ok() };
     let follow_namespaces = async {
-        if is_searching {
-            note_search(informer, search.await).await;
-        }
-        follow_cluster_namespaces(informer, &cause).await;
+        finish_search.await;
+        follow_cluster_namespaces(informer, cause).await;
     };
     tokio::select! {
         biased;
         _ = has_ended => return,
-        () = probe_until_allowed(informer, &cause) => {}
+        () = probe_until_allowed(informer, cause) => {}
         () = follow_namespaces => {}
     }
     tracing::info!(key = informer.spec.key, "now allowed cluster-wide");

@@ -1,5 +1,7 @@
 //! Small requests that tell whether a watch can go on from where the store is.
 
+use std::time::Duration;
+
 use kubecache_codec::{EventType, ListFrame, ListFramer, WatchFrame};
 use kubecache_diagnostics::{Cause, CauseKind, Encoding, Verb};
 use kubecache_store::{
@@ -7,9 +9,9 @@ use kubecache_store::{
     internal::{MOST_FREED_IN_PLACE, stored_objects},
 };
 use serde_json::Value;
-use tokio::time::Instant;
+use tokio::time::{Instant, timeout};
 
-use super::{Lister, SHORTEST_WATCH_WITH_BOOKMARK, Session};
+use super::{Lister, SHORTEST_WATCH_WITH_BOOKMARK, Session, has_reached};
 use crate::{
     compare_versions,
     reply::Reply,
@@ -18,6 +20,8 @@ use crate::{
 
 /// How many objects are asked for after an outage. A restored etcd lacks the latest writes, so the newest tell.
 const WITNESSES: usize = 3;
+/// A watch brings past events at once. If the server has none to bring, it stays silent.
+const HISTORY_PATIENCE: Duration = Duration::from_secs(1);
 
 /// What a request for one object's metadata brought.
 #[derive(Default)]
@@ -83,6 +87,27 @@ impl Lister {
         Ok(list.pointer_mut("/items/0").map(Value::take))
     }
 
+    /// Whether a watch from `version` tells that this very object was deleted.
+    async fn hears_deletion(&self, object: &Object, version: &str) -> Result<bool, Cause> {
+        let url = RequestUrl::new(self.collection.resource(), Some(object.namespace()))
+            .fields(&name_selector(object.name())?)
+            .with("resourceVersion", version);
+        let mut watch = self.session(None).open_watch(url, SHORTEST_WATCH_WITH_BOOKMARK).await?;
+        while let Some(chunk) = watch.reply.chunk().await? {
+            watch.framer.push(&chunk);
+            while let Some(frame) = watch.framer.next_frame()? {
+                match frame {
+                    WatchFrame::Event(EventType::Deleted, raw) => {
+                        return Ok(raw.scan()?.header().uid == object.uid());
+                    }
+                    WatchFrame::Event(..) => {}
+                    WatchFrame::Error(cause) => return Err(cause),
+                }
+            }
+        }
+        Ok(false)
+    }
+
     /// See [`internal::last_event_between`](crate::internal::last_event_between).
     pub(crate) async fn last_event_between(
         &self,
@@ -126,17 +151,29 @@ impl Session {
     /// Gives the server's current version, if the server still has the newest objects that the store holds. A
     /// restored etcd may have overtaken our version by the time that we reach it, and then only its objects tell.
     ///
+    /// `saved_version` is set if the objects come from a state file. One of the newest has then often been deleted in the
+    /// ordinary way, which the server's history is asked about.
+    ///
     /// # Errors
     /// [`CauseKind::Rewound`] if it differs from the store.
-    pub(crate) async fn check_objects(&self, store: &dyn StoreWriter) -> Result<String, Cause> {
+    pub(crate) async fn check_objects(
+        &self,
+        store: &dyn StoreWriter,
+        saved_version: Option<&str>,
+    ) -> Result<String, Cause> {
         let differs = |what: String| {
-            Err(Cause::new(CauseKind::Rewound, format!("after an outage, {what}; was etcd restored?")))
+            let problem = match saved_version {
+                Some(_) => format!("the state file cannot be resumed from: {what}"),
+                None => format!("after an outage, {what}; was etcd restored?"),
+            };
+            Err(Cause::new(CauseKind::Rewound, problem))
         };
         let probe = self.lister.probe_page(self.namespace.as_deref()).await?;
         let witnesses = self.newest_objects(store).await;
         if witnesses.is_empty() && probe.first.is_some() {
             return differs("the server has objects, and the store none to compare".into());
         }
+        let history_from = saved_version.filter(|saved| has_reached(&probe.version, saved));
         for held in witnesses {
             let page = self.lister.small_page(Some(held.namespace()), &name_selector(held.name())?).await?;
             let is_as_held_or_later = page.first.is_some_and(|found| {
@@ -144,7 +181,14 @@ impl Session {
                 (found.name.as_str(), found.uid.as_str()) == (held.name(), held.uid())
                     && order.map_or(found.version == held.resource_version(), |order| order.is_ge())
             });
-            if !is_as_held_or_later {
+            let was_deleted = async || match history_from {
+                Some(version) => {
+                    timeout(HISTORY_PATIENCE, self.lister.hears_deletion(&held, version)).await
+                        == Ok(Ok(true))
+                }
+                None => false,
+            };
+            if !is_as_held_or_later && !was_deleted().await {
                 return differs(format!("{} is gone, replaced or older", held.key()));
             }
         }

@@ -23,6 +23,8 @@ pub(crate) struct Session {
     pub(crate) most_stored: usize,
     /// Whether a page that fails for a passing reason is asked for again, even if the server does not say to.
     pub(crate) is_persistent: bool,
+    /// If set, no event before this version shows that the next watch is current.
+    pub(crate) backlog_ends_at: Option<String>,
     pub(crate) signs: Arc<SignsOfLife>,
 }
 
@@ -63,6 +65,7 @@ impl Session {
             sent_fields: FieldSelector::default(),
             most_stored: 0,
             is_persistent: false,
+            backlog_ends_at: None,
             signs: Arc::default(),
         };
         session.offer_fields();

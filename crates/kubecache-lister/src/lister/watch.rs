@@ -149,7 +149,11 @@ impl Session {
                 pace.count_object();
                 self.apply(frame, store, &mut outcome.reached)?;
             }
-            if !outcome.accepted && (outcome.reached.is_some() || probation.is_elapsed()) {
+            let is_current =
+                |reached| self.backlog_ends_at.as_deref().is_none_or(|end| has_reached(reached, end));
+            if !outcome.accepted
+                && (outcome.reached.as_deref().is_some_and(is_current) || probation.is_elapsed())
+            {
                 outcome.accepted = true;
                 self.signs.is_watching.store(true, Ordering::Relaxed);
                 store.set_health(State::Ready.into());

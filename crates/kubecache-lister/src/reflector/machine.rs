@@ -28,6 +28,9 @@
 //!
 //! A check is a probe of the server's version. After an outage, it also asks for the newest objects held.
 //!
+//! With objects from a state file, it begins with that check instead of a list. Until the server has confirmed them, a 403
+//! or 404 has no grace.
+//!
 //! A watch makes the partition ready as soon as it brings an event, or has lasted for a second. A partition
 //! that is ready and has had no such watch for five seconds becomes stale, whatever it is doing.
 
@@ -140,6 +143,8 @@ pub(super) struct Machine {
     /// Whether an equal resourceVersion means an equal object. Not if etcd may have been restored.
     trusts_versions: bool,
     resumption: Resumption,
+    /// Whether the objects come from a state file, and neither a list nor a watch has succeeded since.
+    is_unconfirmed: bool,
     /// Why the last request failed, until one succeeds.
     last_failure: Option<Cause>,
     /// When lists began to get 403 or 404 without a break.
@@ -166,6 +171,7 @@ impl Machine {
             urgency: Urgency::First,
             trusts_versions: false,
             resumption: Resumption::Ordinary,
+            is_unconfirmed: false,
             last_failure: None,
             refused_since: None,
             unwatched_list: None,
@@ -181,7 +187,20 @@ impl Machine {
         (self.stored, self.urgency) = (Stored::Refusal(State::Forbidden), Urgency::AfterRefusal);
     }
 
+    /// Before the start: the partition holds objects from a state file, at this version.
+    pub(super) fn assume_saved(&mut self, version: String) {
+        (self.stored, self.urgency) = (Stored::Version(version), Urgency::Relist);
+        (self.resumption, self.is_unconfirmed) = (Resumption::NeedsObjectsChecked, true);
+    }
+
+    pub(super) fn is_unconfirmed(&self) -> bool {
+        self.is_unconfirmed
+    }
+
     pub(super) fn start(&self) -> Decision {
+        if self.is_unconfirmed && !self.version().is_empty() {
+            return self.check().into();
+        }
         Decision { delay: if self.is_forbidden() { SHORTEST_ROUND } else { Duration::ZERO }, ..LIST.into() }
     }
 

@@ -47,6 +47,26 @@ impl Body {
         }
     }
 
+    /// A body that was packed elsewhere, if it does unpack into exactly the room that `unpacked` has.
+    pub(crate) fn checked(bytes: &[u8], base: Option<Arc<Body>>, unpacked: &mut [u8]) -> Option<Self> {
+        let mut unpack =
+            |dictionary: &[u8]| block::decompress_into_with_dict(bytes, unpacked, dictionary).ok();
+        let length = match &base {
+            Some(base) => base.with_dictionary(unpack),
+            None => unpack(&[]),
+        };
+        let length = length.filter(|&length| length == unpacked.len() && length > bytes.len())?;
+        Some(Self { bytes: bytes.into(), length: length.try_into().ok()?, base, _listed: None })
+    }
+
+    pub(crate) fn packed(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub(crate) fn base(&self) -> Option<&Arc<Body>> {
+        self.base.as_ref()
+    }
+
     pub(crate) fn listed_as_base(mut self, listed: Listed<Self>) -> Self {
         self._listed = Some(Box::new(listed));
         self
@@ -64,7 +84,7 @@ impl Body {
         Cow::Owned(bytes)
     }
 
-    fn with_dictionary(self: &Arc<Self>, read: impl FnOnce(&[u8])) {
+    fn with_dictionary<T>(self: &Arc<Self>, read: impl FnOnce(&[u8]) -> T) -> T {
         // A thread that is ending has no room for it any more.
         let last = LAST_DICTIONARY.try_with(Cell::take).ok().flatten();
         let (base, dictionary) = match last.filter(|(base, _)| base.as_ptr() == Arc::as_ptr(self)) {
@@ -74,10 +94,11 @@ impl Body {
                 Cow::Owned(unpacked) => (Arc::downgrade(self), unpacked),
             },
         };
-        read(&dictionary);
+        let result = read(&dictionary);
         if dictionary.len() <= LARGEST_KEPT_DICTIONARY {
             let _ = LAST_DICTIONARY.try_with(|last| last.set(Some((base, dictionary))));
         }
+        result
     }
 
     /// What objects with this base are compressed against.

@@ -21,12 +21,15 @@ type Rewrite = dyn Fn(&mut Value) -> Result<(), CallbackError> + Send + Sync;
 /// It runs on the partition's task and must not block. If it fails or panics, that one object keeps only
 /// its header. Transformed objects are decoded as they arrive and stored as JSON, which costs time.
 #[derive(Clone)]
-pub struct Transform(Arc<Rewrite>);
+pub struct Transform {
+    change: Arc<Rewrite>,
+    pub(crate) version: Option<Arc<str>>,
+}
 
 impl Transform {
     /// Changes the object as JSON.
     pub fn new(change: impl Fn(&mut Value) -> Result<(), CallbackError> + Send + Sync + 'static) -> Self {
-        Self(Arc::new(change))
+        Self { change: Arc::new(change), version: None }
     }
 
     /// Changes the object as a `K`. Fields that `K` does not know are lost.
@@ -40,12 +43,19 @@ impl Transform {
             Ok(())
         })
     }
+
+    /// Names what it does, such as `drop-env-2`. Only then are the objects that it has changed saved in a state file,
+    /// and they are loaded only under the same version. Give it another whenever its results change.
+    #[must_use]
+    pub fn version(self, version: &str) -> Self {
+        Self { version: Some(version.into()), ..self }
+    }
 }
 
 /// A transform equals only its own clones.
 impl PartialEq for Transform {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.0, &other.0)
+        Arc::ptr_eq(&self.change, &other.change)
     }
 }
 
@@ -67,7 +77,7 @@ pub(super) fn rewrite(
     if collection.is_metadata_only() {
         retain_paths(ALWAYS_HELD.iter().chain(collection.kept_fields()), &mut json);
     }
-    for Transform(change) in &rules.transforms {
+    for Transform { change, .. } in &rules.transforms {
         collection.guard("transform", || change(&mut json)).ok_or("it panicked")??;
     }
     for path in &rules.ignored_fields {

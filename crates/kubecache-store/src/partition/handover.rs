@@ -2,8 +2,10 @@
 
 use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
 
+use kubecache_diagnostics::internal::{is_unconfirmed, set_unconfirmed};
+
 use super::{Partition, PartitionView};
-use crate::{Change, Commit, PartitionStatus, State, tables::Loader};
+use crate::{Change, Commit, Health, PartitionStatus, State, tables::Loader};
 
 impl Partition {
     /// Has the fresh partitions `new` take over from `old`, so that their first lists land as a relist
@@ -61,7 +63,15 @@ impl PartitionView {
         self.tables.declare(indexes);
         self.status.health = wider.health_of_known();
         self.status.synced_at = wider.status.synced_at.or(Some(SystemTime::now()));
+        self.inherit_state_file(wider);
         self.status.resource_version.clone_from(&wider.status.resource_version);
+    }
+
+    fn inherit_state_file(&mut self, old: &Self) {
+        self.status.saved_at = self.status.saved_at.or(old.status.saved_at);
+        if is_unconfirmed(&old.status) {
+            set_unconfirmed(&mut self.status, true);
+        }
     }
 
     fn inherit_all(&mut self, old: &[Arc<Self>]) {
@@ -74,6 +84,10 @@ impl PartitionView {
                 self.inherited.extend(narrower.status.namespace.clone());
             }
             self.inherited.extend(narrower.inherited.iter().cloned());
+            self.inherit_state_file(narrower);
+            if let Some(cause) = narrower.status.health.cause().filter(|_| is_unconfirmed(&narrower.status)) {
+                self.status.health = Health::new(State::Loading, Some(cause.clone()));
+            }
         }
         self.tables = loader.finish();
     }

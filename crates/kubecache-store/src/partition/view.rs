@@ -9,7 +9,10 @@ use std::{
     },
 };
 
-use kubecache_diagnostics::internal::PartitionCount;
+use kubecache_diagnostics::{
+    CauseKind,
+    internal::{PartitionCount, set_unconfirmed},
+};
 
 use crate::{Collection, Commit, Health, Index, PartitionStatus, State, tables::Tables};
 
@@ -84,6 +87,11 @@ impl PartitionView {
     /// If the new state [drops the objects](drops_objects), the caller must have emptied the tables.
     pub(crate) fn set_health(&mut self, mut health: Health) -> Commit {
         let before = self.state();
+        // That it has started, or waits for its tier, is no news beside where its objects come from.
+        let is_failure = health.cause().is_some_and(|cause| cause.kind() != CauseKind::WaitingForTier);
+        if health.state() == State::Loading && !is_failure && self.status.saved_at.is_some() {
+            return Commit::default();
+        }
         // A reflector that has not listed yet knows neither of deadlines nor of inherited objects.
         if health.state() == State::Loading && (before == State::Overdue || before.is_synced()) {
             health = Health::new(before.max(State::Stale), health.cause().cloned());
@@ -91,9 +99,12 @@ impl PartitionView {
         let state = health.state();
         self.status.health.update(health);
         self.is_sealed |= state == State::Stopped;
+        if state == State::Ready || drops_objects(state) {
+            set_unconfirmed(&mut self.status, false);
+        }
         if drops_objects(state) {
             self.inherited.clear();
-            self.status.resource_version = None;
+            (self.status.resource_version, self.status.saved_at) = (None, None);
         }
         let mut commit = Commit::default();
         if state != before {

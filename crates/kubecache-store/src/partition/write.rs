@@ -1,5 +1,7 @@
 use std::time::SystemTime;
 
+use kubecache_diagnostics::internal::set_unconfirmed;
+
 use super::{Partition, PartitionView, Staged, view::drops_objects};
 use crate::{
     Activity, Change, Commit, DeleteReason, Health, Object, StoreWriter,
@@ -12,27 +14,7 @@ impl StoreWriter for Partition {
     }
 
     fn replace(&self, list: Staged, resource_version: &str, health: Health) {
-        let is_kept = !drops_objects(health.state());
-        let mut tables = if is_kept { list.finish() } else { Tables::default() };
-        // An index that was added during the list must not go back to building when the list lands.
-        tables.declare(self.peek(|view| view.tables.definitions().clone()));
-        tables.fill_indexes();
-        let changes = |view: &PartitionView, tables: &Tables| {
-            if !is_kept {
-                return view.unwatch(|_| true);
-            }
-            let is_first_list = view.status.synced_at.is_none();
-            view.tables
-                .changes_to(tables, |object| is_first_list && !view.inherited.contains(object.namespace()))
-        };
-        self.swap_tables(tables, changes, |view| {
-            view.inherited.clear();
-            view.advance_to(resource_version);
-            view.status.relists += u64::from(view.status.synced_at.is_some());
-            view.status.synced_at.get_or_insert_with(SystemTime::now);
-            Commit { from_list: true, ..view.set_health(health) }
-        });
-        self.fill_indexes();
+        self.land(list, resource_version, health, None);
     }
 
     fn apply(&self, object: Object) {
@@ -60,7 +42,9 @@ impl StoreWriter for Partition {
             if let Some(previous) = view.tables.remove(last.namespace(), last.name()) {
                 let tells_more = last.uid() == previous.uid() && last.record.body.is_some();
                 let last = if tells_more { last.clone() } else { previous.clone() };
-                commit.changes.push(Change::delete(previous, last, DeleteReason::Deleted));
+                let mut change = Change::delete(previous, last, DeleteReason::Deleted);
+                change.follows_state_file = view.status.saved_at.is_some();
+                commit.changes.push(change);
             }
             commit
         });
@@ -92,6 +76,41 @@ impl StoreWriter for Partition {
 }
 
 impl Partition {
+    /// `saved_at` is set if the list comes from a state file.
+    pub(crate) fn land(
+        &self,
+        list: Staged,
+        resource_version: &str,
+        health: Health,
+        saved_at: Option<SystemTime>,
+    ) {
+        let is_kept = !drops_objects(health.state());
+        let mut tables = if is_kept { list.finish() } else { Tables::default() };
+        // An index that was added during the list must not go back to building when the list lands.
+        tables.declare(self.peek(|view| view.tables.definitions().clone()));
+        tables.fill_indexes();
+        let changes = |view: &PartitionView, tables: &Tables| {
+            if !is_kept {
+                return view.unwatch(|_| true);
+            }
+            let is_first_list = view.status.synced_at.is_none();
+            let is_initial = |object: &Object| is_first_list && !view.inherited.contains(object.namespace());
+            let mut changes = view.tables.changes_to(tables, is_initial);
+            changes.iter_mut().for_each(|change| change.follows_state_file = view.status.saved_at.is_some());
+            changes
+        };
+        self.swap_tables(tables, changes, |view| {
+            view.inherited.clear();
+            view.advance_to(resource_version);
+            set_unconfirmed(&mut view.status, saved_at.is_some());
+            let was_loaded = std::mem::replace(&mut view.status.saved_at, saved_at).is_some();
+            view.status.relists += u64::from(view.status.synced_at.is_some() && !was_loaded);
+            view.status.synced_at.get_or_insert_with(SystemTime::now);
+            Commit { from_list: true, ..view.set_health(health) }
+        });
+        self.fill_indexes();
+    }
+
     /// Replaces all objects in one step, together with whatever `finish` does to the state. The `changes` are
     /// worked out before the lock is taken, and the old objects are freed after it is released.
     fn swap_tables(

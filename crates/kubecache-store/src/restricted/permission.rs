@@ -269,6 +269,7 @@ pub fn censored_health(health: &Health) -> Health {
 pub fn censored_cause(cause: &Cause) -> Cause {
     match cause.kind() {
         CauseKind::WaitingForTier => Cause::new(cause.kind(), "its tier has not started"),
+        CauseKind::FromStateFile => cause.clone(),
         kind => Cause::new(kind, "the cache's own request has failed, and only the program can tell why"),
     }
 }

@@ -75,7 +75,7 @@ impl OnDemand {
 impl Cache {
     pub(super) fn follow_all_kinds(&self) {
         let _changing = self.0.changing.lock();
-        if self.0.on_demand.all_kinds.is_on && *self.0.running.read() {
+        if self.0.on_demand.all_kinds.is_on && self.0.is_running() {
             let follow = follow_discovery(Arc::downgrade(&self.0), self.0.context.clone());
             *self.0.all_kinds_task.lock() = Some(self.0.context.tasks.spawn(follow));
         }

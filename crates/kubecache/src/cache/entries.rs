@@ -21,6 +21,7 @@ impl Cache {
     /// If the entry is bad, its key is taken by one with other rules, or the cache was shut down.
     pub fn add(&self, entry: Entry) -> Result<Store, SetupError> {
         let spec = self.0.defaults.spec_of(entry)?;
+        self.check_online(&spec.key)?;
         let _changing = self.0.changing.lock();
         let Some(existing) = self.find(&spec.key)?.or_else(|| self.spelt_otherwise(&spec)) else {
             return Ok(self.insert(spec));
@@ -152,11 +153,23 @@ impl Cache {
         change: impl FnOnce(ResolvedScope) -> Result<Scope, SetupError>,
     ) -> Result<(), SetupError> {
         let key = &entry.informer.spec().key;
+        self.check_online(key)?;
         entry.informer.change_scope(|scope| self.0.defaults.resolve_scope(key, change(scope)?))
     }
 
-    pub(super) fn insert(&self, spec: EntrySpec) -> Store {
+    pub(super) fn check_online(&self, key: &str) -> Result<(), SetupError> {
+        let problem =
+            "the cache is offline, and has only what its state file holds; save a file that has this too";
+        match self.0.context.is_offline() {
+            true => Err(SetupError::of_entry(SetupErrorKind::NotWatched, key, problem)),
+            false => Ok(()),
+        }
+    }
+
+    pub(crate) fn insert(&self, spec: EntrySpec) -> Store {
         let entry = Arc::new(LiveEntry::new(spec, &self.0));
+        #[cfg(feature = "persist")]
+        self.0.defaults.persistence.iter().for_each(|persistence| persistence.adopt(&entry));
         let store = Store::live(entry.clone());
         self.0.stores.write().push(store.clone());
         entry.informer.add_to(&self.0.orchestrator);
@@ -164,7 +177,7 @@ impl Cache {
     }
 
     pub(super) fn find(&self, key: &str) -> Result<Option<Arc<LiveEntry>>, SetupError> {
-        if !*self.0.running.read() {
+        if !self.0.is_running() {
             return Err(SetupError::stopped());
         }
         Ok(self.0.stores.read().with_key(key).and_then(Store::live_entry).cloned())

@@ -120,6 +120,7 @@ impl Cache {
     }
 
     fn insert_opened(&self, name: &str, resource: &Resource) -> Result<Store, SetupError> {
+        self.check_online(name)?;
         let name = match names_a_version(name, resource) {
             true => catalogue::versioned_name(resource),
             false => catalogue::qualified_name(resource),

@@ -21,6 +21,8 @@ pub(crate) struct EntryDefaults {
     pub(crate) candidates: CandidateRules,
     #[cfg(feature = "graph")]
     pub(crate) relations: Option<crate::graph::Relations>,
+    #[cfg(feature = "persist")]
+    pub(crate) persistence: Option<std::sync::Arc<crate::persist::Persistence>>,
 }
 
 impl EntryDefaults {

@@ -1,5 +1,7 @@
 //! What a second store must do to follow one of ours, in kube-runtime's terms but not yet decoded.
 
+use std::time::Duration;
+
 use futures::StreamExt;
 use kubecache_fanout::{Subscription, internal::for_each_waiting};
 
@@ -56,6 +58,12 @@ impl<K: 'static> Follower<K> {
 
     /// All that waits is one round, so that a lost namespace is one error and one reset.
     pub(super) async fn take_round(&mut self) -> Vec<Update<K>> {
+        // What is reconciled must never come from a state file.
+        if let Some(entry) = self.round.store.live_entry()
+            && let Err(error) = entry.until_listed(None, Duration::MAX).await
+        {
+            return vec![Update::Lost { code: 503, message: error.to_string() }];
+        }
         for_each_waiting(&mut self.notices, |notice| self.round.take_in(notice)).await;
         let updates = self.round.end();
         if let Some(Update::Reset(view)) = updates.last() {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use kubecache_sync::internal::explained;
+use kubecache_sync::internal::{explained, start_now};
 use tokio::time::Instant;
 
 use super::{LiveEntry, cannot_wait_for_writes};
@@ -60,7 +60,20 @@ impl LiveEntry {
         namespace: Option<&str>,
         name: Option<&str>,
     ) -> Result<(), WaitError> {
+        self.until_listed(namespace, DEFAULT_TIMEOUT).await?;
         self.informer.until_own_writes_show(namespace, name, DEFAULT_TIMEOUT).await
+    }
+
+    /// Has a real list replace whatever comes from a state file, and waits for that.
+    pub(crate) async fn until_listed(
+        &self,
+        namespace: Option<&str>,
+        timeout: Duration,
+    ) -> Result<(), WaitError> {
+        if self.informer.distrust_state_file() {
+            start_now(&self.orchestrator, &self.informer.spec().key);
+        }
+        self.informer.until_listed(namespace, Instant::now() + timeout.min(LONGEST_TIMEOUT)).await
     }
 }
 
@@ -89,9 +102,14 @@ impl IntoFuture for Barrier {
             }
             let Some(entry) = &self.store.live else { return self.store.synced().await };
             let (namespace, deadline) = (self.namespace.as_deref(), Instant::now() + self.timeout);
+            entry.until_listed(namespace, self.timeout).await?;
             if !self.store.state().is_settled() {
                 // This also starts it ahead of its tier.
-                entry.orchestrator.synced(self.store.key(), namespace).timeout(self.timeout).await?;
+                entry
+                    .orchestrator
+                    .synced(self.store.key(), namespace)
+                    .timeout(deadline.saturating_duration_since(Instant::now()))
+                    .await?;
             }
             entry.informer.pass_barrier(namespace, deadline).await
         })

@@ -13,6 +13,7 @@ use kubecache_store::{
 use kubecache_sync::internal::explained;
 use serde::Serialize;
 use serde_json::Value;
+use tokio::time::Instant;
 
 use crate::{Collection, FieldPath, FieldSelector, ObjectKey, State, Store, WaitError};
 
@@ -205,6 +206,9 @@ impl IntoFuture for CatchUp {
             if entry.informer.is_resolved() {
                 self.check_kind()?;
             }
+            // The versions in a state file may be those of another cluster.
+            let began = Instant::now();
+            entry.until_listed(Some(self.key.namespace()), self.timeout).await?;
             let mut writes = entry.informer.writes();
             let decided = async {
                 if !self.store.state().is_settled() {
@@ -223,7 +227,7 @@ impl IntoFuture for CatchUp {
                     }
                 }
             };
-            tokio::time::timeout(self.timeout, decided)
+            tokio::time::timeout(self.timeout.saturating_sub(began.elapsed()), decided)
                 .await
                 .unwrap_or_else(|_| self.verdict(&self.version)?)
         })

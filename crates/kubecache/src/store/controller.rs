@@ -7,9 +7,13 @@ use kube_client::Client;
 use kubecache_controller::{Watched, internal::Input};
 use kubecache_fanout::Subscribe;
 use kubecache_store::{PartitionStatus, StoreReader};
+use kubecache_sync::internal::start_now;
 use tokio::{sync::watch, time::Instant};
 
 use crate::{Object, ObjectKey, Store, WaitError};
+
+/// One kind that fails must not hold a controller up for good. Those that it has declared still do.
+const LISTS_PATIENCE: Duration = Duration::from_secs(30);
 
 impl<K> Watched<K> for Store<K> {
     fn input(&self) -> Arc<dyn Input> {
@@ -39,6 +43,23 @@ impl Input for StoreInput {
 
     fn is_restricted(&self) -> bool {
         self.0.is_restricted()
+    }
+
+    fn is_offline(&self) -> bool {
+        self.0.live_entry().is_some_and(|entry| entry.informer.context().is_offline())
+    }
+
+    async fn replace_state_file(&self) {
+        let Some(entry) = self.0.live_entry() else { return };
+        let (mut loaded, deadline) =
+            (entry.informer.context().state_file.distrust(), Instant::now() + LISTS_PATIENCE);
+        loaded.retain(|informer| informer.distrust_state_file());
+        loaded.iter().for_each(|informer| start_now(&entry.orchestrator, &informer.spec().key));
+        for informer in loaded {
+            if let Err(error) = informer.until_listed(None, deadline).await {
+                tracing::warn!(%error, "a store is still from the state file; reconciles that have not declared it go on");
+            }
+        }
     }
 
     #[cfg(feature = "graph")]

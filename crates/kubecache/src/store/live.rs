@@ -17,6 +17,9 @@ pub(crate) struct LiveEntry {
     pub(super) relations: Option<crate::graph::Relations>,
     #[cfg(feature = "table")]
     pub(super) tables: parking_lot::Mutex<Vec<super::table::SharedTable>>,
+    /// What a state file has told of its CRD.
+    #[cfg(any(feature = "persist", feature = "table"))]
+    pub(crate) saved_definition: std::sync::OnceLock<serde_json::Value>,
     /// Only a named cache has metrics.
     #[cfg(feature = "prometheus")]
     pub(crate) latency: Option<crate::metrics::Latency>,
@@ -37,6 +40,8 @@ impl LiveEntry {
             relations: cache.defaults.relations.clone(),
             #[cfg(feature = "table")]
             tables: Default::default(),
+            #[cfg(any(feature = "persist", feature = "table"))]
+            saved_definition: Default::default(),
             #[cfg(feature = "prometheus")]
             latency,
         }

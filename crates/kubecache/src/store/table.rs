@@ -55,7 +55,7 @@ impl<K> Store<K> {
         }
         let weak = Arc::downgrade(&added);
         // The stream never ends, so it holds `added` for as long as the table lives.
-        let columns = columns::follow(entry.informer.clone())
+        let columns = columns::follow(entry.clone())
             .chain(futures::stream::pending())
             .map(move |own| own.with(added.to_vec()));
         let table = live_table(self.as_live_store(entry), columns.boxed());

@@ -1,7 +1,7 @@
 //! One contender, on the system's allocator.
 
 use clap::Parser;
-use kubecache_bench::{Scenario, Task, all_kinds, controllers, floor, kube_rs, ours};
+use kubecache_bench::{Scenario, Task, all_kinds, controllers, floor, kube_rs, ours, state_file};
 
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
@@ -11,6 +11,8 @@ async fn main() -> anyhow::Result<()> {
         match task.who.as_str() {
             _ if task.scenario == Scenario::Controller => controllers::run(&task).await,
             _ if task.scenario == Scenario::AllKinds => all_kinds::run(&task).await,
+            _ if task.scenario == Scenario::StateFile => state_file::start(&task).await,
+            _ if task.scenario == Scenario::Saving => state_file::save_during_events(&task).await,
             "kube-rs" => kube_rs::run(&task).await,
             "floor" => floor::run(&task).await,
             _ => ours::run(&task).await,

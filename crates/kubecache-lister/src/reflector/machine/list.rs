@@ -13,7 +13,7 @@ impl Machine {
         self.stored = Stored::Version(version);
         self.urgency = Urgency::Relist;
         self.trusts_versions = true;
-        self.resumption = Resumption::Ordinary;
+        (self.resumption, self.is_unconfirmed) = (Resumption::Ordinary, false);
         self.refused_since = None;
         self.unwatched_list = Some(strategy);
         self.unwatched_since = self.watch_trouble.is_none().then_some(now);
@@ -73,7 +73,7 @@ impl Machine {
     /// A server that is starting, or a gateway that is reloading, refuses for some seconds what it will allow again.
     fn refuse_after_grace(&mut self, refusal: State, cause: Cause, now: Duration) -> Decision {
         let grace_left = self.forbidden_grace.saturating_sub(now - *self.refused_since.get_or_insert(now));
-        if grace_left.is_zero() {
+        if grace_left.is_zero() || self.is_unconfirmed {
             return self.refuse(refusal, cause);
         }
         let decision = self.retry_list(cause);
@@ -81,7 +81,7 @@ impl Machine {
     }
 
     fn refuse(&mut self, refusal: State, cause: Cause) -> Decision {
-        self.stored = Stored::Refusal(refusal);
+        (self.stored, self.is_unconfirmed) = (Stored::Refusal(refusal), false);
         (self.refused_since, self.watch_trouble, self.refused_watches) = (None, None, 0);
         Decision { state: Some(refusal), ..self.retry_list(cause) }
     }

@@ -56,6 +56,7 @@ impl Machine {
         }
         if watched.accepted {
             (self.unwatched_list, self.watch_trouble, self.refused_watches) = (None, None, 0);
+            self.is_unconfirmed = false;
             self.watched_for += watched.lasted;
             if self.watched_for >= HEALTHY_WATCH.min(self.watch_timeout.mul_f64(0.75)) {
                 self.backoff.reset();
@@ -94,7 +95,7 @@ impl Machine {
     }
 
     /// What comes before resuming.
-    fn check(&self) -> Action {
+    pub(super) fn check(&self) -> Action {
         match self.resumption {
             // A watch from there starts with what exists, and never tells what went meanwhile.
             _ if self.version() == ANY_VERSION => LIST,

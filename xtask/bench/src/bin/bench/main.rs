@@ -9,6 +9,7 @@ mod relations;
 mod report;
 mod samples;
 mod scale;
+mod state_file;
 mod tables;
 
 use anyhow::Result;
@@ -33,7 +34,7 @@ struct Args {
         long,
         value_enum,
         value_delimiter = ',',
-        default_value = "rivals,controllers,get,tables,relations,all-kinds,in-process,operations,scale,million,strategies"
+        default_value = "rivals,controllers,get,state-file,tables,relations,all-kinds,in-process,operations,scale,million,strategies"
     )]
     only: Vec<Part>,
 }
@@ -47,6 +48,8 @@ enum Part {
     Controllers,
     /// `kubecache get` beside kubectl
     Get,
+    /// Warm starts beside cold ones
+    StateFile,
     /// Tables beside a kube-rs store, at two sizes, which needs 12 GB
     Tables,
     /// Who uses what, beside scans of kube-rs stores
@@ -72,7 +75,9 @@ async fn main() -> Result<()> {
     let (contenders, mut samples) = (Contenders::build(), Samples::load(dir.join("samples.json")));
     let is_asked = |part| args.only.contains(&part);
     let needs_server =
-        [Part::Load, Part::Rivals, Part::Controllers, Part::Get, Part::Strategies].into_iter().any(is_asked);
+        [Part::Load, Part::Rivals, Part::Controllers, Part::Get, Part::StateFile, Part::Strategies]
+            .into_iter()
+            .any(is_asked);
     let server = if needs_server { Some(real::Server::loaded(&dir, &args).await?) } else { None };
     if let Some(server) = server.as_ref().filter(|_| is_asked(Part::Rivals)) {
         server.race(&contenders, &args, &mut samples).await?;
@@ -82,6 +87,9 @@ async fn main() -> Result<()> {
     }
     if let Some(server) = server.as_ref().filter(|_| is_asked(Part::Get)) {
         server.race_kubectl(&args, &mut samples).await?;
+    }
+    if let Some(server) = server.as_ref().filter(|_| is_asked(Part::StateFile)) {
+        state_file::measure(server, &contenders, &args, &dir, &mut samples).await?;
     }
     // The real server idles meanwhile, which the strategies are measured after.
     if is_asked(Part::Tables) {

@@ -99,7 +99,11 @@ impl Server {
         Ok(figures)
     }
 
-    async fn write(&self, count: usize, pause: Duration) -> Result<()> {
+    pub(crate) fn kubeconfig(&self) -> &Path {
+        &self.kubeconfig
+    }
+
+    pub(crate) async fn write(&self, count: usize, pause: Duration) -> Result<()> {
         for target in self.targets.iter().cycle().take(count) {
             self.admin
                 .patch(target, json!({"metadata": {"annotations": {"sent": microseconds_now().to_string()}}}))

@@ -2,7 +2,7 @@
 
 mod scans;
 
-use std::{hint::black_box, path::Path, sync::Arc, time::Duration};
+use std::{collections::HashSet, hint::black_box, path::Path, sync::Arc, time::Duration};
 
 use anyhow::{Result, ensure};
 use kubecache::{
@@ -70,7 +70,16 @@ pub(crate) async fn measure(
         let graph = cache.relations().only(["secret"])?;
         race("secret", &graph, &some(&secrets, 50), |secret| scans.users_of_secret(secret), &mut figures)?;
         let graph = cache.relations().only(["service-selector"])?;
-        race("services", &graph, &some(&pods, 2000), |pod| scans.services_of_pod(pod), &mut figures)?;
+        // A change to a Service makes the graph forget its answers. Of siblings only the first would have to wait for one.
+        let mut service = server.api.objects("services").swap_remove(0);
+        service["metadata"]["annotations"]["run"] = json!(run.to_string());
+        server.api.apply(service)?;
+        tokio::time::sleep(Duration::from_secs(1)).await;
+        let (mut strangers, mut seen) = (some(&pods, 4000), HashSet::new());
+        strangers.retain(|pod| seen.insert(pod.controller().map(|owner| owner.uid().to_owned())));
+        race("services", &graph, &strangers, |pod| scans.services_of_pod(pod), &mut figures)?;
+        pods.iter().try_for_each(|pod| graph.incoming(pod).map(drop))?;
+        race("services_again", &graph, &some(&pods, 2000), |pod| scans.services_of_pod(pod), &mut figures)?;
         let [plain, with] =
             [Relations::owners(), Relations::built_in()].map(|it| update_us(&it, &before, &updated));
         figures.insert("update_us".into(), with? - plain?);
@@ -158,7 +167,8 @@ pub(crate) fn table(samples: &Samples, pods: usize) -> Vec<String> {
         ),
         "|---|--:|--:|--:|--:|---|".into(),
         against("Who uses this Secret", "secret"),
-        against("Which Services select this pod", "services"),
+        against("Which Services select this pod, first time since a Service changed", "services"),
+        against("The same again, for it or a sibling", "services_again"),
         limited("Heap of all built-in relations, in all kinds (bytes a pod)", heap, 400.0),
         limited("CPU that they add to an update that changes no reference (µs)", of("update_us"), 15.0),
         limited(

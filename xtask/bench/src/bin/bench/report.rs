@@ -38,6 +38,7 @@ pub(crate) fn tables(samples: &Samples, pods: usize) -> String {
         crate::tables::report::table(samples, pods),
         crate::relations::table(samples, pods),
         crate::all_kinds::table(samples),
+        crate::state_file::table(samples, pods),
         against_limits(samples, pods),
         operations,
         polls,

@@ -1,0 +1,75 @@
+//! Remembers which objects select a set of labels.
+//!
+//! Replicas share their labels, and a screen asks about the same pods again and again, while Services and policies seldom change.
+
+use std::sync::{Arc, Weak};
+
+use foldhash::HashMap;
+use kubecache_store::{Collection, Object, Revision, internal::SharedLabels};
+use parking_lot::Mutex;
+
+/// Counts each answer and each object in it. For one kind that is at most 4 MiB, beside the objects.
+const MOST_REMEMBERED: usize = 32_768;
+
+/// The answers of one store at one revision. They go when another is asked.
+#[derive(Default)]
+pub(crate) struct SelectedBy(Mutex<Answers>);
+
+#[derive(Default)]
+struct Answers {
+    source: Option<(Weak<Collection>, Revision)>,
+    /// By the pointer's position and the labels' address, which stays taken while the labels are held here.
+    selecting: HashMap<(usize, usize), Answer>,
+    size: usize,
+}
+
+type Answer = (SharedLabels, Box<[Object]>);
+
+/// Which objects of a store select `selected` through one pointer.
+pub(crate) struct Question<'a> {
+    pub(crate) collection: &'a Arc<Collection>,
+    pub(crate) revision: Revision,
+    pub(crate) position: usize,
+    pub(crate) selected: &'a Object,
+}
+
+impl Question<'_> {
+    fn is_to(&self, answers: &Answers) -> bool {
+        let is_same = |(collection, revision): &(Weak<_>, _)| {
+            collection.as_ptr() == Arc::as_ptr(self.collection) && *revision == self.revision
+        };
+        answers.source.as_ref().is_some_and(is_same)
+    }
+
+    fn key(&self) -> (usize, usize) {
+        (self.position, SharedLabels::address_in(self.selected))
+    }
+}
+
+impl SelectedBy {
+    pub(crate) fn forget(&self) {
+        let _outdated = std::mem::take(&mut *self.0.lock());
+    }
+
+    /// Passes the answer to `take`, if it is known.
+    pub(crate) fn recall(&self, question: &Question<'_>, take: impl FnMut(Object)) -> bool {
+        let answers = self.0.lock();
+        let answer = answers.selecting.get(&question.key()).filter(|_| question.is_to(&answers));
+        answer.map(|(_, objects)| objects.iter().cloned().for_each(take)).is_some()
+    }
+
+    pub(crate) fn remember(&self, question: &Question<'_>, answer: &[Object]) {
+        if answer.len() >= MOST_REMEMBERED {
+            return;
+        }
+        let mut answers = self.0.lock();
+        let is_full = answers.size + 1 + answer.len() > MOST_REMEMBERED;
+        let outdated = (is_full || !question.is_to(&answers)).then(|| std::mem::take(&mut *answers));
+        answers.source = Some((Arc::downgrade(question.collection), question.revision));
+        answers.size += 1 + answer.len();
+        answers.selecting.insert(question.key(), (SharedLabels::of(question.selected), answer.into()));
+        // Freeing objects takes locks of its own.
+        drop(answers);
+        drop(outdated);
+    }
+}

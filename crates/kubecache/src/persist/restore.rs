@@ -1,0 +1,138 @@
+//! Loading the state file into the entries that it fits.
+
+use std::sync::{Arc, atomic::Ordering};
+
+use kubecache_diagnostics::internal::IdentityParts;
+use kubecache_informer::internal::{EntryInformer, ResourceRef, SavedLayout};
+use kubecache_persist::internal::{PartitionState, SavedEntry, SelectionRecord, parts_of};
+use serde_json::json;
+
+use super::{Persistence, SavedState, StateFileError, StateFileErrorKind};
+use crate::{CauseKind, Discovery, Resource, ServedResource, store::LiveEntry};
+
+impl Persistence {
+    /// Has `entry` load what the file has for it, before it asks the server.
+    pub(crate) fn adopt(self: &Arc<Self>, entry: &Arc<LiveEntry>) {
+        if self.settings.starts_cold {
+            return;
+        }
+        let (this, weak, tasks) =
+            (self.clone(), Arc::downgrade(entry), entry.informer.context().tasks.clone());
+        entry.informer.restore_with(async move {
+            let reader = this.clone();
+            this.has_read.get_or_init(async || _ = tasks.spawn_blocking(move || reader.read()).await).await;
+            let Some(entry) = weak.upgrade() else { return };
+            let key = entry.informer.spec().key.clone();
+            if let Some(saved) = this.saved_for(&entry.informer) {
+                this.has_objects_on_disk.store(true, Ordering::Relaxed);
+                tasks.spawn_blocking(move || restore(&entry, &saved)).await;
+            }
+            this.unclaimed.lock().remove(&key);
+        });
+    }
+
+    fn read(&self) {
+        let path = &self.settings.path;
+        let (header, entries) = match SavedState::read(path) {
+            Ok(saved) => parts_of(saved),
+            Err(error) if error.kind() == StateFileErrorKind::Missing => {
+                return tracing::info!(?path, "there is no state file yet; starting cold");
+            }
+            Err(error) => return tracing::warn!("starting cold: {error}"),
+        };
+        if let Some(part) = header.identity.difference_from(IdentityParts::of(&self.settings.identity)) {
+            return tracing::warn!(?path, "starting cold: the state file was saved for another {part}");
+        }
+        self.was_read.notify_one();
+        self.descriptions.lock().take_over(&header, &entries);
+        let allowed = entries
+            .into_iter()
+            .filter(|entry| self.settings.includes_secrets || !entry.record.selection.is_sensitive());
+        *self.unclaimed.lock() = allowed.map(|entry| (entry.record.key.clone(), Arc::new(entry))).collect();
+    }
+
+    /// The entry with its key, or else any that fits, as one does that was spelt otherwise.
+    fn saved_for(&self, informer: &EntryInformer) -> Option<Arc<SavedEntry>> {
+        let (key, unclaimed) = (&informer.spec().key, self.unclaimed.lock().clone());
+        if informer.context().state_file.is_distrusted() {
+            return None;
+        }
+        let Some(saved) = unclaimed.get(key) else {
+            return unclaimed.into_values().find(|saved| self.difference(informer, saved).is_none());
+        };
+        let difference = self.difference(informer, saved);
+        difference.iter().for_each(|difference| tell_misfit(key, difference));
+        difference.is_none().then(|| saved.clone())
+    }
+
+    fn difference(&self, informer: &EntryInformer, saved: &SavedEntry) -> Option<String> {
+        let (selection, resource) = (&informer.spec().selection, Resource::from(&saved.record.resource));
+        let is_meant = match &selection.resource {
+            _ if informer.is_resolved() => informer.resource() == resource,
+            ResourceRef::Named(name) => self.is_called(&resource, name),
+            ResourceRef::Versions(api_versions, plural) => {
+                resource.plural() == plural
+                    && api_versions.iter().any(|version| version == resource.api_version())
+            }
+            _ => false,
+        };
+        if !is_meant {
+            return Some("resource".into());
+        }
+        match SelectionRecord::of(&informer.collection_for(resource), &selection.rules) {
+            None => Some("a transform without a version".into()),
+            Some(own) => Some(own.differences_from(&saved.record.selection).join(", "))
+                .filter(|names| !names.is_empty()),
+        }
+    }
+
+    fn is_called(&self, resource: &Resource, name: &str) -> bool {
+        let kinds = self.descriptions.lock().kinds();
+        let alone = Discovery::from_iter([ServedResource::new(resource.clone(), &[])]);
+        let meant = match kinds.resolve(name) {
+            Err(cause) if cause.kind() == CauseKind::NotServed => alone.resolve(name),
+            told => told,
+        };
+        meant.is_ok_and(|meant| meant == resource)
+    }
+}
+
+fn restore(entry: &LiveEntry, saved: &SavedEntry) {
+    let key = &entry.informer.spec().key;
+    if saved.partitions.iter().any(|partition| partition.state() == PartitionState::Synced) {
+        match fill(entry, saved) {
+            Ok(0) => tell_misfit(key, "scope"),
+            Ok(partitions) => tracing::info!(key, partitions, "loaded from the state file"),
+            Err(error) => tracing::warn!("{error}"),
+        }
+    }
+}
+
+fn tell_misfit(key: &str, difference: &str) {
+    tracing::info!(key, difference, "the state file's entry does not fit, and is ignored");
+}
+
+/// Loads the partitions that both have, and tells how many those are. This blocks.
+pub(super) fn fill(entry: &LiveEntry, saved: &SavedEntry) -> Result<usize, StateFileError> {
+    let (record, resource) = (&saved.record, Resource::from(&saved.record.resource));
+    if let Some(columns) = &record.printer_columns {
+        let version = json!({"name": resource.version(), "additionalPrinterColumns": columns});
+        entry.saved_definition.get_or_init(|| json!({"spec": {"versions": [version]}}));
+    }
+    let namespaces = saved.partitions.iter().filter_map(|partition| {
+        Some((partition.namespace()?.to_owned(), partition.state() != PartitionState::Excluded))
+    });
+    let layout = SavedLayout {
+        resource,
+        namespace_selector: record.namespace_selector.clone(),
+        was_refused: record.cluster_wide_forbidden,
+        namespaces: namespaces.collect(),
+        skipped: record.skipped_namespaces.clone(),
+    };
+    entry
+        .informer
+        .arrange_as_saved(&layout)
+        .iter()
+        .map(|partition| saved.restore_into(partition).map(usize::from))
+        .sum()
+}

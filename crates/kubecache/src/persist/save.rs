@@ -1,0 +1,166 @@
+//! Saving the cache: now and then, and at shutdown.
+
+use std::{
+    sync::{Arc, Weak, atomic::Ordering},
+    time::{Duration, SystemTime},
+};
+
+use kubecache_diagnostics::internal::{IdentityParts, is_unconfirmed};
+use kubecache_persist::internal::{Contents, EntryContents, HeaderRecord, SelectionRecord, nothing_to_save};
+use tokio::{sync::OwnedMutexGuard, time::sleep};
+
+use super::{Persistence, StateFileError, StateFileErrorKind, describe::records_of};
+use crate::{Store, Stores, cache::Shared, catalogue::UNDISCOVERED, diagnostics::PartitionStatus};
+
+/// For this long, an entry that is added or opened can still start from the file.
+const UNCLAIMED_LIFETIME: Duration = Duration::from_secs(300);
+const STOPPED: &str = "the cache was shut down";
+
+pub(super) type Turn = OwnedMutexGuard<()>;
+
+impl Persistence {
+    pub(crate) fn start(self: &Arc<Self>, cache: &Arc<Shared>) {
+        let (this, weak) = (self.clone(), Arc::downgrade(cache));
+        let (settled_at_first, settled_later) = (cache.orchestrator.settled(), cache.orchestrator.settled());
+        let routine = async move {
+            let free_unclaimed = async {
+                this.was_read.notified().await;
+                sleep(UNCLAIMED_LIFETIME).await;
+                let _ = settled_later.await;
+                this.unclaimed.lock().clear();
+            };
+            // Shutdown asks the server nothing, and may come before the first routine save.
+            let describe_early = async {
+                let _ = settled_at_first.await;
+                this.describe_if_alive(&weak).await;
+            };
+            tokio::join!(free_unclaimed, describe_early, this.save_routinely(&weak));
+        };
+        *self.routine.lock() = Some(cache.context.tasks.spawn(routine));
+    }
+
+    pub(crate) fn stop(&self) {
+        *self.routine.lock() = None;
+        self.unclaimed.lock().clear();
+    }
+
+    async fn describe_if_alive(&self, cache: &Weak<Shared>) {
+        if let Some((context, stores)) = cache.upgrade().map(|cache| (cache.context.clone(), cache.stores()))
+        {
+            self.describe(&context, stores).await;
+        }
+    }
+
+    async fn save_routinely(&self, cache: &Weak<Shared>) {
+        let mut last_failure = None;
+        loop {
+            sleep(self.settings.interval).await;
+            self.describe_if_alive(cache).await;
+            let turn = self.turn().await;
+            let failure = match cache.upgrade().map(|cache| self.begin_saving(&cache, turn)) {
+                Some(Ok(saving)) => saving.await.err(),
+                _ => continue,
+            };
+            // The same trouble would fill the log with a line a minute.
+            if let Some(error) = failure.as_ref().filter(|error| Some(error.kind()) != last_failure) {
+                tracing::warn!("{error}");
+            }
+            last_failure = failure.as_ref().map(StateFileError::kind);
+        }
+    }
+
+    /// Stops `cache`, and saves what it held until then.
+    pub(crate) async fn save_and_stop(&self, cache: &Shared) {
+        let saving = self.begin_saving(cache, self.turn().await);
+        cache.stop();
+        let saved = async { saving?.await }.await;
+        if let Some(error) = saved.err().filter(|error| error.kind() != StateFileErrorKind::NothingToSave) {
+            tracing::warn!("{error}");
+        }
+    }
+
+    pub(super) async fn turn(&self) -> Turn {
+        self.turn_to_save.clone().lock_owned().await
+    }
+
+    /// Freezes the views now, and writes them on another thread, whether or not the result is awaited.
+    pub(super) fn begin_saving(
+        &self,
+        cache: &Shared,
+        turn: Turn,
+    ) -> Result<impl Future<Output = Result<(), StateFileError>> + use<>, StateFileError> {
+        let (contents, path) = (self.contents(cache)?, self.settings.path.clone());
+        let written = cache.context.tasks.spawn_blocking(move || {
+            let _turn = turn;
+            contents.save(&path).inspect(|()| tracing::debug!(?path, "saved the state file"))
+        });
+        Ok(async { written.await.unwrap_or_else(|| Err(nothing_to_save("the runtime is shutting down"))) })
+    }
+
+    fn contents(&self, cache: &Shared) -> Result<Contents, StateFileError> {
+        // These come first, since an entry leaves them only once its store has its objects.
+        let mut unclaimed = self.unclaimed.lock().clone();
+        let (saved_at, live) = (SystemTime::now(), cache.stores());
+        let views = live.freeze();
+        if !cache.is_running() {
+            return Err(nothing_to_save(STOPPED));
+        }
+        if !has_heard_from_server(&views) {
+            return Err(nothing_to_save(
+                "the server has not answered yet, so the last file is the best there is",
+            ));
+        }
+        let mut entries = Vec::new();
+        for (store, view) in live.iter().zip(views.iter()) {
+            entries.extend(
+                unclaimed
+                    .remove(store.key())
+                    .map(EntryContents::Saved)
+                    .or_else(|| self.contents_of(store, view)),
+            );
+        }
+        if live.with_key(UNDISCOVERED).is_some() {
+            entries.extend(unclaimed.into_values().map(EntryContents::Saved));
+        }
+        // Objects whose rights were revoked must leave the disk, but a misspelt kind must not cost a good file.
+        if !self.has_objects_on_disk.fetch_or(!entries.is_empty(), Ordering::Relaxed) && entries.is_empty() {
+            return Err(nothing_to_save("no kind that may be saved can be read"));
+        }
+        let kinds = cache.context.discovery.known().unwrap_or_else(|| self.descriptions.lock().kinds());
+        let header = HeaderRecord {
+            saved_at: saved_at.try_into().unwrap_or_default(),
+            identity: IdentityParts::of(&self.settings.identity).clone(),
+            namespace: cache.context.candidates.own_namespace.clone(),
+            kinds: records_of(&kinds),
+        };
+        Ok(Contents { header, entries })
+    }
+
+    fn contents_of(&self, store: &Store, view: &Store) -> Option<EntryContents> {
+        let (informer, collection) = (&store.live_entry()?.informer, view.collection());
+        // Until its kind is found, a name stands in for that.
+        if !informer.is_resolved() || (collection.is_sensitive() && !self.settings.includes_secrets) {
+            return None;
+        }
+        let Some(selection) = SelectionRecord::of(&collection, &informer.spec().selection.rules) else {
+            tracing::info!(
+                key = store.key(),
+                "not saved in the state file, as a transform of it has no version"
+            );
+            return None;
+        };
+        EntryContents::of_view(view.reader().clone(), selection, |record| {
+            record.namespace_selector = informer.namespace_selector().as_ref().map(ToString::to_string);
+            record.printer_columns = self.descriptions.lock().columns_of(collection.resource());
+        })
+    }
+}
+
+pub(super) fn has_heard_from_server(stores: &Stores) -> bool {
+    let mut partitions = stores.iter().flat_map(|store| store.reader().partitions());
+    // Beside single namespaces, the partition for all only repeats a refusal, which may come from the file too.
+    let is_refusal = |partition: &PartitionStatus| partition.excluded && partition.namespace.is_none();
+    partitions.any(|partition| {
+        partition.health.state().is_settled() && !is_unconfirmed(&partition) && !is_refusal(&partition)
+    })
+}
