@@ -6,7 +6,7 @@ use kubecache::{
     Cache,
     persist::{StateFile, StateFileErrorKind},
 };
-use tokio::sync::oneshot;
+use tokio::sync::{OnceCell, oneshot};
 
 use crate::{Failure, output};
 
@@ -24,8 +24,10 @@ pub(crate) fn save_at_the_end(cache: &Cache, file: &StateFile) {
 }
 
 async fn save() {
+    // Two tasks come here. The second must not end the process before the first has told how the save went.
+    static HAS_SAVED: OnceCell<()> = OnceCell::const_new();
     if let Some(cache) = SAVED_AT_THE_END.get() {
-        cache.shutdown().await;
+        HAS_SAVED.get_or_init(|| cache.shutdown()).await;
     }
 }
 

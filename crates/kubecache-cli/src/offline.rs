@@ -6,7 +6,7 @@ use std::{
 };
 
 use kubecache::{
-    Cache, Config, Discovery, FieldSelector, Resource, Selector, Store,
+    Cache, CauseKind, Config, Discovery, FieldSelector, Resource, Selector, Store,
     graph::Relations,
     persist::{Offline, SavedState},
     table::Cell,
@@ -80,7 +80,13 @@ impl SavedCluster {
                 Ok(kind) => vec![self.store_of(kind, name)?],
                 // Only the preferred version of each kind is among `kinds`.
                 Err(cause) => {
-                    vec![self.cache.store_named(name).map_err(|_| lacks(name, format_args!("{cause}")))?]
+                    let remedy = match cause.kind() {
+                        CauseKind::NotServed => {
+                            "it has no kind of that name in that version; check the name, or leave the version out".into()
+                        }
+                        _ => cause.to_string(),
+                    };
+                    vec![self.cache.store_named(name).map_err(|_| lacks(name, remedy))?]
                 }
             },
         };
@@ -93,7 +99,7 @@ impl SavedCluster {
         let is_it = |store: &Store| store.collection().resource().to_string() == kind.to_string();
         let store = self.cache.store_named(name).ok().filter(is_it);
         store.ok_or_else(|| {
-            lacks(name, format_args!("save one with `kubecache sync {name}{flag} --state-file FILE`"))
+            lacks(name, format_args!("save another with `kubecache sync {name}{flag} --state-file NEW_FILE`"))
         })
     }
 

@@ -1,6 +1,6 @@
 //! Says why kinds are not ready, in as few lines as that takes.
 
-use kubecache::{Cache, State, diagnostics::EntryStatus};
+use kubecache::{Cache, ReadError, State, diagnostics::EntryStatus};
 
 const FALLBACK: &str = "if you have rights in some namespaces only, name them with --fallback-namespaces";
 /// Enough for the built-in kinds. With `--all-kinds` there may be hundreds.
@@ -36,4 +36,24 @@ pub(crate) fn of(cache: &Cache, suggests_fallback: bool) -> Vec<String> {
         lines.push(line);
     }
     lines
+}
+
+/// One line for each sort of error. It has the first in full, and names the kinds of the others.
+pub(crate) fn of_reads(errors: &[ReadError]) -> Vec<String> {
+    let mut sorts = Vec::<(&ReadError, Vec<&str>)>::new();
+    for error in errors {
+        let is_alike = |first: &ReadError| {
+            first.kind() == error.kind() && first.object().is_none() && error.object().is_none()
+        };
+        match sorts.iter_mut().find(|(first, _)| is_alike(first)) {
+            Some((first, others)) if first.entry() == error.entry() || others.contains(&error.entry()) => {}
+            Some((_, others)) => others.push(error.entry()),
+            None => sorts.push((error, Vec::new())),
+        }
+    }
+    let line = |(first, others): (&ReadError, Vec<&str>)| match others.is_empty() {
+        true => first.to_string(),
+        false => format!("{first}; likewise: {}", others.join(", ")),
+    };
+    sorts.into_iter().map(line).collect()
 }

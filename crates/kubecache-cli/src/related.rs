@@ -8,7 +8,7 @@ use std::io::Write;
 use crate::{
     Failure,
     args::{Common, GraphFormat, RelatedArgs},
-    output,
+    output, problems,
     session::Session,
 };
 
@@ -35,8 +35,8 @@ pub(crate) async fn run(args: RelatedArgs, common: &Common) -> Result<(), Failur
 
     let mut out = output::stdout();
     match args.output {
-        GraphFormat::Table if edges.is_empty() && edges.gaps().is_empty() => {
-            output::note("No relations found. Custom kinds are not searched.")
+        GraphFormat::Table if edges.is_known_empty() => {
+            output::note("No relations found. Only the built-in ones are searched, and no custom kinds.")
         }
         GraphFormat::Table => print::table(&mut out, &edges)?,
         GraphFormat::Json => output::pretty_json(&mut out, &edges)?,
@@ -48,7 +48,9 @@ pub(crate) async fn run(args: RelatedArgs, common: &Common) -> Result<(), Failur
     {
         output::note(format_args!("warning: this may be out of date ({cause})"));
     }
+    let reasons: Vec<_> = edges.iter().filter_map(|edge| edge.end().why_unknown().cloned()).collect();
+    problems::of_reads(&reasons).iter().for_each(|line| output::note(format_args!("warning: {line}")));
     // The process is about to end, which frees the objects much faster.
     std::mem::forget(cache);
-    if edges.gaps().is_empty() { Ok(()) } else { Err(Failure::not_ready(edges.gaps())) }
+    if edges.gaps().is_empty() { Ok(()) } else { Err(Failure::not_ready(problems::of_reads(edges.gaps()))) }
 }

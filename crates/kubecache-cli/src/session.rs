@@ -1,12 +1,12 @@
 //! From the options that all commands share to a cache.
 
-use std::{sync::Arc, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use kube_client::Client;
 use kubecache::{
     Cache, CacheBuilder, Cause, CauseKind, Collection, Config, Connect, Discovery, Entry, FieldSelector,
     Resource, Scope, Selector, Shard,
-    persist::{Identity, StateFile},
+    persist::{Identity, SavedState, StateFile},
     seams::ClientSource,
 };
 use kubecache_lister::{
@@ -18,6 +18,9 @@ use crate::{
     Failure,
     args::{Breadth, Common, Saving},
 };
+
+/// How long a warm start waits for the server to say what a name means, before it asks the state file.
+const WARM_PATIENCE: Duration = Duration::from_millis(500);
 
 /// What to do when the server cannot be asked.
 #[derive(Clone, Copy, PartialEq)]
@@ -36,6 +39,8 @@ pub(crate) struct Session<'a> {
     /// From `--namespace-selector`.
     labelled: Option<Scope>,
     discovery: Option<Result<Discovery, Cause>>,
+    /// The state file that the command starts from.
+    state_file_path: Option<PathBuf>,
 }
 
 impl<'a> Session<'a> {
@@ -63,6 +68,7 @@ impl<'a> Session<'a> {
             breadth: None,
             labelled: None,
             discovery: None,
+            state_file_path: path.cloned(),
         })
     }
 
@@ -127,14 +133,14 @@ impl<'a> Session<'a> {
         if let Some(entry) = self.configured(name) {
             return Ok(vec![entry]);
         }
-        let found = match Discovery::builtin().resolve(name) {
-            Ok(resource) => Ok(vec![resource]),
-            Err(_) => self.discovery().await.and_then(|discovery| match discovery.in_category(name) {
-                members if members.is_empty() => {
-                    discovery.resolve_like_kubectl(name).map(|resource| vec![resource])
-                }
-                members => Ok(members),
-            }),
+        let without_server = match Discovery::builtin().resolve(name) {
+            Ok(resource) => Some(vec![resource.clone()]),
+            Err(_) if unreachable == Unreachable::KeepTrying => self.saved_kinds_if_server_is_away(name).await,
+            Err(_) => None,
+        };
+        let found = match without_server {
+            Some(resources) => Ok(resources),
+            None => self.discovery().await.and_then(|discovery| kinds_called(name, discovery)),
         };
         match found {
             Ok(resources) => {
@@ -145,7 +151,7 @@ impl<'a> Session<'a> {
                     true => Entry::named(&resource.to_string()),
                     false => Entry::resource(resource.clone()),
                 };
-                Ok(resources.into_iter().map(entry).collect())
+                Ok(resources.iter().map(entry).collect())
             }
             Err(cause) => {
                 match crate::settle::of_connection(&cause).filter(|_| unreachable == Unreachable::Fail) {
@@ -155,6 +161,14 @@ impl<'a> Session<'a> {
                 }
             }
         }
+    }
+
+    async fn saved_kinds_if_server_is_away(&mut self, name: &str) -> Option<Vec<Resource>> {
+        let path = self.state_file_path.clone()?;
+        if matches!(tokio::time::timeout(WARM_PATIENCE, self.discovery()).await, Ok(Ok(_))) {
+            return None;
+        }
+        kinds_called(name, &Cache::offline(SavedState::read(path).ok()?).kinds()).ok()
     }
 
     /// Whether the server has answered, and has neither a kind nor a category of this name.
@@ -227,6 +241,14 @@ impl<'a> Session<'a> {
         } else {
             builder
         }
+    }
+}
+
+/// One kind, or those of a category.
+fn kinds_called(name: &str, discovery: &Discovery) -> Result<Vec<Resource>, Cause> {
+    match discovery.in_category(name) {
+        members if members.is_empty() => discovery.resolve_like_kubectl(name).map(|kind| vec![kind.clone()]),
+        members => Ok(members.into_iter().cloned().collect()),
     }
 }
 

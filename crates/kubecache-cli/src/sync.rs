@@ -2,13 +2,14 @@
 
 use std::{
     io::{self, Write},
+    path::Path,
     time::Duration,
 };
 
 use kubecache::{
-    Cache, Scope, Status,
+    Cache, Scope, State, Status,
     diagnostics::EntryStatus,
-    persist::{StateFile, StateFileErrorKind},
+    persist::{SavedState, StateFile, StateFileErrorKind},
 };
 
 use crate::{
@@ -32,21 +33,42 @@ pub(crate) async fn run(args: SyncArgs, common: &Common) -> Result<(), Failure> 
         Format::Table => table(&mut out, &cache, &status)?,
     }
     out.flush()?;
-    let has_last_file =
-        args.saving.state_file.is_some_and(|path| path.metadata().is_ok_and(|file| file.len() > 0));
-    if session.state_file.is_some() && has_last_file && status.pending().next().is_some() {
-        output::note("warning: some kinds have not loaded, so the last state file stays");
-    } else if session.state_file.is_some() {
-        match cache.save_state().await {
-            Err(error) if error.kind() == StateFileErrorKind::NothingToSave => {
-                output::note(format_args!("warning: {error}"));
-            }
-            saved => saved.map_err(Failure::general)?,
-        }
+    if let Some(path) = args.saving.state_file.as_deref().filter(|_| session.state_file.is_some()) {
+        save(&cache, &status, path, !problems.is_empty()).await?;
     }
     // The process is about to end, which frees the objects much faster.
     std::mem::forget(cache);
     if problems.is_empty() { Ok(()) } else { Err(Failure::not_ready(problems)) }
+}
+
+/// Says what is lost with the last file. With `has_problems`, the command is going to fail anyway.
+async fn save(cache: &Cache, status: &Status, path: &Path, has_problems: bool) -> Result<(), Failure> {
+    let last = SavedState::read(path);
+    let is_misspelt = |entry: &EntryStatus| entry.state() == State::NotServed && !entry.is_satisfied();
+    if last.is_ok() && (status.pending().next().is_some() || status.entries.iter().any(is_misspelt)) {
+        output::note("warning: some kinds have not loaded, so the last state file stays");
+        return Ok(());
+    }
+    match cache.save_state().await {
+        Err(error) if error.kind() == StateFileErrorKind::NothingToSave && has_problems => {
+            output::note(format_args!("warning: {error}"));
+            return Ok(());
+        }
+        saved => saved.map_err(Failure::general)?,
+    }
+    match last {
+        Ok(last) => {
+            let dropped: Vec<_> = last.keys().filter(|key| cache.store_named(key).is_err()).collect();
+            if !dropped.is_empty() {
+                output::note(format_args!("warning: the state file no longer has {}", dropped.join(", ")));
+            }
+        }
+        Err(error) if error.kind() == StateFileErrorKind::Damaged => {
+            output::note("warning: the last state file was damaged, and is replaced");
+        }
+        Err(_) => {}
+    }
+    Ok(())
 }
 
 /// `None` if a later release has written it.

@@ -103,7 +103,7 @@ fn print(line: &Line<'_>, format: Format) -> Result<(), Failure> {
 
 async fn warn_if_late(cache: Cache, timeout: Option<Duration>, suggests_fallback: bool) {
     if let Some(timeout) = timeout
-        && cache.settled().timeout(timeout).await.is_err()
+        && tokio::time::timeout(timeout, cache.settled()).await.is_err()
     {
         crate::problems::of(&cache, suggests_fallback)
             .iter()

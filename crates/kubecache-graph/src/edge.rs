@@ -209,6 +209,11 @@ impl Edges {
         &self.doubts.gaps
     }
 
+    /// Whether there is no edge and no gap. Where gaps are allowed, `is_empty` tells only that none was found.
+    pub fn is_known_empty(&self) -> bool {
+        self.edges.is_empty() && self.doubts.gaps.is_empty()
+    }
+
     /// Since when and why some of it may be out of date.
     pub fn stale(&self) -> Option<&Health> {
         self.doubts.stale.as_ref()

@@ -53,7 +53,7 @@ impl Relations {
     /// | Relation | From | To |
     /// |---|---|---|
     /// | `owner` | Any kind | Its owners |
-    /// | `config-map`, `secret`, `claim`, `service-account`, `node` | Pods, and the workloads that have a pod template | What the pod spec names |
+    /// | `config-map`, `secret`, `claim`, `service-account`, `node` | Pods, PodTemplates, and the workloads that have a pod template | What the pod spec names |
     /// | `secret` | Ingresses, ServiceAccounts, PersistentVolumes, StorageClasses | Secrets |
     /// | `service-selector`, `budget-selector`, `policy-selector` | Services, PodDisruptionBudgets, NetworkPolicies | The pods that they select |
     /// | `service` | EndpointSlices, Ingresses | Services |

@@ -124,12 +124,13 @@ impl Reflector {
                 Outcome::Checked(Ok(version)) if self.machine.is_unconfirmed() => Some(version.clone()),
                 _ => None,
             };
+            let was_from_state_file = self.machine.is_unconfirmed();
             decision = self.machine.next(outcome, began.elapsed());
             if let Some(strategy) = decision.fall_back_to {
                 self.session.lister.learned.fall_back_to(strategy);
             }
             if let Some(cause) = decision.failure.take() {
-                self.log(&cause, decision.state);
+                self.log(&cause, decision.state, was_from_state_file);
                 self.store.note(Activity::Failure(cause.clone()));
                 match decision.state {
                     Some(State::Forbidden) if gives_up() => return cause,
@@ -276,8 +277,11 @@ impl Reflector {
         }
     }
 
-    fn log(&self, cause: &Cause, state: Option<State>) {
+    fn log(&self, cause: &Cause, state: Option<State>, was_from_state_file: bool) {
         let (key, namespace) = (self.session.lister.collection.key(), self.session.namespace.as_deref());
+        if was_from_state_file && cause.kind() == CauseKind::Rewound {
+            return tracing::info!(key, namespace, %cause, "listing afresh");
+        }
         // Denials and absences are ordinary for a cache with partial rights, and repeat for ever.
         if state.is_some_and(|state| !state.is_failed()) && self.machine.is_first_failure() {
             tracing::warn!(key, namespace, %cause, "a request failed; retrying");

@@ -43,7 +43,9 @@ pub(crate) fn definitions() -> Resource {
 /// Whether a CRD may say which columns its objects have.
 #[cfg(any(feature = "persist", feature = "table"))]
 pub(crate) fn may_have_definition(collection: &crate::Collection) -> bool {
-    collection.resource().group().contains('.')
+    let group = collection.resource().group();
+    group.contains('.')
+        && !["apiextensions.k8s.io", "apiregistration.k8s.io"].contains(&group)
         && !collection.reads_protobuf()
         && !collection.is_metadata_only()
 }

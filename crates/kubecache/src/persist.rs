@@ -89,8 +89,12 @@ impl Cache {
     /// If it cannot be written, or there is nothing to save. The last file is then as it was.
     pub async fn save_state(&self) -> Result<(), StateFileError> {
         let persistence = self.0.defaults.persistence.as_ref();
-        let persistence = persistence
-            .ok_or_else(|| nothing_to_save("the cache has no state file; give its builder one"))?;
+        let persistence = persistence.ok_or_else(|| {
+            nothing_to_save(match self.0.context.is_offline() {
+                true => "an offline cache has nothing newer than its file; copy that",
+                false => "the cache has no state file; give its builder one",
+            })
+        })?;
         persistence.describe(&self.0.context, self.stores()).await;
         persistence.begin_saving(&self.0, persistence.turn().await)?.await
     }

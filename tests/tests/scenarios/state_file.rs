@@ -278,6 +278,7 @@ async fn a_save_keeps_what_has_not_been_confirmed_or_loaded_yet_with_its_age() -
     let outage = api.inject(Fault::refuse());
     let (cache, _) = start(builder(&api).all_kinds().state_file(disk.file()));
     pass(100).await;
+    assert_eq!(cache.store_named("widgets.example.com")?.count()?, 1);
     assert_eq!(cache.save_state().await.unwrap_err().kind(), StateFileErrorKind::NothingToSave);
     cache.shutdown().await;
     assert_eq!(std::fs::read(disk.path())?, bytes);
@@ -293,6 +294,18 @@ async fn a_save_keeps_what_has_not_been_confirmed_or_loaded_yet_with_its_age() -
     for kind in ["configmaps", "widgets"] {
         assert_eq!(offline.store_named(kind)?.health().since(), first, "{kind}");
     }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_saved_kind_that_the_server_no_longer_has_leaves_all_kinds() -> Outcome {
+    let (api, disk) = (api_with(THREE), Disk::new());
+    api.serve(Resource::namespaced("example.com/v1", "Widget", "widgets"));
+    api.apply(custom("example.com", "Widget", "a", "w", json!({})))?;
+    disk.save(builder(&api).all_kinds()).await;
+    let (cache, _) = start(builder(&api_with(THREE)).all_kinds().state_file(disk.file()));
+    pass(100).await;
+    assert_eq!(cache.store_named("widgets.example.com").unwrap_err().kind(), ReadErrorKind::KindNotWatched);
     Ok(())
 }
 

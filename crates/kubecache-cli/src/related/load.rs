@@ -109,7 +109,11 @@ pub(super) async fn edges(
     };
     let mut kinds: Vec<_> =
         Discovery::builtin().resources().iter().map(|served| served.resource.clone()).collect();
-    for kind in relations.kinds().into_iter().chain([own_kind.clone()]) {
+    // No default role may read PodTemplates, so they are asked for only if they could point here.
+    let matters = |kind: &Resource| {
+        kind.kind() != "PodTemplate" || !relations_between(&relations, kind, own_kind).is_empty()
+    };
+    for kind in relations.kinds().into_iter().filter(matters).chain([own_kind.clone()]) {
         if kinds.iter().all(|known| known.to_string() != kind.to_string()) {
             kinds.push(kind);
         }

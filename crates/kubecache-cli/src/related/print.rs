@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use kubecache::{
-    Object,
+    Discovery, Object,
     diagnostics::printable,
     graph::{Direction, Edge, Edges, EndState},
 };
@@ -14,7 +14,7 @@ pub(super) fn table(out: &mut impl Write, edges: &Edges) -> io::Result<()> {
     let row = |edge: &Edge| {
         let (direction, end) = (edge.direction().to_string(), edge.end());
         let namespace = if end.namespace().is_empty() { "<none>" } else { end.namespace() };
-        [edge.relation(), &direction, end.kind(), namespace, end.name(), &end.state().to_string()]
+        [edge.relation(), &direction, &kind_name(end.group(), end.kind()), namespace, end.name(), &end.state().to_string()]
             .map(String::from)
             .into()
     };
@@ -24,13 +24,17 @@ pub(super) fn table(out: &mut impl Write, edges: &Edges) -> io::Result<()> {
 
 /// A missing end is red, and an unknown one dashed.
 pub(super) fn dot(out: &mut impl Write, object: &Object, edges: &Edges) -> io::Result<()> {
-    let own = label(object.kind(), object.namespace(), object.name());
+    let group = object.collection().resource().group();
+    let own = label(&kind_name(group, object.kind()), object.namespace(), object.name());
     writeln!(
         out,
         "digraph related {{\n    rankdir=LR;\n    node [shape=box];\n    n0 [label={own}, style=bold];"
     )?;
+    // A picture outlives the exit code and the warnings.
+    if !edges.gaps().is_empty() {
+        writeln!(out, "    label=\"There may be more edges: some kinds cannot be read.\";")?;
+    }
     let mut numbers = std::collections::HashMap::new();
-    let group = object.collection().resource().group();
     numbers.insert((group, object.kind(), object.namespace(), object.name(), EndState::Found), 0);
     for edge in edges {
         let (end, next) = (edge.end(), numbers.len());
@@ -46,13 +50,22 @@ pub(super) fn dot(out: &mut impl Write, object: &Object, edges: &Edges) -> io::R
             writeln!(
                 out,
                 "    n{number} [label={}{style}];",
-                label(end.kind(), end.namespace(), end.name())
+                label(&kind_name(end.group(), end.kind()), end.namespace(), end.name())
             )?;
         }
         let (from, to) = if edge.direction() == Direction::Out { (0, number) } else { (number, 0) };
         writeln!(out, "    n{from} -> n{to} [label=\"{}\"];", escaped(edge.relation()))?;
     }
     writeln!(out, "}}")
+}
+
+/// A custom kind that has a built-in one's name, such as Knative's Service, gets its group.
+fn kind_name(group: &str, kind: &str) -> String {
+    let built_in = Discovery::builtin().resources().iter().find(|served| served.resource.kind() == kind);
+    match built_in {
+        Some(served) if served.resource.group() != group && !group.is_empty() => format!("{kind}.{group}"),
+        _ => kind.into(),
+    }
 }
 
 fn label(kind: &str, namespace: &str, name: &str) -> String {

@@ -75,6 +75,28 @@ fn a_kind_that_could_point_here_and_cannot_be_read_exits_3_after_printing() -> R
         ran.out
     );
     assert!(gaps[0].as_str().unwrap().contains("cronjobs") && ran.err.contains("cronjobs"));
+
+    server.api.inject(Fault::deny().kind("jobs"));
+    let ran = server.run("related secret/password -n shop -o dot");
+    assert!(ran.out.contains("There may be more edges"), "{}", ran.out);
+    assert!(ran.err.lines().count() == 1 && ran.err.contains("; likewise: "), "{}", ran.err);
+    Ok(())
+}
+
+#[test]
+fn a_pod_template_uses_a_secret_and_a_namesake_of_a_built_in_kind_shows_its_group() -> Result<()> {
+    let server = shop()?;
+    server.api.serve(kubecache::Resource::namespaced("v1", "PodTemplate", "podtemplates"));
+    let owners = json!([{"apiVersion": "gone.example.com/v1", "kind": "Service", "name": "web", "uid": "1"}]);
+    server.api.apply(json!({
+        "apiVersion": "v1", "kind": "PodTemplate",
+        "metadata": {"namespace": "shop", "name": "spare", "ownerReferences": owners},
+        "template": {"spec": {"imagePullSecrets": [{"name": "password"}]}},
+    }))?;
+    assert!(server.run("related secret/password -n shop").out.contains("PodTemplate"));
+    let ran = server.run("related podtemplates/spare -n shop");
+    assert!(ran.out.contains("Service.gone.example.com") && ran.out.contains("password"), "{}", ran.out);
+    assert!(ran.code == 0 && ran.err.contains("gone.example.com"), "{}", ran.err);
     Ok(())
 }
 

@@ -122,6 +122,35 @@ fn watch_saves_when_it_is_interrupted_and_starts_from_there() -> Result<()> {
     Ok(())
 }
 
+#[test]
+fn a_custom_kind_is_shown_from_the_file_while_the_server_is_silent() -> Result<()> {
+    let server = Server::new()?;
+    server.api.load([definition("example.com", "Widget"), custom("example.com", "Widget", "a", "mine", json!({}))])?;
+    let file = server.file("state", "")?;
+    assert_eq!(server.run(&format!("sync widgets --state-file {file}")).code, 0);
+    server.api.inject(Fault::delay(std::time::Duration::from_secs(3600)));
+    for kinds in ["widget --timeout 0", "--all-kinds"] {
+        server.watch(&format!("{kinds} --state-file {file}"))?.line_with("mine")?;
+    }
+    Ok(())
+}
+
+#[test]
+fn sync_tells_when_it_writes_nothing_or_less_than_there_was() -> Result<()> {
+    let server = Server::new()?;
+    let file = server.file("state", "")?;
+    for (kinds, code, words) in [
+        ("secrets", 1, "only if Secrets are included"),
+        ("cm,po", 0, ""),
+        ("cm,pdos", 3, "the last state file stays"),
+        ("cm", 0, "no longer has pods"),
+    ] {
+        let ran = server.run(&format!("sync {kinds} --state-file {file}"));
+        assert!(ran.code == code && ran.err.contains(words), "{kinds}: {} {}", ran.code, ran.err);
+    }
+    Ok(())
+}
+
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a real API server"]
 async fn a_custom_kind_has_its_short_name_category_and_columns_offline() -> Result<()> {

@@ -37,6 +37,9 @@ pub(super) fn referrers() -> Vec<Referrer> {
             |workload| Ok(references(workload.view::<Workload>()?.pod_spec(), None)),
         ));
     }
+    referrers.push(referrer(kinds::core("PodTemplate", "podtemplates"), pointers.clone(), |template| {
+        Ok(references(template.view::<WorkloadSpec>()?.template.and_then(|template| template.spec), None))
+    }));
     referrers.push(referrer(Resource::namespaced("batch/v1", "CronJob", "cronjobs"), pointers, |cron_job| {
         let job = cron_job.view::<HasSpec<CronJobSpec>>()?.spec.and_then(|spec| spec.job_template);
         Ok(references(job.and_then(Workload::pod_spec), None))

@@ -81,9 +81,7 @@ impl Cache {
         }
     }
 
-    /// It acts only on what differs from `before`, so that an entry which the program has removed stays away.
-    fn watch_kinds(&self, discovery: &Discovery, before: &Kinds) -> Kinds {
-        let mut now = self.0.on_demand.all_kinds.wanted_in(discovery);
+    fn watch_new_kinds(&self, now: &Kinds, before: &Kinds) {
         let _changing = self.0.changing.lock();
         for (name, resource) in
             now.iter().filter(|(name, kind)| !before.contains_key(*name) && !catalogue::is_builtin(kind))
@@ -96,6 +94,13 @@ impl Cache {
                 );
             }
         }
+    }
+
+    /// It acts only on what differs from `before`, so that an entry which the program has removed stays away.
+    fn watch_kinds(&self, discovery: &Discovery, before: &Kinds) -> Kinds {
+        let mut now = self.0.on_demand.all_kinds.wanted_in(discovery);
+        let _changing = self.0.changing.lock();
+        self.watch_new_kinds(&now, before);
         let gone: Vec<_> = before.iter().filter(|(name, _)| !now.contains_key(*name)).collect();
         for (name, resource) in gone {
             // A server that has just started may lack a group for a moment. The entry's own requests tell whether the kind
@@ -140,7 +145,11 @@ impl Cache {
 
 async fn follow_discovery(cache: Weak<Shared>, context: Arc<Context>) {
     let _current = context.discovery.keep_current();
-    let (mut answer, mut kinds) = (context.discovery.refreshed().await, Kinds::new());
+    #[cfg(feature = "persist")]
+    let mut kinds = watch_saved_kinds(&cache, &context).await.unwrap_or_default();
+    #[cfg(not(feature = "persist"))]
+    let mut kinds = Kinds::new();
+    let mut answer = context.discovery.refreshed().await;
     while !context.discovery.is_stopped() {
         if let (Ok(discovery), Some(cache)) = (answer.result, cache.upgrade().map(Cache)) {
             // Removing an entry visits its objects.
@@ -149,4 +158,15 @@ async fn follow_discovery(cache: Weak<Shared>, context: Arc<Context>) {
         }
         answer = context.discovery.after(answer.run).await;
     }
+}
+
+/// The kinds of a state file are shown even if the server is away, and so cannot say which kinds it has.
+#[cfg(feature = "persist")]
+async fn watch_saved_kinds(cache: &Weak<Shared>, context: &Context) -> Option<Kinds> {
+    let persistence = cache.upgrade()?.defaults.persistence.clone()?;
+    let saved = persistence.unclaimed_kinds(&context.tasks).await;
+    let cache = Cache(cache.upgrade()?);
+    let kinds = cache.0.on_demand.all_kinds.wanted_in(&saved);
+    cache.watch_new_kinds(&kinds, &Kinds::new());
+    Some(kinds)
 }

@@ -57,6 +57,12 @@ impl Offline {
         self
     }
 
+    /// The kinds that the server had, without loading any object.
+    pub fn kinds(self) -> Discovery {
+        let (header, saved) = parts_of(self.saved);
+        kinds(discovery_of(&header.kinds), &saved).preferred()
+    }
+
     /// The cache, filled and started.
     ///
     /// # Errors

@@ -3,7 +3,7 @@
 use std::sync::{Arc, atomic::Ordering};
 
 use kubecache_diagnostics::internal::IdentityParts;
-use kubecache_informer::internal::{EntryInformer, ResourceRef, SavedLayout};
+use kubecache_informer::internal::{EntryInformer, ResourceRef, SavedLayout, Tasks};
 use kubecache_persist::internal::{PartitionState, SavedEntry, SelectionRecord, parts_of};
 use serde_json::json;
 
@@ -19,8 +19,7 @@ impl Persistence {
         let (this, weak, tasks) =
             (self.clone(), Arc::downgrade(entry), entry.informer.context().tasks.clone());
         entry.informer.restore_with(async move {
-            let reader = this.clone();
-            this.has_read.get_or_init(async || _ = tasks.spawn_blocking(move || reader.read()).await).await;
+            this.read_once(&tasks).await;
             let Some(entry) = weak.upgrade() else { return };
             let key = entry.informer.spec().key.clone();
             if let Some(saved) = this.saved_for(&entry.informer) {
@@ -29,6 +28,21 @@ impl Persistence {
             }
             this.unclaimed.lock().remove(&key);
         });
+    }
+
+    async fn read_once(self: &Arc<Self>, tasks: &Tasks) {
+        let reader = self.clone();
+        self.has_read.get_or_init(async || _ = tasks.spawn_blocking(move || reader.read()).await).await;
+    }
+
+    /// The kinds that the file has objects of, and no entry has taken yet.
+    pub(crate) async fn unclaimed_kinds(self: &Arc<Self>, tasks: &Tasks) -> Discovery {
+        if !self.settings.starts_cold {
+            self.read_once(tasks).await;
+        }
+        let (kinds, unclaimed) = (self.descriptions.lock().kinds(), self.unclaimed.lock().clone());
+        let saved: Vec<_> = unclaimed.values().map(|entry| Resource::from(&entry.record.resource)).collect();
+        kinds.resources().iter().filter(|served| saved.contains(&served.resource)).cloned().collect()
     }
 
     fn read(&self) {

@@ -10,6 +10,8 @@ use ratatui::{style::Stylize, text::Line};
 
 use crate::app::App;
 
+const KINDS_PER_LINE: usize = 4;
+
 /// Text from a cluster must not steer the terminal.
 fn line(text: String) -> Line<'static> {
     printable(&text).into_owned().into()
@@ -39,7 +41,10 @@ pub(crate) fn relations(app: &App, shown: &Object) -> (Line<'static>, Vec<Line<'
             _ => line(format!("{text}   unknown")).yellow(),
         });
     }
-    lines.extend(edges.gaps().iter().map(|gap| line(format!("There may be more: {gap}")).yellow()));
+    let unread = std::collections::BTreeSet::from_iter(edges.gaps().iter().map(|gap| gap.entry()));
+    for kinds in Vec::from_iter(unread).chunks(KINDS_PER_LINE) {
+        lines.push(line(format!("There may be more: cannot read all {}", kinds.join(", "))).yellow());
+    }
     (title, lines)
 }
 
