@@ -53,6 +53,7 @@ mod docs {
         reading = "docs/reading.md",
         relations = "docs/relations.md",
         scopes = "docs/scopes.md",
+        serving = "docs/serving.md",
         startup = "docs/startup.md",
         state_file = "docs/state-file.md",
         status = "docs/status.md",

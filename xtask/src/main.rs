@@ -47,7 +47,7 @@ enum Task {
         #[arg(long, default_value_t = 10)]
         minutes: u32,
         /// The targets
-        #[arg(default_values = ["protobuf", "json", "paths", "selectors", "state_file"])]
+        #[arg(default_values = ["protobuf", "json", "paths", "selectors", "state_file", "request"])]
         targets: Vec<String>,
     },
     /// Accept the changes to the public API into its snapshot

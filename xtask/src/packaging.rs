@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use xshell::{Shell, cmd};
 
-pub(crate) const LIBRARIES: [&str; 15] = [
+pub(crate) const LIBRARIES: [&str; 16] = [
     "kubecache-diagnostics",
     "kubecache-yaml",
     "kubecache-connect",
@@ -17,12 +17,13 @@ pub(crate) const LIBRARIES: [&str; 15] = [
     "kubecache-table",
     "kubecache-graph",
     "kubecache-persist",
+    "kubecache-server",
     "kubecache-testkit",
     "kubecache",
 ];
 
 /// What each crate must never pull in, however indirectly.
-const NEVER: [(&str, &[&str]); 15] = [
+const NEVER: [(&str, &[&str]); 16] = [
     ("kubecache-yaml", &["kube-core", "tokio"]),
     (
         "kubecache-connect",
@@ -39,6 +40,7 @@ const NEVER: [(&str, &[&str]); 15] = [
     ("kubecache-table", &["kube-core", "k8s-openapi", "http"]),
     ("kubecache-graph", &["kube-core", "k8s-openapi", "tokio"]),
     ("kubecache-persist", &["kube-core", "k8s-openapi", "tokio"]),
+    ("kubecache-server", &["kubecache", "kubecache-connect", "rustls", "openssl"]),
     ("kubecache-testkit", &["kubecache", "rustls", "openssl"]),
     (
         "kubecache",

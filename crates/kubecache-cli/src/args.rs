@@ -23,6 +23,7 @@ Examples:
   kubecache sync --state-file prod.state       save the cluster as it is now
   kubecache get po --state-file prod.state --offline
   kubecache watch pods --diff -n shop,search   print each change, with the fields that differ
+  kubecache serve --listen 0 --write-kubeconfig cache.yaml
 
 Exit codes: 0 all ready; 1 no connection, or no such object; 2 bad usage, selector, kubeconfig,
 configuration or state file; 3 some kind is not ready.";
@@ -47,6 +48,8 @@ pub(crate) enum Command {
     Watch(WatchArgs),
     /// Print what an object uses, and what uses it
     Related(RelatedArgs),
+    /// Answer kubectl, k9s and informers from the cache, read-only, on loopback
+    Serve(ServeArgs),
     /// Print a completion script for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -146,13 +149,33 @@ pub(crate) struct RelatedArgs {
     pub(crate) reading: OfflineReading,
 }
 
+#[derive(Debug, Args)]
+pub(crate) struct ServeArgs {
+    /// Only these kinds, or entries of --config [default: the config's entries, else any kind when it is first asked for]
+    #[arg(value_name = "KIND", value_delimiter = ',')]
+    pub(crate) kinds: Vec<String>,
+    /// A loopback address, or a port. Port 0 takes a free one
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    pub(crate) listen: SocketAddr,
+    /// Where to write the kubeconfig for clients, which holds their token
+    #[arg(long, value_name = "FILE")]
+    pub(crate) write_kubeconfig: PathBuf,
+    #[command(flatten)]
+    pub(crate) breadth: Breadth,
+    #[command(flatten)]
+    pub(crate) saving: Saving,
+    /// Serve only what the state file has, and ask no server
+    #[arg(long, requires = "state_file", conflicts_with_all = ["namespace_selector", "shard"])]
+    pub(crate) offline: bool,
+}
+
 /// The state file of a command that loads whole kinds.
 #[derive(Debug, Args)]
 pub(crate) struct Saving {
     /// Save the objects here. All commands but sync also start from it, and save every minute and at the end
     #[arg(long, value_name = "FILE")]
     pub(crate) state_file: Option<PathBuf>,
-    /// Let Secrets into the state file
+    /// Let Secrets into the state file, and out of serve
     #[arg(long)]
     pub(crate) include_secrets: bool,
 }

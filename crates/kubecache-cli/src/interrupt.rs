@@ -34,8 +34,19 @@ async fn save() {
 pub(crate) async fn until_unwanted(
     command: impl Future<Output = Result<(), Failure>>,
 ) -> Result<(), Failure> {
+    run(command, true).await
+}
+
+/// For a command that prints no results, and so needs no reader.
+pub(crate) async fn until_interrupted(
+    command: impl Future<Output = Result<(), Failure>>,
+) -> Result<(), Failure> {
+    run(command, false).await
+}
+
+async fn run(command: impl Future<Output = Result<(), Failure>>, needs_reader: bool) -> Result<(), Failure> {
     let (tell, unwanted) = oneshot::channel();
-    tokio::spawn(end_when_unwanted(tell));
+    tokio::spawn(end_when_unwanted(tell, needs_reader));
     let outcome = tokio::select! {
         biased;
         Ok(()) = unwanted => Ok(()),
@@ -47,11 +58,11 @@ pub(crate) async fn until_unwanted(
 
 /// Asks the command to end, which also ends a credential plugin. It is a task of its own, and exits by force if
 /// that takes long, since printing blocks while nobody reads.
-async fn end_when_unwanted(tell: oneshot::Sender<()>) {
+async fn end_when_unwanted(tell: oneshot::Sender<()>, needs_reader: bool) {
     tokio::select! {
         Ok(()) = tokio::signal::ctrl_c() => {}
         Ok(()) = terminated() => {}
-        Ok(()) = pipe_closed() => {}
+        Ok(()) = pipe_closed(), if needs_reader => {}
         else => return,
     }
     // The command may have ended already.

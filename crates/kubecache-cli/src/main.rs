@@ -10,8 +10,10 @@ mod offline;
 mod output;
 mod problems;
 mod related;
+mod serve;
 mod session;
 mod settle;
+mod status_routes;
 mod sync;
 mod watch;
 
@@ -53,6 +55,7 @@ async fn run(Cli { command, common }: Cli) -> Result<(), Failure> {
         Command::Get(args) => get::run(args, &common).await,
         Command::Watch(args) => interrupt::until_unwanted(watch::run(args, &common)).await,
         Command::Related(args) => related::run(args, &common).await,
+        Command::Serve(args) => interrupt::until_interrupted(serve::run(args, &common)).await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "kubecache", &mut script);
@@ -67,7 +70,7 @@ fn log_to_stderr(cli: &Cli) {
         .copied()
         .unwrap_or(LevelFilter::DEBUG);
     let mut targets = Targets::new().with_target("kubecache", level);
-    if cli.common.verbose == 0 && !matches!(cli.command, Command::Watch(_)) {
+    if cli.common.verbose == 0 && !matches!(cli.command, Command::Watch(_) | Command::Serve(_)) {
         // These commands end by saying what failed, once.
         targets = targets.with_target("kubecache_lister", LevelFilter::ERROR);
     }

@@ -57,3 +57,18 @@ pub(crate) fn of_reads(errors: &[ReadError]) -> Vec<String> {
     };
     sorts.into_iter().map(line).collect()
 }
+
+/// For a command that goes on after `--timeout`.
+pub(crate) async fn warn_if_late(
+    cache: Cache,
+    timeout: Option<std::time::Duration>,
+    suggests_fallback: bool,
+) {
+    if let Some(timeout) = timeout
+        && tokio::time::timeout(timeout, cache.settled()).await.is_err()
+    {
+        of(&cache, suggests_fallback)
+            .iter()
+            .for_each(|problem| crate::output::note(format_args!("warning: {problem}")));
+    }
+}

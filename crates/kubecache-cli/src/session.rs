@@ -117,7 +117,7 @@ impl<'a> Session<'a> {
     }
 
     /// Applies the selectors and the namespaces of the options to an entry.
-    fn narrowing(&self) -> impl Fn(Entry) -> Entry + use<> {
+    pub(crate) fn narrowing(&self) -> impl Fn(Entry) -> Entry + use<> {
         let Common { namespaces, field_selector, .. } = self.common;
         let (labels, fields) = (self.labels.clone(), field_selector.clone().unwrap_or_default());
         let scope =
@@ -135,7 +135,9 @@ impl<'a> Session<'a> {
         }
         let without_server = match Discovery::builtin().resolve(name) {
             Ok(resource) => Some(vec![resource.clone()]),
-            Err(_) if unreachable == Unreachable::KeepTrying => self.saved_kinds_if_server_is_away(name).await,
+            Err(_) if unreachable == Unreachable::KeepTrying => {
+                self.saved_kinds_if_server_is_away(name).await
+            }
             Err(_) => None,
         };
         let found = match without_server {
@@ -236,11 +238,8 @@ impl<'a> Session<'a> {
             .list_options(self.common.list_options());
         let builder = self.state_file.iter().cloned().fold(builder, CacheBuilder::state_file);
         let narrow = self.narrowing();
-        if self.wants_all_kinds() {
-            builder.all_kinds().refine_kinds(move |_, entry| narrow(entry))
-        } else {
-            builder
-        }
+        let builder = builder.refine_kinds(move |_, entry| narrow(entry));
+        if self.wants_all_kinds() { builder.all_kinds() } else { builder }
     }
 }
 

@@ -1,7 +1,6 @@
 //! `kubecache watch`
 
 mod line;
-mod listen;
 mod selection;
 
 use std::{collections::HashSet, io::Write, time::Duration};
@@ -17,8 +16,9 @@ use selection::Selection;
 use crate::{
     Failure,
     args::{Common, Format, WatchArgs},
-    output,
+    output, problems,
     session::Session,
+    status_routes,
 };
 
 const EXPLAIN_EVERY: Duration = Duration::from_secs(1);
@@ -29,7 +29,12 @@ pub(crate) async fn run(args: WatchArgs, common: &Common) -> Result<(), Failure>
     let cache = session.builder(entries, Scope::widest()).name("kubecache").build()?;
     session.state_file.iter().for_each(|file| crate::interrupt::save_at_the_end(&cache, file));
     if let Some(address) = args.listen {
-        listen::serve(address, cache.clone()).await?;
+        let listener = status_routes::bind(address).await?;
+        output::note(format_args!(
+            "serving /status, /metrics and /readyz on http://{}",
+            listener.local_addr()?
+        ));
+        tokio::spawn(axum::serve(listener, status_routes::routes(cache.clone(), false)).into_future());
     }
     let mut subscribe = cache.subscribe().replay().states();
     if !names.is_empty() {
@@ -40,7 +45,7 @@ pub(crate) async fn run(args: WatchArgs, common: &Common) -> Result<(), Failure>
     let mut notices =
         if args.unique { subscribe.unique() } else { subscribe.coalesce_after(DEFAULT_QUEUE) }.start();
     cache.start();
-    tokio::spawn(warn_if_late(cache.clone(), common.timeout(), args.breadth.can_fall_back(common)));
+    tokio::spawn(problems::warn_if_late(cache.clone(), common.timeout(), args.breadth.can_fall_back(common)));
 
     let differ = args.diff.then(Differ::new);
     let (mut explained, mut ticks) = (HashSet::new(), tokio::time::interval(EXPLAIN_EVERY));
@@ -99,14 +104,4 @@ fn print(line: &Line<'_>, format: Format) -> Result<(), Failure> {
     }
     // Stdout passes each whole line on at once.
     Ok(std::io::stdout().write_all(&text)?)
-}
-
-async fn warn_if_late(cache: Cache, timeout: Option<Duration>, suggests_fallback: bool) {
-    if let Some(timeout) = timeout
-        && tokio::time::timeout(timeout, cache.settled()).await.is_err()
-    {
-        crate::problems::of(&cache, suggests_fallback)
-            .iter()
-            .for_each(|problem| output::note(format_args!("warning: {problem}")));
-    }
 }

@@ -19,8 +19,8 @@ use crate::{
 /// Every decoded object carries this type's `apiVersion` and `kind`, which list items lack on the wire.
 #[derive(Clone)]
 pub struct ObjectType {
-    api_version: String,
-    kind: String,
+    pub(crate) api_version: String,
+    pub(crate) kind: String,
     pub(crate) message: Option<&'static Message>,
 }
 
@@ -96,7 +96,7 @@ impl ObjectType {
         self.read(raw, PhantomData::<Value>).map(|value| value.to_string().into_bytes()).unwrap_or_default()
     }
 
-    fn message(&self) -> Result<&'static Message, WireError> {
+    pub(crate) fn message(&self) -> Result<&'static Message, WireError> {
         self.message.ok_or(WireError::Malformed("protobuf was sent for a kind that has none"))
     }
 }

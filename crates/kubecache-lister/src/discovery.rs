@@ -48,6 +48,10 @@ impl ServedResource {
         }
     }
 
+    fn can_be_listed(&self) -> bool {
+        self.verbs.iter().any(|verb| verb == "list")
+    }
+
     /// Whether the server can watch it. Metrics, for one, can only be listed.
     pub fn can_be_watched(&self) -> bool {
         self.verbs.iter().any(|verb| verb == "watch")
@@ -59,6 +63,8 @@ impl ServedResource {
 pub struct Discovery {
     /// Within a group, the preferred version comes first.
     resources: Vec<ServedResource>,
+    /// Such as reviews, which can only be created.
+    pub(crate) unlistable: Vec<ServedResource>,
     broken: Vec<(String, Cause)>,
 }
 
@@ -84,7 +90,9 @@ impl Discovery {
         let mut seen = Self::default();
         for api_version in api_versions {
             match resources_of(source, api_version, stall_timeout).await {
-                Ok(resources) => seen.resources.extend(resources),
+                Ok(resources) => {
+                    seen.resources.extend(resources.into_iter().filter(ServedResource::can_be_listed))
+                }
                 Err(cause) if cause.kind() == CauseKind::NotServed => {}
                 Err(cause) => return Err(cause),
             }
@@ -111,7 +119,11 @@ impl Discovery {
     /// The same, with each resource only in its preferred version.
     #[must_use]
     pub fn preferred(&self) -> Self {
-        Self { resources: each_kind_once(&self.resources).cloned().collect(), broken: self.broken.clone() }
+        Self {
+            resources: each_kind_once(&self.resources).cloned().collect(),
+            unlistable: Vec::new(),
+            broken: self.broken.clone(),
+        }
     }
 
     /// The preferred version of `resource`, if it is served in any.
@@ -129,7 +141,7 @@ impl Discovery {
 
 impl FromIterator<ServedResource> for Discovery {
     fn from_iter<I: IntoIterator<Item = ServedResource>>(resources: I) -> Self {
-        Self { resources: resources.into_iter().collect(), broken: Vec::new() }
+        Self { resources: resources.into_iter().collect(), ..Self::default() }
     }
 }
 
@@ -175,7 +187,7 @@ async fn resources_of(
     Ok(list.served(api_version))
 }
 
-async fn read<T: DeserializeOwned>(
+pub(crate) async fn read<T: DeserializeOwned>(
     source: &dyn Source,
     path: &str,
     accept: &str,

@@ -7,7 +7,7 @@ use kubecache_diagnostics::Cause;
 use kubecache_store::{FieldSelector, ObjectKey, PartitionStatus};
 use tokio::sync::watch;
 
-use crate::{ListLimiter, Lister, Reflector};
+use crate::{Discovery, ListLimiter, Lister, Reflector, ServedResource, Source};
 pub use crate::{
     discovery::{DiscoveryClient, names_a_version},
     limiter::SILENCE,
@@ -91,4 +91,20 @@ pub fn catch_ups(lister: &Lister) -> Arc<CatchUps> {
 /// If the server does not say.
 pub async fn whole_object(lister: &Lister, object: &ObjectKey) -> Result<Option<serde_json::Value>, Cause> {
     lister.whole_object(object).await
+}
+
+/// The resources that the server has beside those that can be listed.
+pub fn unlistable(discovery: &Discovery) -> &[ServedResource] {
+    &discovery.unlistable
+}
+
+/// The server's `/version`.
+///
+/// # Errors
+/// If it does not say.
+pub async fn server_version(
+    source: &dyn Source,
+    stall_timeout: Duration,
+) -> Result<serde_json::Value, Cause> {
+    crate::discovery::read(source, "/version", "application/json", stall_timeout).await
 }

@@ -43,6 +43,8 @@ pub struct Change<K = Value> {
     initial: bool,
     /// Whether it happened to a partition whose objects went back to a state file.
     pub(crate) follows_state_file: bool,
+    /// Whether a list has brought it, and not a watch.
+    pub(crate) is_from_list: bool,
     pub(crate) stamp: Option<Stamp>,
 }
 
@@ -57,7 +59,15 @@ pub(crate) struct Stamp {
 impl<K> Change<K> {
     /// An add. `initial` says that it comes from a first list or a replay.
     pub fn add(object: Object<K>, initial: bool) -> Self {
-        Self { object, previous: None, reason: None, initial, follows_state_file: false, stamp: None }
+        Self {
+            object,
+            previous: None,
+            reason: None,
+            initial,
+            follows_state_file: false,
+            is_from_list: false,
+            stamp: None,
+        }
     }
 
     /// An update. From an object to itself, it is a resync.
@@ -68,6 +78,7 @@ impl<K> Change<K> {
             reason: None,
             initial: false,
             follows_state_file: false,
+            is_from_list: false,
             stamp: None,
         }
     }
@@ -80,6 +91,7 @@ impl<K> Change<K> {
             reason: Some(reason),
             initial: false,
             follows_state_file: false,
+            is_from_list: false,
             stamp: None,
         }
     }
@@ -139,6 +151,7 @@ impl<K> Change<K> {
             reason: self.reason,
             initial: self.initial,
             follows_state_file: self.follows_state_file,
+            is_from_list: self.is_from_list,
             stamp: self.stamp,
         }
     }

@@ -61,7 +61,10 @@ impl FieldSelector {
     }
 
     /// A test of whether the server would select an object of `resource`, if it could select by every field.
-    pub(crate) fn as_test_for(&self, resource: &Resource) -> impl Fn(&Object) -> Result<bool, DecodeError> {
+    pub(crate) fn as_test_for(
+        &self,
+        resource: &Resource,
+    ) -> impl Fn(&Object) -> Result<bool, DecodeError> + use<> {
         let prepare = |term: &Term| {
             let paths = resolve_server_alias(resource, &term.path);
             let if_missing = text_if_missing(resource.api_version(), resource.kind(), &paths[0]);

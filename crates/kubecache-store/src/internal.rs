@@ -14,9 +14,9 @@ use kubecache_diagnostics::internal::{health_of_saved, short_line};
 use serde_json::Value;
 
 use crate::{
-    CallbackError, Change, Collection, Commit, FieldPath, FieldSelector, Filter, Index, IndexKey, Object,
-    Packer, Partition, ReadError, ReadErrorKind, Resource, Revision, Rules, Selector, ShardBy, Staged,
-    StoreReader,
+    CallbackError, Change, Collection, Commit, DecodeError, FieldPath, FieldSelector, Filter, Index,
+    IndexKey, Object, Packer, Partition, ReadError, ReadErrorKind, Resource, Revision, Rules, Selector,
+    ShardBy, Staged, StoreReader,
     change::Stamp,
     filter::{Lookup, LookupBy},
     object::SharedMeta,
@@ -90,6 +90,7 @@ pub fn assign_revisions(commit: &mut Commit, counter: &RevisionCounter) -> Optio
 /// landing a large list takes constant time under the lock.
 pub fn stamped_change(commit: &Commit, position: usize) -> Change {
     let mut change = commit.changes[position].clone();
+    change.is_from_list = commit.from_list;
     change.stamp =
         commit.stamp.map(|first| Stamp { revision: first.revision.saturating_add(position as u64), ..first });
     change
@@ -259,4 +260,17 @@ impl SharedLabels {
     pub fn address_in(object: &Object) -> usize {
         Arc::as_ptr(&object.record.shared).addr()
     }
+}
+
+/// Whether a list has brought `change`, which may then stand for several on the server, in any order.
+pub fn is_from_list(change: &Change) -> bool {
+    change.is_from_list
+}
+
+/// A test of whether the server would select an object of `resource`.
+pub fn field_test(
+    selector: &FieldSelector,
+    resource: &Resource,
+) -> impl Fn(&Object) -> Result<bool, DecodeError> + use<> {
+    selector.as_test_for(resource)
 }

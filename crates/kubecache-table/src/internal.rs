@@ -5,8 +5,11 @@ use std::sync::{Arc, Weak};
 use futures::{StreamExt, stream::BoxStream};
 use kubecache_store::{CallbackError, Object, StoreReader};
 
-pub use crate::engine::{LiveStore, RestrictedStore};
 use crate::{Column, Columns, Derived, Table, column::Source, derived::Closure, engine::Engine};
+pub use crate::{
+    engine::{LiveStore, RestrictedStore},
+    page::json::{definition, served_cell},
+};
 
 /// A table that follows `store`. It has no rows until `columns` has yielded, and makes them anew whenever that does.
 pub fn live_table(store: LiveStore, columns: BoxStream<'static, Columns>) -> Table {

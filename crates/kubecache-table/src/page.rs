@@ -1,6 +1,6 @@
 //! The answers of a table.
 
-mod json;
+pub(crate) mod json;
 
 use std::ops::Deref;
 

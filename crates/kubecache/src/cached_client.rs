@@ -1,5 +1,6 @@
-//! A kube client whose writes the cache remembers.
+//! A kube client that reads from the cache where it can, and whose writes the cache remembers.
 
+mod read;
 mod record;
 mod replace;
 mod target;
@@ -13,11 +14,14 @@ use http::{Method, Request, Response, Uri, header::UPGRADE};
 use kube_client::{Client, client::Body};
 use kubecache_diagnostics::parse_duration;
 use kubecache_lister::ClientSource;
+use kubecache_server::{ApiServer, ReplyBody};
 use record::WriteInFlight;
 use target::Target;
 use tower::BoxError;
 
 use crate::{Cache, Cause, CauseKind, SetupError, Store, cache::Shared};
+
+type AnyBody = http_body_util::Either<ReplyBody, Body>;
 
 /// How long past its timeout the server may take to say so.
 const REPLY_OVERTIME: Duration = Duration::from_secs(10);
@@ -25,9 +29,12 @@ const REPLY_OVERTIME: Duration = Duration::from_secs(10);
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 
 impl Cache {
-    /// A kube client for the same cluster, whose writes are remembered until the stores show them. A
-    /// [consistent](crate::Query::consistent) read then never answers from before one. `Api<K>` and all else that
-    /// takes a client works with it, and all such clients of one cache share their memory.
+    /// A kube client for the same cluster, which answers gets, lists and watches from the stores. `Api<K>` and all else that
+    /// takes a client works with it.
+    ///
+    /// A read is as fresh as the watch, but never from before a write through such a client of this cache. Nor is a
+    /// [consistent](crate::Query::consistent) query. The server gets all else: writes, subresources, other kinds, and any
+    /// read that no ready, untransformed entry can answer in full.
     ///
     /// Each write carries the [write timeout](crate::CacheBuilder::write_timeout), and is sent once. But kube's own
     /// client repeats a write after a 504, so build the cache on `connect`, or with `Config::default_retry` off.
@@ -39,8 +46,8 @@ impl Cache {
     pub fn cached_client(&self) -> Result<Client, SetupError> {
         let source = self.0.client_source()?.clone();
         let namespace = source.client().default_namespace().to_owned();
-        let service =
-            CachedClient { source, cache: Arc::downgrade(&self.0), write_timeout: self.0.write_timeout };
+        let (cache, write_timeout) = (Arc::downgrade(&self.0), self.0.write_timeout);
+        let service = CachedClient { source, reads: read::server(cache.clone()), cache, write_timeout };
         Ok(Client::new(tower::service_fn(move |request| service.clone().send(request)), namespace))
     }
 }
@@ -50,16 +57,23 @@ struct CachedClient {
     source: Arc<ClientSource>,
     /// A client does not keep the cache running.
     cache: Weak<Shared>,
+    reads: ApiServer,
     write_timeout: Duration,
 }
 
 impl CachedClient {
-    async fn send(self, request: Request<Body>) -> Result<Response<Body>, BoxError> {
+    async fn send(self, request: Request<Body>) -> Result<Response<AnyBody>, BoxError> {
         let is_write = !request.method().is_safe() && !request.headers().contains_key(UPGRADE);
-        let Some(target) = Target::of(request.uri()).filter(|target| is_write && !target.is_stream()) else {
-            return Ok(self.source.client().send(request).await?);
-        };
         let (mut head, body) = request.into_parts();
+        let target = Target::of(head.uri.path()).filter(|it| !it.plural.is_empty() && !target::is_stream(it));
+        if let Some(target) = target.as_ref().filter(|_| head.method == Method::GET)
+            && let Some(reply) = self.read(&head, target).await
+        {
+            return Ok(reply.map(AnyBody::Left));
+        }
+        let Some(target) = target.filter(|_| is_write) else {
+            return Ok(self.source.client().send(Request::from_parts(head, body)).await?.map(AnyBody::Right));
+        };
         let (mut body, timeout) = (body.collect_bytes().await?, self.add_timeout(&mut head.uri)?);
         let mut stores = self.stores_of(&target);
         if head.method == Method::PUT {
@@ -83,7 +97,7 @@ impl CachedClient {
                 )
             })??;
         write.finish(head.status, &reply);
-        Ok(Response::from_parts(head, reply.into()))
+        Ok(Response::from_parts(head, AnyBody::Right(reply.into())))
     }
 
     /// Has the server give up on the write in time, unless the request says when. Gives that time.
@@ -103,7 +117,7 @@ impl CachedClient {
     fn stores_of(&self, target: &Target) -> Vec<Store> {
         let stores = self.cache.upgrade().map(|cache| cache.stores()).unwrap_or_default();
         let may_hold = |store: &&Store| {
-            target.is_in(store.collection().resource())
+            target::is_in(target, store.collection().resource())
                 || store.live_entry().is_some_and(|it| !it.informer.is_resolved())
         };
         stores.iter().filter(may_hold).cloned().collect()

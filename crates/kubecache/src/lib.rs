@@ -45,6 +45,7 @@
 //! | `table` | `table`: live, sorted tables with kubectl's columns, and rows of your own type |
 //! | `graph` | `graph`: who uses what, as relations between objects |
 //! | `persist` | `persist`: warm starts from a state file, and reading one offline |
+//! | `server` | `server`: the Kubernetes read API over a cache, for kubectl and informers |
 //! | `prometheus` | `metrics`: a collector for prometheus-client |
 //! | `kube-runtime` | `runtime`: feeds kube-runtime's `reflector` and `applier` |
 //! | `kube-runtime-unstable` | `runtime::controller`, on kube-runtime's unstable entry points |
@@ -71,6 +72,9 @@ pub mod runtime;
 mod scope;
 mod selector;
 mod self_writes;
+mod served_entry;
+#[cfg(feature = "server")]
+pub mod server;
 mod store;
 mod stores;
 mod unique;

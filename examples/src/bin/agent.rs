@@ -53,7 +53,7 @@ fn look_up(pods: &WithDeleted<Pod>, question: &str) -> Result<String, ReadError>
     };
     // An IPv6 address has many spellings, and the server keeps the shortest.
     let address = question.parse::<std::net::IpAddr>().map_or(question.into(), |address| address.to_string());
-    let mut holders = pods.by_index("address", &address)?;
+    let mut holders = pods.by_index("address", address)?;
     holders.sort_by_key(|pod| match pod.is_deleted() {
         false if !has_finished(&pod.object) => 0,
         true => 1,

@@ -89,6 +89,14 @@ fn seeds(name: &str) -> Vec<Vec<u8>> {
             ),
             &pod().to_string(),
         ]),
+        "request" => texts(&[
+            "GET\n/api/v1/namespaces/a/pods?labelSelector=a%3Db&fieldSelector=spec.nodeName%3Dn&limit=5\napplication/json;as=Table;v=v1;g=meta.k8s.io\n",
+            "GET\n/apis/apps/v1/deployments?watch=1&sendInitialEvents=true&resourceVersionMatch=NotOlderThan&timeout=5m\n*/*\n",
+            "GET\n/api/v1/namespaces/a/pods/b/log?follow=true\n*/*\n",
+            "GET\n/openapi/v3/apis/apps/v1?hash=A\n*/*\n",
+            "GET\n/apis/metrics.k8s.io/v1beta1/nodes/a\n*/*\n",
+            "POST\n/apis/authorization.k8s.io/v1/selfsubjectaccessreviews\n*/*\nk8s\0\x12\x09\x12\x07\x0a\x05\x12\x03get",
+        ]),
         "paths" => texts(&[
             "spec.containers[*].args[0]",
             "spec..[?(@.name != 'a')]['name', -1, 0:4:2]",
@@ -203,6 +211,32 @@ pub fn state_file(input: &[u8]) -> bool {
     parts_of(saved).1.iter().filter(|entry| load(entry).is_none()).count() == 0
 }
 
+/// A request, as lines of its method, URI, `Accept` and body. What is passed on to the cluster must be on the allow-list.
+pub fn request(input: &[u8]) -> bool {
+    let [method, uri, accept, body] = Vec::from_iter(input.splitn(4, |&byte| byte == b'\n'))[..] else {
+        return false;
+    };
+    let Ok(request) = http::Request::builder().method(method).uri(uri).header("accept", accept).body(())
+    else {
+        return false;
+    };
+    let Some(passed_on) = kubecache_server::internal::parse_request(&request.into_parts().0, body) else {
+        return false;
+    };
+    if let Some(uri) = passed_on {
+        let segments: Vec<_> = uri.split('?').next().unwrap_or_default().split('/').skip(1).collect();
+        let is_allowed = matches!(
+            segments[..],
+            ["openapi", ..]
+                | ["apis", "metrics.k8s.io", ..]
+                | ["api", "v1", "namespaces", _, "pods", _, "log"]
+        );
+        let is_plain = |segment: &&str| !matches!(*segment, "" | "." | "..") && !segment.contains("%2F");
+        assert!(method == b"GET" && is_allowed && segments.iter().all(is_plain), "{uri}");
+    }
+    true
+}
+
 #[test]
 fn every_target_accepts_its_seeds() {
     for (name, target) in [
@@ -211,6 +245,7 @@ fn every_target_accepts_its_seeds() {
         ("paths", paths),
         ("selectors", selectors),
         ("state_file", state_file),
+        ("request", request),
     ] {
         assert!(seeds(name).iter().all(|seed| target(seed)), "{name}");
     }

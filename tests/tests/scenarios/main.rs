@@ -40,6 +40,7 @@ mod restricted;
 mod restricted_model;
 mod revisions;
 mod secrecy;
+mod serving;
 mod shards;
 mod state_file;
 mod state_file_format;

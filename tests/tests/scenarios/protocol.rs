@@ -1,4 +1,4 @@
-//! One suite for the fake server and the real one, so that the fake cannot drift.
+//! One suite for the real server, the fake one and the cache's own, so that the last two cannot drift.
 
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;
@@ -62,7 +62,21 @@ macro_rules! on_both_servers {
 
 pub(crate) use on_both_servers;
 
-on_both_servers!(
+macro_rules! on_all_three_servers {
+    ($($test:ident),* $(,)?) => {
+        on_both_servers!($($test),*);
+
+        mod served {$(
+            #[tokio::test]
+            async fn $test() -> super::Outcome {
+                let admin = crate::serving::reading_from_a_cache_of(&super::FakeApi::new())?;
+                super::$test(super::Place::new(admin, stringify!($test)).await?).await
+            }
+        )*}
+    };
+}
+
+on_all_three_servers!(
     pages_come_from_one_snapshot_and_count_what_remains,
     every_strategy_and_encoding_lists_and_then_follows,
     selectors_answer_as_the_server_does_also_for_missing_keys,

@@ -215,7 +215,7 @@ async fn nothing_uses_this_secret_is_never_a_guess() -> Outcome {
     let the_28 = || Cache::builder(api.client()).builtin_kinds();
     assert_eq!(
         unused(the_28().relations(Relations::built_in())).await,
-        [("replicationcontrollers".into(), ReadErrorKind::KindNotWatched)]
+        ["replicationcontrollers", "podtemplates"].map(|kind| (kind.into(), ReadErrorKind::KindNotWatched))
     );
     assert!(unused(the_28()).await.contains(&pods(ReadErrorKind::UnknownIndex)[0]));
     api.unserve("replicationcontrollers");

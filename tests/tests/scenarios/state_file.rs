@@ -286,6 +286,7 @@ async fn a_save_keeps_what_has_not_been_confirmed_or_loaded_yet_with_its_age() -
     api.lift(outage);
     api.inject(Fault::status(500).verb(Verb::Discover));
     api.inject(Fault::status(503).kind("configmaps"));
+    api.inject(Fault::status(503).kind("widgets"));
     let (_cache, _) = start(builder(&api).all_kinds().state_file(disk.file()));
     pass(70).await;
     let saved = SavedState::read(disk.path())?;

@@ -14,9 +14,16 @@ pub(super) fn table(out: &mut impl Write, edges: &Edges) -> io::Result<()> {
     let row = |edge: &Edge| {
         let (direction, end) = (edge.direction().to_string(), edge.end());
         let namespace = if end.namespace().is_empty() { "<none>" } else { end.namespace() };
-        [edge.relation(), &direction, &kind_name(end.group(), end.kind()), namespace, end.name(), &end.state().to_string()]
-            .map(String::from)
-            .into()
+        [
+            edge.relation(),
+            &direction,
+            &kind_name(end.group(), end.kind()),
+            namespace,
+            end.name(),
+            &end.state().to_string(),
+        ]
+        .map(String::from)
+        .into()
     };
     let header = ["RELATION", "DIRECTION", "KIND", "NAMESPACE", "NAME", "STATE"].map(String::from).into();
     output::table(out, &[header].into_iter().chain(edges.iter().map(row)).collect::<Vec<_>>())

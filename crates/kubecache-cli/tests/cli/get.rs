@@ -12,7 +12,7 @@ use xtask::tools::Tools;
 use crate::{BINARY, Server, run_with};
 
 /// Arguments are parted by spaces, and `␣` stands for a space within one. Each is run as `admin` in `shop`, unless it says otherwise.
-const INVOCATIONS: &str = r#"
+pub(crate) const INVOCATIONS: &str = r#"
 pods
 po -o wide
 pods -A -o wide
@@ -100,7 +100,11 @@ fn arguments(invocation: &str) -> Vec<String> {
 }
 
 /// Whether it succeeded, and what it printed, with the ages hidden.
-fn output(program: impl AsRef<OsStr>, kubeconfig: &Path, invocation: &str) -> Result<(bool, String)> {
+pub(crate) fn output(
+    program: impl AsRef<OsStr>,
+    kubeconfig: &Path,
+    invocation: &str,
+) -> Result<(bool, String)> {
     let mut command = Command::new(program);
     command
         .arg("--kubeconfig")

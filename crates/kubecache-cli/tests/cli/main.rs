@@ -6,6 +6,7 @@ mod like_kubectl;
 mod many_namespaces;
 mod plugins;
 mod related;
+mod serve;
 mod state_file;
 
 use std::{

@@ -125,7 +125,10 @@ fn watch_saves_when_it_is_interrupted_and_starts_from_there() -> Result<()> {
 #[test]
 fn a_custom_kind_is_shown_from_the_file_while_the_server_is_silent() -> Result<()> {
     let server = Server::new()?;
-    server.api.load([definition("example.com", "Widget"), custom("example.com", "Widget", "a", "mine", json!({}))])?;
+    server.api.load([
+        definition("example.com", "Widget"),
+        custom("example.com", "Widget", "a", "mine", json!({})),
+    ])?;
     let file = server.file("state", "")?;
     assert_eq!(server.run(&format!("sync widgets --state-file {file}")).code, 0);
     server.api.inject(Fault::delay(std::time::Duration::from_secs(3600)));

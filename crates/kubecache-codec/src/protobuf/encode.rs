@@ -1,4 +1,4 @@
-//! Writes protobuf as the API server does, for fake servers.
+//! Writes objects as the API server does.
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::Value;
@@ -8,7 +8,11 @@ use super::{
     time::EPOCH,
     wire::{MAGIC, VARINT, put_prefix, put_varint},
 };
-use crate::{Mismatch, ObjectType};
+use crate::{Encoding, Mismatch, ObjectType, RawObject, decode::WithType};
+
+/// How a body in protobuf begins.
+#[doc(hidden)]
+pub const PROTOBUF_MAGIC: &[u8] = MAGIC;
 
 /// An object without its envelope. Fields that the table does not know are dropped, as a server drops them.
 ///
@@ -17,6 +21,57 @@ use crate::{Mismatch, ObjectType};
 pub fn object(object_type: &ObjectType, object: &Value) -> Result<Vec<u8>, Mismatch> {
     let no_protobuf = || Mismatch { path: String::new(), detail: "this kind has no protobuf form".into() };
     message(object_type.message.ok_or_else(no_protobuf)?, object)
+}
+
+/// A length-delimited field of any message, which is empty if it is absent. `None` if the message is damaged.
+#[doc(hidden)]
+pub fn field(message: &[u8], number: u32) -> Option<&[u8]> {
+    super::wire::bytes_field(message, number).ok()
+}
+
+/// Appends an object as JSON, without building it in memory. With `with_type`, it is sure to have its `apiVersion` and `kind`.
+///
+/// # Errors
+/// If it is damaged.
+#[doc(hidden)]
+pub fn write_json(
+    object_type: &ObjectType,
+    raw: RawObject<'_>,
+    with_type: bool,
+    out: &mut Vec<u8>,
+) -> serde_json::Result<()> {
+    let (api_version, kind) = (&*object_type.api_version, &*object_type.kind);
+    if raw.encoding() == Encoding::Protobuf {
+        let (root, mut json) =
+            (super::de::Node::Message(object_type.message()?, raw.bytes()), serde_json::Serializer::new(out));
+        return match with_type {
+            true => serde_transcode::transcode(WithType::new(root, api_version, kind), &mut json),
+            false => serde_transcode::transcode(root, &mut json),
+        };
+    }
+    #[derive(serde::Deserialize)]
+    #[serde(rename_all = "camelCase")]
+    struct Typed {
+        api_version: Option<serde::de::IgnoredAny>,
+        kind: Option<serde::de::IgnoredAny>,
+    }
+    // The text is copied, so that numbers stay as they were written. Every object has at least its `metadata`.
+    let members =
+        raw.bytes().trim_ascii().strip_prefix(b"{").ok_or(crate::WireError::Malformed("it is no object"))?;
+    out.push(b'{');
+    if with_type {
+        let held: Typed = serde_json::from_slice(raw.bytes())?;
+        for (name, value, is_held) in
+            [("apiVersion", api_version, held.api_version.is_some()), ("kind", kind, held.kind.is_some())]
+        {
+            if !is_held {
+                out.extend(format!(r#""{name}":{},"#, Value::from(value)).into_bytes());
+            }
+        }
+    }
+    // A watch ends each event with a line break. Within JSON, one can only be white space.
+    out.extend(members.iter().map(|&byte| if byte == b'\n' { b' ' } else { byte }));
+    Ok(())
 }
 
 /// A response body that holds one message.

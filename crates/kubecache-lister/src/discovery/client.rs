@@ -66,7 +66,10 @@ impl DiscoveryClient {
                 discovery.broken.push((api_version.clone(), cause));
                 self.last_served.get(&api_version).filter(|_| !is_gone).cloned().unwrap_or_default()
             });
-            discovery.resources.extend_from_slice(&resources);
+            for served in &resources {
+                if served.can_be_listed() { &mut discovery.resources } else { &mut discovery.unlistable }
+                    .push(served.clone());
+            }
             served.insert(api_version, resources);
         }
         self.last_served = served;

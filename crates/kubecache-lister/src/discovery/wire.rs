@@ -158,9 +158,7 @@ impl From<AggregatedResource> for PlainResource {
 
 impl ResourceList {
     pub(super) fn served(self, api_version: &str) -> Vec<ServedResource> {
-        let can_be_listed = |plain: &PlainResource| {
-            !plain.name.contains('/') && plain.verbs.iter().flatten().any(|verb| verb == "list")
-        };
+        let is_no_subresource = |plain: &PlainResource| !plain.name.contains('/');
         let served = |plain: PlainResource| ServedResource {
             singular: plain
                 .singular_name
@@ -174,6 +172,6 @@ impl ResourceList {
                 false => Resource::cluster_scoped(api_version, plain.kind, plain.name),
             },
         };
-        self.resources.into_iter().flatten().filter(can_be_listed).map(served).collect()
+        self.resources.into_iter().flatten().filter(is_no_subresource).map(served).collect()
     }
 }

@@ -41,6 +41,11 @@ impl Block {
         self.0.length()
     }
 
+    /// Its content.
+    pub fn unpack(&self) -> std::borrow::Cow<'_, [u8]> {
+        self.0.unpack()
+    }
+
     /// It is compressed against that block's dictionary, followed by that block's content.
     pub fn dictionary(&self) -> Option<Self> {
         self.0.base().cloned().map(Self)

@@ -84,7 +84,8 @@ impl Page {
     }
 }
 
-fn definition(column: &Column) -> Value {
+/// A column as a `Table` of `meta.k8s.io/v1` defines it.
+pub fn definition(column: &Column) -> Value {
     let column_type = match column.column_type() {
         _ if column.is_served_as_text => "string",
         ColumnType::Integer => "integer",
@@ -100,7 +101,8 @@ fn definition(column: &Column) -> Value {
     })
 }
 
-fn served_cell(column: &Column, cell: &Cell<'_>, now: SystemTime) -> Value {
+/// A cell as the API server would send it at `now`.
+pub fn served_cell(column: &Column, cell: &Cell<'_>, now: SystemTime) -> Value {
     match cell {
         Cell::Empty => json!(column.placeholder),
         Cell::Number(number) if is_whole(*number) => json!(*number as i64),

@@ -6,6 +6,7 @@ use bytes::Bytes;
 use kubecache_codec::{Encoding, ObjectType, server};
 use kubecache_diagnostics::{Cause, Resource};
 use kubecache_lister::Response;
+use kubecache_server::internal::{reason_of, status_body, watch_frame};
 use serde_json::{Value, json};
 
 use super::{
@@ -131,32 +132,18 @@ impl Form {
     }
 
     fn frame(&self, event_type: &str, object: &[u8]) -> Vec<u8> {
-        match self.encoding {
-            Encoding::Protobuf => server::watch_frame(event_type, object),
-            _ => [format!(r#"{{"type":"{event_type}","object":"#).as_bytes(), object, b"}\n"].concat(),
-        }
+        watch_frame(self.encoding, event_type, object)
     }
 }
 
 fn status(cause: &Cause, encoding: Encoding) -> Vec<u8> {
     let code = cause.code().unwrap_or(500);
-    let reason = match code {
-        409 if cause.message().ends_with("already exists") => "AlreadyExists".into(),
-        410 => "Expired".into(),
-        422 => "Invalid".into(),
-        _ => http::StatusCode::from_u16(code)
-            .ok()
-            .and_then(|code| code.canonical_reason())
-            .unwrap_or_default()
-            .replace(' ', ""),
+    let reason = if code == 409 && cause.message().ends_with("already exists") {
+        "AlreadyExists"
+    } else {
+        reason_of(code)
     };
-    match encoding {
-        Encoding::Protobuf => server::status(code, &reason, cause.message()),
-        _ => {
-            let status = json!({"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": code, "reason": reason, "message": cause.message()});
-            format!("{status:#}").into()
-        }
-    }
+    status_body(code, reason, cause.message(), encoding)
 }
 
 pub(super) fn whole(code: u16, content_type: &str, body: impl Into<Bytes>) -> Response {

@@ -5,7 +5,6 @@ use std::time::Duration;
 use kubecache_codec::FieldPath;
 use kubecache_diagnostics::{Cause, Verb};
 use kubecache_store::{FieldSelector, Selector};
-use percent_encoding::percent_decode_str;
 use serde_json::Value;
 
 use super::storage::{Storage, Stored, TableId};
@@ -73,31 +72,12 @@ pub(super) struct Target {
 
 impl Target {
     pub(super) fn parse(uri: &str) -> Self {
-        let path = uri.split('?').next().unwrap_or_default();
-        let segments: Vec<_> = path
-            .split('/')
-            .filter(|s| !s.is_empty())
-            .map(|s| percent_decode_str(s).decode_utf8_lossy())
-            .collect();
-        let segments: Vec<&str> = segments.iter().map(|segment| &**segment).collect();
-        let (api_version, rest) = match &segments[..] {
-            ["api", version, rest @ ..] => (version.to_string(), rest),
-            ["apis", group, version, rest @ ..] => (format!("{group}/{version}"), rest),
-            _ => return Self::default(),
-        };
-        let (namespace, rest) = match rest {
-            ["namespaces", namespace, inside @ ..] if !matches!(inside, [] | ["status" | "finalize"]) => {
-                (Some(namespace.to_string()), inside)
-            }
-            _ => (None, rest),
-        };
-        Self {
-            api_version,
-            plural: rest.first().unwrap_or(&"").to_string(),
-            namespace,
-            name: rest.get(1).map(|name| name.to_string()),
-            subresource: rest.get(2).map(|name| name.to_string()),
-        }
+        let parts = kubecache_server::internal::Target::of(uri.split('?').next().unwrap_or_default())
+            .unwrap_or_default();
+        let api_version = parts.api_version();
+        let [namespace, name, subresource] = [parts.namespace, parts.name, parts.subresource]
+            .map(|part| Some(part).filter(|part| !part.is_empty()));
+        Self { api_version, plural: parts.plural, namespace, name, subresource }
     }
 
     pub(super) fn verb(&self, uri: &str) -> Verb {
@@ -143,7 +123,7 @@ impl Selection {
         let labels = request.parameter("labelSelector").unwrap_or_default().parse().map_err(rejected)?;
         let fields: FieldSelector =
             request.parameter("fieldSelector").unwrap_or_default().parse().map_err(rejected)?;
-        if let Some((path, ..)) = fields.terms().find(|(path, ..)| !is_selectable(&request.kind, path)) {
+        if let Some((path, ..)) = fields.terms().find(|(path, ..)| !is_selectable(request, path)) {
             return Err(Cause::from_status(400, format!("field label not supported: {path}")));
         }
         Ok(Self { namespace: request.namespace.clone(), labels, fields })
@@ -155,11 +135,15 @@ impl Selection {
 
     pub(super) fn matches(&self, stored: &Stored) -> bool {
         let value_at = |path: &FieldPath| {
-            let (path, zero) = match path.to_string().as_str() {
-                "source" => ("source.component".parse().unwrap_or_else(|_| path.clone()), Value::from("")),
-                "spec.hostNetwork" | "spec.unschedulable" => (path.clone(), Value::from(false)),
-                _ => (path.clone(), Value::from("")),
+            let (meant, zero) = match path.to_string().as_str() {
+                "source" => (Some("source.component"), Value::from("")),
+                "spec.host" => (Some("spec.nodeName"), Value::from("")),
+                "status.successful" => (Some("status.succeeded"), Value::from(0)),
+                "status.replicas" => (None, Value::from(0)),
+                "spec.hostNetwork" | "spec.unschedulable" => (None, Value::from(false)),
+                _ => (None, Value::from("")),
             };
+            let path = meant.and_then(|meant| meant.parse().ok()).unwrap_or_else(|| path.clone());
             // To the server, a missing field has its zero value.
             stored.object_type.select(stored.raw(), &path).unwrap_or_default().pop().unwrap_or(zero)
         };
@@ -169,30 +153,9 @@ impl Selection {
     }
 }
 
-fn is_selectable(plural: &str, path: &FieldPath) -> bool {
-    matches!(
-        (plural, path.to_string().as_str()),
-        (_, "metadata.name" | "metadata.namespace")
-            | (
-                "pods",
-                "spec.nodeName"
-                    | "spec.hostNetwork"
-                    | "spec.restartPolicy"
-                    | "spec.serviceAccountName"
-                    | "status.phase"
-                    | "status.podIP"
-            )
-            | (
-                "events",
-                "involvedObject.kind"
-                    | "involvedObject.name"
-                    | "involvedObject.uid"
-                    | "reason"
-                    | "source"
-                    | "type"
-            )
-            | ("nodes", "spec.unschedulable")
-            | ("secrets", "type")
-            | ("namespaces", "status.phase")
-    )
+/// Its custom resources declare no selectable fields.
+fn is_selectable(request: &Served, path: &FieldPath) -> bool {
+    let parts = kubecache_server::internal::Target::of(request.uri.split('?').next().unwrap_or_default())
+        .unwrap_or_default();
+    kubecache_server::internal::is_selectable(&parts.group, &parts.plural, path) == Some(true)
 }

@@ -78,6 +78,13 @@ impl Cache {
         })
     }
 
+    /// A handle on an entry that is there already.
+    #[cfg(feature = "server")]
+    pub(crate) fn keep_open(&self, store: &Store) -> OpenStore {
+        let handle = self.0.transient.lock().get(store.key()).map(|transient| Handle::on(&transient.usage));
+        OpenStore { store: store.clone(), handle }
+    }
+
     /// `None` if `name` is the key of an entry.
     async fn kind_to_open(&self, name: &str) -> Result<Option<Resource>, SetupError> {
         if let Ok(resource) = Discovery::builtin().resolve(name) {

@@ -7,7 +7,7 @@ use kubecache_informer::internal::Expectation;
 use serde_json::Value;
 use tokio::time::Instant;
 
-use super::target::Target;
+use super::target::{Target, is_in};
 use crate::{ObjectKey, Store};
 
 /// The server stops waiting for etcd at the write's timeout, and etcd may commit a moment later.
@@ -72,7 +72,7 @@ impl WriteInFlight {
     /// `None` if the reply does not tell what the store will show.
     fn expectation(&self, store: &Store, held_uid: Option<String>, reply: &Value) -> Option<Expectation> {
         let (collection, metadata) = (store.collection(), &reply["metadata"]);
-        if !self.target.is_in(collection.resource()) {
+        if !is_in(&self.target, collection.resource()) {
             return None;
         }
         if reply["kind"] == "Status" {

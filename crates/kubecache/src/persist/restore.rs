@@ -35,6 +35,12 @@ impl Persistence {
         self.has_read.get_or_init(async || _ = tasks.spawn_blocking(move || reader.read()).await).await;
     }
 
+    /// All kinds that the server had, if the file has been read and tells.
+    #[cfg(feature = "server")]
+    pub(crate) fn saved_kinds(&self) -> Option<Arc<Discovery>> {
+        Some(self.descriptions.lock().kinds()).filter(|kinds| !kinds.resources().is_empty())
+    }
+
     /// The kinds that the file has objects of, and no entry has taken yet.
     pub(crate) async fn unclaimed_kinds(self: &Arc<Self>, tasks: &Tasks) -> Discovery {
         if !self.settings.starts_cold {

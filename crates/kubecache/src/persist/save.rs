@@ -124,7 +124,9 @@ impl Persistence {
         }
         // Objects whose rights were revoked must leave the disk, but a misspelt kind must not cost a good file.
         if !self.has_objects_on_disk.fetch_or(!entries.is_empty(), Ordering::Relaxed) && entries.is_empty() {
-            return Err(nothing_to_save("no kind can be read, or only sensitive ones, which are saved only if Secrets are included"));
+            return Err(nothing_to_save(
+                "no kind can be read, or only sensitive ones, which are saved only if Secrets are included",
+            ));
         }
         let kinds = cache.context.discovery.known().unwrap_or_else(|| self.descriptions.lock().kinds());
         let header = HeaderRecord {

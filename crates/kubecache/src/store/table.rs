@@ -23,6 +23,14 @@ pub(super) struct SharedTable {
     table: WeakTable,
 }
 
+#[cfg(feature = "server")]
+impl LiveEntry {
+    /// Yields its kind's columns, and again whenever they differ.
+    pub(crate) fn follow_columns(self: &Arc<Self>) -> futures::stream::BoxStream<'static, Columns> {
+        columns::follow(self.clone()).boxed()
+    }
+}
+
 impl<K> Store<K> {
     /// Its table, with the columns that `kubectl get -o wide` shows. Await it to have its rows made.
     ///

@@ -9,6 +9,7 @@ mod relations;
 mod report;
 mod samples;
 mod scale;
+mod serve;
 mod state_file;
 mod tables;
 
@@ -34,7 +35,7 @@ struct Args {
         long,
         value_enum,
         value_delimiter = ',',
-        default_value = "rivals,controllers,get,state-file,tables,relations,all-kinds,in-process,operations,scale,million,strategies"
+        default_value = "rivals,controllers,get,state-file,serve,tables,relations,all-kinds,in-process,operations,scale,million,strategies"
     )]
     only: Vec<Part>,
 }
@@ -50,6 +51,8 @@ enum Part {
     Get,
     /// Warm starts beside cold ones
     StateFile,
+    /// `kubecache serve` and the cached client beside the real server
+    Serve,
     /// Tables beside a kube-rs store, at two sizes, which needs 12 GB
     Tables,
     /// Who uses what, beside scans of kube-rs stores
@@ -74,10 +77,17 @@ async fn main() -> Result<()> {
     let dir = xtask::target().join(format!("bench/{}-pods-seed-{}", args.pods, args.seed));
     let (contenders, mut samples) = (Contenders::build(), Samples::load(dir.join("samples.json")));
     let is_asked = |part| args.only.contains(&part);
-    let needs_server =
-        [Part::Load, Part::Rivals, Part::Controllers, Part::Get, Part::StateFile, Part::Strategies]
-            .into_iter()
-            .any(is_asked);
+    let needs_server = [
+        Part::Load,
+        Part::Rivals,
+        Part::Controllers,
+        Part::Get,
+        Part::StateFile,
+        Part::Serve,
+        Part::Strategies,
+    ]
+    .into_iter()
+    .any(is_asked);
     let server = if needs_server { Some(real::Server::loaded(&dir, &args).await?) } else { None };
     if let Some(server) = server.as_ref().filter(|_| is_asked(Part::Rivals)) {
         server.race(&contenders, &args, &mut samples).await?;
@@ -90,6 +100,9 @@ async fn main() -> Result<()> {
     }
     if let Some(server) = server.as_ref().filter(|_| is_asked(Part::StateFile)) {
         state_file::measure(server, &contenders, &args, &dir, &mut samples).await?;
+    }
+    if let Some(server) = server.as_ref().filter(|_| is_asked(Part::Serve)) {
+        serve::measure(server, &args, &dir, &mut samples).await?;
     }
     // The real server idles meanwhile, which the strategies are measured after.
     if is_asked(Part::Tables) {

@@ -54,6 +54,11 @@ pub(crate) fn tools(version: &str) -> Result<Tools> {
     Ok(tools)
 }
 
+pub(crate) fn cpu_seconds_of(process: &str) -> Result<f64> {
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat"))?;
+    Ok(stat.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
+}
+
 impl Server {
     async fn start(dir: &Path, version: &str, targets: Vec<Value>) -> Result<Self> {
         let cluster = Cluster::resume(&tools(version)?, dir, FLAGS)?;
@@ -85,18 +90,19 @@ impl Server {
 
     /// Adds what the run cost the server.
     fn run(&self, contenders: &Contenders, who: &str, order: Order<'_>) -> Result<Figures> {
-        let process = self.cluster.api_server_id().context("the API server is down")?.to_string();
-        let cpu_seconds = || -> Result<f64> {
-            let stat = std::fs::read_to_string(format!("/proc/{process}/stat"))?;
-            Ok(stat.split(' ').skip(13).take(2).map(str::parse::<f64>).sum::<Result<f64, _>>()? / 100.0)
-        };
+        let process = self.process()?;
         // Resets the peak.
         std::fs::write(format!("/proc/{process}/clear_refs"), "5")?;
-        let before = (cpu_seconds()?, memory_mib(&process, "VmRSS")?);
+        let before = (cpu_seconds_of(&process)?, memory_mib(&process, "VmRSS")?);
         let mut figures = contenders.run(who, order)?;
-        figures.insert("server_cpu_s".into(), cpu_seconds()? - before.0);
+        figures.insert("server_cpu_s".into(), cpu_seconds_of(&process)? - before.0);
         figures.insert("server_growth_mib".into(), (memory_mib(&process, "VmHWM")? - before.1).max(0.0));
         Ok(figures)
+    }
+
+    /// The API server's process id.
+    pub(crate) fn process(&self) -> Result<String> {
+        Ok(self.cluster.api_server_id().context("the API server is down")?.to_string())
     }
 
     pub(crate) fn kubeconfig(&self) -> &Path {

@@ -39,6 +39,7 @@ pub(crate) fn tables(samples: &Samples, pods: usize) -> String {
         crate::relations::table(samples, pods),
         crate::all_kinds::table(samples),
         crate::state_file::table(samples, pods),
+        crate::serve::table(samples, pods),
         against_limits(samples, pods),
         operations,
         polls,

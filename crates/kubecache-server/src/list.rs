@@ -1,0 +1,137 @@
+//! Gets and lists.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use http::Response;
+use kubecache_store::{Filter, Object};
+
+use crate::{
+    ApiServer, ReplyBody,
+    answering::Answering,
+    form::Form,
+    open_lists::{Place, Snapshot},
+    read::{Paging, Read},
+    refusal::Refusal,
+    reply,
+};
+
+pub(crate) const CHUNK: usize = 64 << 10;
+/// Selecting by a field reads every object, which takes a few microseconds each.
+const MOST_READ_IN_PLACE: usize = 256;
+
+impl ApiServer {
+    pub(crate) async fn get(&self, read: &Read) -> Result<Response<ReplyBody>, Refusal> {
+        let answering = self.answering(read).await?;
+        let Some(object) = answering.view.get(&read.target.namespace, &read.target.name)? else {
+            let mut reply = Refusal::no_such_object(&read.target).into_reply();
+            answering.warn_if_stale(&mut reply);
+            return Ok(reply);
+        };
+        let form = Form::choose(read, &answering, std::slice::from_ref(&object), true).await?;
+        let mut reply = reply::whole(form.encoding().media_type(), form.single(&object)?);
+        answering.warn_if_stale(&mut reply);
+        form.warn_of_missing_columns(&mut reply);
+        Ok(reply)
+    }
+
+    pub(crate) async fn list(&self, read: &Read, paging: &Paging) -> Result<Response<ReplyBody>, Refusal> {
+        let place = paging.token.as_deref().map(Place::parse).transpose()?;
+        // Later pages ask too, since the rights may have been lost meanwhile.
+        let answering = self.answering(read).await?;
+        let permit = self.shared.lists.clone().try_acquire_owned();
+        let permit = permit.map_err(|_| Refusal::for_now(429, "too many lists are being sent; try again"))?;
+        let snapshot = match place {
+            Some(place) => self.shared.open_lists.get(place, &read.target)?,
+            None => {
+                // A watch from this list's version is likely to follow.
+                self.shared.histories.hand_out(&answering);
+                let tells_remaining = read.labels.is_empty() && read.fields.is_empty();
+                let (objects, version) = (selected(&answering, read).await?, answering.version().into());
+                Arc::new(Snapshot { target: read.target.clone(), objects, version, tells_remaining })
+            }
+        };
+        let (start, total) = (place.map_or(0, |place| place.offset), snapshot.objects.len());
+        let end = paging.limit.map_or(total, |limit| start.saturating_add(limit).min(total));
+        let form = Form::choose(read, &answering, &snapshot.objects[start..end], true).await?;
+        let token = (end < total).then(|| {
+            let list =
+                place.map_or_else(|| self.shared.open_lists.open(snapshot.clone()), |place| place.list);
+            Place { list, offset: end }.token()
+        });
+        place
+            .filter(|_| token.is_none())
+            .into_iter()
+            .for_each(|place| self.shared.open_lists.close(place.list));
+        let next =
+            token.as_deref().map(|token| (token, snapshot.tells_remaining.then_some((total - end) as u64)));
+        let head = form.list_start(&snapshot.version, next, &snapshot.objects[start..end]);
+        let form = Arc::new(form);
+        let mut reply = reply::streamed(
+            form.encoding().media_type(),
+            chunks(form.clone(), snapshot, start..end, head),
+            permit,
+        );
+        answering.warn_if_stale(&mut reply);
+        form.warn_of_missing_columns(&mut reply);
+        Ok(reply)
+    }
+}
+
+fn chunks(
+    form: Arc<Form>,
+    snapshot: Arc<Snapshot>,
+    mut page: std::ops::Range<usize>,
+    head: Vec<u8>,
+) -> impl futures::Stream<Item = Result<Bytes, String>> {
+    let (first, mut next_chunk) = (page.start, Some(head));
+    let chunks = std::iter::from_fn(move || {
+        let mut chunk = next_chunk.take()?;
+        while chunk.len() < CHUNK
+            && let Some(position) = page.next()
+        {
+            if let Err(refusal) = form.write_item(&mut chunk, &snapshot.objects[position], position == first)
+            {
+                return Some(Err(refusal.message));
+            }
+        }
+        match page.is_empty() {
+            true => chunk.extend(form.list_end()),
+            false => next_chunk = Some(Vec::with_capacity(CHUNK + CHUNK / 4)),
+        }
+        Some(Ok(chunk.into()))
+    });
+    // The chunks are always ready, and a reader in this process would otherwise never let other tasks run.
+    stream::iter(chunks).then(async |chunk| {
+        tokio::task::consume_budget().await;
+        chunk
+    })
+}
+
+/// All that `read` is about, in the API server's order.
+pub(crate) async fn selected(answering: &Answering, read: &Read) -> Result<Vec<Object>, Refusal> {
+    let filter = Filter::default().labels(read.labels.clone()).fields(read.fields.clone());
+    let (view, filter) = (
+        answering.view.clone(),
+        read.target.namespace().iter().fold(filter, |all, &name| all.namespaces([name])),
+    );
+    let select =
+        move || Ok::<_, Refusal>(in_the_servers_order(view.select(&filter)?.exact()?.into_iter().collect()));
+    let most_in_place = if read.fields.is_empty() { 100 * MOST_READ_IN_PLACE } else { MOST_READ_IN_PLACE };
+    if answering.partition.items <= most_in_place {
+        return select();
+    }
+    tokio::task::spawn_blocking(select).await.map_err(|_| Refusal::new(503, "the cache is shutting down"))?
+}
+
+/// The server sorts by the text `namespace/name`, in which `odd-b/x` comes before `odd/x`.
+fn in_the_servers_order(objects: Vec<Object>) -> Vec<Object> {
+    let key = |run: &&[Object]| format!("{}/", run[0].namespace());
+    let mut namespaces: Vec<_> = objects.chunk_by(|one, next| one.namespace() == next.namespace()).collect();
+    if namespaces.is_sorted_by_key(key) {
+        return objects;
+    }
+    namespaces.sort_by_cached_key(key);
+    namespaces.concat()
+}

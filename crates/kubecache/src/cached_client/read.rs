@@ -1,0 +1,85 @@
+//! The reads that a cached client answers from the stores.
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use http::{
+    Response,
+    header::{ACCEPT, AUTHORIZATION},
+    request::Parts,
+};
+use kubecache_server::{ApiServer, Backend, ReplyBody, ServedStore, internal::answer_in_full};
+
+use super::{
+    CachedClient,
+    target::{Target, parameter},
+};
+use crate::{
+    Cause, ServedResource, Store,
+    cache::Shared,
+    served_entry::{ServedEntry, holds},
+};
+
+/// A write that a store has not shown by then is quicker read from the server.
+const OWN_WRITE_PATIENCE: Duration = Duration::from_millis(200);
+
+/// The entries that hold objects as the server has them, trimmed metadata aside.
+#[derive(Debug)]
+struct UnalteredEntries(Weak<Shared>);
+
+pub(super) fn server(cache: Weak<Shared>) -> ApiServer {
+    ApiServer::new(UnalteredEntries(cache)).include_secrets()
+}
+
+#[async_trait]
+impl Backend for UnalteredEntries {
+    async fn kinds(&self) -> Result<Vec<ServedResource>, Cause> {
+        Ok(Vec::new())
+    }
+
+    async fn stores_of(&self, api_version: &str, plural: &str) -> Result<Vec<Arc<dyn ServedStore>>, Cause> {
+        let is_unaltered = |store: &&Store| {
+            let rules = store.live_entry().map(|entry| &entry.informer.spec().selection.rules);
+            rules.is_some_and(|rules| rules.transforms.is_empty() && rules.ignored_fields.is_empty())
+        };
+        let stores = self.0.upgrade().map(|cache| cache.stores()).unwrap_or_default();
+        let held = stores.iter().filter(|store| holds(store, api_version, plural)).filter(is_unaltered);
+        Ok(held.map(|store| Arc::new(ServedEntry::new(store.clone())) as _).collect())
+    }
+}
+
+impl CachedClient {
+    /// `None` if the server is to be asked.
+    pub(super) async fn read(&self, head: &Parts, target: &Target) -> Option<Response<ReplyBody>> {
+        let wants_table =
+            head.headers.get_all(ACCEPT).iter().any(|it| it.to_str().is_ok_and(|it| it.contains("as=Table")));
+        // Credentials of its own stand for other rights than the cache's.
+        if wants_table || head.headers.contains_key(AUTHORIZATION) || !target.subresource.is_empty() {
+            return None;
+        }
+        // A later page is of the same moment as the first.
+        if parameter(&head.uri, "continue").is_none_or(|token| token.is_empty()) {
+            tokio::time::timeout(OWN_WRITE_PATIENCE, self.until_own_writes_show(target)).await.ok()??;
+        }
+        answer_in_full(&self.reads, head).await
+    }
+
+    async fn until_own_writes_show(&self, target: &Target) -> Option<()> {
+        let (stores, api_version) = (self.cache.upgrade()?.stores(), target.api_version());
+        let name = Some(target.name.as_str()).filter(|name| !name.is_empty());
+        // An object that has a name and no namespace is cluster-scoped.
+        let namespace = target.namespace().or(name.map(|_| ""));
+        for store in stores.iter().filter(|store| holds(store, &api_version, &target.plural)) {
+            store
+                .live_entry()?
+                .informer
+                .until_own_writes_show(namespace, name, OWN_WRITE_PATIENCE)
+                .await
+                .ok()?;
+        }
+        Some(())
+    }
+}

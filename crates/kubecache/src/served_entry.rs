@@ -1,0 +1,65 @@
+//! An entry as the Kubernetes API is served from it.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use kubecache_fanout::Subscribe;
+use kubecache_server::ServedStore;
+use kubecache_store::StoreReader;
+use tokio::sync::watch;
+
+use crate::{Store, diagnostics::Encoding};
+
+#[derive(Debug)]
+pub(crate) struct ServedEntry {
+    store: Store,
+    /// Keeps a kind that was opened on demand watched.
+    #[cfg(feature = "server")]
+    pub(crate) _handle: Option<crate::OpenStore>,
+    #[cfg(feature = "server")]
+    pub(crate) columns: Option<Arc<crate::server::ColumnsByEntry>>,
+}
+
+impl ServedEntry {
+    pub(crate) fn new(store: Store) -> Self {
+        Self {
+            store,
+            #[cfg(feature = "server")]
+            _handle: None,
+            #[cfg(feature = "server")]
+            columns: None,
+        }
+    }
+}
+
+/// Whether `store` is known to hold this resource in this very version.
+pub(crate) fn holds(store: &Store, api_version: &str, plural: &str) -> bool {
+    let collection = store.live_entry().and_then(|entry| entry.informer.resolved_collection());
+    collection
+        .is_some_and(|it| (it.resource().api_version(), it.resource().plural()) == (api_version, plural))
+}
+
+#[async_trait]
+impl ServedStore for ServedEntry {
+    fn reader(&self) -> &Arc<dyn StoreReader> {
+        self.store.reader()
+    }
+
+    fn subscribe(&self) -> Subscribe {
+        self.store.subscribe()
+    }
+
+    fn writes(&self) -> Option<watch::Receiver<()>> {
+        Some(self.store.live_entry()?.informer.writes())
+    }
+
+    fn stores_protobuf(&self) -> bool {
+        let lister = self.store.live_entry().and_then(|entry| entry.informer.lister());
+        lister.is_some_and(|lister| lister.encoding() == Encoding::Protobuf)
+    }
+
+    #[cfg(feature = "server")]
+    async fn columns(&self) -> Option<Arc<dyn kubecache_server::PrinterColumns>> {
+        self.columns.as_ref()?.of(self.store.live_entry()?).await
+    }
+}

@@ -1,0 +1,220 @@
+//! Which kinds a cache serves, and from which entries.
+
+use std::{
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use async_trait::async_trait;
+use kubecache_informer::internal::Task;
+use kubecache_lister::{
+    Request, Response,
+    internal::{server_version, unlistable},
+};
+use kubecache_server::{Backend, ServedStore, internal::METRICS_GROUP};
+use kubecache_sync::internal::start_now;
+use serde_json::Value;
+use tokio::{sync::OnceCell, time::timeout};
+
+use super::ColumnsByEntry;
+use crate::{
+    Cache, Cause, Discovery, OpenStore, Resource, ServedResource, SetupErrorKind, State, Store, catalogue,
+    served_entry::{ServedEntry, holds},
+};
+
+/// How long a request waits for the real server to say which kinds it has.
+const PATIENCE: Duration = Duration::from_secs(3);
+
+#[derive(Debug)]
+pub(super) struct CacheBackend {
+    cache: Cache,
+    opens_kinds: bool,
+    columns: Arc<ColumnsByEntry>,
+    version: OnceCell<Value>,
+    /// Started by the first client that asks for discovery.
+    keeps_discovery_current: OnceLock<Arc<Task>>,
+}
+
+fn not_yet(problem: impl AsRef<str>) -> Cause {
+    Cause::from_status(503, problem).with_retry_after(Duration::from_secs(1))
+}
+
+fn is_called(kind: &Resource, api_version: &str, plural: &str) -> bool {
+    (kind.api_version(), kind.plural()) == (api_version, plural)
+}
+
+fn find(discovery: &Discovery, api_version: &str, plural: &str) -> Option<ServedResource> {
+    let mut all = discovery.resources().iter().chain(unlistable(discovery));
+    all.find(|served| is_called(&served.resource, api_version, plural)).cloned()
+}
+
+impl CacheBackend {
+    pub(super) fn new(cache: Cache, opens_kinds: bool) -> Self {
+        let (columns, version, keeps_discovery_current) = Default::default();
+        let opens_kinds = opens_kinds && !cache.0.context.is_offline();
+        Self { cache, opens_kinds, columns, version, keeps_discovery_current }
+    }
+
+    /// The last answer, unless that is not `good_enough`.
+    async fn discovery(&self, good_enough: impl Fn(&Discovery) -> bool) -> Result<Arc<Discovery>, Cause> {
+        let discovery = &self.cache.0.context.discovery;
+        if let Some(known) = discovery.known().filter(|known| good_enough(known)) {
+            return Ok(known);
+        }
+        let answer = timeout(PATIENCE, discovery.refreshed()).await;
+        let answer = answer.map_err(|_| not_yet("the real server has not said which kinds it has"))?;
+        answer
+            .result
+            .map_err(|cause| not_yet(format!("the real server does not say which kinds it has: {cause}")))
+    }
+
+    /// What the state file tells, for while the server is away.
+    fn saved_discovery(&self) -> Option<Arc<Discovery>> {
+        #[cfg(feature = "persist")]
+        return self.cache.0.defaults.persistence.as_ref()?.saved_kinds();
+        #[cfg(not(feature = "persist"))]
+        None
+    }
+
+    /// The error is a 404 only if the real server has just said that it has no such resource.
+    async fn kind(&self, api_version: &str, plural: &str) -> Result<ServedResource, Cause> {
+        if let Some(built_in) = find(Discovery::builtin(), api_version, plural) {
+            return Ok(built_in);
+        }
+        let discovery = self.discovery(|known| find(known, api_version, plural).is_some()).await?;
+        find(&discovery, api_version, plural).ok_or_else(|| {
+            match discovery.broken().iter().find(|(broken, _)| broken == api_version) {
+                Some((_, cause)) => not_yet(format!("{api_version} does not answer: {cause}")),
+                None => Cause::from_status(404, "the server could not find the requested resource"),
+            }
+        })
+    }
+
+    async fn open(&self, name: &str) -> Result<OpenStore, Cause> {
+        let opened = timeout(PATIENCE, self.cache.open(name)).await;
+        opened.map_err(|_| not_yet(format!("{name} is still being opened")))?.map_err(|error| {
+            match error.kind() {
+                SetupErrorKind::TooManyOpen => {
+                    Cause::from_status(429, "too many kinds are in use; close some watches")
+                }
+                _ => not_yet(error.to_string()),
+            }
+        })
+    }
+
+    async fn open_new(&self, kind: &Resource) -> Result<OpenStore, Cause> {
+        let known = self.cache.0.context.discovery.known();
+        let preferred = known.as_deref().unwrap_or(Discovery::builtin()).preferred_version_of(kind);
+        // The entry without a version is the one that the program, `all_kinds` and a state file share.
+        let opened = match preferred.is_some_and(|preferred| preferred.resource == *kind) {
+            true => self.open(&catalogue::qualified_name(kind)).await?,
+            false => self.open(&catalogue::versioned_name(kind)).await?,
+        };
+        until_resolved(&opened).await;
+        match holds(&opened, kind.api_version(), kind.plural()) {
+            true => Ok(opened),
+            false => Err(not_yet(format!("{kind} is still being opened in {}", kind.api_version()))),
+        }
+    }
+
+    fn holding(&self, api_version: &str, plural: &str) -> Vec<Store> {
+        self.cache.stores().iter().filter(|store| holds(store, api_version, plural)).cloned().collect()
+    }
+
+    /// The entries that were given by name, and have yet to look that up. Any of them may hold the kind that is asked for.
+    fn unresolved(&self) -> Vec<Store> {
+        let is_unresolved = |store: &&Store| {
+            store.state() == State::Loading
+                && store.live_entry().is_some_and(|entry| !entry.informer.is_resolved())
+        };
+        self.cache.stores().iter().filter(is_unresolved).cloned().collect()
+    }
+
+    async fn until_names_are_resolved(&self) {
+        let unresolved = self.unresolved();
+        unresolved.iter().for_each(|store| start_now(&self.cache.0.orchestrator, store.key()));
+        futures::future::join_all(unresolved.iter().map(until_resolved)).await;
+    }
+
+    fn served(&self, store: Store, handle: Option<OpenStore>) -> Arc<dyn ServedStore> {
+        start_now(&self.cache.0.orchestrator, store.key());
+        let mut served = ServedEntry::new(store);
+        (served._handle, served.columns) = (handle, Some(self.columns.clone()));
+        Arc::new(served)
+    }
+}
+
+/// Or for a short while.
+async fn until_resolved(store: &Store) {
+    let Some(informer) = store.live_entry().map(|entry| &entry.informer) else { return };
+    let mut writes = informer.writes();
+    let resolved = async {
+        while !informer.is_resolved() && store.state() == State::Loading && writes.changed().await.is_ok() {}
+    };
+    // The caller looks at the outcome.
+    let _ = timeout(PATIENCE, resolved).await;
+}
+
+#[async_trait]
+impl Backend for CacheBackend {
+    async fn kinds(&self) -> Result<Vec<ServedResource>, Cause> {
+        let context = &self.cache.0.context;
+        if !context.is_offline() {
+            self.keeps_discovery_current.get_or_init(|| context.discovery.keep_current());
+        }
+        let discovery =
+            self.discovery(|_| true).await.or_else(|cause| self.saved_discovery().ok_or(cause))?;
+        if self.opens_kinds {
+            return Ok(discovery.resources().iter().chain(unlistable(&discovery)).cloned().collect());
+        }
+        self.until_names_are_resolved().await;
+        let stores = self.cache.stores();
+        let held: Vec<_> =
+            stores.iter().filter_map(|it| it.live_entry()?.informer.resolved_collection()).collect();
+        let is_served = |served: &&ServedResource| {
+            held.iter().any(|collection| *collection.resource() == served.resource)
+                || (served.resource.group() == METRICS_GROUP && !context.is_offline())
+        };
+        Ok(discovery.resources().iter().filter(is_served).cloned().collect())
+    }
+
+    async fn stores_of(&self, api_version: &str, plural: &str) -> Result<Vec<Arc<dyn ServedStore>>, Cause> {
+        let mut held = self.holding(api_version, plural);
+        if held.is_empty() && !self.opens_kinds {
+            self.until_names_are_resolved().await;
+            held = self.holding(api_version, plural);
+        }
+        if !held.is_empty() {
+            let with_handle = |store: Store| {
+                let handle = self.cache.keep_open(&store);
+                self.served(store, Some(handle))
+            };
+            return Ok(held.into_iter().map(with_handle).collect());
+        }
+        let refusal =
+            |problem: &str| Cause::from_status(403, format!("{plural} of {api_version}: {problem}"));
+        if self.cache.0.context.is_offline() {
+            return Err(refusal("the state file does not have them; save one that does"));
+        }
+        let kind = self.kind(api_version, plural).await?;
+        if !kind.can_be_watched() {
+            Err(refusal("they cannot be watched, so no cache has them; ask the real server"))
+        } else if self.opens_kinds {
+            let opened = self.open_new(&kind.resource).await?;
+            Ok(vec![self.served(Store::clone(&opened), Some(opened))])
+        } else if self.unresolved().is_empty() {
+            Err(refusal("this cache does not watch them; ask the real server"))
+        } else {
+            Err(not_yet("the cache has yet to look up the names of its kinds"))
+        }
+    }
+
+    async fn version(&self) -> Option<Value> {
+        let ask = || server_version(&*self.cache.0.context.source, PATIENCE);
+        self.version.get_or_try_init(ask).await.ok().cloned()
+    }
+
+    async fn pass_on(&self, request: Request) -> Result<Response, Cause> {
+        self.cache.0.context.source.fetch(request).await
+    }
+}
