@@ -22,6 +22,7 @@ pub(crate) struct SavedCluster {
     pub(crate) cache: Cache,
     /// That of `-n` if it names one, or else the context's when the file was saved.
     pub(crate) namespace: String,
+    pub(crate) server_url: String,
     kinds: Discovery,
     saved_at: SystemTime,
 }
@@ -58,7 +59,13 @@ impl SavedCluster {
             identity.server(),
             when(saved_at)
         ));
-        Ok(Self { kinds: cache.kinds().await.map_err(Failure::general)?, cache, namespace, saved_at })
+        Ok(Self {
+            kinds: cache.kinds().await.map_err(Failure::general)?,
+            cache,
+            namespace,
+            server_url: identity.server().into(),
+            saved_at,
+        })
     }
 
     /// The entry with this key or of this kind, or those of a category.

@@ -67,8 +67,12 @@ pub(crate) async fn warn_if_late(
     if let Some(timeout) = timeout
         && tokio::time::timeout(timeout, cache.settled()).await.is_err()
     {
-        of(&cache, suggests_fallback)
-            .iter()
-            .for_each(|problem| crate::output::note(format_args!("warning: {problem}")));
+        warn(&cache, suggests_fallback);
     }
+}
+
+pub(crate) fn warn(cache: &Cache, suggests_fallback: bool) {
+    of(cache, suggests_fallback)
+        .iter()
+        .for_each(|problem| crate::output::note(format_args!("warning: {problem}")));
 }

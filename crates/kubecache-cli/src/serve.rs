@@ -26,6 +26,7 @@ struct Served {
     opens_kinds: bool,
     /// For the context of the kubeconfig that is written.
     namespace: String,
+    real_server: Option<String>,
 }
 
 pub(crate) async fn run(args: ServeArgs, common: &Common) -> Result<(), Failure> {
@@ -35,14 +36,22 @@ pub(crate) async fn run(args: ServeArgs, common: &Common) -> Result<(), Failure>
             args.listen.ip()
         )));
     }
+    let absolute = |path: &Path| path.canonicalize().or_else(|_| std::path::absolute(path)).ok();
+    let inputs = [&args.saving.state_file, &common.kubeconfig];
+    if inputs.into_iter().flatten().any(|input| absolute(input) == absolute(&args.write_kubeconfig)) {
+        return Err(Failure::usage(
+            "--write-kubeconfig names a file that serve reads; give it a path of its own",
+        ));
+    }
     kubeconfig::check_replaceable(&args.write_kubeconfig)?;
     let listener = status_routes::bind(args.listen).await?;
-    let Served { cache, opens_kinds, namespace } = match &args.saving.state_file {
+    let Served { cache, opens_kinds, namespace, real_server } = match &args.saving.state_file {
         Some(path) if args.offline => offline(path, &args, common).await?,
         _ => live(&args, common).await?,
     };
     let api = if opens_kinds { cache.api_server_on_demand() } else { cache.api_server() };
     let api = if args.saving.include_secrets { api.include_secrets() } else { api };
+    let api = real_server.iter().fold(api, |api, url| api.send_writes_to(url));
     let routes = status_routes::routes(cache, opens_kinds).fallback_service(api);
 
     let address = listener.local_addr()?;
@@ -56,7 +65,7 @@ pub(crate) async fn run(args: ServeArgs, common: &Common) -> Result<(), Failure>
 }
 
 async fn live(args: &ServeArgs, common: &Common) -> Result<Served, Failure> {
-    let mut session = Session::open_with(common, &args.breadth, &args.saving).await?;
+    let mut session = Session::open_with(common, &args.breadth, &args.saving, true).await?;
     let names_none = args.kinds.is_empty() && common.config.is_none();
     let entries = match names_none && !args.breadth.all_kinds {
         // The kinds of the last run load at once. The next save would otherwise drop those that nobody has asked for yet.
@@ -72,11 +81,22 @@ async fn live(args: &ServeArgs, common: &Common) -> Result<Served, Failure> {
     let cache = builder.max_open(MOST_OPEN_KINDS).idle_timeout(IDLE_TIMEOUT).build()?;
     session.state_file.iter().for_each(|file| crate::interrupt::save_at_the_end(&cache, file));
     cache.start();
-    tokio::spawn(problems::warn_if_late(cache.clone(), common.timeout(), args.breadth.can_fall_back(common)));
+    if !args.saving.include_secrets && !names_none && cache.store_named("secrets").is_ok() {
+        output::note("warning: Secrets are not served without --include-secrets");
+    }
+    let (settling, timeout) = (cache.clone(), common.timeout().unwrap_or(Duration::MAX));
+    let suggests_fallback = args.breadth.can_fall_back(common);
+    // Nothing else tells of a kind that is misspelt or forbidden, and clients only find it missing.
+    tokio::spawn(async move {
+        if !matches!(tokio::time::timeout(timeout, settling.settled()).await, Ok(Err(_))) {
+            problems::warn(&settling, suggests_fallback);
+        }
+    });
     Ok(Served {
         cache,
         opens_kinds: names_none || args.breadth.all_kinds,
         namespace: session.namespace().into(),
+        real_server: session.server_url,
     })
 }
 
@@ -96,5 +116,10 @@ async fn offline(path: &Path, args: &ServeArgs, common: &Common) -> Result<Serve
             saved.cache.remove(store.key())?;
         }
     }
-    Ok(Served { cache: saved.cache, opens_kinds: false, namespace: saved.namespace })
+    Ok(Served {
+        cache: saved.cache,
+        opens_kinds: false,
+        namespace: saved.namespace,
+        real_server: Some(saved.server_url),
+    })
 }

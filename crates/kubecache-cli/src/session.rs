@@ -32,6 +32,8 @@ pub(crate) enum Unreachable {
 pub(crate) struct Session<'a> {
     common: &'a Common,
     client: Client,
+    /// Known only with a state file, or if it was asked for.
+    pub(crate) server_url: Option<String>,
     pub(crate) state_file: Option<StateFile>,
     configured: Option<Vec<Entry>>,
     labels: Selector,
@@ -46,22 +48,28 @@ pub(crate) struct Session<'a> {
 impl<'a> Session<'a> {
     /// Checks all that can be checked before anything is sent.
     pub(crate) async fn open(common: &'a Common) -> Result<Self, Failure> {
-        Self::open_saving(common, None).await
+        Self::open_saving(common, None, false).await
     }
 
-    async fn open_saving(common: &'a Common, saving: Option<&Saving>) -> Result<Self, Failure> {
+    async fn open_saving(
+        common: &'a Common,
+        saving: Option<&Saving>,
+        needs_url: bool,
+    ) -> Result<Self, Failure> {
         common.check_namespaces()?;
         let labels = common.selector.as_deref().unwrap_or_default().parse()?;
         common.field_selector.as_deref().unwrap_or_default().parse::<FieldSelector>()?;
         let configured =
             common.config.as_ref().map(Config::from_file).transpose()?.map(|config| config.entries());
         let path = saving.and_then(|saving| saving.state_file.as_ref());
-        let (client, identity) = client(common, path.is_some()).await?;
+        let (client, identity) = client(common, needs_url || path.is_some()).await?;
+        let server_url = identity.as_ref().map(|identity| identity.server().to_owned());
         let state_file = path.zip(identity).map(|(path, identity)| StateFile::new(path, identity));
         let includes_secrets = saving.is_some_and(|saving| saving.include_secrets);
         Ok(Self {
             common,
             client,
+            server_url,
             state_file: state_file.map(|file| if includes_secrets { file.include_secrets() } else { file }),
             configured,
             labels,
@@ -77,6 +85,7 @@ impl<'a> Session<'a> {
         common: &'a Common,
         breadth: &'a Breadth,
         saving: &Saving,
+        needs_url: bool,
     ) -> Result<Self, Failure> {
         let labelled = breadth.namespace_selector.as_deref().map(Scope::namespaces_labelled).transpose()?;
         if labelled.is_some() && (common.all_namespaces || !common.names_no_namespace()) {
@@ -84,7 +93,11 @@ impl<'a> Session<'a> {
                 "--namespace-selector contradicts -n, -A and --fallback-namespaces; give only one",
             ));
         }
-        Ok(Self { breadth: Some(breadth), labelled, ..Self::open_saving(common, Some(saving)).await? })
+        Ok(Self {
+            breadth: Some(breadth),
+            labelled,
+            ..Self::open_saving(common, Some(saving), needs_url).await?
+        })
     }
 
     /// The entries for these names, each once, narrowed by the options.

@@ -21,7 +21,7 @@ use crate::{
 };
 
 pub(crate) async fn run(args: SyncArgs, common: &Common) -> Result<(), Failure> {
-    let mut session = Session::open_with(common, &args.breadth, &args.saving).await?;
+    let mut session = Session::open_with(common, &args.breadth, &args.saving, false).await?;
     session.state_file = session.state_file.take().map(to_be_written).transpose()?.flatten();
     let entries = session.entries(&args.kinds, Unreachable::Fail).await?;
     let cache = session.builder(entries, Scope::widest()).build()?;

@@ -24,7 +24,7 @@ use crate::{
 const EXPLAIN_EVERY: Duration = Duration::from_secs(1);
 
 pub(crate) async fn run(args: WatchArgs, common: &Common) -> Result<(), Failure> {
-    let mut session = Session::open_with(common, &args.breadth, &args.saving).await?;
+    let mut session = Session::open_with(common, &args.breadth, &args.saving, false).await?;
     let Selection { entries, names } = Selection::of(&args.kinds, &mut session).await?;
     let cache = session.builder(entries, Scope::widest()).name("kubecache").build()?;
     session.state_file.iter().for_each(|file| crate::interrupt::save_at_the_end(&cache, file));

@@ -191,6 +191,8 @@ impl Doubts {
 
 impl Edges {
     pub(crate) fn push(&mut self, relation: &Arc<str>, direction: Direction, end: End) {
+        // Most answers have one edge, and a `Vec` would make room for four.
+        self.edges.reserve_exact(usize::from(self.edges.is_empty()));
         self.edges.push(Edge { relation: relation.clone(), direction, end });
     }
 

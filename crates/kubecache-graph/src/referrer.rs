@@ -76,7 +76,8 @@ pub(crate) struct StatedTarget {
 }
 
 pub(crate) fn is_same_kind(left: &Resource, right: &Resource) -> bool {
-    left.kind() == right.kind() && left.group() == right.group()
+    left.kind() == right.kind()
+        && (left.api_version() == right.api_version() || left.group() == right.group())
 }
 
 /// Until discovery has found a kind that was given by name, that name stands in for its resource.

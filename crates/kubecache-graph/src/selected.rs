@@ -23,7 +23,12 @@ struct Answers {
     size: usize,
 }
 
-type Answer = (SharedLabels, Box<[Object]>);
+struct Answer {
+    _labels: SharedLabels,
+    /// Most answers have one object, which then costs no further cache miss.
+    first: Option<Object>,
+    others: Box<[Object]>,
+}
 
 /// Which objects of a store select `selected` through one pointer.
 pub(crate) struct Question<'a> {
@@ -55,7 +60,7 @@ impl SelectedBy {
     pub(crate) fn recall(&self, question: &Question<'_>, take: impl FnMut(Object)) -> bool {
         let answers = self.0.lock();
         let answer = answers.selecting.get(&question.key()).filter(|_| question.is_to(&answers));
-        answer.map(|(_, objects)| objects.iter().cloned().for_each(take)).is_some()
+        answer.map(|answer| answer.first.iter().chain(&answer.others).cloned().for_each(take)).is_some()
     }
 
     pub(crate) fn remember(&self, question: &Question<'_>, answer: &[Object]) {
@@ -67,7 +72,10 @@ impl SelectedBy {
         let outdated = (is_full || !question.is_to(&answers)).then(|| std::mem::take(&mut *answers));
         answers.source = Some((Arc::downgrade(question.collection), question.revision));
         answers.size += 1 + answer.len();
-        answers.selecting.insert(question.key(), (SharedLabels::of(question.selected), answer.into()));
+        let (first, others) = (answer.first().cloned(), answer.get(1..).unwrap_or_default().into());
+        answers
+            .selecting
+            .insert(question.key(), Answer { _labels: SharedLabels::of(question.selected), first, others });
         // Freeing objects takes locks of its own.
         drop(answers);
         drop(outdated);

@@ -15,12 +15,12 @@ use crate::{
     read::{Read, Verb, Version},
     refusal::Refusal,
     reply,
+    target::Target,
 };
 
 /// How long a request waits for a kind to load, or for a version to be reached.
 const PATIENCE: Duration = Duration::from_secs(3);
-pub(crate) const NO_SECRETS: &str =
-    "this cache does not serve Secrets or sensitive entries; ask the real server, or have it include them";
+pub(crate) const NO_SECRETS: &str = "this cache does not serve Secrets or sensitive entries; ask the real server, or start it with --include-secrets";
 
 /// A store, and one moment of it. Each read is answered by one partition, so the cluster's own versions can be served.
 pub(crate) struct Answering {
@@ -32,6 +32,12 @@ pub(crate) struct Answering {
 impl Answering {
     pub(crate) fn version(&self) -> &str {
         self.partition.resource_version.as_deref().unwrap_or_default()
+    }
+
+    pub(crate) fn not_found(&self, target: &Target) -> Response<ReplyBody> {
+        let mut reply = Refusal::no_such_object(target).into_reply();
+        self.warn_if_stale(&mut reply);
+        reply
     }
 
     pub(crate) fn warn_if_stale(&self, reply: &mut Response<ReplyBody>) {
@@ -71,7 +77,10 @@ impl ApiServer {
                     }
                 }
             };
-            first_refusal.get_or_insert(refusal);
+            // A store that is still loading may yet answer what a narrower one never will.
+            if first_refusal.is_none() || matches!(refusal.code, 503 | 504) {
+                first_refusal = Some(refusal);
+            }
         }
         Err(first_refusal.unwrap_or_else(|| ReadError::kind_not_watched(&target.plural).into()))
     }
@@ -111,6 +120,17 @@ impl ApiServer {
                 403,
                 format_args!("this cache has only the metadata of {}; ask the real server", collection.key()),
             ));
+        }
+        let is_unknown = |path: &str| {
+            store.alters(path) || (collection.is_metadata_only() && !path.starts_with("metadata."))
+        };
+        if let Some(path) =
+            read.fields.terms().map(|(path, ..)| path.to_string()).find(|path| is_unknown(path))
+        {
+            let problem = format_args!(
+                "this cache does not keep {path} as it is, and cannot select by it; ask the real server"
+            );
+            return Err(Refusal::new(403, problem));
         }
         if !self.is_patient
             && read

@@ -19,6 +19,11 @@ pub trait Backend: Debug + Send + Sync + 'static {
     /// If that is not known.
     async fn kinds(&self) -> Result<Vec<ServedResource>, Cause>;
 
+    /// The versions, such as `metrics.k8s.io/v1beta1`, that the cluster has, and whose kinds it does not tell.
+    fn broken_versions(&self) -> Vec<String> {
+        Vec::new()
+    }
+
     /// The stores that hold this resource in this very version. The first that can answer a request in full does.
     ///
     /// # Errors
@@ -56,6 +61,12 @@ pub trait ServedStore: Debug + Send + Sync + 'static {
 
     /// Whether the objects that it gets from now on are stored as protobuf.
     fn stores_protobuf(&self) -> bool {
+        false
+    }
+
+    /// Whether this field, as a field selector spells it, may differ from the cluster's in its objects.
+    fn alters(&self, field: &str) -> bool {
+        let _ = field;
         false
     }
 

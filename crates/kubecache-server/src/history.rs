@@ -15,7 +15,7 @@ use std::{
 
 use bytes::Bytes;
 use futures::StreamExt;
-use kubecache_fanout::{DEFAULT_QUEUE, Notice, Subscription};
+use kubecache_fanout::{DEFAULT_QUEUE, Notice, StateChange, Subscription};
 use kubecache_store::{Change, Collection, DeleteReason, Revision, StoreReader, internal::is_from_list};
 use parking_lot::Mutex;
 use tokio::{sync::watch, time::Instant};
@@ -111,35 +111,105 @@ impl Event {
     }
 }
 
+/// Held by the task that keeps a history. However that ends, its watches are told, and no new one takes it up.
+struct Registration {
+    history: Arc<History>,
+    registry: Weak<Registry>,
+    key: Key,
+}
+
+/// The version that a partition has now, which may be later than that of any view.
+pub(crate) fn current_version(store: &dyn StoreReader, namespace: Option<&str>) -> Option<u64> {
+    partition_for(store, namespace).ok()?.resource_version?.parse().ok()
+}
+
 impl Histories {
     /// The history of the partition that answers, which is told that its version is about to be served.
     pub(crate) fn hand_out(&self, answering: &Answering) -> Arc<History> {
         let (collection, namespace) = (answering.view.collection(), answering.partition.namespace.clone());
         let key = (Arc::as_ptr(&collection).addr(), namespace.clone());
-        let mut registry = self.0.lock();
-        let history = registry.entry(key.clone()).or_insert_with(|| {
-            let subscribe =
-                namespace.iter().fold(answering.store.subscribe(), |all, name| all.namespaces([name]));
-            // Starting from the view leaves no gap after the version that is being served.
-            let changes = subscribe.since(&answering.view).states().every_change(DEFAULT_QUEUE).start();
-            let recent = Recent {
-                oldest: answering.version().parse().ok(),
-                revision: answering.view.revision(),
-                ..Recent::default()
-            };
-            let used = Mutex::new(Use { at: Instant::now(), highest: None });
-            let history =
-                Arc::new(History { collection, namespace, recent: watch::Sender::new(recent), used });
-            tokio::spawn(history.clone().follow(
-                answering.store.reader().clone(),
-                changes,
-                Arc::downgrade(&self.0),
-                key,
-            ));
+        let (mut registry, mut reissued_up_to) = (self.0.lock(), 0);
+        if let Some(history) = registry.get(&key) {
+            // A restored etcd takes the version back, and tells of it with no change if the objects are the same.
+            let highest = history.highest_version();
+            if answering.version().parse().ok() >= highest
+                || current_version(&**answering.store.reader(), namespace.as_deref()) >= highest
+            {
+                history.note_served(answering.version(), answering.view.revision());
+                return history.clone();
+            }
+            reissued_up_to = highest.unwrap_or_default().max(history.recent.borrow().reissued_up_to);
             history
-        });
+                .recent
+                .send_modify(|recent| (recent.epoch, recent.ending) = (recent.epoch + 1, Some(Ending::Lost)));
+        }
+        let subscribe =
+            namespace.iter().fold(answering.store.subscribe(), |all, name| all.namespaces([name]));
+        // Starting from the view leaves no gap after the version that is being served.
+        let changes = subscribe.since(&answering.view).states().every_change(DEFAULT_QUEUE).start();
+        let recent = Recent {
+            oldest: answering.version().parse().ok(),
+            revision: answering.view.revision(),
+            reissued_up_to,
+            ..Recent::default()
+        };
+        let used = Mutex::new(Use { at: Instant::now(), highest: None });
+        let history = Arc::new(History { collection, namespace, recent: watch::Sender::new(recent), used });
         history.note_served(answering.version(), answering.view.revision());
-        history.clone()
+        registry.insert(key.clone(), history.clone());
+        // A runtime that is shutting down drops the task at once, which takes this lock.
+        drop(registry);
+        let registration = Registration { history: history.clone(), registry: Arc::downgrade(&self.0), key };
+        tokio::spawn(registration.follow(answering.store.reader().clone(), changes));
+        history
+    }
+}
+
+impl Registration {
+    async fn follow(self, store: Arc<dyn StoreReader>, mut changes: Subscription) {
+        let history = &self.history;
+        let lifetime = if history.collection.is_sensitive() { LIFETIME_OF_SECRETS } else { LIFETIME };
+        let mut tidying = tokio::time::interval_at(Instant::now() + lifetime / 5, lifetime / 5);
+        let is_lost = |state: &StateChange| {
+            state.namespace() == history.namespace.as_deref() && !state.health().state().is_synced()
+        };
+        loop {
+            tokio::select! {
+                biased;
+                notice = changes.next() => match notice {
+                    Some(Notice::Change(change)) => history.record(change, &*store),
+                    Some(Notice::Missed(_)) => history.begin_anew(&*store),
+                    Some(Notice::State(state)) if is_lost(&state) => {
+                        return history.recent.send_modify(|recent| recent.ending = Some(Ending::Lost));
+                    }
+                    Some(_) => {}
+                    None => return,
+                },
+                _ = tidying.tick() => {
+                    history.forget_older_than(lifetime);
+                    if history.recent.receiver_count() > 0 {
+                        history.used.lock().at = Instant::now();
+                    } else if self.leave_if(|| history.used.lock().at.elapsed() > LIFETIME) {
+                        return;
+                    }
+                }
+            }
+        }
+    }
+
+    /// Tells whether the history is out of the registry now. It leaves under the lock, so that nobody takes it up meanwhile.
+    fn leave_if(&self, is_due: impl FnOnce() -> bool) -> bool {
+        let Some(registry) = self.registry.upgrade() else { return true };
+        let mut registry = registry.lock();
+        let is_there = registry.get(&self.key).is_some_and(|other| Arc::ptr_eq(other, &self.history));
+        !is_there || (is_due() && registry.remove(&self.key).is_some())
+    }
+}
+
+impl Drop for Registration {
+    fn drop(&mut self) {
+        self.leave_if(|| true);
+        self.history.recent.send_modify(|recent| _ = recent.ending.get_or_insert(Ending::Closed));
     }
 }
 
@@ -149,42 +219,20 @@ impl History {
         *used = Use { at: Instant::now(), highest: used.highest.max(version.parse().ok().zip(revision)) };
     }
 
-    async fn follow(
-        self: Arc<Self>,
-        store: Arc<dyn StoreReader>,
-        mut changes: Subscription,
-        registry: Weak<Registry>,
-        key: Key,
-    ) {
-        let lifetime = if self.collection.is_sensitive() { LIFETIME_OF_SECRETS } else { LIFETIME };
-        let mut tidying = tokio::time::interval_at(Instant::now() + lifetime / 5, lifetime / 5);
-        let ending = loop {
-            tokio::select! {
-                biased;
-                notice = changes.next() => match notice {
-                    Some(Notice::Change(change)) => self.record(change, &*store),
-                    Some(Notice::Missed(_)) => self.begin_anew(&*store),
-                    Some(Notice::State(state)) if state.namespace() == self.namespace.as_deref() && !state.health().state().is_synced() => {
-                        break Ending::Lost;
-                    }
-                    Some(_) => {}
-                    None => break Ending::Closed,
-                },
-                _ = tidying.tick() => {
-                    self.recent.send_if_modified(|recent| {
-                        recent.evict_while(|recent| recent.events.front().is_some_and(|event| event.at.elapsed() > lifetime));
-                        false
-                    });
-                    // It leaves under the registry's lock, so that nobody takes it up meanwhile.
-                    let is_unused = || self.recent.receiver_count() == 0 && self.used.lock().at.elapsed() > LIFETIME;
-                    if registry.upgrade().is_none_or(|registry| registry.lock().extract_if(|other, _| *other == key && is_unused()).count() > 0) {
-                        return self.recent.send_modify(|recent| recent.ending = Some(Ending::Closed));
-                    }
-                }
-            }
-        };
-        registry.upgrade().into_iter().for_each(|registry| drop(registry.lock().remove(&key)));
-        self.recent.send_modify(|recent| recent.ending = Some(ending));
+    /// That it has recorded or served in this epoch.
+    fn highest_version(&self) -> Option<u64> {
+        let served = self.used.lock().highest.map(|(version, _)| version);
+        served.max(self.recent.borrow().latest())
+    }
+
+    fn forget_older_than(&self, lifetime: Duration) {
+        // No watch has anything new to send.
+        self.recent.send_if_modified(|recent| {
+            recent.evict_while(|recent| {
+                recent.events.front().is_some_and(|event| event.at.elapsed() > lifetime)
+            });
+            false
+        });
     }
 
     fn record(&self, change: Change, store: &dyn StoreReader) {
@@ -225,8 +273,7 @@ impl History {
 
     fn begin_anew(&self, store: &dyn StoreReader) {
         let view = store.freeze();
-        let partition = partition_for(&*view, self.namespace.as_deref()).ok();
-        let oldest = partition.and_then(|partition| partition.resource_version?.parse().ok());
+        let oldest = current_version(&*view, self.namespace.as_deref());
         let served = self.used.lock().highest.take().map(|(version, _)| version);
         let before = self.recent.borrow();
         let highest = served.max(before.latest()).filter(|&highest| Some(highest) > oldest);

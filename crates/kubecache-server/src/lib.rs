@@ -42,7 +42,7 @@ pub mod internal {
         form::watch_frame,
         refusal::{reason_of, refusal_reply, status_body},
         route::{METRICS_GROUP, parse_request},
-        server::answer_in_full,
+        server::{answer_in_full, can_answer_in_full},
         target::{Target, parameter},
     };
 }

@@ -25,9 +25,7 @@ impl ApiServer {
     pub(crate) async fn get(&self, read: &Read) -> Result<Response<ReplyBody>, Refusal> {
         let answering = self.answering(read).await?;
         let Some(object) = answering.view.get(&read.target.namespace, &read.target.name)? else {
-            let mut reply = Refusal::no_such_object(&read.target).into_reply();
-            answering.warn_if_stale(&mut reply);
-            return Ok(reply);
+            return Ok(answering.not_found(&read.target));
         };
         let form = Form::choose(read, &answering, std::slice::from_ref(&object), true).await?;
         let mut reply = reply::whole(form.encoding().media_type(), form.single(&object)?);

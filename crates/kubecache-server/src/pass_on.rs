@@ -21,9 +21,10 @@ impl ApiServer {
         uri: String,
         head: &Parts,
     ) -> Result<Response<ReplyBody>, Refusal> {
-        match self.answering(pod).await?.view.get(&pod.target.namespace, &pod.target.name)? {
+        let answering = self.answering(pod).await?;
+        match answering.view.get(&pod.target.namespace, &pod.target.name)? {
             Some(_) => self.pass_on(uri, head).await,
-            None => Err(Refusal::no_such_object(&pod.target)),
+            None => Ok(answering.not_found(&pod.target)),
         }
     }
 

@@ -85,7 +85,8 @@ impl ApiServer {
         if !matches!((group, plural, subresource), (_, _, "") | ("", "pods", "log")) {
             return Some(format!("this cache does not serve `{subresource}`"));
         }
-        let kinds = self.shared.backend.kinds().await.unwrap_or_default();
+        // k9s remembers a denial for minutes, so what may work in a moment is allowed.
+        let kinds = self.shared.backend.kinds().await.ok()?;
         let is_meant = |kind: &&kubecache_store::Resource| {
             (kind.group(), kind.plural()) == (group, plural)
                 && (matches!(version, "" | "*") || kind.version() == version)
@@ -113,7 +114,10 @@ impl ApiServer {
             verb: if is_of_one { Verb::Get } else { Verb::List(Paging { limit: None, token: None }) },
             ..Read::default()
         };
-        // A kind that is still loading has not been refused, and k9s would remember a denial for minutes.
-        self.answering(&read).await.err().filter(|refusal| refusal.code < 500).map(|refusal| refusal.message)
+        self.answering(&read)
+            .await
+            .err()
+            .filter(|refusal| !matches!(refusal.code, 429 | 500..))
+            .map(|refusal| refusal.message)
     }
 }

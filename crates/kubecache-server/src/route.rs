@@ -67,6 +67,14 @@ pub(crate) fn route(head: &Parts) -> Result<Route, Refusal> {
         {
             Route::AccessReview
         }
+        (["apis", "authorization.k8s.io" | "authentication.k8s.io", ..], _)
+            if head.method == Method::POST =>
+        {
+            return Err(Refusal::new(
+                405,
+                "this cache tells only whether one request is allowed; ask the real server",
+            ));
+        }
         _ if head.method != Method::GET => Route::Write,
         (["version"], _) => Route::Version,
         (["api"], _) => Route::CoreVersions,

@@ -99,6 +99,9 @@ impl ApiServer {
             Route::CoreVersions => self.discovery_root(true, head).await,
             Route::Groups => self.discovery_root(false, head).await,
             Route::Group(name) => self.discovery(|groups| groups.group(&name)).await,
+            Route::Resources(api_version) if self.shared.backend.broken_versions().contains(&api_version) => {
+                Err(Refusal::new(503, format_args!("{api_version} does not answer on the real server")))
+            }
             Route::Resources(api_version) => self.discovery(|groups| groups.resources(&api_version)).await,
             Route::AccessReview => Ok(self.review(Attributes::parse(&whole_body(body).await?)?).await),
             Route::PassOn(uri) => self.pass_on(uri, head).await,
@@ -121,7 +124,7 @@ impl ApiServer {
         };
         let ranges = head.headers.get_all(ACCEPT).iter().filter_map(|value| value.to_str().ok());
         let is_aggregated = ranges.flat_map(|ranges| ranges.split(',')).any(is_aggregated);
-        let root = Groups::of(&self.shared.backend.kinds().await?).root(is_core, is_aggregated);
+        let root = self.with_groups(|groups| groups.root(is_core, is_aggregated)).await?;
         Ok(reply::whole(if is_aggregated { AGGREGATED } else { "application/json" }, root.to_string()))
     }
 
@@ -129,8 +132,16 @@ impl ApiServer {
         &self,
         document: impl FnOnce(Groups<'_>) -> Option<Value>,
     ) -> Result<Response<ReplyBody>, Refusal> {
-        let document = document(Groups::of(&self.shared.backend.kinds().await?));
-        document.as_ref().map(reply::json).ok_or_else(Refusal::no_such_path)
+        self.with_groups(document).await?.as_ref().map(reply::json).ok_or_else(Refusal::no_such_path)
+    }
+
+    async fn with_groups<T>(&self, read: impl FnOnce(Groups<'_>) -> T) -> Result<T, Refusal> {
+        let (kinds, broken) = (self.shared.backend.kinds().await?, self.shared.backend.broken_versions());
+        let mut groups = Groups::of(&kinds);
+        for (group, version) in broken.iter().filter_map(|api_version| api_version.split_once('/')) {
+            groups.add_broken(group, version);
+        }
+        Ok(read(groups))
     }
 }
 
@@ -145,6 +156,12 @@ async fn whole_body(body: UnsyncBoxBody<Bytes, BoxError>) -> Result<Bytes, Refus
         }
         _ => Err(Refusal::new(400, "the body broke off, or has not come within 10 s")),
     }
+}
+
+/// Whether [`answer_in_full`] would find a store for this request now.
+pub async fn can_answer_in_full(server: &ApiServer, head: &Parts) -> bool {
+    let Ok(Route::Read(read)) = route(head) else { return false };
+    ApiServer { is_patient: false, ..server.clone() }.answering(&read).await.is_ok()
 }
 
 /// The reply to a get, a list or a watch that a store can answer in full and at once. `None` if the real server should be asked.

@@ -15,7 +15,7 @@ use crate::{
     ApiServer, ReplyBody, ServedStore,
     answering::{partition_for, too_old},
     form::{Accepted, Form, watch_frame},
-    history::{Ending, Event, History, Recent},
+    history::{Ending, Event, History, Recent, current_version},
     list::{CHUNK, selected},
     read::{Read, Version, Watching},
     refusal::{Refusal, reason_of, status_body},
@@ -62,7 +62,8 @@ impl ApiServer {
         let (history, current) =
             (self.shared.histories.hand_out(&answering), answering.version().parse().ok());
         let recent = history.recent.subscribe();
-        // The view may be from before the epoch began, and its version is then older than any that has a place.
+        // The view may be from before the epoch began. Its version is then older than any that has a place, or is one that a
+        // restored etcd has taken back.
         let (epoch, seen) = match (read.version, &*recent.borrow()) {
             (Version::Exact(version), now) if now.has_place_for(version, current) => {
                 (now.epoch, Ok(Some(version)))
@@ -70,6 +71,8 @@ impl ApiServer {
             (Version::Exact(version), now) => (now.epoch, Err(too_old(version))),
             (_, now) => (now.epoch, Ok(current)),
         };
+        let latest = current_version(&**answering.store.reader(), history.namespace.as_deref());
+        let seen = current.filter(|_| latest < current).map_or(seen, |taken_back| Err(too_old(taken_back)));
         let sends_initial = watching.sends_initial_events && seen.is_ok();
         let initial = if sends_initial { selected(&answering, read).await? } else { Vec::new() };
         let form = Form::choose(read, &answering, &initial, answering.store.stores_protobuf()).await?;

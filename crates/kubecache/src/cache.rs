@@ -5,7 +5,12 @@ mod entries;
 mod open;
 mod waits;
 
-use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    fmt,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
 
 pub(crate) use all_kinds::AllKinds;
 use kube_client::Client;
@@ -37,6 +42,8 @@ pub(crate) struct Shared {
     pub(crate) orchestrator: Orchestrator,
     pub(crate) client: Option<Arc<ClientSource>>,
     pub(crate) write_timeout: Duration,
+    /// What all its cached clients read from, so that they share their pages and their watches' history.
+    pub(crate) cached_reads: OnceLock<kubecache_server::ApiServer>,
     running: RwLock<bool>,
     stores: RwLock<Stores>,
     /// Held while entries come and go. An observer that hears of it may add or remove one in turn.
@@ -81,6 +88,7 @@ impl Cache {
             orchestrator,
             client,
             write_timeout,
+            cached_reads: OnceLock::new(),
             running,
             stores,
             changing,

@@ -47,7 +47,8 @@ impl Cache {
         let source = self.0.client_source()?.clone();
         let namespace = source.client().default_namespace().to_owned();
         let (cache, write_timeout) = (Arc::downgrade(&self.0), self.0.write_timeout);
-        let service = CachedClient { source, reads: read::server(cache.clone()), cache, write_timeout };
+        let reads = self.0.cached_reads.get_or_init(|| read::server(cache.clone())).clone();
+        let service = CachedClient { source, reads, cache, write_timeout };
         Ok(Client::new(tower::service_fn(move |request| service.clone().send(request)), namespace))
     }
 }
@@ -79,11 +80,12 @@ impl CachedClient {
         if head.method == Method::PUT {
             body = replace::with_trimmed_fields(body, &target, &stores).await?;
         }
-        if target::is_dry_run(&head, &body) {
+        let is_dry_run = target::is_dry_run(&head, &body);
+        if is_dry_run {
             stores.clear();
         }
         // From here on, dropping this future leaves the write's outcome unknown.
-        let write = WriteInFlight::new(stores, target, &head.method, &body, timeout);
+        let mut write = WriteInFlight::new(stores, target.clone(), &head.method, &body, timeout);
         let exchange = async {
             let (head, body) =
                 self.source.client().send(Request::from_parts(head, body.into())).await?.into_parts();
@@ -96,6 +98,10 @@ impl CachedClient {
                     "the write got no reply, and may have taken effect; read before you repeat it",
                 )
             })??;
+        // An entry that has begun meanwhile may have listed before the write took effect.
+        if !is_dry_run {
+            write.include(self.stores_of(&target));
+        }
         write.finish(head.status, &reply);
         Ok(Response::from_parts(head, AnyBody::Right(reply.into())))
     }

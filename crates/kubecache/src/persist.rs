@@ -47,6 +47,7 @@ pub(crate) struct Persistence {
     settings: Settings,
     has_read: OnceCell<()>,
     was_read: Notify,
+    entry_was_added: Notify,
     /// Whether this cache has loaded or saved any. Only then may it replace the file with one that has none.
     has_objects_on_disk: AtomicBool,
     /// By key, what the file has and no entry has finished loading.
@@ -71,6 +72,7 @@ impl CacheBuilder {
             settings,
             has_read,
             was_read,
+            entry_was_added: Notify::new(),
             has_objects_on_disk,
             unclaimed,
             descriptions,

@@ -6,6 +6,7 @@ use async_trait::async_trait;
 use kubecache_fanout::Subscribe;
 use kubecache_server::ServedStore;
 use kubecache_store::StoreReader;
+use serde_json::json;
 use tokio::sync::watch;
 
 use crate::{Store, diagnostics::Encoding};
@@ -56,6 +57,18 @@ impl ServedStore for ServedEntry {
     fn stores_protobuf(&self) -> bool {
         let lister = self.store.live_entry().and_then(|entry| entry.informer.lister());
         lister.is_some_and(|lister| lister.encoding() == Encoding::Protobuf)
+    }
+
+    fn alters(&self, field: &str) -> bool {
+        let Some(rules) = self.store.live_entry().map(|entry| &entry.informer.spec().selection.rules) else {
+            return false;
+        };
+        // An object with that field alone shows whether an ignored path reaches it.
+        let whole = field.rsplit('.').fold(json!("value"), |inner, key| json!({key: inner}));
+        let mut kept = whole.clone();
+        rules.ignored_fields.iter().for_each(|path| path.remove(&mut kept));
+        !matches!(field, "metadata.name" | "metadata.namespace")
+            && (kept != whole || !rules.transforms.is_empty())
     }
 
     #[cfg(feature = "server")]

@@ -18,6 +18,8 @@ use crate::support::*;
 
 const ALL: &str = "/api/v1/configmaps";
 const IN_A: &str = "/api/v1/namespaces/a/configmaps";
+const BY_PHASE: &str = "/api/v1/pods?fieldSelector=status.phase%3DRunning";
+const BY_NODE: &str = "/api/v1/pods?fieldSelector=spec.nodeName%3Dn";
 
 /// Its writes go to `api`. Every read is answered by a cache's `ApiServer`, once that has heard of the writes.
 pub(crate) fn reading_from_a_cache_of(api: &FakeApi) -> anyhow::Result<Admin> {
@@ -132,7 +134,12 @@ async fn what_is_not_known_is_refused_and_never_answered_in_part() -> Outcome {
     let api = api_with(THREE);
     let one = format!("{IN_A}/one");
     let (absent, by_label) = (format!("{IN_A}/absent"), format!("{IN_A}?labelSelector=app%3Dweb,x!%3Dy"));
-    let cases: [(Entry, &[(&str, u16)]); 6] = [
+    let cases: [(Entry, &[(&str, u16)]); 8] = [
+        (Entry::named("pods").ignore_fields(["status"]), &[(BY_PHASE, 403), (BY_NODE, 200)]),
+        (
+            Entry::named("pods").transform(Transform::new(|_| Ok(()))),
+            &[(BY_NODE, 403), ("/api/v1/pods", 200)],
+        ),
         (maps(), &[(&absent, 404), ("/api/v1/pods", 403), ("/apis/none.example.com/v1/things", 404)]),
         (
             maps().scope(Scope::namespaces(["a"])),
@@ -214,6 +221,93 @@ async fn a_watch_resumes_only_from_a_version_that_has_its_place() -> Outcome {
     cache.relist();
     assert_eq!(open.heard().await, ["ERROR 410"]);
     assert_eq!(Watch::start(&server, &from(listed + 3)).await.heard().await, ["ERROR 410"]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_restore_that_changes_no_object_leaves_no_trace_in_a_watch() -> Outcome {
+    let api = api_with(THREE);
+    let (backup, (cache, _)) = (api.backup(), synced(builder(&api)).await);
+    let server = cache.api_server();
+    get(&server, ALL).await;
+    put(&api, "a/undone", "web");
+    api.delete("configmaps", "a", "undone")?;
+    pass(1).await;
+    api.restore(&backup);
+    cache.relist();
+    pass(60).await;
+    let mut watch =
+        Watch::start(&server, &format!("resourceVersion={}", get(&server, ALL).await.version())).await;
+    put(&api, "a/new", "web");
+    assert_eq!(watch.heard().await, ["ADDED new"]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_outlives_its_server_and_the_runtime_of_the_first_list() -> Outcome {
+    let api = api_with(THREE);
+    let (cache, _) = synced(builder(&api)).await;
+    let server = cache.api_server();
+    let elsewhere = || {
+        tokio::runtime::Builder::new_current_thread()
+            .enable_time()
+            .build()
+            .unwrap()
+            .block_on(get(&server, ALL))
+    };
+    let listed = std::thread::scope(|scope| scope.spawn(elsewhere).join()).unwrap().version();
+    let mut watch = Watch::start(&server, &format!("resourceVersion={listed}")).await;
+    drop(server);
+    pass(600).await;
+    put(&api, "a/new", "web");
+    assert_eq!(watch.heard().await, ["ADDED new"]);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn open_pages_and_lists_being_sent_are_limited() -> Outcome {
+    let (cache, _) = synced(builder(&api_with(THREE))).await;
+    let (server, mut next_pages) = (cache.api_server(), Vec::new());
+    for _ in 0..257 {
+        let first = get(&server, &format!("{ALL}?limit=1")).await;
+        next_pages
+            .push(format!("{ALL}?limit=1&continue={}", first.json["metadata"]["continue"].as_str().unwrap()));
+    }
+    assert_eq!(
+        (get(&server, &next_pages[0]).await.code, get(&server, &next_pages[1]).await.code),
+        (410, 200)
+    );
+    pass(301).await;
+    assert_eq!(get(&server, &next_pages[256]).await.code, 410);
+
+    let list = |_| server.clone().oneshot(Request::get(ALL).body(Full::default()).unwrap());
+    let unread = futures::future::join_all((0..256).map(list)).await;
+    assert_eq!(get(&server, ALL).await.code, 429);
+    drop(unread);
+    assert_eq!(get(&server, ALL).await.code, 200);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn what_may_work_in_a_moment_is_neither_denied_nor_absent() -> Outcome {
+    let api = api_with(THREE);
+    api.register_broken("down.example.com/v1");
+    let narrow = Entry::named("configmaps").with_key("narrow").labels("app=web");
+    let (cache, _) = synced(Cache::from_source(api.clone()).entry(narrow)).await;
+    let server = cache.api_server_on_demand();
+    assert!(get(&server, "/apis").await.json.to_string().contains("down.example.com"));
+    for uri in ["/apis/down.example.com/v1", "/apis/down.example.com/v1/things"] {
+        assert_eq!(get(&server, uri).await.code, 503, "{uri}");
+    }
+    api.inject(Fault::stall());
+    cache.add(maps())?;
+    assert_eq!(get(&server, ALL).await.code, 503);
+
+    let (undiscovered, _) = start(builder(&api));
+    let review = Request::post("/apis/authorization.k8s.io/v1/selfsubjectaccessreviews");
+    let body =
+        json!({"spec": {"resourceAttributes": {"verb": "list", "resource": "configmaps"}}}).to_string();
+    assert_eq!(send(&undiscovered.api_server(), review, &body).await.json["status"]["allowed"], true);
     Ok(())
 }
 
@@ -430,6 +524,15 @@ async fn the_cached_client_asks_the_server_for_what_no_entry_has_in_full() -> Ou
             (expected, 1)
         );
     }
+
+    let (cache, _) = synced(Cache::builder(api.client()).entry(Entry::named("pods").metadata_only())).await;
+    pass(1).await;
+    api.take_requests();
+    let by_node = kube_client::api::WatchParams::default().fields("spec.nodeName=n");
+    let _watch = Api::<k8s_openapi::api::core::v1::Pod>::all(cache.cached_client()?)
+        .watch_metadata(&by_node, "0")
+        .await?;
+    assert_eq!(api.take_requests().len(), 1);
 
     let (cache, store) = synced(Cache::builder(api.client()).entry(maps())).await;
     api.inject(Fault::status(500).verb(Verb::Watch));

@@ -299,6 +299,23 @@ async fn a_save_keeps_what_has_not_been_confirmed_or_loaded_yet_with_its_age() -
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_kind_that_is_opened_shortly_before_shutdown_has_its_columns_offline() -> Outcome {
+    let (api, disk) = (api_with(THREE), Disk::new());
+    api.load([
+        kubecache_tests::definition("example.com", "Widget"),
+        custom("example.com", "Widget", "a", "w", json!({})),
+    ])?;
+    let (cache, _) = disk.start(builder(&api)).await;
+    pass(10).await;
+    let _opened = cache.open("widgets").await?;
+    pass(5).await;
+    cache.shutdown().await;
+    let offline = Cache::offline(SavedState::read(disk.path())?).load().await?;
+    assert_eq!(offline.store_named("widgets")?.table().await?.columns().unwrap().why_incomplete(), None);
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_saved_kind_that_the_server_no_longer_has_leaves_all_kinds() -> Outcome {
     let (api, disk) = (api_with(THREE), Disk::new());
     api.serve(Resource::namespaced("example.com/v1", "Widget", "widgets"));

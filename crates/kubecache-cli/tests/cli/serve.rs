@@ -68,6 +68,32 @@ fn every_route_but_readyz_needs_this_runs_token() -> Result<()> {
 }
 
 #[test]
+fn connections_without_the_token_cannot_keep_every_place_and_large_heads_are_refused() -> Result<()> {
+    let server = Server::new()?;
+    let (_serving, written) = serve(&server.kubeconfig(), "cm")?;
+    let config: Value = serde_json::from_slice(&std::fs::read(&written)?)?;
+    let address =
+        config["clusters"][0]["cluster"]["server"].as_str().context("no server")?.replace("https://", "");
+    let mut silent =
+        (0..768).map(|_| std::net::TcpStream::connect(&address)).collect::<Result<Vec<_>, _>>()?;
+    assert_eq!(server.runtime.block_on(code_of(&written, "/version"))?, 200);
+    // That request had to wait until one of them was closed.
+    let is_closed = |socket: &mut std::net::TcpStream| {
+        socket.set_nonblocking(true).is_ok() && matches!(socket.read(&mut [0]), Ok(0))
+    };
+    assert!(silent.iter_mut().any(is_closed));
+
+    let large = axum::http::Request::get("/version")
+        .header("x-padding", "x".repeat(70_000))
+        .body(Vec::new().into())?;
+    let reply = server.runtime.block_on(async {
+        anyhow::Ok(Connect::new().kubeconfig(&written).client().await?.send(large).await?)
+    })?;
+    assert_eq!(reply.status(), 431);
+    Ok(())
+}
+
+#[test]
 fn it_listens_on_loopback_only_and_replaces_no_other_file() -> Result<()> {
     let server = Server::new()?;
     let (first, written) = serve(&server.kubeconfig(), "")?;
@@ -77,7 +103,7 @@ fn it_listens_on_loopback_only_and_replaces_no_other_file() -> Result<()> {
     let files = [
         server.file("notes", "mine")?,
         server.file("merged", &merged.to_string())?,
-        server.kubeconfig().display().to_string(),
+        server.file("copy", &server.listening.kubeconfig())?,
     ];
     for file in files {
         let (before, ran) =
@@ -92,6 +118,22 @@ fn it_listens_on_loopback_only_and_replaces_no_other_file() -> Result<()> {
     for address in ["0.0.0.0:0", "[::]:0"] {
         let ran = server.run(&format!("serve --listen {address} --write-kubeconfig {}", new.display()));
         assert!(ran.code == 2 && ran.err.contains("use 127.0.0.1") && !new.exists(), "{}", ran.err);
+    }
+    Ok(())
+}
+
+#[test]
+fn it_tells_of_a_named_kind_that_it_will_not_serve_and_of_one_path_for_two_files() -> Result<()> {
+    let server = Server::new()?;
+    let path = server.folder.path().join("both").display().to_string();
+    let ran = server.run(&format!("serve --listen 0 --write-kubeconfig {path} --state-file {path}"));
+    assert!(ran.code == 2 && ran.err.contains("a path of its own"), "{}", ran.err);
+    for (kinds, words) in [("cm,podz", "did you mean `pods`?"), ("secrets", "without --include-secrets")] {
+        let args = format!(
+            "serve {kinds} --listen 0 --write-kubeconfig {path} --kubeconfig {}",
+            server.kubeconfig().display()
+        );
+        Program::start(BINARY, args.split(' '))?.line_with(words)?;
     }
     Ok(())
 }
@@ -118,8 +160,7 @@ fn it_serves_the_named_kinds_or_any_or_a_state_file_and_secrets_only_if_asked() 
 }
 
 /// Of these kinds only the real server has the columns, and impersonation is refused.
-const NOT_AS_THE_REAL_SERVER: [&str; 6] =
-    ["endpoints", "priorityclasses", "apiservices", "hpa.v1", "events.events", " --as "];
+const NOT_AS_THE_REAL_SERVER: [&str; 5] = ["endpoints", "priorityclasses", "apiservices", "hpa.v1", " --as "];
 
 #[tokio::test(flavor = "multi_thread")]
 #[ignore = "needs a real API server"]
@@ -127,11 +168,22 @@ async fn kubectl_gives_what_it_gives_on_the_real_server() -> Result<()> {
     let (cluster, admin) = awkward::cluster("serve", 20).await?;
     let (kubectl, real) = (Tools::from_environment()?.kubectl, cluster.access().kubeconfig("admin"));
     let (_serving, served) = serve(&real, "--include-secrets")?;
+    let related = kubecache_tests::related::objects("shop");
+    admin
+        .create(
+            related
+                .iter()
+                .find(|object| object["kind"] == "ReplicationController")
+                .context("no controller")?,
+        )
+        .await?;
     let mut wrong = Vec::new();
     let is_comparable = |line: &&str| NOT_AS_THE_REAL_SERVER.iter().all(|words| !line.contains(words));
-    for invocation in
-        get::INVOCATIONS.trim().lines().filter(is_comparable).chain(["cm,gd -o yaml", "endpoints -o json"])
-    {
+    for invocation in get::INVOCATIONS.trim().lines().filter(is_comparable).chain([
+        "cm,gd -o yaml",
+        "events.events.k8s.io,rc -o wide",
+        "endpoints -o json",
+    ]) {
         let both = || {
             anyhow::Ok((
                 get::output(&kubectl, &served, invocation)?,
@@ -155,7 +207,7 @@ async fn kubectl_gives_what_it_gives_on_the_real_server() -> Result<()> {
         "describe pod web-9",
         "describe svc web",
         "describe gadgets",
-        "wait pod/web-10 --for=condition=Ready --timeout=5s",
+        "wait pod/web-9 --for=condition=Ready --timeout=60s",
         "api-resources -o wide",
         "api-versions",
         "explain deployment.spec.replicas",
@@ -176,7 +228,8 @@ async fn kubectl_gives_what_it_gives_on_the_real_server() -> Result<()> {
     watch.line_with("mixed")?;
     let added = admin.create(&config_map("shop", "new", "web")).await?;
     assert!(watch.line_with("new")?.starts_with("ADDED"));
-    start("delete cm new")?.line_with("send writes to the real server")?;
+    start("delete cm new")?
+        .line_with(&format!("send writes to the real server, {}", cluster.access().url()?))?;
     start("auth can-i delete cm")?.line_with("no")?;
     start("auth can-i list cm")?.line_with("yes")?;
     assert_eq!(

@@ -94,7 +94,10 @@ impl StoresByKind {
         let stands_in = |known: &&KindStores| {
             known.resource.version().is_empty() && known.resource.plural() == kind.to_string()
         };
-        self.of(kind.group(), kind.kind()).or_else(|| self.kinds.iter().find(stands_in))
+        self.kinds
+            .iter()
+            .find(|known| is_same_kind(&known.resource, kind))
+            .or_else(|| self.kinds.iter().find(stands_in))
     }
 
     /// [`KindStores::search`], with a gap if `kind` is not watched.

@@ -60,40 +60,61 @@ pub(super) fn events() -> Vec<Column> {
     vec![
         typed("Last Seen", ColumnType::Age, |event| match event.get("series") {
             Some(series) => series["lastObservedTime"].age(),
-            None => first_with_text([&event["lastTimestamp"], first_seen(event)]).age(),
+            None => first_with_text([
+                either(event, "lastTimestamp", "deprecatedLastTimestamp"),
+                first_seen(event),
+            ])
+            .age(),
         })
         .or(UNKNOWN),
         text("Type", |event| event["type"].cell()),
         text("Reason", |event| event["reason"].cell()),
         text("Object", |event| {
             let (kind, name) = (
-                event["involvedObject"]["kind"].text().to_lowercase(),
-                event["involvedObject"]["name"].text(),
+                either(event, "involvedObject", "regarding")["kind"].text().to_lowercase(),
+                either(event, "involvedObject", "regarding")["name"].text(),
             );
             if name.is_empty() { kind.into() } else { format!("{kind}/{name}").into() }
         }),
-        text("Subobject", |event| event["involvedObject"]["fieldPath"].cell()).wide(),
+        text("Subobject", |event| either(event, "involvedObject", "regarding")["fieldPath"].cell()).wide(),
         text("Source", |event| {
-            let component = first_with_text([&event["source"]["component"], &event["reportingComponent"]]);
-            match first_with_text([&event["source"]["host"], &event["reportingInstance"]]).text() {
+            let component = first_with_text([
+                &either(event, "source", "deprecatedSource")["component"],
+                either(event, "reportingComponent", "reportingController"),
+            ]);
+            match first_with_text([
+                &either(event, "source", "deprecatedSource")["host"],
+                &event["reportingInstance"],
+            ])
+            .text()
+            {
                 "" => component.cell(),
                 instance => format!("{}, {instance}", component.text()).into(),
             }
         })
         .wide(),
-        text("Message", |event| event["message"].text().trim().into()),
+        text("Message", |event| either(event, "message", "note").text().trim().into()),
         typed("First Seen", ColumnType::Age, |event| first_seen(event).age()).or(UNKNOWN).wide(),
         integer("Count", |event| match event.get("series") {
             Some(series) => series["count"].integer().into(),
-            None => event["count"].as_i64().filter(|&count| count != 0).unwrap_or(1).into(),
+            None => either(event, "count", "deprecatedCount")
+                .as_i64()
+                .filter(|&count| count != 0)
+                .unwrap_or(1)
+                .into(),
         })
         .wide(),
         name().wide(),
     ]
 }
 
+/// A field of an Event, by its names in the core group and in `events.k8s.io`.
+fn either<'v>(event: &'v Value, core: &str, newer: &str) -> &'v Value {
+    event.get(core).unwrap_or(&event[newer])
+}
+
 fn first_seen(event: &Value) -> &Value {
-    first_with_text([&event["firstTimestamp"], &event["eventTime"]])
+    first_with_text([either(event, "firstTimestamp", "deprecatedFirstTimestamp"), &event["eventTime"]])
 }
 
 pub(super) fn service_accounts() -> Vec<Column> {

@@ -69,6 +69,12 @@ pub(super) fn replica_sets() -> Vec<Column> {
     ]
 }
 
+/// Those of a ReplicaSet, but its selector is a plain map.
+pub(super) fn replication_controllers() -> Vec<Column> {
+    let selector = text("Selector", |controller| labels(&controller["spec"]["selector"])).or(NONE).wide();
+    replica_sets().into_iter().filter(|column| column.name() != "Selector").chain([selector]).collect()
+}
+
 pub(super) fn daemon_sets() -> Vec<Column> {
     vec![
         name(),

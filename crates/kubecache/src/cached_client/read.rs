@@ -11,7 +11,10 @@ use http::{
     header::{ACCEPT, AUTHORIZATION},
     request::Parts,
 };
-use kubecache_server::{ApiServer, Backend, ReplyBody, ServedStore, internal::answer_in_full};
+use kubecache_server::{
+    ApiServer, Backend, ReplyBody, ServedStore,
+    internal::{answer_in_full, can_answer_in_full},
+};
 
 use super::{
     CachedClient,
@@ -34,6 +37,15 @@ pub(super) fn server(cache: Weak<Shared>) -> ApiServer {
     ApiServer::new(UnalteredEntries(cache)).include_secrets()
 }
 
+fn unaltered_stores(cache: &Weak<Shared>, api_version: &str, plural: &str) -> Vec<Store> {
+    let is_unaltered = |store: &&Store| {
+        let rules = store.live_entry().map(|entry| &entry.informer.spec().selection.rules);
+        rules.is_some_and(|rules| rules.transforms.is_empty() && rules.ignored_fields.is_empty())
+    };
+    let stores = cache.upgrade().map(|cache| cache.stores()).unwrap_or_default();
+    stores.iter().filter(|store| holds(store, api_version, plural)).filter(is_unaltered).cloned().collect()
+}
+
 #[async_trait]
 impl Backend for UnalteredEntries {
     async fn kinds(&self) -> Result<Vec<ServedResource>, Cause> {
@@ -41,13 +53,8 @@ impl Backend for UnalteredEntries {
     }
 
     async fn stores_of(&self, api_version: &str, plural: &str) -> Result<Vec<Arc<dyn ServedStore>>, Cause> {
-        let is_unaltered = |store: &&Store| {
-            let rules = store.live_entry().map(|entry| &entry.informer.spec().selection.rules);
-            rules.is_some_and(|rules| rules.transforms.is_empty() && rules.ignored_fields.is_empty())
-        };
-        let stores = self.0.upgrade().map(|cache| cache.stores()).unwrap_or_default();
-        let held = stores.iter().filter(|store| holds(store, api_version, plural)).filter(is_unaltered);
-        Ok(held.map(|store| Arc::new(ServedEntry::new(store.clone())) as _).collect())
+        let stores = unaltered_stores(&self.0, api_version, plural);
+        Ok(stores.into_iter().map(|store| Arc::new(ServedEntry::new(store)) as _).collect())
     }
 }
 
@@ -62,23 +69,24 @@ impl CachedClient {
         }
         // A later page is of the same moment as the first.
         if parameter(&head.uri, "continue").is_none_or(|token| token.is_empty()) {
+            // Waiting may cost a barrier, which is of no use to a read that goes to the server anyway.
+            can_answer_in_full(&self.reads, head).await.then_some(())?;
             tokio::time::timeout(OWN_WRITE_PATIENCE, self.until_own_writes_show(target)).await.ok()??;
         }
         answer_in_full(&self.reads, head).await
     }
 
     async fn until_own_writes_show(&self, target: &Target) -> Option<()> {
-        let (stores, api_version) = (self.cache.upgrade()?.stores(), target.api_version());
         let name = Some(target.name.as_str()).filter(|name| !name.is_empty());
         // An object that has a name and no namespace is cluster-scoped.
         let namespace = target.namespace().or(name.map(|_| ""));
-        for store in stores.iter().filter(|store| holds(store, &api_version, &target.plural)) {
-            store
-                .live_entry()?
-                .informer
-                .until_own_writes_show(namespace, name, OWN_WRITE_PATIENCE)
-                .await
-                .ok()?;
+        for store in unaltered_stores(&self.cache, &target.api_version(), &target.plural) {
+            let informer = &store.live_entry()?.informer;
+            // A write whose outcome is unknown may yet take effect.
+            if informer.writes_are_over_at(namespace).is_some_and(|over| over > tokio::time::Instant::now()) {
+                return None;
+            }
+            informer.until_own_writes_show(namespace, name, OWN_WRITE_PATIENCE).await.ok()?;
         }
         Some(())
     }

@@ -1,6 +1,6 @@
 //! From the reply to a write, or from the lack of one, to what each store must show.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::{Method, StatusCode};
 use kubecache_informer::internal::Expectation;
@@ -45,6 +45,13 @@ impl WriteInFlight {
             (store, held.map(|held| held.uid().to_owned()))
         };
         Self { stores: stores.into_iter().map(with_held_uid).collect(), target, is_delete, timeout }
+    }
+
+    /// Adds those of `stores` that it does not have yet.
+    pub(super) fn include(&mut self, mut stores: Vec<Store>) {
+        let entry = |store: &Store| store.live_entry().map(Arc::as_ptr);
+        stores.retain(|new| self.stores.iter().all(|(known, _)| entry(known) != entry(new)));
+        self.stores.extend(stores.into_iter().map(|store| (store, None)));
     }
 
     pub(super) fn finish(mut self, code: StatusCode, reply: &[u8]) {

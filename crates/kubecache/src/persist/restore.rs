@@ -13,6 +13,7 @@ use crate::{CauseKind, Discovery, Resource, ServedResource, store::LiveEntry};
 impl Persistence {
     /// Has `entry` load what the file has for it, before it asks the server.
     pub(crate) fn adopt(self: &Arc<Self>, entry: &Arc<LiveEntry>) {
+        self.entry_was_added.notify_one();
         if self.settings.starts_cold {
             return;
         }

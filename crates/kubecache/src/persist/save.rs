@@ -14,6 +14,8 @@ use crate::{Store, Stores, cache::Shared, catalogue::UNDISCOVERED, diagnostics::
 
 /// For this long, an entry that is added or opened can still start from the file.
 const UNCLAIMED_LIFETIME: Duration = Duration::from_secs(300);
+/// Only a kind that has objects is described. One that takes longer is at the next routine save.
+const TIME_TO_LOAD: Duration = Duration::from_secs(3);
 const STOPPED: &str = "the cache was shut down";
 
 pub(super) type Turn = OwnedMutexGuard<()>;
@@ -32,7 +34,11 @@ impl Persistence {
             // Shutdown asks the server nothing, and may come before the first routine save.
             let describe_early = async {
                 let _ = settled_at_first.await;
-                this.describe_if_alive(&weak).await;
+                loop {
+                    this.describe_if_alive(&weak).await;
+                    this.entry_was_added.notified().await;
+                    sleep(TIME_TO_LOAD).await;
+                }
             };
             tokio::join!(free_unclaimed, describe_early, this.save_routinely(&weak));
         };

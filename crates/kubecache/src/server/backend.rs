@@ -13,8 +13,9 @@ use kubecache_lister::{
 };
 use kubecache_server::{Backend, ServedStore, internal::METRICS_GROUP};
 use kubecache_sync::internal::start_now;
+use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::{sync::OnceCell, time::timeout};
+use tokio::time::{Instant, timeout};
 
 use super::ColumnsByEntry;
 use crate::{
@@ -24,13 +25,16 @@ use crate::{
 
 /// How long a request waits for the real server to say which kinds it has.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// A cluster is upgraded while it is served.
+const VERSION_LIFETIME: Duration = Duration::from_secs(300);
 
 #[derive(Debug)]
 pub(super) struct CacheBackend {
     cache: Cache,
     opens_kinds: bool,
     columns: Arc<ColumnsByEntry>,
-    version: OnceCell<Value>,
+    /// With the time when the real server was last asked.
+    version: Mutex<Option<(Value, Instant)>>,
     /// Started by the first client that asks for discovery.
     keeps_discovery_current: OnceLock<Arc<Task>>,
 }
@@ -178,6 +182,11 @@ impl Backend for CacheBackend {
         Ok(discovery.resources().iter().filter(is_served).cloned().collect())
     }
 
+    fn broken_versions(&self) -> Vec<String> {
+        let known = self.cache.0.context.discovery.known().filter(|_| self.opens_kinds);
+        known.iter().flat_map(|known| known.broken()).map(|(api_version, _)| api_version.clone()).collect()
+    }
+
     async fn stores_of(&self, api_version: &str, plural: &str) -> Result<Vec<Arc<dyn ServedStore>>, Cause> {
         let mut held = self.holding(api_version, plural);
         if held.is_empty() && !self.opens_kinds {
@@ -210,8 +219,13 @@ impl Backend for CacheBackend {
     }
 
     async fn version(&self) -> Option<Value> {
-        let ask = || server_version(&*self.cache.0.context.source, PATIENCE);
-        self.version.get_or_try_init(ask).await.ok().cloned()
+        let last = self.version.lock().clone();
+        if last.as_ref().is_none_or(|(_, asked)| asked.elapsed() > VERSION_LIFETIME) {
+            let told = server_version(&*self.cache.0.context.source, PATIENCE).await;
+            let version = told.ok().or(last.map(|(version, _)| version))?;
+            *self.version.lock() = Some((version, Instant::now()));
+        }
+        self.version.lock().as_ref().map(|(version, _)| version.clone())
     }
 
     async fn pass_on(&self, request: Request) -> Result<Response, Cause> {

@@ -25,6 +25,7 @@ use crate::{
 const PROTOBUF: &str = "application/vnd.kubernetes.protobuf";
 const JSON: &str = "application/json";
 const BY_LABEL: &str = "/api/v1/pods?labelSelector=tier%3Dbackend%2Cenv%3Dprod";
+const LISTS: u32 = 3;
 const WATCHERS: usize = 500;
 const EVENTS: usize = 100;
 const BETWEEN_EVENTS: Duration = Duration::from_millis(40);
@@ -61,12 +62,14 @@ pub(crate) async fn measure(server: &Server, args: &Args, dir: &Path, samples: &
                 ("json_s", "/api/v1/pods", JSON),
             ] {
                 let began = Instant::now();
-                fetch(client, Verb::List, uri, accept)
-                    .await?
-                    .into_body()
-                    .try_for_each(async |_| Ok(()))
-                    .await?;
-                figures.insert(name.into(), began.elapsed().as_secs_f64());
+                for _ in 0..LISTS {
+                    fetch(client, Verb::List, uri, accept)
+                        .await?
+                        .into_body()
+                        .try_for_each(async |_| Ok(()))
+                        .await?;
+                }
+                figures.insert(name.into(), began.elapsed().as_secs_f64() / f64::from(LISTS));
             }
             let began = Instant::now();
             for key in keys.iter().step_by(keys.len().div_ceil(GETS)).cycle().take(GETS) {
