@@ -1,6 +1,6 @@
 //! Gets and lists.
 
-use std::sync::Arc;
+use std::{collections::VecDeque, sync::Arc};
 
 use bytes::Bytes;
 use futures::{StreamExt, stream};
@@ -18,6 +18,8 @@ use crate::{
 };
 
 pub(crate) const CHUNK: usize = 64 << 10;
+/// More than a connection buffers.
+const MOST_REUSED_CHUNKS: usize = 16;
 /// Selecting by a field reads every object, which takes a few microseconds each.
 const MOST_READ_IN_PLACE: usize = 256;
 
@@ -83,7 +85,7 @@ fn chunks(
     mut page: std::ops::Range<usize>,
     head: Vec<u8>,
 ) -> impl futures::Stream<Item = Result<Bytes, String>> {
-    let (first, mut next_chunk) = (page.start, Some(head));
+    let (first, mut next_chunk, mut sent) = (page.start, Some(head), SentChunks::default());
     let chunks = std::iter::from_fn(move || {
         let mut chunk = next_chunk.take()?;
         while chunk.len() < CHUNK
@@ -96,15 +98,38 @@ fn chunks(
         }
         match page.is_empty() {
             true => chunk.extend(form.list_end()),
-            false => next_chunk = Some(Vec::with_capacity(CHUNK + CHUNK / 4)),
+            false => next_chunk = Some(sent.empty_buffer()),
         }
-        Some(Ok(chunk.into()))
+        Some(Ok(sent.push(chunk)))
     });
     // The chunks are always ready, and a reader in this process would otherwise never let other tasks run.
     stream::iter(chunks).then(async |chunk| {
         tokio::task::consume_budget().await;
         chunk
     })
+}
+
+/// The latest chunks of a list, whose memory is used again once they have been written. Fresh memory costs page faults, which
+/// would take a fifth of a list's time.
+#[derive(Default)]
+struct SentChunks(VecDeque<Bytes>);
+
+impl SentChunks {
+    fn push(&mut self, chunk: Vec<u8>) -> Bytes {
+        let chunk = Bytes::from(chunk);
+        if self.0.len() < MOST_REUSED_CHUNKS {
+            self.0.push_back(chunk.clone());
+        }
+        chunk
+    }
+
+    fn empty_buffer(&mut self) -> Vec<u8> {
+        let written = self.0.pop_front_if(|chunk| chunk.is_unique());
+        let mut buffer = written.map(Vec::from).unwrap_or_default();
+        buffer.clear();
+        buffer.reserve(CHUNK + CHUNK / 4);
+        buffer
+    }
 }
 
 /// All that `read` is about, in the API server's order.

@@ -67,7 +67,10 @@ impl Restarts {
 
 impl PodSummary {
     pub(crate) fn of(object: &Object) -> Result<Self, DecodeError> {
-        let pod: Pod = object.view()?;
+        let mut pod: Pod = object.view()?;
+        if !pod.runs_plainly() {
+            pod.conditions = object.view::<WithConditions>()?.status.conditions;
+        }
         let (spec, status) = (&pod.spec, &pod.status);
 
         // Init containers count up to the first that the pod is waiting for.
@@ -113,8 +116,19 @@ impl PodSummary {
 }
 
 impl Pod {
+    /// Most pods do, and no cell of theirs depends on which conditions are true.
+    fn runs_plainly(&self) -> bool {
+        let is_done = |init: &ContainerStatus| init.has_succeeded() || self.is_started_sidecar(init);
+        self.status.phase == "Running"
+            && self.status.reason.is_empty()
+            && self.spec.readiness_gates.is_empty()
+            && self.status.conditions.iter().all(|condition| condition.reason != "SchedulingGated")
+            && self.status.init_container_statuses.iter().all(is_done)
+            && self.status.container_statuses.iter().all(ContainerStatus::is_ready_and_running)
+    }
+
     fn is_true(&self, condition_type: &str) -> bool {
-        let found = self.status.conditions.iter().find(|condition| condition.r#type == condition_type);
+        let found = self.conditions.iter().find(|condition| condition.r#type == condition_type);
         found.is_some_and(|condition| condition.status == "True")
     }
 
@@ -132,7 +146,7 @@ impl Pod {
             condition.r#type == "PodScheduled" && condition.reason == "SchedulingGated"
         };
         match self.status.reason.as_str() {
-            _ if self.status.conditions.iter().any(is_gated) => "SchedulingGated",
+            _ if self.conditions.iter().any(is_gated) => "SchedulingGated",
             "" => &self.status.phase,
             reason => reason,
         }
@@ -168,6 +182,27 @@ impl Pod {
 struct Pod {
     spec: Spec,
     status: Status,
+    /// Empty if it [runs plainly](Self::runs_plainly).
+    #[serde(skip)]
+    conditions: Vec<Condition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct WithConditions {
+    status: Conditions,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Conditions {
+    conditions: Vec<Condition>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct ConditionReason {
+    reason: CompactString,
 }
 
 #[derive(Default, Deserialize)]
@@ -208,7 +243,7 @@ struct ReadinessGate {
 struct Status {
     phase: CompactString,
     reason: CompactString,
-    conditions: Vec<Condition>,
+    conditions: Vec<ConditionReason>,
     init_container_statuses: Vec<ContainerStatus>,
     container_statuses: Vec<ContainerStatus>,
     #[serde(rename = "podIP")]
