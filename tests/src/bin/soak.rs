@@ -16,6 +16,9 @@ static HEAP: peak_alloc::PeakAlloc = peak_alloc::PeakAlloc;
 const CONFIG_MAPS: u64 = 500;
 /// They never expire, and the warm-up already deletes many times as much.
 const DELETED_BUDGET: usize = 1 << 20;
+/// Each kind's log keeps up to 1,024 changes, and a rollout changes only one Deployment. At the soak's own pace, that
+/// log would still be filling long after the first quarter, and would look like a leak.
+const ROLLOUTS_TO_FILL_THE_LOGS: usize = 1100;
 const HEAP_TOLERANCE: f64 = 1.05;
 
 /// Check that a busy cache ends where it stood after warm-up
@@ -54,8 +57,12 @@ async fn main() -> Result<()> {
     cache.start();
     cache.all_synced().await?;
 
-    let (began, mut churn, mut written) = (Instant::now(), generator.churn(), 0);
-    let _stalled = cache.subscribe().start();
+    let (mut churn, _stalled) = (generator.churn(), cache.subscribe().start());
+    for _ in 0..ROLLOUTS_TO_FILL_THE_LOGS {
+        churn.roll_out(&api)?;
+        sleep(Duration::from_millis(10)).await;
+    }
+    let (began, mut written) = (Instant::now(), 0);
     let mut samples = Vec::new();
     for quarter in 1..=4 {
         while began.elapsed() < length * quarter / 4 {
