@@ -1,6 +1,6 @@
 // The client-go contender: shared informers over protobuf, trimmed as kubecache trims.
 //
-// Usage: client-go SCENARIO KUBECONFIG COUNT GROUP/VERSION/RESOURCE...
+// Usage: client-go streaming|whole|paged SCENARIO KUBECONFIG COUNT GROUP/VERSION/RESOURCE...
 // It speaks the protocol described in ../src/lib.rs.
 package main
 
@@ -11,7 +11,6 @@ import (
 	"math/rand"
 	"os"
 	"runtime"
-	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -81,9 +80,9 @@ func read(pods listers.PodLister, out figures) {
 }
 
 func follow(informer cache.SharedIndexInformer, pods listers.PodLister, scans bool, count int, out figures) {
-	delays := make(chan float64, count)
+	updates := make(chan any, count)
 	handler := ok(informer.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(_, now any) {
-		delays <- float64(time.Now().UnixMicro()-ok(strconv.ParseInt(now.(*core.Pod).Annotations["sent"], 10, 64))) / 1e3
+		updates <- now
 	}}))
 	cache.WaitForCacheSync(nil, handler.HasSynced)
 	runtime.GC()
@@ -98,22 +97,30 @@ func follow(informer cache.SharedIndexInformer, pods listers.PodLister, scans bo
 	}
 	before, _ := usage()
 	fmt.Println("ready")
-	all := make([]float64, count)
-	for index := range all {
-		all[index] = <-delays
+	for round := 0; round < count; round++ {
+		<-updates
+		if scans {
+			fmt.Println(time.Now().UnixMicro())
+		}
 	}
 	after, _ := usage()
-	slices.Sort(all)
-	out["event_cpu_us"], out["delay_p99_ms"] = 1e6*(after-before)/float64(count), all[count*99/100]
+	out["event_cpu_us"] = 1e6 * (after - before) / float64(count)
 }
 
 func main() {
-	began, scenario := time.Now(), os.Args[1]
-	config := ok(clientcmd.BuildConfigFromFlags("", os.Args[2]))
+	began, way, scenario := time.Now(), os.Args[1], os.Args[2]
+	ok(0, os.Setenv("KUBE_FEATURE_WatchListClient", fmt.Sprint(way == "streaming")))
+	// A reflector asks for pages at version 0, where the server ignores the limit.
+	tweak := informers.WithTweakListOptions(func(options *meta.ListOptions) {
+		if way == "paged" && options.Limit > 0 && options.ResourceVersion == "0" {
+			options.ResourceVersion = ""
+		}
+	})
+	config := ok(clientcmd.BuildConfigFromFlags("", os.Args[3]))
 	config.ContentType, config.QPS, config.DisableCompression = "application/vnd.kubernetes.protobuf", -1, true
-	factory := informers.NewSharedInformerFactoryWithOptions(ok(kubernetes.NewForConfig(config)), 0, informers.WithTransform(trim))
+	factory := informers.NewSharedInformerFactoryWithOptions(ok(kubernetes.NewForConfig(config)), 0, informers.WithTransform(trim), tweak)
 	var all []cache.SharedIndexInformer
-	for _, name := range os.Args[4:] {
+	for _, name := range os.Args[5:] {
 		parts := strings.Split(name, "/")
 		all = append(all, ok(factory.ForResource(schema.GroupVersionResource{Group: parts[0], Version: parts[1], Resource: parts[2]})).Informer())
 	}
@@ -134,7 +141,7 @@ func main() {
 	case "reads":
 		read(pods.Lister(), out)
 	case "events", "delay":
-		follow(pods.Informer(), pods.Lister(), scenario == "delay", ok(strconv.Atoi(os.Args[3])), out)
+		follow(pods.Informer(), pods.Lister(), scenario == "delay", ok(strconv.Atoi(os.Args[4])), out)
 	}
 	ok(0, json.NewEncoder(os.Stdout).Encode(out))
 }

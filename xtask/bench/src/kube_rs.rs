@@ -73,19 +73,14 @@ pub async fn run(task: &Task) -> Result<Figures> {
         | Scenario::Controller
         | Scenario::AllKinds
         | Scenario::StateFile
-        | Scenario::Saving => {}
+        | Scenario::Saving
+        | Scenario::RealPods => {}
         Scenario::Reads => read(&pods, &mut figures),
         Scenario::Events | Scenario::Delay => {
             let scan =
                 move || pods.state().iter().filter_map(|pod| pod.labels().get("tier").map(String::len)).sum();
             let updates = futures::stream::poll_fn(|context| updated.poll_recv(context));
-            crate::follow(
-                task,
-                &mut figures,
-                scan,
-                updates.map(|pod: Pod| pod.annotations().get("sent").cloned()),
-            )
-            .await?;
+            crate::follow(task, &mut figures, scan, updates).await?;
         }
     }
     Ok(figures)

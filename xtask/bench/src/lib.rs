@@ -7,6 +7,7 @@ pub mod floor;
 pub mod kube_rs;
 pub mod ours;
 pub mod partitions;
+pub mod real_pods;
 pub mod state_file;
 
 use std::{
@@ -40,7 +41,7 @@ pub enum Scenario {
     Reads,
     /// Receives `count` updates.
     Events,
-    /// Receives `count` updates while another thread scans.
+    /// Receives `count` updates while another thread scans, and prints the time of each.
     Delay,
     /// Has subscribers that never read, while the pods change.
     Stuck,
@@ -54,6 +55,8 @@ pub enum Scenario {
     StateFile,
     /// Saves a state file while pods change, on a server of its own.
     Saving,
+    /// Stores the pods of a dump, which is given in place of the kubeconfig.
+    RealPods,
 }
 
 /// A contender's command line.
@@ -110,9 +113,9 @@ pub fn memory_mib(process: &str, field: &str) -> Result<f64> {
     Ok(line.split_whitespace().nth(1).context("no number")?.parse::<f64>()? / 1024.0)
 }
 
-/// The time that the writer puts into the annotation `sent`.
-pub fn microseconds_now() -> u128 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros()
+/// The wall clock, which the benchmark and its contenders share.
+pub fn microseconds_now() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros() as u64
 }
 
 fn synced(began: Instant, objects: usize) -> Result<Figures> {
@@ -137,12 +140,12 @@ fn shuffled(keys: impl Iterator<Item = (String, String)>) -> Vec<(String, String
     keys
 }
 
-/// Takes `task.count` updates, each as its `sent` annotation if the scenario needs that.
+/// Takes `task.count` updates.
 async fn follow(
     task: &Task,
     figures: &mut Figures,
     scan: impl Fn() -> usize + Send + 'static,
-    mut updates: impl Stream<Item = Option<String>> + Unpin,
+    mut updates: impl Stream + Unpin,
 ) -> Result<()> {
     if task.scenario == Scenario::Delay {
         std::thread::spawn(move || {
@@ -151,15 +154,14 @@ async fn follow(
             }
         });
     }
-    let (before, mut delays) = (cpu_seconds(), Vec::new());
+    let before = cpu_seconds();
     println!("ready");
     for _ in 0..task.count {
-        let sent = updates.next().await.context("the updates ended")?.unwrap_or_default();
-        delays.extend(sent.parse::<u128>().map(|sent| microseconds_now().saturating_sub(sent)));
+        let _update = updates.next().await.context("the updates ended")?;
+        if task.scenario == Scenario::Delay {
+            println!("{}", microseconds_now());
+        }
     }
     figures.insert("event_cpu_us".into(), 1e6 * (cpu_seconds() - before) / task.count as f64);
-    delays.sort();
-    figures
-        .extend(delays.get(task.count * 99 / 100).map(|&delay| ("delay_p99_ms".into(), delay as f64 / 1e3)));
     Ok(())
 }

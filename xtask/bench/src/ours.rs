@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kubecache::{Cache, Entry, ListOptions, ListStrategy, Store, graph::Relations, table::Table};
 
@@ -64,7 +63,8 @@ pub async fn run(task: &Task) -> Result<Figures> {
         | Scenario::Controller
         | Scenario::AllKinds
         | Scenario::StateFile
-        | Scenario::Saving => {}
+        | Scenario::Saving
+        | Scenario::RealPods => {}
         Scenario::Reads => read(&cache.store()?, &mut figures)?,
         Scenario::Events | Scenario::Delay => {
             let pods = cache.store::<Pod>()?;
@@ -72,11 +72,7 @@ pub async fn run(task: &Task) -> Result<Figures> {
             let scan = move || {
                 pods.list().iter().flatten().filter_map(|pod| pod.labels().get("tier").map(str::len)).sum()
             };
-            let sent = |notice: kubecache::Notice<Pod>| {
-                let change = notice.into_change().filter(|_| task.scenario == Scenario::Delay)?;
-                Some(change.object().field("metadata.annotations.sent").ok()??.as_str()?.into())
-            };
-            crate::follow(task, &mut figures, scan, changes.map(sent)).await?;
+            crate::follow(task, &mut figures, scan, changes).await?;
         }
     }
     Ok(figures)
@@ -108,7 +104,7 @@ fn read(pods: &Store<Pod>, figures: &mut Figures) -> Result<()> {
         .map(|key| Ok(serde_json::to_vec(&get(key).context("a pod is gone")?)?))
         .collect::<Result<_>>()?;
     // Both keep what they decode, as the cache does.
-    let mut kept = Vec::with_capacity(hot);
+    let (mut kept, mut clones) = (Vec::with_capacity(hot), Vec::with_capacity(hot));
     let measured = [
         ("get_ns", 1e9 * seconds_each(400_000, |round| get(&keys[round % keys.len()]))),
         ("select_ms", 1e3 * seconds_each(200, |_| select())),
@@ -118,6 +114,7 @@ fn read(pods: &Store<Pod>, figures: &mut Figures) -> Result<()> {
             "serde_json_us",
             1e6 * seconds_each(hot, |round| kept.push(serde_json::from_slice::<Pod>(&texts[round]))),
         ),
+        ("clone_us", 1e6 * seconds_each(hot, |round| clones.push(kept[round].as_ref().ok().cloned()))),
         ("remembered_ns", 1e9 * seconds_each(400_000, |round| decode(&keys[round % hot]))),
         (
             "view_scan_ms",

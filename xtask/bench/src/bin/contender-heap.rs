@@ -6,6 +6,7 @@ use clap::Parser;
 use kubecache_bench::{
     Figures, STUCK_SUBSCRIBERS, Scenario, Task, ours,
     partitions::{self, Stateless},
+    real_pods,
 };
 
 #[global_allocator]
@@ -14,8 +15,11 @@ static HEAP: peak_alloc::PeakAlloc = peak_alloc::PeakAlloc;
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     let task = Task::parse();
-    let figures =
-        if task.scenario == Scenario::Partitions { each_partition().await? } else { synced(&task).await? };
+    let figures = match task.scenario {
+        Scenario::Partitions => each_partition().await?,
+        Scenario::RealPods => real_pods::measure(&task.kubeconfig, || HEAP.current_usage())?,
+        _ => synced(&task).await?,
+    };
     println!("{}", serde_json::to_string(&figures)?);
     std::process::exit(0)
 }

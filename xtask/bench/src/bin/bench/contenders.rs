@@ -14,6 +14,9 @@ use xtask::debian::Suite;
 
 pub(crate) const PODS: &[&str] = &["/v1/pods"];
 
+/// How client-go can list: as a watch, which is its default; whole, from the server's cache; and in consistent pages.
+pub(crate) const CLIENT_GO_WAYS: [&str; 3] = ["streaming", "whole", "paged"];
+
 pub(crate) struct Contenders {
     client_go: Option<PathBuf>,
 }
@@ -50,11 +53,24 @@ impl Contenders {
         ["kubecache", "kube-rs"].into_iter().chain(self.client_go.as_ref().map(|_| "client-go")).collect()
     }
 
+    /// Each cache with each of its ways to list that is tried.
+    pub(crate) fn ways_to_list(&self) -> Vec<(&'static str, Option<&'static str>)> {
+        let ways_of = |who| match who {
+            "client-go" => CLIENT_GO_WAYS.map(|way| (who, Some(way))).to_vec(),
+            _ => vec![(who, None)],
+        };
+        self.caches().into_iter().flat_map(ways_of).collect()
+    }
+
     /// `heap` is kubecache under a counting allocator.
     pub(crate) fn start(&self, who: &str, order: Order<'_>) -> Result<Running> {
         let beside = |name| std::env::current_exe().map(|own| own.with_file_name(name));
         let mut command = match (who, &self.client_go) {
-            ("client-go", Some(binary)) => Command::new(binary),
+            ("client-go", Some(binary)) => {
+                let mut command = Command::new(binary);
+                command.arg(order.variant.unwrap_or(CLIENT_GO_WAYS[0]));
+                command
+            }
             _ => {
                 let mut command = Command::new(beside(match who {
                     "heap" => "contender-heap",
@@ -98,6 +114,11 @@ impl Running {
         Ok(self)
     }
 
+    /// Waits for the next update to reach the contender's subscriber, and gives that time in microseconds.
+    pub(crate) fn heard_at(&mut self) -> Result<u64> {
+        Ok(self.line()?.trim().parse()?)
+    }
+
     pub(crate) fn figures(mut self) -> Result<Figures> {
         Ok(serde_json::from_str(&self.line()?)?)
     }
@@ -112,17 +133,18 @@ impl Drop for Running {
 
 /// From Debian's Go and source packages, which need no module proxy.
 fn build_client_go() -> Result<PathBuf> {
-    let (sh, root) = (Shell::new()?, xtask::target().join("tools/client-go"));
-    let (go, binary) = (root.join("usr/lib/go-1.24/bin/go"), root.join("contender"));
+    let (sh, root) = (Shell::new()?, xtask::target().join("tools/client-go-forky"));
+    let binary = root.join("contender");
     if !binary.exists() {
-        let suite = Suite::open("trixie")?;
-        let mut packages = suite.closure(&["golang-k8s-client-go-dev", "golang-1.24-go"])?;
-        packages.retain(|name| {
-            name.starts_with("golang-")
-                && ["-dev", "1.24-go", "1.24-src"].iter().any(|end| name.ends_with(end))
-        });
+        let suite = Suite::open("forky")?;
+        let mut packages = suite.closure(&["golang-k8s-client-go-dev", "golang-go"])?;
+        let is_toolchain =
+            |name: &str| name.starts_with("golang-1.") && (name.ends_with("-go") || name.ends_with("-src"));
+        packages.retain(|name| is_toolchain(name) || (name.starts_with("golang-") && name.ends_with("-dev")));
         suite.unpack(&packages, &root)?;
     }
+    let mut toolchains = sh.read_dir(root.join("usr/lib"))?.into_iter().map(|folder| folder.join("bin/go"));
+    let go = toolchains.find(|go| go.exists()).context("Debian's packages hold no Go toolchain")?;
     sh.change_dir(xtask::root().join("xtask/bench/client-go"));
     cmd!(sh, "{go} build -o {binary} main.go")
         .envs([

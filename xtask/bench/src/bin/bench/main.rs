@@ -5,7 +5,9 @@ mod chart;
 mod contenders;
 mod in_process;
 mod real;
+mod real_pods;
 mod relations;
+mod relay;
 mod report;
 mod samples;
 mod scale;
@@ -30,6 +32,9 @@ struct Args {
     /// Runs of each measurement
     #[arg(long, default_value_t = 5)]
     runs: usize,
+    /// Also measure the heap of real pods, from this folder's .jsonl files: one cluster a file, one object a line
+    #[arg(long)]
+    dumps: Option<std::path::PathBuf>,
     /// Measure only these parts, and keep the others' samples
     #[arg(
         long,
@@ -116,6 +121,9 @@ async fn main() -> Result<()> {
     }
     if is_asked(Part::InProcess) {
         in_process::measure(&contenders, &args, &dir, &mut samples).await?;
+    }
+    if let Some(dumps) = &args.dumps {
+        real_pods::measure(&contenders, dumps, &mut samples)?;
     }
     if is_asked(Part::Operations) {
         scale::measure_operations(&args, &mut samples)?;

@@ -19,7 +19,8 @@ use xtask::{
 
 use crate::{
     Args, Samples,
-    contenders::{Contenders, Order},
+    contenders::{Contenders, Order, Running},
+    relay::Relay,
 };
 
 /// From before whole lists were streamed, and before consistent lists came from the watch cache.
@@ -27,7 +28,7 @@ pub(crate) const OLD_KUBERNETES: &str = "1.29.4";
 /// Compacting often brings on within [`IDLE`] what a server with the default of 5 min does after ten.
 const FLAGS: &[&str] = &["--event-ttl=2400h", "--etcd-compaction-interval=45s"];
 const EVENTS: usize = 1000;
-const TIMED_WRITES: usize = 300;
+const TIMED_WRITES: usize = 500;
 const IDLE: Duration = Duration::from_secs(130);
 
 pub(crate) struct Server {
@@ -134,13 +135,14 @@ impl Server {
                 [("pods", Order { scenario: "reads", ..pods }), ("all", Order { resources: &[], ..pods })]
             {
                 let mut answers = Vec::new();
-                for who in contenders.caches().into_iter().chain(["floor"]) {
+                for (who, variant) in contenders.ways_to_list().into_iter().chain([("floor", None)]) {
                     self.write(1, Duration::ZERO).await?;
-                    let figures = self.run(contenders, who, order)?;
+                    let figures = self.run(contenders, who, Order { variant, ..order })?;
                     answers.extend(
                         (who != "floor").then(|| (figures["objects"], figures.get("selected").copied())),
                     );
-                    samples.record(&format!("{row}/{who}"), run, figures)?;
+                    let way = variant.map(|way| format!("/{way}")).unwrap_or_default();
+                    samples.record(&format!("{row}/{who}{way}"), run, figures)?;
                 }
                 ensure!(
                     answers.iter().all(|answer| *answer == answers[0]),
@@ -216,22 +218,55 @@ impl Server {
     ) -> Result<()> {
         let order = |scenario, updates| Order { scenario, updates, ..Order::sync_pods(&self.kubeconfig) };
         // CPU time is each one's own, so all can hear the same writes.
-        let started: Vec<_> = contenders
-            .caches()
-            .into_iter()
-            .map(|who| contenders.start(who, order("events", EVENTS)))
-            .collect();
+        let listeners: Vec<_> = contenders.caches().into_iter().chain(["floor"]).collect();
+        let started: Vec<_> =
+            listeners.iter().map(|who| contenders.start(who, order("events", EVENTS))).collect();
         let listening = started.into_iter().map(|running| running?.ready()).collect::<Result<Vec<_>>>()?;
         self.write(EVENTS, Duration::ZERO).await?;
-        for (who, running) in contenders.caches().into_iter().zip(listening) {
+        for (who, running) in listeners.into_iter().zip(listening) {
             samples.record(&format!("events/{who}"), run, running.figures()?)?;
         }
+        let url = self.cluster.access().url()?;
+        let address = url.trim_start_matches("https://");
+        let (relay, relayed) =
+            (Relay::to(address.into())?, self.kubeconfig.with_file_name("relayed.kubeconfig"));
+        std::fs::write(
+            &relayed,
+            std::fs::read_to_string(&self.kubeconfig)?.replace(address, &relay.address),
+        )?;
         for who in contenders.caches() {
-            let running = contenders.start(who, order("delay", TIMED_WRITES))?.ready()?;
-            self.write(TIMED_WRITES, Duration::from_millis(2)).await?;
-            samples.record(&format!("delay/{who}"), run, running.figures()?)?;
+            let running =
+                contenders.start(who, Order { kubeconfig: &relayed, ..order("delay", TIMED_WRITES) })?;
+            samples.record(
+                &format!("delay/{who}"),
+                run,
+                self.time_writes(running.ready()?, &relay).await?,
+            )?;
         }
         Ok(())
+    }
+
+    /// Each write waits until the one before has been heard, so the relay's latest bytes are that write's event.
+    async fn time_writes(&self, mut running: Running, relay: &Relay) -> Result<Figures> {
+        let (mut since_sent, mut since_relayed) = (Vec::new(), Vec::new());
+        for _ in 0..TIMED_WRITES {
+            let sent_at = microseconds_now();
+            self.write(1, Duration::from_millis(2)).await?;
+            let heard_at = running.heard_at()?;
+            since_sent.push(heard_at.saturating_sub(sent_at));
+            // A bookmark or a ping may have passed since, and then the event's own time is lost.
+            since_relayed.extend(heard_at.checked_sub(relay.passed_at()));
+        }
+        ensure!(since_relayed.len() > TIMED_WRITES * 9 / 10, "the relay passes too much beside the events");
+        let percentile_ms = |delays: &mut Vec<u64>, percent: usize| {
+            delays.sort();
+            delays[delays.len() * percent / 100] as f64 / 1e3
+        };
+        Ok(Figures::from([
+            ("delay_p99_ms".into(), percentile_ms(&mut since_sent, 99)),
+            ("own_delay_p50_ms".into(), percentile_ms(&mut since_relayed, 50)),
+            ("own_delay_p99_ms".into(), percentile_ms(&mut since_relayed, 99)),
+        ]))
     }
 
     /// Each way to list, on this server idle and busy, and then on an old one with a copy of the data.

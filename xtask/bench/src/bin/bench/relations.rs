@@ -70,11 +70,17 @@ pub(crate) async fn measure(
         let graph = cache.relations().only(["secret"])?;
         race("secret", &graph, &some(&secrets, 50), |secret| scans.users_of_secret(secret), &mut figures)?;
         let graph = cache.relations().only(["service-selector"])?;
-        // A change to a Service makes the graph forget its answers. Of siblings only the first would have to wait for one.
+        // A change to a Service makes the graph forget its answers.
         let mut service = server.api.objects("services").swap_remove(0);
-        service["metadata"]["annotations"]["run"] = json!(run.to_string());
-        server.api.apply(service)?;
-        tokio::time::sleep(Duration::from_secs(1)).await;
+        let mut change_a_service = async |step: &str| {
+            service["metadata"]["annotations"]["run"] = json!(format!("{run} {step}"));
+            server.api.load([service.clone()])?;
+            tokio::time::sleep(Duration::from_secs(1)).await;
+            anyhow::Ok(())
+        };
+        change_a_service("every pod").await?;
+        race("services_of_all", &graph, &pods, |pod| scans.services_of_pod(pod), &mut figures)?;
+        change_a_service("one pod of each workload").await?;
         let (mut strangers, mut seen) = (some(&pods, 4000), HashSet::new());
         strangers.retain(|pod| seen.insert(pod.controller().map(|owner| owner.uid().to_owned())));
         race("services", &graph, &strangers, |pod| scans.services_of_pod(pod), &mut figures)?;
@@ -167,8 +173,12 @@ pub(crate) fn table(samples: &Samples, pods: usize) -> Vec<String> {
         ),
         "|---|--:|--:|--:|--:|---|".into(),
         against("Who uses this Secret", "secret"),
-        against("Which Services select this pod, first time since a Service changed", "services"),
-        against("The same again, for it or a sibling", "services_again"),
+        against(
+            "Which Services select this pod: each pod of a list, just after a Service changed",
+            "services_of_all",
+        ),
+        against("The same for pods at random, while no Service changes", "services_again"),
+        against("The same for only the first pod of each workload after a change", "services"),
         limited("Heap of all built-in relations, in all kinds (bytes a pod)", heap, 400.0),
         limited("CPU that they add to an update that changes no reference (µs)", of("update_us"), 15.0),
         limited(

@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use xtask::tools::DEFAULT_KUBERNETES;
 
-use crate::{Samples, in_process::ROLLOUTS_AN_HOUR, real::OLD_KUBERNETES};
+use crate::{Samples, contenders::CLIENT_GO_WAYS, in_process::ROLLOUTS_AN_HOUR, real::OLD_KUBERNETES};
 
 const BEGIN: &str = "<!-- written by cargo xtask bench -->";
 const NOT_MEASURED: &str = "not measured";
@@ -41,6 +41,7 @@ pub(crate) fn tables(samples: &Samples, pods: usize) -> String {
         crate::state_file::table(samples, pods),
         crate::serve::table(samples, pods),
         against_limits(samples, pods),
+        crate::real_pods::table(samples),
         operations,
         polls,
         scale,
@@ -56,15 +57,16 @@ fn against_rivals(samples: &Samples) -> Vec<String> {
     let rows = [
         ("Time to synced, pods (s)", "pods", "synced_s", 0.5),
         ("Time to synced, 28 kinds (s)", "all", "synced_s", 0.5),
-        ("CPU, pods (s)", "pods", "cpu_s", 0.3),
-        ("CPU, 28 kinds (s)", "all", "cpu_s", 0.3),
+        ("CPU, pods (s)", "pods", "cpu_s", 0.2),
+        ("CPU, 28 kinds (s)", "all", "cpu_s", 0.2),
         ("Peak RSS, pods (MiB)", "pods", "peak_rss_mib", 0.1),
         ("Peak RSS, 28 kinds (MiB)", "all", "peak_rss_mib", 0.1),
         ("Get by key, as a handle (ns)", "pods", "get_ns", 1.0),
         ("Get and decode, remembered (ns)", "pods", "remembered_ns", 1.0),
         (&format!("Label selector, {selected} hits (ms)"), "pods", "select_ms", 0.02),
-        ("CPU for each watch event (µs)", "events", "event_cpu_us", 0.5),
+        ("CPU for each watch event (µs)", "events", "event_cpu_us", 0.25),
         ("Write to subscriber during scans, p99 (ms)", "delay", "delay_p99_ms", 1.0),
+        ("The same without the server's share (ms)", "delay", "own_delay_p99_ms", 0.5),
     ];
     let mut lines = vec![
         "| Against the better rival | kubecache | client-go | kube-rs | Ratio | Target | Met |".into(),
@@ -112,8 +114,8 @@ fn against_limits(samples: &Samples, pods: usize) -> Vec<String> {
     let ratio = |a, b| divide(samples.median(a), samples.median(b));
     let kilobytes_a_pod = |name| samples.median(name).map(|bytes| bytes / 1e3 / pods as f64);
     let rows = [
-        ("Time to synced ÷ the floor, pods", ratio("pods/kubecache/synced_s", "pods/floor/synced_s"), 1.25),
-        ("Time to synced ÷ the floor, 28 kinds", ratio("all/kubecache/synced_s", "all/floor/synced_s"), 1.25),
+        ("Time to synced ÷ the floor, pods", ratio("pods/kubecache/synced_s", "pods/floor/synced_s"), 1.1),
+        ("Time to synced ÷ the floor, 28 kinds", ratio("all/kubecache/synced_s", "all/floor/synced_s"), 1.1),
         ("Live heap (KB a pod)", kilobytes_a_pod("heap/heap_bytes"), 1.0),
         ("Live heap, second seed (KB a pod)", kilobytes_a_pod("rollouts/heap_bytes"), 1.0),
         ("Live heap, no shared owners (KB a pod)", kilobytes_a_pod("singles/heap_bytes"), 3.2),
@@ -121,8 +123,14 @@ fn against_limits(samples: &Samples, pods: usize) -> Vec<String> {
         (
             "Get and decode, cold ÷ serde_json",
             ratio("pods/kubecache/cold_us", "pods/kubecache/serde_json_us"),
-            1.0,
+            0.6,
         ),
+        (
+            "Scan of one field of all pods through a view (ms)",
+            samples.median("pods/kubecache/view_scan_ms"),
+            22.0,
+        ),
+        ("CPU to sync as JSON ÷ as protobuf", ratio("json/cpu_s", "pods/kubecache/cpu_s"), 1.6),
         ("Ten times the pods: time ÷ before", ratio("tenfold/synced_s", "onefold/synced_s"), 11.0),
         (
             "Ten times the pods: peak RSS ÷ before",
@@ -148,20 +156,26 @@ fn costs(samples: &Samples, pods: usize) -> Vec<String> {
     let a_pod = |name| cell(samples.median(name).map(|bytes| bytes / 1e3 / pods as f64));
     let server = ["kubecache", "client-go", "kube-rs", "floor"]
         .map(|who| format!("{who} {} s", of(&format!("pods/{who}/server_cpu_s"))));
+    let median_delays = ["kubecache", "client-go", "kube-rs"]
+        .map(|who| format!("{who} {} ms", of(&format!("delay/{who}/own_delay_p50_ms"))));
+    let client_go_ways = CLIENT_GO_WAYS.map(|way| {
+        let [time, cpu] = ["synced_s", "cpu_s"].map(|figure| of(&format!("pods/client-go/{way}/{figure}")));
+        format!("{way} {time} s, {cpu} s")
+    });
     let rows = [
         (
             "Decode one pod, cold",
             format!(
-                "{} µs (serde_json: {} µs)",
+                "{} µs (serde_json: {} µs; cloning the typed pod: {} µs)",
                 of("pods/kubecache/cold_us"),
-                of("pods/kubecache/serde_json_us")
+                of("pods/kubecache/serde_json_us"),
+                of("pods/kubecache/clone_us")
             ),
         ),
         (
             "Typed scan of all pods, cold",
             format!("{} ms (kube-rs: {} ms)", of("pods/kubecache/scan_ms"), of("pods/kube-rs/scan_ms")),
         ),
-        ("The same through a view of one field", format!("{} ms", of("pods/kubecache/view_scan_ms"))),
         ("The same with an unlimited budget, second time", format!("{} ms", of("unlimited/second_scan_ms"))),
         ("Sync pods as JSON, as after a fallback", sync("json")),
         ("Sync as many custom resources, in-process server", sync("custom")),
@@ -170,6 +184,13 @@ fn costs(samples: &Samples, pods: usize) -> Vec<String> {
             &format!("Live heap after {ROLLOUTS_AN_HOUR} rollouts, one run"),
             format!("{} KB a pod, from {}", a_pod("rollouts/later_heap_bytes"), a_pod("rollouts/heap_bytes")),
         ),
+        ("client-go's time and CPU to sync pods, by its way to list", client_go_ways.join("; ")),
+        (
+            "The floor's time and CPU for pods",
+            format!("{} s, {} s", of("pods/floor/synced_s"), of("pods/floor/cpu_s")),
+        ),
+        ("The floor's CPU for each watch event", format!("{} µs", of("events/floor/event_cpu_us"))),
+        ("Median delay during scans, without the server's share", median_delays.join(", ")),
         ("client-go's live heap", format!("{} KB a pod", a_pod("pods/client-go/heap_bytes"))),
         ("The API server's CPU for a sync of pods", server.join(", ")),
     ];

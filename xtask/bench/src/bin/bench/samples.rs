@@ -5,6 +5,8 @@ use std::{collections::BTreeMap, path::PathBuf};
 use anyhow::Result;
 use kubecache_bench::Figures;
 
+use crate::contenders::CLIENT_GO_WAYS;
+
 pub(crate) struct Samples {
     file: PathBuf,
     /// By `row/contender/figure`.
@@ -33,7 +35,17 @@ impl Samples {
         self.values.get(name)?.iter().copied().max_by(f64::total_cmp)
     }
 
+    /// Where client-go was measured with each way to list, its figure is that of the best way for this figure.
     pub(crate) fn median(&self, name: &str) -> Option<f64> {
+        let of_way = |way| self.plain_median(&name.replacen("/client-go/", &format!("/client-go/{way}/"), 1));
+        CLIENT_GO_WAYS
+            .into_iter()
+            .filter_map(of_way)
+            .min_by(f64::total_cmp)
+            .or_else(|| self.plain_median(name))
+    }
+
+    fn plain_median(&self, name: &str) -> Option<f64> {
         let mut values = self.values.get(name)?.clone();
         values.sort_by(f64::total_cmp);
         values.get(values.len() / 2).copied()
