@@ -127,6 +127,12 @@ impl PartitionCounts {
         self.by_state == [0; WORST_FIRST.len()]
     }
 
+    /// Whether it counts at least one partition, and none that is not ready.
+    pub fn are_all_ready(&self) -> bool {
+        let ready = self.by_state[State::Ready as usize];
+        ready > 0 && self.by_state.iter().sum::<usize>() == ready
+    }
+
     /// The summary of the counted partitions.
     pub fn summary(&self) -> EntrySummary {
         let has = |state: State| self.by_state[state as usize] > 0;

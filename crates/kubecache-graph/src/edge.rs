@@ -200,8 +200,10 @@ impl Edges {
         fn key(edge: &Edge) -> impl Ord {
             (edge.direction, edge.relation(), edge.end.identity(), edge.end.state())
         }
-        self.edges.sort_by(|left, right| key(left).cmp(&key(right)));
-        self.edges.dedup_by(|left, right| key(left) == key(right));
+        if self.edges.len() > 1 {
+            self.edges.sort_by(|left, right| key(left).cmp(&key(right)));
+            self.edges.dedup_by(|left, right| key(left) == key(right));
+        }
         self.doubts.remove_repeats();
     }
 

@@ -99,10 +99,9 @@ impl Graph {
     /// # Errors
     /// If a kind that could point at it is not watched, or cannot be read in full.
     pub fn incoming<K>(&self, object: &Object<K>) -> Result<Edges, ReadError> {
-        let object = object.untyped();
         self.answer(|graph, edges| {
-            graph.add_incoming(&object, |_, _| true, edges);
-            graph.add_children(&object, edges);
+            graph.add_incoming(object, |_, _| true, edges);
+            graph.add_children(object, edges);
         })
     }
 

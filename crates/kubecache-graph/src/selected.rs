@@ -31,14 +31,14 @@ struct Answer {
 }
 
 /// Which objects of a store select `selected` through one pointer.
-pub(crate) struct Question<'a> {
+pub(crate) struct Question<'a, K> {
     pub(crate) collection: &'a Arc<Collection>,
     pub(crate) revision: Revision,
     pub(crate) position: usize,
-    pub(crate) selected: &'a Object,
+    pub(crate) selected: &'a Object<K>,
 }
 
-impl Question<'_> {
+impl<K> Question<'_, K> {
     fn is_to(&self, answers: &Answers) -> bool {
         let is_same = |(collection, revision): &(Weak<_>, _)| {
             collection.as_ptr() == Arc::as_ptr(self.collection) && *revision == self.revision
@@ -57,20 +57,20 @@ impl SelectedBy {
     }
 
     /// Passes the answer to `take`, if it is known.
-    pub(crate) fn recall(&self, question: &Question<'_>, take: impl FnMut(Object)) -> bool {
+    pub(crate) fn recall<K>(&self, question: &Question<'_, K>, take: impl FnMut(Object)) -> bool {
         let answers = self.0.lock();
         let answer = answers.selecting.get(&question.key()).filter(|_| question.is_to(&answers));
         answer.map(|answer| answer.first.iter().chain(&answer.others).cloned().for_each(take)).is_some()
     }
 
-    pub(crate) fn remember(&self, question: &Question<'_>, answer: &[Object]) {
+    pub(crate) fn remember<K>(&self, question: &Question<'_, K>, answer: &[Object]) {
         if answer.len() >= MOST_REMEMBERED {
             return;
         }
         let mut answers = self.0.lock();
         let is_full = answers.size + 1 + answer.len() > MOST_REMEMBERED;
         let outdated = (is_full || !question.is_to(&answers)).then(|| std::mem::take(&mut *answers));
-        answers.source = Some((Arc::downgrade(question.collection), question.revision));
+        answers.source.get_or_insert_with(|| (Arc::downgrade(question.collection), question.revision));
         answers.size += 1 + answer.len();
         let (first, others) = (answer.first().cloned(), answer.get(1..).unwrap_or_default().into());
         answers

@@ -146,6 +146,20 @@ impl StoreReader for EntryStore {
         self.peek(EntryView::revision)
     }
 
+    fn revision_if_ready(&self) -> Option<Revision> {
+        self.peek(EntryView::revision_if_ready)
+    }
+
+    fn selecting_at(
+        &self,
+        revision: Revision,
+        index: &str,
+        leading: &IndexKey,
+        selected: &Object,
+    ) -> Option<Vec<Object>> {
+        self.view().selecting_at(revision, index, leading, selected)
+    }
+
     fn summary(&self) -> kubecache_diagnostics::internal::EntrySummary {
         self.peek(EntryView::summary)
     }

@@ -251,13 +251,13 @@ pub struct SharedLabels(#[expect(dead_code, reason = "it only keeps the address 
 
 impl SharedLabels {
     /// This keeps none of them alive.
-    pub fn of(object: &Object) -> Self {
+    pub fn of<K>(object: &Object<K>) -> Self {
         Self(Arc::downgrade(&object.record.shared))
     }
 
     /// Objects with the same address have the same namespace and labels. No others get it while a `SharedLabels` of them lives.
     #[inline]
-    pub fn address_in(object: &Object) -> usize {
+    pub fn address_in<K>(object: &Object<K>) -> usize {
         Arc::as_ptr(&object.record.shared).addr()
     }
 }

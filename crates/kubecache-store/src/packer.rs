@@ -167,20 +167,20 @@ impl Packer {
         let bytes = raw.bytes();
         // A dictionary outlives its object's deletion, which a secret must not.
         if self.collection.is_sensitive() {
-            return Arc::new(Body::compressed(bytes, None, &[]));
+            return Arc::new(Body::compressed(bytes, None));
         }
         let controller = header.owners.iter().find(|owner| owner.controller);
         let controller = controller.map(|owner| self.hasher.hash_one((&owner.uid, raw.encoding())));
         if let Some(sibling) = controller.and_then(|controller| self.siblings.get(controller)) {
-            return Arc::new(against(bytes, sibling));
+            return Arc::new(Body::compressed(bytes, Some(sibling)));
         }
         let can_be_base = bytes.len() <= LARGEST_DICTIONARY;
         let first = self.first.0.upgrade().filter(|_| self.first.1 == raw.encoding());
         let becomes_first = first.is_none() && can_be_base;
         let body = match first {
-            Some(first) => against(bytes, first),
+            Some(first) => Body::compressed(bytes, Some(first)),
             None if can_be_base => Body::plain(bytes),
-            None => Body::compressed(bytes, None, &[]),
+            None => Body::compressed(bytes, None),
         };
         let body = match controller.filter(|_| can_be_base) {
             Some(controller) => self.siblings.insert(controller, |listed| body.listed_as_base(listed)),
@@ -191,10 +191,6 @@ impl Packer {
         }
         body
     }
-}
-
-fn against(bytes: &[u8], base: Arc<Body>) -> Body {
-    Body::compressed(bytes, Some(base.clone()), &base.dictionary())
 }
 
 impl fmt::Debug for Packer {

@@ -54,6 +54,29 @@ pub trait StoreReader: Debug + Send + Sync + 'static {
         EntrySummary::of(&self.partitions())
     }
 
+    /// Outside the compatibility promise. The revision, if it has one and every partition that counts is ready. Stopping a
+    /// store takes no revision, so the revision alone does not show that an earlier answer still holds.
+    #[doc(hidden)]
+    fn revision_if_ready(&self) -> Option<Revision> {
+        None
+    }
+
+    /// Outside the compatibility promise. The objects whose selectors in `index`, after the `leading` components, match
+    /// the labels of `selected`. All of those keys must belong to objects in the namespace of `selected`.
+    ///
+    /// This is a shortcut for a question that is asked of every pod on a screen. It gives `None` unless the store is at
+    /// `revision` and the answer has no gap and is not stale; [`select`](Self::select) can then say more.
+    #[doc(hidden)]
+    fn selecting_at(
+        &self,
+        _revision: Revision,
+        _index: &str,
+        _leading: &IndexKey,
+        _selected: &Object,
+    ) -> Option<Vec<Object>> {
+        None
+    }
+
     /// Outside the compatibility promise. For a frozen restricted view, the namespaces that it has answered for, for good.
     #[doc(hidden)]
     fn as_shown(&self) -> Option<Arc<dyn StoreReader>> {

@@ -13,14 +13,13 @@ use crate::{
 
 impl Graph {
     /// Through the pointers for which `is_wanted` holds. It gets each one's referrer and position.
-    pub(crate) fn add_incoming(
+    pub(crate) fn add_incoming<K>(
         &self,
-        object: &Object,
+        object: &Object<K>,
         is_wanted: impl Fn(&Referrer, usize) -> bool,
         edges: &mut Edges,
     ) {
-        let (kind, own_namespace) =
-            (object.collection().resource(), Some(object.namespace()).filter(|name| !name.is_empty()));
+        let kind = object.collection().resource();
         for (indexed, position, pointer) in
             self.pointers().filter(|(it, position, _)| is_wanted(&it.referrer, *position))
         {
@@ -28,16 +27,17 @@ impl Graph {
             let found = match &pointer.to {
                 TargetKind::Fixed(to) if !is_same_kind(to, kind) => continue,
                 TargetKind::Stated(is_expected) if is_expected(kind) => {
-                    self.events_or_autoscalers(indexed, position, object, doubts)
+                    self.events_or_autoscalers(indexed, position, &object.untyped(), doubts)
                 }
                 // An odd target is still found, but nobody is warned that it might be one.
                 TargetKind::Stated(_) => {
-                    self.events_or_autoscalers(indexed, position, object, &mut Doubts::default())
+                    self.events_or_autoscalers(indexed, position, &object.untyped(), &mut Doubts::default())
                 }
                 TargetKind::Fixed(_) if pointer.by_name => {
                     let filter = Filter::default()
                         .index(index, referrer.name_key(position, object.namespace(), object.name()));
-                    let namespace = own_namespace.filter(|_| !referrer.names_namespace(position));
+                    let namespace = Some(object.namespace())
+                        .filter(|name| !name.is_empty() && !referrer.names_namespace(position));
                     self.stores.search(&referrer.resource, namespace, filter, doubts)
                 }
                 TargetKind::Fixed(_) => Vec::new(),
@@ -51,30 +51,45 @@ impl Graph {
         }
     }
 
-    fn add_selecting(&self, indexed: &Indexed, position: usize, object: &Object, edges: &mut Edges) {
+    fn add_selecting<K>(&self, indexed: &Indexed, position: usize, object: &Object<K>, edges: &mut Edges) {
         let (referrer, relation) = (&*indexed.referrer, &indexed.referrer.pointers[position].relation);
-        let ready_store = || self.stores.holding(&referrer.resource)?.only_store_if_ready();
-        let question = |(collection, revision)| Question { collection, revision, position, selected: object };
-        let memory =
-            indexed.selected_by.as_ref().and_then(|answers| Some((answers, question(ready_store()?))));
         let add = |other| edges.push(relation, Direction::In, End::found(other));
-        if memory.as_ref().is_some_and(|(answers, question)| answers.recall(question, add)) {
+        if self.selecting_for_certain(indexed, position, object, add).is_some() {
             return;
         }
         let prefix = referrer.selector_prefix(position, object.namespace());
-        let filter = selecting(Filter::default(), indexed.index.name(), prefix, object);
-        let (namespace, gaps_before) =
-            (Some(object.namespace()).filter(|name| !name.is_empty()), edges.doubts.gaps.len());
-        let found = self.stores.search(&referrer.resource, namespace, filter, &mut edges.doubts);
-        // The store may have changed during the search.
-        if let Some((answers, question)) =
-            memory.filter(|(_, asked)| ready_store().is_some_and(|(_, now)| now == asked.revision))
-            && edges.doubts.gaps.len() == gaps_before
-            && edges.doubts.stale.is_none()
-        {
-            answers.remember(&question, &found);
+        let filter = selecting(Filter::default(), indexed.index.name(), prefix, &object.untyped());
+        let namespace = Some(object.namespace()).filter(|name| !name.is_empty());
+        for other in self.stores.search(&referrer.resource, namespace, filter, &mut edges.doubts) {
+            edges.push(relation, Direction::In, End::found(other));
         }
-        found.into_iter().for_each(|other| edges.push(relation, Direction::In, End::found(other)));
+    }
+
+    /// The quick way, for the usual case: one store of a cache has the whole answer, and is ready. It passes the objects
+    /// to `take`. In any other case it gives `None`, and the caller must search and collect the gaps.
+    fn selecting_for_certain<K>(
+        &self,
+        indexed: &Indexed,
+        position: usize,
+        object: &Object<K>,
+        mut take: impl FnMut(Object),
+    ) -> Option<()> {
+        let (referrer, answers) = (&*indexed.referrer, indexed.selected_by.as_ref()?);
+        let (collection, store) = self.stores.holding(&referrer.resource)?.only_whole_store()?;
+        // A sensitive object must not be kept anywhere but in its store.
+        if collection.is_sensitive() || !referrer.selects_in_own_namespace(position) {
+            return None;
+        }
+        let question =
+            Question { collection, revision: store.revision_if_ready()?, position, selected: object };
+        if !answers.recall(&question, &mut take) {
+            let prefix = referrer.selector_prefix(position, object.namespace());
+            let found =
+                store.selecting_at(question.revision, indexed.index.name(), &prefix, &object.untyped())?;
+            answers.remember(&question, &found);
+            found.into_iter().for_each(take);
+        }
+        Some(())
     }
 
     /// The Events or autoscalers that mean `object`. Their keys hold only a kind and a name, so the rest is checked here.
@@ -100,7 +115,7 @@ impl Graph {
         found
     }
 
-    pub(crate) fn add_children(&self, object: &Object, edges: &mut Edges) {
+    pub(crate) fn add_children<K>(&self, object: &Object<K>, edges: &mut Edges) {
         let Some(relation) = self.owner.as_ref().filter(|_| !object.uid().is_empty()) else { return };
         let namespace = Some(object.namespace()).filter(|name| !name.is_empty());
         let identity = (object.uid(), object.name(), object.kind(), object.collection().resource().group());

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kubecache_store::{
-    Collection, Filter, Listing, Object, ReadError, ReadErrorKind, Resource, Revision, State, StoreReader,
+    Collection, Filter, Listing, Object, ReadError, ReadErrorKind, Resource, StoreReader,
     internal::check_absence,
 };
 
@@ -119,14 +119,10 @@ impl StoresByKind {
 }
 
 impl KindStores {
-    /// The collection and the revision, if they alone decide every answer. A sensitive object must not be kept anywhere else.
-    pub(crate) fn only_store_if_ready(&self) -> Option<(&Arc<Collection>, Revision)> {
-        let [(collection, store)] = &self.stores[..] else { return None };
-        // A restricted store has no revision. Stopping a store takes none, so its state is asked for too.
-        let revision = store
-            .revision()
-            .filter(|_| !collection.is_sensitive() && store.summary().state == State::Ready)?;
-        Some((collection, revision))
+    /// The store, if there is only one and it holds every object of the namespaces that it watches.
+    pub(crate) fn only_whole_store(&self) -> Option<&(Arc<Collection>, Arc<dyn StoreReader>)> {
+        let [only @ (collection, _)] = &self.stores[..] else { return None };
+        (!has_selectors(collection) && collection.shard().is_none()).then_some(only)
     }
 
     /// What `filter` finds in one namespace, or anywhere. If no store can tell for sure, it is what they all find, with the

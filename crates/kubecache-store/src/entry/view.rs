@@ -177,6 +177,22 @@ impl StoreReader for EntryView {
         self.revision
     }
 
+    fn revision_if_ready(&self) -> Option<Revision> {
+        self.revision.filter(|_| self.counted.are_all_ready())
+    }
+
+    fn selecting_at(
+        &self,
+        revision: Revision,
+        index: &str,
+        leading: &IndexKey,
+        selected: &Object,
+    ) -> Option<Vec<Object>> {
+        let member =
+            self.members.member_for(selected.namespace()).ok().filter(|_| self.revision == Some(revision))?;
+        member.reader.selecting_if_certain(index, leading, selected)
+    }
+
     fn summary(&self) -> EntrySummary {
         let excluded = self.excluded.summary();
         let mut summary = if self.counted.is_empty() { excluded } else { self.counted.summary() };

@@ -53,7 +53,8 @@ impl IndexKey {
 
 impl<S: AsRef<str>> FromIterator<S> for IndexKey {
     fn from_iter<I: IntoIterator<Item = S>>(components: I) -> Self {
-        let mut text = String::new();
+        // Most keys fit, so that the text does not grow with each component.
+        let mut text = String::with_capacity(96);
         encode(&mut text, components);
         Self::from_text(&text)
     }

@@ -36,10 +36,19 @@ impl Body {
         Self { bytes: bytes.into(), length: bytes.len() as u32, base: None, _listed: None }
     }
 
-    /// `dictionary` must be that of `base`, or empty without one.
-    pub(crate) fn compressed(bytes: &[u8], base: Option<Arc<Body>>, dictionary: &[u8]) -> Self {
+    pub(crate) fn compressed(bytes: &[u8], base: Option<Arc<Body>>) -> Self {
         let mut room = vec![0; block::get_maximum_output_size(bytes.len())];
-        match block::compress_into_with_dict(bytes, &mut room, dictionary) {
+        let size = match &base {
+            Some(base) => base.with_dictionary(|chain| {
+                // lz4 hashes its whole dictionary for each object. Beside a sibling that is about as complete as this
+                // object, the kind's first object has nothing to add.
+                let is_base_enough = base.length() >= bytes.len() - bytes.len() / 8;
+                let unused = if is_base_enough { chain.len() - base.length() } else { 0 };
+                block::compress_into_with_dict(bytes, &mut room, &chain[unused..])
+            }),
+            None => block::compress_into(bytes, &mut room),
+        };
+        match size {
             Ok(size) if size < bytes.len() => {
                 Self { bytes: room[..size].into(), length: bytes.len() as u32, base, _listed: None }
             }
@@ -102,7 +111,7 @@ impl Body {
     }
 
     /// What objects with this base are compressed against.
-    pub(crate) fn dictionary(&self) -> Cow<'_, [u8]> {
+    fn dictionary(&self) -> Cow<'_, [u8]> {
         let Some(base) = &self.base else { return self.unpack() };
         let below = base.dictionary();
         let mut chain = Vec::with_capacity(below.len() + self.length());

@@ -113,6 +113,21 @@ impl PartitionView {
         self.tables.values_in(id, namespace).map_err(|failed| ReadError::index_failed(index, failed))
     }
 
+    /// See [`StoreReader::selecting_at`].
+    pub(crate) fn selecting_if_certain(
+        &self,
+        index: &str,
+        leading: &IndexKey,
+        selected: &Object,
+    ) -> Option<Vec<Object>> {
+        let IndexId::Named(position) = IndexId::find(self.tables.definitions(), index)? else { return None };
+        let is_certain = self.state() == State::Ready
+            && self.check_namespace(selected.namespace()).is_ok()
+            && !self.tables.is_building(position)
+            && self.tables.failed(position).next().is_none();
+        is_certain.then(|| self.tables.objects_selecting(IndexId::Named(position), leading, selected))
+    }
+
     /// Fills in the page, and the total or the means to work it out.
     fn search(
         &self,

@@ -81,7 +81,12 @@ impl HashIndex {
         let capacity = if depth == 0 { 0 } else { SPLIT_AT / 8 };
         match self.0.get_or_insert_with(|| Node::Table(Arc::new(HashTable::with_capacity(capacity)))) {
             Node::Table(table) if table.len() < SPLIT_AT || depth == MAX_DEPTH => {
-                Arc::make_mut(table).insert_unique(hash, slot, |&slot| hash_of(slot));
+                let table = Arc::make_mut(table);
+                // Rehashing visits every object, so a table that has come this far skips a size.
+                if table.len() == SPLIT_AT / 4 {
+                    table.reserve(SPLIT_AT - table.len(), |&slot| hash_of(slot));
+                }
+                table.insert_unique(hash, slot, |&slot| hash_of(slot));
             }
             Node::Table(table) => {
                 let mut split = Self(Some(Node::Branch(Arc::default())));

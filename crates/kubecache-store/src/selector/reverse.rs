@@ -9,6 +9,8 @@
 //!
 //! Sorted keys form a tree. A search walks down only the branches whose labels the object has.
 
+use smallvec::SmallVec;
+
 use super::{Operator, Requirement, Selector};
 use crate::{IndexKey, Labels, index::push_component};
 
@@ -42,42 +44,45 @@ pub fn selector_keys(leading: &IndexKey, selector: &Selector) -> Vec<IndexKey> {
     keys.iter().map(|key| key.and("").and(&rest)).collect()
 }
 
-/// The keys after `leading` whose selectors match `labels`, sorted. `keys_from` gives the index's keys from a text on.
-pub(crate) fn matching_keys<'k, Keys: Iterator<Item = &'k IndexKey>>(
+/// The keys after `leading` whose selectors match `labels`, sorted, each with its value. `keys_from` gives the index's keys
+/// from a text on.
+pub(crate) fn matching_keys<'k, V, Keys: Iterator<Item = &'k (IndexKey, V)>>(
     leading: &IndexKey,
     labels: Labels<'_>,
     keys_from: &impl Fn(&str) -> Keys,
-) -> Vec<IndexKey> {
+) -> Found<'k, V> {
     let mut path = String::with_capacity(256);
     path.push_str(leading.text());
     let mut keys = keys_from(&path);
-    let mut search = Search { labels, keys_from, next: keys.next(), keys, path, found: Vec::new() };
+    let mut search = Search { labels, keys_from, next: keys.next(), keys, path, found: Found::new() };
     search.descend(0);
     search.found
 }
 
-struct Search<'a, 'k, Keys, From> {
+type Found<'k, V> = SmallVec<[&'k (IndexKey, V); 4]>;
+
+struct Search<'a, 'k, V, Keys, From> {
     labels: Labels<'a>,
     keys_from: &'a From,
     /// The first key that has not been ruled out, and those after it. The search only ever goes forward.
-    next: Option<&'k IndexKey>,
+    next: Option<&'k (IndexKey, V)>,
     keys: Keys,
     /// The leading components of the branch that is being searched.
     path: String,
-    found: Vec<IndexKey>,
+    found: Found<'k, V>,
 }
 
-impl<'k, Keys: Iterator<Item = &'k IndexKey>, From: Fn(&str) -> Keys> Search<'_, 'k, Keys, From> {
+impl<'k, V, Keys: Iterator<Item = &'k (IndexKey, V)>, From: Fn(&str) -> Keys> Search<'_, 'k, V, Keys, From> {
     /// What the next key has after `path`, if it is in that branch.
     fn next_in_branch(&self) -> Option<&'k str> {
-        self.next?.text().strip_prefix(&self.path)
+        self.next?.0.text().strip_prefix(&self.path)
     }
 
     fn descend(&mut self, first_label: usize) {
         while let Some(rest) = self.next_in_branch().and_then(|below| below.strip_prefix('\0')) {
             let rest = rest.trim_end_matches('\0');
             if rest.is_empty() || rest.parse::<Selector>().is_ok_and(|rest| rest.matches(self.labels)) {
-                self.found.extend(self.next.cloned());
+                self.found.extend(self.next);
             }
             self.next = self.keys.next();
         }
@@ -93,7 +98,7 @@ impl<'k, Keys: Iterator<Item = &'k IndexKey>, From: Fn(&str) -> Keys> Search<'_,
                 push_component(&mut self.path, key);
                 self.path.extend(value.map(|_| '='));
                 push_component(&mut self.path, value.unwrap_or_default());
-                if self.next.is_some_and(|next| next.text() < self.path.as_str()) {
+                if self.next.is_some_and(|(next, _)| next.text() < self.path.as_str()) {
                     self.keys = (self.keys_from)(&self.path);
                     self.next = self.keys.next();
                 }

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::{Postings, Tables};
 use crate::{
     Index, IndexKey, Labels, Object, Selector, object::SharedMeta, persistent::Slot, selector::Requirement,
+    selector::reverse::matching_keys,
 };
 
 #[derive(Clone, Copy)]
@@ -170,7 +171,21 @@ impl Tables {
         object: &Object,
     ) -> Vec<IndexKey> {
         let postings = self.postings(index);
-        crate::selector::reverse::matching_keys(leading, object.labels(), &|text| postings.keys_from(text))
+        let found = matching_keys(leading, object.labels(), &|text| postings.entries_from(text));
+        found.into_iter().map(|(key, _)| key.clone()).collect()
+    }
+
+    /// The objects that have those keys, in no useful order. One with several of them comes several times.
+    pub(crate) fn objects_selecting(
+        &self,
+        index: IndexId,
+        leading: &IndexKey,
+        object: &Object,
+    ) -> Vec<Object> {
+        let postings = self.postings(index);
+        let found = matching_keys(leading, object.labels(), &|text| postings.entries_from(text));
+        let slots = found.into_iter().flat_map(|(_, slots)| slots.range(0..slots.len()));
+        slots.map(|slot| self.objects.at(slot).clone()).collect()
     }
 
     /// The keys of one namespace's objects, or else an object there that the index has failed on.

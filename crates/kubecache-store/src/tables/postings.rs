@@ -71,9 +71,12 @@ impl Postings {
         self.0.iter_from(positions.start).take(positions.len())
     }
 
-    /// The keys whose text is not less than `first`.
-    pub(super) fn keys_from<'a>(&'a self, first: &str) -> impl Iterator<Item = &'a IndexKey> + use<'a> {
-        self.0.iter_from(self.0.partition_point(|key| key.text() < first)).map(|(key, _)| key)
+    /// The keys whose text is not less than `first`, each with its objects.
+    pub(super) fn entries_from<'a>(
+        &'a self,
+        first: &str,
+    ) -> impl Iterator<Item = &'a (IndexKey, SlotList)> + use<'a> {
+        self.0.iter_from(self.0.partition_point(|key| key.text() < first))
     }
 
     pub(super) fn keys(&self) -> impl Iterator<Item = &IndexKey> {
