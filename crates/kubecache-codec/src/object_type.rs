@@ -50,7 +50,7 @@ impl ObjectType {
     /// is damaged. JSON always passes.
     pub fn check(&self, raw: RawObject<'_>) -> Result<(), WireError> {
         match raw.encoding {
-            Encoding::Protobuf => protobuf::check::check(self.message()?, raw.bytes),
+            Encoding::Protobuf => protobuf::check::check(self.message()?.id, raw.bytes),
             _ => Ok(()),
         }
     }

@@ -24,6 +24,7 @@ use crate::{
     environment::Environment,
     failure::Failure,
     proxy::{Address, proxy_for},
+    socket::Socket,
     tls::{Identity, Trust},
 };
 
@@ -183,7 +184,7 @@ async fn tcp(address: &Address, timeout: Option<Duration>) -> Result<Stream, Fai
     connector.set_keepalive_interval(Some(KEEPALIVE_INTERVAL));
     connector.set_keepalive_retries(Some(KEEPALIVE_PROBES));
     match connector.oneshot(with_port(address)?).await {
-        Ok(stream) => Ok(Box::new(stream.into_inner())),
+        Ok(stream) => Ok(Box::new(Socket::new(stream.into_inner()))),
         // Without a descriptor to spare, looking up a name fails as if there were no such host.
         Err(error) => Err(std::io::pipe().map_or_else(failure, |_| failure(error))),
     }

@@ -30,6 +30,7 @@ mod kubeconfig;
 mod pool;
 mod proxy;
 mod settings;
+mod socket;
 mod tls;
 mod transport;
 

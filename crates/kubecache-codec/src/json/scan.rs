@@ -1,23 +1,24 @@
 use std::borrow::Cow;
 
+use super::brackets::Brackets;
 use crate::WireError;
 
 pub(super) const BAD_JSON: WireError = WireError::Malformed("invalid JSON");
 
-/// Finds the end of one value, and can stop and go on as more of it arrives. It does not recurse, so no
-/// nesting can exhaust the stack.
+/// Finds the end of one value, and can stop and go on as more of it arrives.
 #[derive(Default)]
 pub(super) struct ValueScanner {
+    /// How much of a string or a scalar has been passed.
     offset: usize,
-    depth: usize,
-    in_string: bool,
+    brackets: Brackets,
 }
 
 impl ValueScanner {
     /// The length of the value that `bytes` starts with. After `None`, call again with the same start.
     pub(super) fn length(&mut self, bytes: &[u8]) -> Option<usize> {
         let length = match bytes.first()? {
-            b'{' | b'[' | b'"' => self.bracketed(bytes),
+            b'{' | b'[' => self.brackets.length(bytes),
+            b'"' => self.string(bytes),
             _ => self.scalar(bytes),
         };
         if length.is_some() {
@@ -35,32 +36,16 @@ impl ValueScanner {
         Some(from + end?)
     }
 
-    fn bracketed(&mut self, bytes: &[u8]) -> Option<usize> {
-        let (mut at, mut depth, mut in_string) = (self.offset, self.depth, self.in_string);
-        while let Some(&byte) = bytes.get(at) {
-            if in_string {
-                at += plain_run(&bytes[at..]);
-                match bytes.get(at) {
-                    Some(b'"') => in_string = false,
-                    // The escaped byte is skipped even if it has not arrived yet.
-                    Some(_) => at += 1,
-                    None => break,
-                }
-            } else {
-                match byte {
-                    b'"' => in_string = true,
-                    b'{' | b'[' => depth += 1,
-                    b'}' | b']' => depth -= 1,
-                    _ => {}
-                }
+    fn string(&mut self, bytes: &[u8]) -> Option<usize> {
+        self.offset = self.offset.max(1);
+        loop {
+            self.offset += plain_run(bytes.get(self.offset..)?);
+            if *bytes.get(self.offset)? == b'"' {
+                return Some(self.offset + 1);
             }
-            at += 1;
-            if depth == 0 && !in_string {
-                return Some(at);
-            }
+            // The escaped byte is skipped even if it has not arrived yet.
+            self.offset += 2;
         }
-        *self = Self { offset: at, depth, in_string };
-        None
     }
 }
 

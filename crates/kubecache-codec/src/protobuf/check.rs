@@ -1,31 +1,67 @@
+//! Checks every object as it arrives, so it works on a compact copy of the table, which stays in the processor's cache.
+
+use std::sync::LazyLock;
+
 use super::{
-    schema::{Message, Shape, Type},
+    schema::{self, Field, MessageId, Shape, Type},
     wire::{self, Fields, Payload},
 };
 use crate::WireError;
 
+/// For each message, by its id, the rule for each field number.
+static RULES: LazyLock<Vec<Box<[Option<Rule>]>>> = LazyLock::new(|| {
+    let rules_of = |message: &schema::Message| {
+        let highest = message.fields.last().map_or(0, |field| field.number);
+        (0..=highest).map(|number| message.field(number).map(Rule::of)).collect()
+    };
+    schema::messages().iter().map(rules_of).collect()
+});
+
+#[derive(Clone, Copy)]
+struct Rule {
+    is_number: bool,
+    is_map: bool,
+    may_repeat: bool,
+    /// What the field holds, or each value of its map, if that is a message.
+    message: Option<MessageId>,
+}
+
+impl Rule {
+    fn of(field: &Field) -> Self {
+        Self {
+            is_number: matches!(field.value_type, Type::Bool | Type::Int32 | Type::Int64),
+            is_map: field.shape == Shape::Map,
+            may_repeat: matches!(field.shape, Shape::List | Shape::Map),
+            message: match field.value_type {
+                Type::Message(id) | Type::Typed(id) => Some(id),
+                _ => None,
+            },
+        }
+    }
+}
+
 /// Checks that the table knows every field, and that fields come as Go writes them: in order, and once
 /// unless repeated. The decoder counts on both.
-pub(crate) fn check(message: &'static Message, bytes: &[u8]) -> Result<(), WireError> {
-    let mut previous = 0;
+pub(crate) fn check(message: MessageId, bytes: &[u8]) -> Result<(), WireError> {
+    check_with(&RULES, message, bytes)
+}
+
+fn check_with(all: &[Box<[Option<Rule>]>], message: MessageId, bytes: &[u8]) -> Result<(), WireError> {
+    let (rules, mut lowest_next) = (&*all[message.index()], 0);
     for field in Fields::new(bytes) {
         let (number, payload) = field?;
-        let unknown = || WireError::UnknownField { message: message.name, number };
-        let field = message.field(number).ok_or_else(unknown)?;
-        if number < previous || (number == previous && !matches!(field.shape, Shape::List | Shape::Map)) {
-            return Err(unknown());
-        }
-        previous = number;
-        let value = match (field.shape, payload) {
-            (Shape::Map, Payload::Bytes(entry)) => Payload::Bytes(wire::bytes_field(entry, 2)?),
-            (Shape::Map, _) => return Err(unknown()),
-            _ => payload,
-        };
-        let is_number = matches!(field.value_type, Type::Bool | Type::Int32 | Type::Int64);
-        match (field.value_type, value) {
-            (Type::Message(id) | Type::Typed(id), Payload::Bytes(inner)) => check(id.get(), inner)?,
-            (_, Payload::Varint(_)) if is_number => {}
-            (_, Payload::Bytes(_)) if !is_number => {}
+        let unknown = || WireError::UnknownField { message: message.get().name, number };
+        let rule = rules.get(number as usize).copied().flatten().filter(|_| number >= lowest_next);
+        let rule = rule.ok_or_else(unknown)?;
+        lowest_next = number + u32::from(!rule.may_repeat);
+        match payload {
+            Payload::Bytes(bytes) if !rule.is_number => {
+                let value = if rule.is_map { wire::map_entry(bytes)?.1 } else { bytes };
+                if let Some(inner) = rule.message {
+                    check_with(all, inner, value)?;
+                }
+            }
+            Payload::Varint(_) if rule.is_number && !rule.is_map => {}
             _ => return Err(unknown()),
         }
     }

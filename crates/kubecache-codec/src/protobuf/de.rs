@@ -161,15 +161,7 @@ impl<'a> Run<'a> {
             Some(_) => return Err(BAD_PROTOBUF.into()),
             None => return Ok(None),
         };
-        let (mut key, mut value) = (&[][..], &[][..]);
-        for part in Fields::new(entry) {
-            match part? {
-                (1, Payload::Bytes(bytes)) => key = bytes,
-                (2, Payload::Bytes(bytes)) => value = bytes,
-                (1 | 2, _) => return Err(BAD_PROTOBUF.into()),
-                _ => {}
-            }
-        }
+        let (key, value) = wire::map_entry(entry)?;
         Ok(Some((key, Node::Value(self.value_type, Payload::Bytes(value)))))
     }
 }

@@ -1,5 +1,7 @@
 use std::borrow::Cow;
 
+use smallvec::SmallVec;
+
 use super::{
     time,
     wire::{self, Fields, Payload, text},
@@ -12,6 +14,8 @@ use crate::{
 const METADATA: u32 = 1;
 const ANNOTATIONS: u32 = 12;
 const MANAGED_FIELDS: u32 = 17;
+/// Few objects have more, so their list need not grow.
+const USUAL_LABELS: usize = 16;
 
 /// The metadata, which comes first, and all that follows it.
 fn split(object: &[u8]) -> Result<(&[u8], &[u8]), WireError> {
@@ -34,8 +38,9 @@ pub(crate) fn scan(object: &[u8]) -> Result<Header<'_>, WireError> {
             (8, Payload::Bytes(created)) => header.created = time::seconds(created)?,
             (9, Payload::Bytes(deleted)) => header.deleted = time::seconds(deleted)?,
             (11, Payload::Bytes(label)) => {
-                let label = (text(wire::bytes_field(label, 1)?), text(wire::bytes_field(label, 2)?));
-                push_within_limit(&mut header.labels, label)?;
+                let (key, value) = wire::map_entry(label)?;
+                header.labels.reserve(if header.labels.is_empty() { USUAL_LABELS } else { 0 });
+                push_within_limit(&mut header.labels, (text(key), text(value)))?;
             }
             (ANNOTATIONS, Payload::Bytes(annotation)) if has_key(annotation, INITIAL_EVENTS_END)? => {
                 header.ends_initial_events = wire::bytes_field(annotation, 2)? == b"true";
@@ -68,10 +73,11 @@ fn owner(reference: &[u8]) -> Result<Owner<'_>, WireError> {
 
 pub(crate) fn trim(object: &[u8], trim: Trim) -> Result<Cow<'_, [u8]>, WireError> {
     let (metadata, tail) = split(object)?;
-    let mut kept = Vec::with_capacity(metadata.len().min(1024));
+    // The fields that are dropped come in a few runs, so those between them are copied a run at a time.
+    let (mut kept, mut run_start) = (SmallVec::<[&[u8]; 4]>::new(), 0);
     let mut fields = Fields::new(metadata);
     loop {
-        let from_here = fields.rest();
+        let start = metadata.len() - fields.rest().len();
         let keep = match fields.next().transpose()? {
             None => break,
             Some((MANAGED_FIELDS, _)) => trim.keep_managed_fields,
@@ -80,16 +86,21 @@ pub(crate) fn trim(object: &[u8], trim: Trim) -> Result<Cow<'_, [u8]>, WireError
             }
             Some(_) => true,
         };
-        if keep {
-            kept.extend_from_slice(&from_here[..from_here.len() - fields.rest().len()]);
+        if !keep {
+            kept.extend(Some(&metadata[run_start..start]).filter(|run| !run.is_empty()));
+            run_start = metadata.len() - fields.rest().len();
         }
     }
-    if kept.len() == metadata.len() {
+    if run_start == 0 {
         return Ok(object.into());
     }
-    let mut trimmed = Vec::with_capacity(8 + kept.len() + tail.len());
-    wire::put_prefix(&mut trimmed, METADATA, kept.len());
-    trimmed.extend_from_slice(&kept);
+    kept.push(&metadata[run_start..]);
+    let length = kept.iter().map(|run| run.len()).sum();
+    let mut trimmed = Vec::with_capacity(8 + length + tail.len());
+    wire::put_prefix(&mut trimmed, METADATA, length);
+    for run in kept {
+        trimmed.extend_from_slice(run);
+    }
     trimmed.extend_from_slice(tail);
     Ok(trimmed.into())
 }

@@ -10,6 +10,7 @@ static MESSAGES: LazyLock<Vec<Message>> =
     LazyLock::new(|| parse(TEXT).expect("the tests parse the same table"));
 
 pub(crate) struct Message {
+    pub(crate) id: MessageId,
     pub(crate) name: &'static str,
     /// Sorted by number.
     pub(crate) fields: Box<[Field]>,
@@ -62,7 +63,13 @@ pub(crate) struct MessageId(u16);
 impl MessageId {
     #[inline]
     pub(crate) fn get(self) -> &'static Message {
-        &MESSAGES[usize::from(self.0)]
+        &MESSAGES[self.index()]
+    }
+
+    /// Its position among the [`messages`].
+    #[inline]
+    pub(crate) fn index(self) -> usize {
+        self.0.into()
     }
 }
 
@@ -94,6 +101,10 @@ impl Field {
     }
 }
 
+pub(crate) fn messages() -> &'static [Message] {
+    &MESSAGES
+}
+
 /// The message of a top-level kind.
 pub(crate) fn kind(api_version: &str, kind: &str) -> Option<&'static Message> {
     let name = format!("{api_version}.{kind}");
@@ -110,7 +121,8 @@ fn parse(text: &'static str) -> Option<Vec<Message>> {
     while let Some(name) = lines.next() {
         let fields = std::iter::from_fn(|| lines.next_if(|line| line.starts_with(' ')));
         let fields: Box<[Field]> = fields.map(|line| parse_field(line, &ids)).collect::<Option<_>>()?;
-        messages.push(Message { name, has_nulls: fields.iter().any(Field::is_null_when_absent), fields });
+        let has_nulls = fields.iter().any(Field::is_null_when_absent);
+        messages.push(Message { id: *ids.get(name)?, name, has_nulls, fields });
     }
     Some(messages)
 }

@@ -1,4 +1,4 @@
-use jiff::{SignedDuration, civil::DateTime};
+use jiff::{SignedDuration, civil::DateTime, fmt::temporal::DateTimePrinter};
 
 use super::wire::{self, BAD_PROTOBUF};
 use crate::WireError;
@@ -15,8 +15,12 @@ pub(super) fn seconds(time: &[u8]) -> Result<Option<i64>, WireError> {
 pub(super) fn format(time: &[u8], micro: bool) -> Result<String, WireError> {
     let since_epoch = SignedDuration::from_secs(wire::varint_field(time, 1)? as i64);
     let civil = EPOCH.checked_add(since_epoch).map_err(|_| BAD_PROTOBUF)?;
+    // A pod has a dozen times, so they are written without the machinery of `format!`.
+    let mut text = String::with_capacity(27);
+    DateTimePrinter::new().print_datetime(&civil, &mut text).map_err(|_| BAD_PROTOBUF)?;
     if micro {
-        return Ok(format!("{civil}.{:06}Z", wire::varint_field(time, 2)? % 1_000_000_000 / 1000));
+        text += &format!(".{:06}", wire::varint_field(time, 2)? % 1_000_000_000 / 1000);
     }
-    Ok(format!("{civil}Z"))
+    text.push('Z');
+    Ok(text)
 }

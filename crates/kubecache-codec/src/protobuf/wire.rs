@@ -33,6 +33,12 @@ pub(crate) fn varint(input: &[u8]) -> Result<Option<(u64, usize)>, WireError> {
     if input.len() < 10 { Ok(None) } else { Err(BAD_PROTOBUF) }
 }
 
+#[inline(never)]
+fn long_varint(input: &[u8]) -> Option<(u64, &[u8])> {
+    let (value, length) = varint(input).ok()??;
+    Some((value, &input[length..]))
+}
+
 /// The fields of one complete message.
 #[derive(Clone, Copy)]
 pub(crate) struct Fields<'a> {
@@ -48,10 +54,15 @@ impl<'a> Fields<'a> {
         self.rest
     }
 
-    #[inline]
+    /// Tags and lengths of one or two bytes are nearly all that there is.
+    #[inline(always)]
     fn varint(&mut self) -> Option<u64> {
-        let (value, length) = varint(self.rest).ok()??;
-        self.rest = &self.rest[length..];
+        let (value, rest) = match *self.rest {
+            [low @ ..0x80, ref rest @ ..] => (low.into(), rest),
+            [low, high @ ..0x80, ref rest @ ..] => (u64::from(low & 0x7f) | u64::from(high) << 7, rest),
+            _ => long_varint(self.rest)?,
+        };
+        self.rest = rest;
         Some(value)
     }
 
@@ -65,15 +76,16 @@ impl<'a> Fields<'a> {
     #[inline(always)]
     fn read(&mut self) -> Option<(u32, Payload<'a>)> {
         let tag = self.varint()?;
-        let payload = match tag & 7 {
-            VARINT => Payload::Varint(self.varint()?),
-            BYTES => {
-                let length = self.varint()?;
-                Payload::Bytes(self.take(length)?)
-            }
-            1 => self.take(8).map(|_| Payload::Fixed)?,
-            5 => self.take(4).map(|_| Payload::Fixed)?,
-            _ => return None,
+        // A `match` would become a jump through a table, which the processor predicts worse.
+        let payload = if tag & 7 == BYTES {
+            let length = self.varint()?;
+            Payload::Bytes(self.take(length)?)
+        } else if tag & 7 == VARINT {
+            Payload::Varint(self.varint()?)
+        } else if tag & 3 == 1 {
+            self.take(if tag & 4 == 0 { 8 } else { 4 }).map(|_| Payload::Fixed)?
+        } else {
+            return None;
         };
         Some(((tag >> 3).try_into().ok()?, payload))
     }
@@ -101,6 +113,21 @@ pub(crate) fn bytes_field(message: &[u8], number: u32) -> Result<&[u8], WireErro
         Some(_) => Err(BAD_PROTOBUF),
         None => Ok(&[]),
     }
+}
+
+/// The key and the value of one entry of a map. Either is empty if it is absent.
+#[inline]
+pub(crate) fn map_entry(entry: &[u8]) -> Result<(&[u8], &[u8]), WireError> {
+    let (mut key, mut value) = (&[][..], &[][..]);
+    for part in Fields::new(entry) {
+        match part? {
+            (1, Payload::Bytes(bytes)) => key = bytes,
+            (2, Payload::Bytes(bytes)) => value = bytes,
+            (1 | 2, _) => return Err(BAD_PROTOBUF),
+            _ => {}
+        }
+    }
+    Ok((key, value))
 }
 
 /// A varint field of `message`; 0 if absent.

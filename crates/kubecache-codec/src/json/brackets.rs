@@ -1,0 +1,124 @@
+//! Finds the bracket that closes a JSON object or array, 64 bytes at a time.
+//!
+//! Most bytes of a list are only passed over, in search of an object's end or that of its managedFields. Looking at them one by
+//! one would take most of the time of a sync in JSON. So each block becomes a few masks, with one bit for each of its bytes:
+//!
+//! ```text
+//!   bytes       {"a\"}":[1]}
+//!   quotes      .1....1.....      without the escaped one
+//!   in strings  .11111......
+//!   opening     1.......1...
+//!   closing     ..........11      without the one in a string
+//! ```
+
+use wide::u8x16;
+
+const BLOCK: usize = 64;
+
+/// How far a search has come. It does not recurse, so no nesting can exhaust the stack.
+#[derive(Default)]
+pub(super) struct Brackets {
+    /// This is past the end of the input if that ends with a backslash, whose escaped byte is still to come.
+    offset: usize,
+    depth: usize,
+    in_string: bool,
+}
+
+impl Brackets {
+    /// The length of the object or array that `bytes` starts with. After `None`, call again with the same start.
+    pub(super) fn length(&mut self, bytes: &[u8]) -> Option<usize> {
+        loop {
+            let (start, rest) = (self.offset, bytes.get(self.offset..).filter(|rest| !rest.is_empty())?);
+            let end = match rest.first_chunk() {
+                Some(block) => self.pass(block, BLOCK),
+                None => {
+                    let mut padded = [b' '; BLOCK];
+                    padded[..rest.len()].copy_from_slice(rest);
+                    self.pass(&padded, rest.len())
+                }
+            };
+            if let Some(end) = end {
+                return Some(start + end);
+            }
+        }
+    }
+
+    /// Moves over the first `length` bytes of a block. Gives the position after the last bracket, if that is among them.
+    #[inline(always)]
+    fn pass(&mut self, block: &[u8; BLOCK], length: usize) -> Option<usize> {
+        self.offset += length;
+        let block = std::array::from_fn(|part| u8x16::from_array(block.as_chunks().0[part]));
+        let (mut backslashes, mut escaped) = (mask(block, b'\\'), 0);
+        while backslashes != 0 {
+            let position = backslashes.trailing_zeros();
+            self.offset += usize::from(position as usize == length - 1);
+            escaped |= 2 << position;
+            backslashes &= !(3 << position);
+        }
+        let quotes = mask(block, b'"') & !escaped;
+        // After this, a bit tells whether an odd number of quotes has come up to its byte.
+        let mut in_strings = [1, 2, 4, 8, 16, 32].into_iter().fold(quotes, |odd, shift| odd ^ odd << shift);
+        in_strings ^= if self.in_string { u64::MAX } else { 0 };
+        self.in_string = in_strings >> 63 == 1;
+        // A square bracket differs from a curly one only in this bit.
+        let all_curly = block.map(|part| part | u8x16::splat(0x20));
+        let opening = mask(all_curly, b'{') & !(in_strings | escaped);
+        let closing = mask(all_curly, b'}') & !(in_strings | escaped);
+        let closed = closing.count_ones() as usize;
+        if self.depth > closed {
+            self.depth = self.depth - closed + opening.count_ones() as usize;
+            return None;
+        }
+        let mut brackets = opening | closing;
+        while brackets != 0 {
+            let position = brackets.trailing_zeros();
+            self.depth = self.depth + 2 * (opening >> position & 1) as usize - 1;
+            if self.depth == 0 {
+                return Some(position as usize + 1);
+            }
+            brackets &= brackets - 1;
+        }
+        None
+    }
+}
+
+/// One bit for each byte of a block that is `wanted`.
+#[inline(always)]
+fn mask(block: [u8x16; 4], wanted: u8) -> u64 {
+    let bits_of = |part: u8x16| u64::from(part.simd_eq(u8x16::splat(wanted)).to_bitmask());
+    block.into_iter().rev().fold(0, |mask, part| mask << 16 | bits_of(part))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn any_value(random: &mut fastrand::Rng, depth: usize) -> Value {
+        let text = |random: &mut fastrand::Rng| -> String {
+            (0..random.usize(..40)).filter_map(|_| random.choice(*b"\\\\\"{}[]a\n")).map(char::from).collect()
+        };
+        let members = 0..random.usize(..5);
+        match random.usize(..2) {
+            _ if depth == 0 => json!(text(random)),
+            0 => members.map(|_| any_value(random, depth - 1)).collect(),
+            _ => members.map(|_| (text(random), any_value(random, depth - 1))).collect(),
+        }
+    }
+
+    #[test]
+    fn the_end_is_found_wherever_escapes_fall_and_chunks_end() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for round in 0..500 {
+            let value = any_value(&mut random, 1 + round % 4).to_string();
+            let input = format!(r#"{value},{{"next":"]"}}]}}"#);
+            let (mut brackets, mut arrived) = (Brackets::default(), 0);
+            while arrived < value.len() {
+                assert_eq!(brackets.length(&input.as_bytes()[..arrived]), None, "{value}");
+                arrived = input.len().min(arrived + random.usize(1..[3, 200][round % 2]));
+            }
+            assert_eq!(brackets.length(&input.as_bytes()[..arrived]), Some(value.len()), "{value}");
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! A TCP socket that reads a large response in batches.
+//!
+//! kube-apiserver writes each object of a list by itself. A reader that keeps up with it is woken for every one, and those
+//! wake-ups cost more than decrypting and storing the objects. So while much is arriving, an empty socket is left alone for
+//! a millisecond, and is then read in large pieces. It leaves the runtime's poller meanwhile, which would otherwise wake a
+//! thread for every packet even with nobody waiting. Single events and answers are read at once, as on any socket.
+
+use std::{
+    io::{self, Read},
+    pin::Pin,
+    task::{Context, Poll, Waker, ready},
+    time::Duration,
+};
+
+use tokio::{
+    io::{AsyncRead, AsyncWrite, ReadBuf},
+    net::TcpStream,
+    runtime::Handle,
+    time::{Instant, Sleep},
+};
+
+/// So many bytes within [`WINDOW`], with nothing written in between, show that a large response is arriving.
+const BULK_BYTES: usize = 64 << 10;
+const WINDOW: Duration = Duration::from_millis(10);
+const PAUSE: Duration = Duration::from_millis(1);
+
+pub(crate) struct Socket {
+    mode: Mode,
+    /// An upgraded connection may be used from a thread outside the runtime.
+    runtime: Handle,
+    /// The bytes that were read since `window_began`.
+    received: usize,
+    window_began: Instant,
+    /// A writer that waits is woken by the poller, so the socket must not leave that.
+    has_waiting_writer: bool,
+    /// rustls asks for only 4 KiB at a time. This saves those system calls, and is freed when the socket goes quiet.
+    read_ahead: io::Cursor<Vec<u8>>,
+}
+
+enum Mode {
+    /// The runtime wakes the reader as soon as a byte arrives.
+    Polled(TcpStream),
+    /// The reader is woken by a timer, if it is pausing, or else by a write.
+    Batched(std::net::TcpStream, Option<(Pin<Box<Sleep>>, Waker)>),
+    /// The runtime failed to let the socket go or to take it back.
+    Lost,
+}
+
+impl Socket {
+    pub(crate) fn new(stream: TcpStream) -> Self {
+        Self {
+            mode: Mode::Polled(stream),
+            runtime: Handle::current(),
+            received: 0,
+            window_began: Instant::now(),
+            has_waiting_writer: false,
+            read_ahead: io::Cursor::default(),
+        }
+    }
+
+    /// The stream, back in the poller if it had left.
+    fn polled(&mut self) -> io::Result<Pin<&mut TcpStream>> {
+        if let Mode::Batched(..) = self.mode
+            && let Mode::Batched(stream, pause) = std::mem::replace(&mut self.mode, Mode::Lost)
+        {
+            if let Some((_, reader)) = pause {
+                reader.wake();
+            }
+            let _runtime = self.runtime.enter();
+            self.mode = Mode::Polled(TcpStream::from_std(stream)?);
+        }
+        match &mut self.mode {
+            Mode::Polled(stream) => Ok(Pin::new(stream)),
+            _ => Err(io::ErrorKind::NotConnected.into()),
+        }
+    }
+
+    fn is_bulk_arriving(&mut self) -> bool {
+        if self.received < BULK_BYTES {
+            return false;
+        }
+        let is_fast = self.window_began.elapsed() <= WINDOW;
+        (self.received, self.window_began) = (0, Instant::now());
+        is_fast && !self.has_waiting_writer
+    }
+
+    /// Fills `read_ahead` in batched mode. It stays empty at the end of the stream, and if the server has slowed down.
+    fn poll_batch(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        let Mode::Batched(stream, pause) = &mut self.mode else { return Poll::Ready(Ok(())) };
+        loop {
+            if let Some((timer, reader)) = pause {
+                reader.clone_from(cx.waker());
+                ready!(timer.as_mut().poll(cx));
+            }
+            let has_paused = pause.take().is_some();
+            self.read_ahead.set_position(0);
+            let room = self.read_ahead.get_mut();
+            room.resize(BULK_BYTES, 0);
+            let result = stream.read(room);
+            room.truncate(*result.as_ref().unwrap_or(&0));
+            match result {
+                Ok(length) => {
+                    self.received += length;
+                    return Poll::Ready(Ok(()));
+                }
+                Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Poll::Ready(Err(error)),
+                Err(_) if has_paused || self.received < BULK_BYTES / 4 => return Poll::Ready(Ok(())),
+                Err(_) => {
+                    let _runtime = self.runtime.enter();
+                    self.received = 0;
+                    *pause = Some((Box::pin(tokio::time::sleep(PAUSE)), cx.waker().clone()));
+                }
+            }
+        }
+    }
+
+    fn has_read_ahead(&self) -> bool {
+        self.read_ahead.position() < self.read_ahead.get_ref().len() as u64
+    }
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        buffer: &mut ReadBuf<'_>,
+    ) -> Poll<io::Result<()>> {
+        if !self.has_read_ahead() {
+            if matches!(self.mode, Mode::Polled(_))
+                && self.is_bulk_arriving()
+                && let Mode::Polled(stream) = std::mem::replace(&mut self.mode, Mode::Lost)
+            {
+                (self.mode, self.received) = (Mode::Batched(stream.into_std()?, None), BULK_BYTES);
+            }
+            ready!(self.poll_batch(cx))?;
+        }
+        if self.has_read_ahead() {
+            return Pin::new(&mut self.read_ahead).poll_read(cx, buffer);
+        }
+        self.read_ahead = io::Cursor::default();
+        let before = buffer.filled().len();
+        ready!(self.polled()?.poll_read(cx, buffer))?;
+        self.received += buffer.filled().len() - before;
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        self.poll_write_vectored(cx, &[io::IoSlice::new(bytes)])
+    }
+
+    /// What is written may be a request, whose answer must not wait for a pause to end.
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[io::IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let written = self.polled()?.poll_write_vectored(cx, parts);
+        (self.received, self.has_waiting_writer) = (0, written.is_pending());
+        written
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    /// TCP has nothing to flush.
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        self.polled()?.poll_shutdown(cx)
+    }
+}
