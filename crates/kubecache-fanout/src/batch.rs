@@ -1,4 +1,4 @@
-//! Debouncing: many changes, one call to action.
+//! Debouncing: groups an entry's changes into batches, so that a subscriber acts once for many changes.
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
@@ -18,22 +18,23 @@ use crate::{
     reader::{Delivery, Item, Reader},
 };
 
-/// The debounce window of an entry and a subscription that set none: 100 ms.
+/// The debounce window, 100 ms, that applies if neither the entry nor the subscription sets one.
 pub const DEFAULT_DEBOUNCE: Duration = Duration::from_millis(100);
 
-/// Changes to one entry, taken together.
+/// A summary of the changes to one entry during one debounce window. It holds no objects, so read the store
+/// for their current state.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Batch {
     /// The entry's key.
     pub entry: String,
-    /// How many adds.
+    /// The number of adds.
     pub created: usize,
-    /// How many updates.
+    /// The number of updates.
     pub modified: usize,
-    /// How many deletes.
+    /// The number of deletes.
     pub deleted: usize,
-    /// The objects that they were about.
+    /// The keys of the objects that were added, updated or deleted.
     pub keys: BTreeSet<ObjectKey>,
 }
 
@@ -41,22 +42,24 @@ pub struct Batch {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum BatchNotice {
-    /// An entry has changed. The batch is empty if a namespace with no objects has become readable or stopped being
-    /// so, which changes what a read gives.
+    /// An entry has changed. The batch can be empty: when a namespace with no objects becomes readable or
+    /// unreadable, no object changes, but the result of a read does.
     Changed(Batch),
-    /// An entry can be read as a whole. It comes once for each, after the batches of its first lists.
+    /// The whole entry has become readable. This comes once per entry, after the batches of its first lists.
     #[non_exhaustive]
     Synced {
         /// The entry's key.
         entry: String,
-        /// How many objects it holds.
+        /// The number of its objects in the subscribed namespaces that match the label selector.
         count: usize,
     },
 }
 
-/// A `Stream` of debounced [`BatchNotice`]s. For each entry, a change after a quiet spell fires at once,
-/// together with any that are already waiting. Those within the window after it make one trailing batch,
-/// which opens the next window.
+/// A `Stream` of debounced [`BatchNotice`]s.
+///
+/// Each entry is debounced separately. The first change after a quiet period is delivered at once, together
+/// with any others that are already waiting, and opens a window. Changes during the window are delivered as
+/// one batch when it ends, and that batch opens the next window.
 #[must_use = "dropping it ends the subscription"]
 pub struct Batches {
     /// The mutex is never locked; it only makes the type `Sync`.
@@ -103,14 +106,15 @@ struct Debouncer {
 
 #[derive(Default)]
 struct EntryStates {
-    /// Set once the subscriber has been told that the entry is synced. Until then, that notice is what wakes it.
+    /// Set once the subscriber has been told that the entry is synced. Before that, a change of state
+    /// produces no batch, because the `Synced` notice will wake the subscriber anyway.
     synced: Option<Topic>,
     partitions: BTreeMap<Option<String>, State>,
 }
 
 struct Window {
     length: Duration,
-    /// `None` if it is too long to end.
+    /// `None` if the window is so long that its end overflows an `Instant`.
     ends: Option<Instant>,
     batch: Option<Batch>,
 }
@@ -171,7 +175,7 @@ impl Debouncer {
         }
     }
 
-    /// The length of the entry's window, and the batch that is gathering in it.
+    /// Returns the length of the entry's window and its pending batch, creating both if necessary.
     fn open_batch(&mut self, topic: &Topic) -> (Duration, &mut Batch) {
         let length = self.window.or(topic.options().debounce).unwrap_or(DEFAULT_DEBOUNCE);
         let closed = || Window { length, ends: Some(Instant::now()), batch: None };
@@ -185,7 +189,8 @@ impl Debouncer {
         }
     }
 
-    /// Takes note of a partition's state. Gives its topic if the entry has synced, and may now read differently.
+    /// Records a partition's state. Returns its topic if the entry has synced and the new state may change
+    /// the result of a read.
     fn topic_if_reads_differ(&mut self, change: &StateChange) -> Option<Topic> {
         let state = match change.health().state() {
             State::Stale => State::Ready,
@@ -207,7 +212,7 @@ impl Debouncer {
 }
 
 impl Window {
-    /// Fires the batch, if there is one, and opens the next window.
+    /// Emits the pending batch and opens the next window. Returns `false` if there was no batch.
     fn fire(&mut self, fired: &mut VecDeque<BatchNotice>) -> bool {
         let Some(batch) = self.batch.take() else { return false };
         fired.push_back(BatchNotice::Changed(batch));

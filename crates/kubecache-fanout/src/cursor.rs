@@ -1,11 +1,11 @@
-//! One subscriber's place in one topic. What waits for the subscriber is, in this order:
+//! One subscriber's position in one topic. Its undelivered events are in three places, read in this order:
 //!
 //! 1. the [`Opening`]: a replay, read page by page from a frozen view, and the partitions' states;
 //! 2. the [`Queue`]: changes that have been taken off the [log](crate::log), and may have coalesced;
 //! 3. the rest of the log.
 //!
-//! Before a change is handed out, the rest of the log is merged into the queue, so that the subscriber skips
-//! the versions that it is too late for.
+//! Before a change is delivered, the rest of the log is merged into the queue. That way a slow subscriber
+//! skips versions that are already outdated.
 
 mod markers;
 mod opening;
@@ -35,7 +35,7 @@ use crate::{
     },
 };
 
-/// Where an item comes in a subscription, among those of all its topics.
+/// The sort key that orders a subscription's events across all of its topics.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum DeliveryOrder {
     Replay,
@@ -43,12 +43,13 @@ pub(crate) enum DeliveryOrder {
     At(Revision),
 }
 
-/// What a cursor hands out.
+/// What a cursor delivers.
 #[derive(Clone)]
 pub(crate) enum Event {
     Change {
         change: Change,
-        /// Whether it is one write on the server, and cannot stand for several.
+        /// Whether this is exactly one write on the server. A coalesced or listed change may stand for
+        /// several.
         is_one_write: bool,
     },
     State(Box<StateChange>),
@@ -58,13 +59,15 @@ pub(crate) enum Event {
 pub(crate) struct Cursor {
     pub(crate) topic: Topic,
     pub(crate) inbox: Arc<Inbox>,
-    /// Only the subscriber waits for this lock. It comes before the topic's.
+    /// Only the subscriber blocks on this lock; everyone else uses `try_lock`. Take it before the topic's
+    /// lock.
     state: Mutex<State>,
-    /// Whether it is in the inbox's list of cursors with news.
+    /// Whether this cursor is already in the inbox's list of cursors with news.
     has_news: AtomicBool,
-    /// Whether batches are still to be told that the entry has synced.
+    /// Whether a subscriber to batches still has to be told that the entry has synced.
     awaits_entry_synced: AtomicBool,
-    /// Copies from `state`, for the status: the changes in the opening and the queue, and the log's items passed.
+    /// `waiting` and `passed` mirror `state`, so that they can be read without its lock. They count the
+    /// changes in the opening and the queue, and the log items that the cursor has passed.
     waiting: AtomicUsize,
     passed: AtomicU64,
 }
@@ -72,8 +75,8 @@ pub(crate) struct Cursor {
 struct State {
     opening: Opening,
     unread: Unread,
-    /// How far the log must be merged before the next item is handed out. Fixing this keeps a fast writer from
-    /// starving the subscriber.
+    /// How far the log must be merged before the next event is delivered. The goal is set once per event,
+    /// because a fast writer would starve a subscriber that chased the end of the log.
     merge_goal: Option<u64>,
     resync: Option<Resync>,
 }
@@ -98,7 +101,8 @@ impl Cursor {
         }
     }
 
-    /// Tells the subscriber of the commit after `start`, if it wants any of it. Gives its waker, if it waits.
+    /// Notifies the subscriber of the commit after `start`, unless it wants none of it. Returns the
+    /// subscriber's waker if it needs waking.
     pub(crate) fn announce(self: &Arc<Self>, start: &Position) -> Option<Waker> {
         let (record, end) = start.next()?;
         if self.has_news.load(Ordering::SeqCst)
@@ -117,17 +121,19 @@ impl Cursor {
         None
     }
 
-    /// Puts it in the inbox's list of cursors with news. Gives the subscriber's waker, if it waits.
+    /// Adds this cursor to the inbox's list of cursors with news. Returns the subscriber's waker if it is
+    /// waiting.
     pub(crate) fn flag_news(self: &Arc<Self>) -> Option<Waker> {
         if self.has_news.swap(true, Ordering::SeqCst) { None } else { self.inbox.add_news(self.clone()) }
     }
 
-    /// The subscriber calls this before it looks, so that any later commit flags the cursor again.
+    /// The subscriber calls this before reading the cursor, so that any later commit flags the cursor again.
     pub(crate) fn clear_news_flag(&self) {
         self.has_news.swap(false, Ordering::SeqCst);
     }
 
-    /// How many changes wait. Those that are still on the log count as if all were wanted.
+    /// The number of undelivered changes. Items still on the log have not been filtered yet, so all of them
+    /// count.
     pub(crate) fn backlog(&self) -> usize {
         let on_log = self.topic.logged().saturating_sub(self.passed.load(Ordering::SeqCst));
         self.waiting.load(Ordering::SeqCst) + on_log as usize
@@ -142,8 +148,8 @@ impl Cursor {
         self.passed.load(Ordering::SeqCst) >= items
     }
 
-    /// Merges at most `budget` of the log's first `until` items into the queue, unless the cursor is locked. Tells
-    /// whether it moved.
+    /// Merges the log into the queue up to item `until`, but at most `budget` items. Does nothing if the
+    /// cursor is locked. Returns whether the cursor moved.
     pub(crate) fn try_to_merge(&self, until: u64, budget: u64, merges: &mut SharedMerges) -> bool {
         if self.has_passed(until) {
             return false;
@@ -155,7 +161,8 @@ impl Cursor {
         state.unread.passed() > before
     }
 
-    /// Finds out how long the replay is, unless the cursor is locked. Only the status needs to know.
+    /// Counts the objects in the replay, unless the cursor is locked. This is done on demand, because only
+    /// the status needs the number.
     pub(crate) fn try_to_count_replay(&self) {
         if let Some(mut state) = self.state.try_lock() {
             state.opening.count_replay();

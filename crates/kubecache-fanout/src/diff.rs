@@ -1,4 +1,4 @@
-//! What an update changed, worked out only when asked.
+//! Field-by-field diffs of updates, computed only on request.
 
 mod compare;
 mod summary;
@@ -17,7 +17,8 @@ const MASK: &str = "(masked)";
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct FieldChange {
-    /// Such as `spec.containers[name=web].image` or `metadata.labels['a.b/c']`. It can be read back as a field path.
+    /// The field's path, such as `spec.containers[name=web].image` or `metadata.labels['a.b/c']`. It can be
+    /// parsed as a field path.
     pub path: String,
     /// The value before, or null if there was none.
     pub old: Value,
@@ -26,7 +27,7 @@ pub struct FieldChange {
 }
 
 impl FieldChange {
-    /// For a differ of your own.
+    /// Creates a field change, for use in a custom comparison given to [`Differ::with_kind`].
     pub fn new(path: impl Into<String>, old: impl Into<Value>, new: impl Into<Value>) -> Self {
         Self { path: path.into(), old: old.into(), new: new.into() }
     }
@@ -45,7 +46,7 @@ impl FieldChange {
 pub struct Diff(Vec<FieldChange>);
 
 impl Diff {
-    /// The fields. There are none if only ignored ones changed.
+    /// The fields that changed. This is empty if only ignored fields changed.
     pub fn fields(&self) -> &[FieldChange] {
         &self.0
     }
@@ -56,20 +57,20 @@ type Compare = dyn Fn(&Object, &Object) -> Vec<FieldChange> + Send + Sync;
 /// Compares the two sides of an update, for any kind.
 ///
 /// List items are matched by their `name` or `type`. resourceVersion, managedFields and heartbeat times are
-/// ignored. Of Secrets and other sensitive objects, only labels show their values.
+/// ignored. For Secrets and other sensitive objects, all values except labels are masked.
 #[derive(Clone, Default)]
 pub struct Differ {
     by_kind: BTreeMap<String, Arc<Compare>>,
 }
 
 impl Differ {
-    /// The default comparison for every kind.
+    /// Creates a differ that uses the default comparison for every kind.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Compares objects of this Kind name with `compare`, which gets the old one first. What it says of a
-    /// sensitive object is masked too.
+    /// Uses `compare` for objects whose Kind is `kind`. It is called with the old object and then the new
+    /// one. For a sensitive object, every value that it returns is masked.
     #[must_use]
     pub fn with_kind<K>(
         mut self,
@@ -81,7 +82,10 @@ impl Differ {
         self
     }
 
-    /// `None` unless it is an update, for Events, and if a side cannot be read or the comparison panics.
+    /// Returns the fields that an update changed.
+    ///
+    /// Returns `None` for adds, deletes and Events, if either version cannot be decoded, or if a custom
+    /// comparison panics.
     pub fn diff<K>(&self, change: &Change<K>) -> Option<Diff> {
         let (old, new) = (change.previous()?.untyped(), change.object().untyped());
         if change.operation() != Operation::Update || is_event(&new) {

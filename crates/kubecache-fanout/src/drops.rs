@@ -7,9 +7,9 @@ use kubecache_store::{Change, Object, Operation};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Dropped {
-    /// The object, which tells its entry, kind, namespace and name.
+    /// The changed object, from which you can get the entry, kind, namespace and name.
     pub object: Object,
-    /// What had happened to it.
+    /// Whether the dropped change was an add, an update or a delete.
     pub operation: Operation,
     /// Why it was dropped.
     pub reason: DropReason,
@@ -19,7 +19,7 @@ pub struct Dropped {
 #[derive(Clone)]
 pub(crate) struct Drops {
     pub(crate) counts: [u64; DropReason::ALL.len()],
-    /// Only if the hub has a drop hook.
+    /// The individual drops, which are kept only if the hub has a drop hook.
     pub(crate) each: Option<Vec<Dropped>>,
 }
 

@@ -1,4 +1,4 @@
-//! The events of one inbox, in order, before any of the subscriber's own code has seen them.
+//! The events of one inbox in revision order, before the subscriber's own predicates and filters have run.
 
 mod revision_order;
 
@@ -27,7 +27,8 @@ impl Feed {
         self.order.next(&self.hub, &self.inbox, until)
     }
 
-    /// A revision up to which everything has been handed out. `None` while an opening waits.
+    /// A revision up to which every event has been delivered. `None` until the cursors' openings have been
+    /// read.
     pub(crate) fn handed_out_through(&mut self) -> Option<Revision> {
         self.order.handed_out_through(&self.hub, &self.inbox)
     }
@@ -39,7 +40,7 @@ impl Feed {
         }
     }
 
-    /// Every object that it is about, as the stores are now.
+    /// Starts a replay of each subscribed topic from its store's current contents.
     pub(crate) fn replays(&self) -> Vec<(Topic, ViewDifferences)> {
         let replay = |topic: &Topic| {
             Some(ViewDifferences::replay(topic.store()?.freeze(), self.inbox.filter.as_filter()))
@@ -61,7 +62,7 @@ impl Drop for Feed {
             cursor.finish(&mut drops);
             cursor.topic.report(drops);
         }
-        // The inbox and its cursors point at each other.
+        // Break the reference cycle between the inbox and its cursors.
         self.inbox.take_news(&mut Default::default());
     }
 }

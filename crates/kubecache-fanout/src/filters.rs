@@ -25,7 +25,8 @@ impl EnqueueFilter {
         self.keys.as_ref().is_none_or(|keys| keys.contains(topic.key()))
     }
 
-    /// `None` and the empty name stand for cluster-wide partitions and cluster-scoped objects.
+    /// `None` stands for a cluster-wide partition and the empty name for a cluster-scoped object. Both always
+    /// pass.
     pub(crate) fn wants_namespace(&self, namespace: Option<&str>) -> bool {
         let namespace = namespace.filter(|namespace| !namespace.is_empty());
         self.namespaces.as_ref().zip(namespace).is_none_or(|(wanted, namespace)| wanted.contains(namespace))
@@ -48,7 +49,7 @@ impl EnqueueFilter {
         commit.changes.iter().any(concerns) || commit.states.iter().any(|state| self.wants_state_of(state))
     }
 
-    /// All that decides what passes of a topic that is wanted.
+    /// Every setting except `keys`. Two filters that agree on these pass the same changes of a given topic.
     pub(crate) fn within_a_topic(&self) -> impl std::hash::Hash + Eq {
         (&self.namespaces, &self.labels, self.skips_initial, self.wants_states)
     }
@@ -65,7 +66,7 @@ impl EnqueueFilter {
         }
     }
 
-    /// The change as this subscriber should see it.
+    /// Returns the change as this subscriber should see it, or `None` if it is filtered out.
     pub(crate) fn narrow(&self, change: Change, drops: &mut Drops) -> Option<Change> {
         if !self.wants_namespace(Some(change.object().namespace())) {
             return None;
@@ -79,7 +80,8 @@ impl EnqueueFilter {
     }
 }
 
-/// A change as seen through a filter: starting to match is an add, and ceasing to is a delete.
+/// Applies a filter to a change. An object that starts to match becomes an add, and one that stops matching
+/// becomes a delete.
 fn through(change: Change, matches: impl Fn(&Object) -> bool) -> Option<Change> {
     let matched = change.previous().is_some_and(&matches);
     let matches_now = change.operation() != Operation::Delete && matches(change.object());
@@ -116,7 +118,7 @@ impl DequeueFilter {
         through(change, |object| self.matches(object))
     }
 
-    /// Why the change should be kept quiet, if it should. A filter that panics keeps nothing quiet.
+    /// Returns why the change should be dropped, or `None` to deliver it. A filter that panics drops nothing.
     pub(crate) fn reason_to_drop(&self, change: &Change, also_unchanged: bool) -> Option<DropReason> {
         let collection = change.object().collection();
         if is_event(change.object()) {
@@ -150,7 +152,7 @@ fn group_and_kind<K>(object: &Object<K>) -> (&str, &str) {
     (object.collection().resource().group(), object.kind())
 }
 
-/// Whether an update shows only in the counters that the server moves for any write.
+/// Whether an update changed nothing in the cached object but its resourceVersion and generation.
 fn is_unchanged(change: &Change) -> bool {
     let content = |object: &Object| {
         let mut json: Value = object.view().ok()?;
@@ -159,7 +161,7 @@ fn is_unchanged(change: &Change) -> bool {
             .retain(|field, _| field != "resourceVersion" && field != "generation");
         Some(json)
     };
-    // A metadata-only object has no view, so every update to it counts.
+    // `view` fails for a metadata-only object, so every update to one counts as a real change.
     change.operation() == Operation::Update
         && !change.is_resync()
         && change.previous().and_then(content).is_some_and(|before| Some(before) == content(change.object()))

@@ -1,4 +1,4 @@
-//! Where topics and subscribers find each other.
+//! The registry that connects topics to subscribers.
 
 use std::{collections::BTreeMap, fmt, sync::Arc};
 
@@ -17,17 +17,22 @@ use crate::{
 
 type DropHook = dyn Fn(&Dropped) + Send + Sync;
 
-/// Passes the changes of many stores to many subscribers. Clones share it.
+/// Passes the changes of many stores to many subscribers. Clones share the same hub.
+///
+/// For each store, create a [`topic`](Self::topic) and [`open`](Self::open) it before the first write. Call
+/// [`close`](Self::close) at shutdown, or subscribers will wait for more changes for ever.
 #[derive(Clone, Default)]
 pub struct Hub(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
-    /// Taken when a topic or a subscriber comes or goes, and never by a write. It comes before a topic's lock.
+    /// Locked when a topic or a subscriber is added or removed, and never by a write. Take it before a
+    /// topic's lock.
     registry: Mutex<Registry>,
     revisions: RevisionCounter,
-    /// The revision before its first.
+    /// The counter's value when the hub was created.
     start: Revision,
-    /// `start`, plus how many revisions are in their topics' logs. If that is the latest, no write is under way.
+    /// `start` plus the number of revisions that have reached their topics' logs. If this equals the latest
+    /// revision, no write is under way.
     published: AtomicU64,
     drop_hook: Option<Box<DropHook>>,
 }
@@ -48,12 +53,13 @@ impl Default for Shared {
 
 #[derive(Default)]
 pub(crate) struct Registry {
-    /// By key. Nothing keeps two topics from having the same one.
+    /// By key. The values are lists because two topics may have the same key.
     topics: BTreeMap<String, Vec<Topic>>,
     topics_made: u64,
     pub(crate) inboxes: Vec<Arc<Inbox>>,
     pub(crate) observers: Vec<Arc<Observing>>,
-    /// When a topic was last closed. Its changes went with it.
+    /// The revision at which a topic was last closed. That topic's log is gone, so a subscriber that starts
+    /// from an earlier revision could miss changes.
     pub(crate) last_closing: Revision,
     pub(crate) is_closed: bool,
 }
@@ -71,7 +77,7 @@ impl Registry {
         self.topics.contains_key(key)
     }
 
-    /// Connects a topic to those who want it, unless it is connected.
+    /// Connects a topic to the subscribers and observers that want it, unless it is already connected.
     fn register(&mut self, topic: &Topic) {
         if self.is_closed || !topic.begin_log(self.last_closing) {
             return;
@@ -95,17 +101,18 @@ impl Registry {
 }
 
 impl Hub {
-    /// A hub with no topics.
+    /// Creates a hub with no topics.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// A hub that calls `hook` for every dropped change. The hook must not block.
+    /// Creates a hub that calls `hook` for every dropped change. The hook can run on a writer's thread, so it
+    /// must not block.
     pub fn with_drop_hook(hook: impl Fn(&Dropped) + Send + Sync + 'static) -> Self {
         Self(Arc::new(Shared { drop_hook: Some(Box::new(hook)), ..Shared::default() }))
     }
 
-    /// A topic for the store with this key. Make it the listener of the store's partitions, and then
+    /// Creates a topic for the store with this key. Make it the listener of the store's partitions, and then
     /// [`open`](Self::open) it.
     pub fn topic(&self, key: &str, options: TopicOptions) -> Topic {
         let mut registry = self.registry().lock();
@@ -126,7 +133,8 @@ impl Hub {
         });
     }
 
-    /// Takes a topic away. Subscriptions to it alone end once they have been read to the end.
+    /// Removes a topic. A subscription that named its entries ends when the last of them is removed, after
+    /// delivering the changes that are still waiting.
     pub fn close_topic(&self, topic: &Topic) {
         let mut registry = self.registry().lock();
         registry.unregister(topic);
@@ -139,7 +147,8 @@ impl Hub {
         topic.sweep_to_end(closed.cursors().cloned().collect());
     }
 
-    /// Ends every subscription once it has been read to the end, and every observer now.
+    /// Shuts the hub down. Observers stop at once, and subscriptions end after delivering what is still
+    /// waiting.
     pub fn close(&self) {
         let registry = std::mem::replace(
             &mut *self.registry().lock(),
@@ -156,7 +165,7 @@ impl Hub {
         }
     }
 
-    /// Begins a subscription to every topic, present and future.
+    /// Starts building a subscription. Unless you narrow it, it covers every topic, including future ones.
     pub fn subscribe(&self) -> Subscribe {
         Subscribe::new(self.clone())
     }
@@ -169,7 +178,7 @@ impl Hub {
         &self.0.revisions
     }
 
-    /// Whether `revision` can be one of this hub's.
+    /// Whether `revision` is in the range that this hub has issued.
     pub(crate) fn knows(&self, revision: Revision) -> bool {
         (self.0.start..=self.revisions().latest()).contains(&revision)
     }
@@ -178,7 +187,7 @@ impl Hub {
         self.0.published.fetch_add(revisions, Ordering::SeqCst);
     }
 
-    /// The latest revision, and whether every one up to it is in its topic's log.
+    /// Returns the latest revision, and whether every revision up to it has reached its topic's log.
     pub(crate) fn latest_revision(&self) -> (Revision, bool) {
         let published = Revision::from(self.0.published.load(Ordering::SeqCst));
         let latest = self.revisions().latest();
@@ -189,7 +198,7 @@ impl Hub {
         self.0.drop_hook.is_some()
     }
 
-    /// Runs the user's code, so no lock may be held.
+    /// Calls the drop hook. That is user code, so the caller must hold no lock.
     pub(crate) fn report(&self, dropped: &Dropped) {
         if let Some(hook) = &self.0.drop_hook {
             dropped.object.collection().guard("drop hook", || hook(dropped));

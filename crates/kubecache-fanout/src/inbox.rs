@@ -1,7 +1,7 @@
-//! What the topics know of one subscriber: its filter, and how to tell it that there is news.
+//! The part of a subscriber that its topics share: its filter, and the means to wake it when there is news.
 //!
-//! The changes themselves wait in the [cursors](crate::cursor). So a subscriber to several kinds gives their
-//! writers nothing in common but this lock, which is held to push one pointer.
+//! The changes themselves wait in the [cursors](crate::cursor). So when a subscriber follows several kinds,
+//! their writers contend only on the inbox's lock, which they hold just long enough to push a pointer.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -27,20 +27,20 @@ pub(crate) struct Inbox {
     pub(crate) filter_hash: u64,
     pub(crate) wants_entry_synced: bool,
     when_full: WhenFull,
-    /// The events in all its cursors' queues that take up capacity.
+    /// The number of events that count against the capacity, summed over all of its cursors' queues.
     queued: AtomicUsize,
     /// Whether `Inside::loading` is set, for writers to check without the lock.
     awaits_synced: AtomicBool,
-    /// It comes after a topic's lock.
+    /// Take this lock after a topic's lock, never before.
     inside: Mutex<Inside>,
 }
 
 #[derive(Default)]
 struct Inside {
-    /// By their topics' ids.
+    /// Keyed by topic id.
     cursors: BTreeMap<u64, Arc<Cursor>>,
     news: News,
-    /// Set until the replay's end has been marked.
+    /// Present until the `Synced` marker that ends the replay has been queued.
     loading: Option<Loading>,
     has_joined: bool,
     is_closed: bool,
@@ -51,12 +51,12 @@ struct Inside {
 #[derive(Default)]
 pub(crate) struct News {
     pub(crate) cursors: Vec<Arc<Cursor>>,
-    /// Each follows the events of its revision.
+    /// Each marker is delivered after the events of its revision.
     pub(crate) markers: Vec<(Revision, Marker)>,
 }
 
 pub(crate) enum Marker {
-    /// With a listing that tells the count.
+    /// One entry has synced. The listing holds no objects, and is there for its total.
     EntrySynced(Topic, Box<Listing>),
     Synced(Vec<ReadError>),
 }
@@ -65,7 +65,7 @@ pub(crate) enum Marker {
 struct Loading {
     /// The ids of the open topics that have not settled.
     topics: BTreeSet<u64>,
-    /// The revision at which the last one did.
+    /// The revision at which a topic most recently settled.
     settled_at: Revision,
 }
 
@@ -98,10 +98,10 @@ impl Inbox {
         (self.queued.load(Ordering::Relaxed) >= capacity).then_some(self.when_full)
     }
 
-    /// One cursor's queue has gone from `before` to `after` events that take up capacity.
+    /// Updates `queued` after one cursor's share of it has gone from `before` to `after`.
     pub(crate) fn note_queued(&self, before: usize, after: usize) {
         if !self.coalesces_always() {
-            // Adding with wrap-around subtracts too.
+            // If the queue shrank, the wrapped difference makes this a subtraction.
             self.queued.fetch_add(after.wrapping_sub(before), Ordering::Relaxed);
         }
     }
@@ -110,7 +110,7 @@ impl Inbox {
         self.inside.lock().cursors.insert(cursor.topic.id(), cursor);
     }
 
-    /// Call this once it has a cursor in each of its topics. Tells whether it is still open.
+    /// Call this once the inbox has a cursor in each of its topics. Returns whether it is still open.
     pub(crate) fn finish_joining(&self) -> bool {
         let mut inside = self.inside.lock();
         inside.has_joined = true;
@@ -119,11 +119,12 @@ impl Inbox {
         !inside.is_closed
     }
 
-    /// One of its topics has closed at `revision`.
+    /// Removes the cursor of a topic that closed at `revision`.
     pub(crate) fn detach(&self, topic: &Topic, revision: Revision) {
         let mut inside = self.inside.lock();
         let _cursor = inside.cursors.remove(&topic.id());
-        // A subscriber that is not reading must not collect a cursor for each topic that has come and gone.
+        // Drop the drained cursors of closed topics. Otherwise a subscriber that is not reading would
+        // accumulate one for every topic that has come and gone.
         let Inside { cursors, news, .. } = &mut *inside;
         let is_spent = |cursor: &mut Arc<Cursor>| {
             !cursors.contains_key(&cursor.topic.id()) && cursor.is_known_to_be_empty()
@@ -141,7 +142,7 @@ impl Inbox {
         waker.into_iter().for_each(Waker::wake);
     }
 
-    /// The subscription ends once it has been read to the end. Gives the cursors that it had.
+    /// Makes the subscription end once it has delivered what is waiting. Returns the cursors that it had.
     pub(crate) fn close(&self) -> Vec<Arc<Cursor>> {
         let mut inside = self.inside.lock();
         inside.is_closed = true;
@@ -159,26 +160,26 @@ impl Inbox {
         self.inside.lock().cursors.values().cloned().collect()
     }
 
-    /// Gives the subscriber's waker, if it waits.
+    /// Records that `cursor` has news. Returns the subscriber's waker if it is waiting.
     pub(crate) fn add_news(&self, cursor: Arc<Cursor>) -> Option<Waker> {
         let mut inside = self.inside.lock();
         inside.news.cursors.push(cursor);
         inside.waker.take()
     }
 
-    /// Gives the subscriber's waker, if it waits.
+    /// Queues a marker. Returns the subscriber's waker if it is waiting.
     pub(crate) fn add_marker(&self, revision: Revision, marker: Marker) -> Option<Waker> {
         let mut inside = self.inside.lock();
         inside.news.markers.push((revision, marker));
         inside.waker.take()
     }
 
-    /// Swaps the news for `empty`, whose room is used again.
+    /// Swaps the news with `empty`, so that the allocations are reused.
     pub(crate) fn take_news(&self, empty: &mut News) {
         std::mem::swap(&mut self.inside.lock().news, empty);
     }
 
-    /// Has `waker` woken at the next news, unless there is some already.
+    /// Registers `waker` for the next news, unless there is some already.
     pub(crate) fn park(&self, waker: &Waker) -> Parked {
         let mut inside = self.inside.lock();
         if !inside.news.cursors.is_empty() || !inside.news.markers.is_empty() {
@@ -192,7 +193,8 @@ impl Inbox {
         self.awaits_synced.load(Ordering::SeqCst)
     }
 
-    /// Says whether an open topic has settled as of `revision`. Gives the waker if that completes the replay.
+    /// Records whether an open topic has settled as of `revision`. Returns the waker if that completes the
+    /// replay.
     pub(crate) fn note_settled(&self, topic: &Topic, is_settled: bool, revision: Revision) -> Option<Waker> {
         let mut inside = self.inside.lock();
         let loading = inside.loading.as_mut()?;
@@ -216,7 +218,8 @@ impl Inbox {
         let stores = inside.cursors.values().filter_map(|cursor| cursor.topic.store());
         let listings = stores.filter_map(|store| store.select(&only_gaps).ok());
         let mut gaps: Vec<_> = listings.flat_map(|listing| listing.gaps().to_vec()).collect();
-        // An entry that is being removed is no longer among those that a subscriber to all entries follows.
+        // A subscriber to all entries no longer follows one that is being removed, so that entry is not a
+        // gap.
         gaps.retain(|gap| self.filter.keys.is_some() || gap.kind() != ReadErrorKind::Stopped);
         gaps.extend(self.keys_without_topic(inside).map(|key| ReadError::kind_not_watched(key)));
         inside.news.markers.push((loading.settled_at, Marker::Synced(gaps)));
@@ -236,7 +239,7 @@ impl Inbox {
     }
 }
 
-/// What came of trying to wait.
+/// The result of [`Inbox::park`].
 pub(crate) enum Parked {
     Waiting,
     HasNews,

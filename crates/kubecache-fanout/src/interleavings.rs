@@ -1,4 +1,5 @@
-//! Joining, writing and falling off the log at once, in the thread interleavings that shuttle finds.
+//! Tests concurrent joining, writing and falling off the log, under the thread interleavings that shuttle
+//! explores.
 //!
 //! The log holds two items here, and the locks and atomics are shuttle's.
 
@@ -56,7 +57,7 @@ impl Entry {
         self.store.writers(Some(&(Arc::new(self.topic.clone()) as Arc<dyn Listener>)))
     }
 
-    /// One thread for each partition. `a` ends with `kept`, and `b` ends forbidden.
+    /// Spawns a writer for each partition. Afterwards `a` holds only `kept`, and `b` is forbidden.
     fn write(&self) -> Vec<thread::JoinHandle<()>> {
         let write = |partition: Partition| {
             partition.apply(object(&partition, "kept", 1));
@@ -76,7 +77,8 @@ fn object(partition: &Partition, name: &str, version: u32) -> Object {
     Object::from_json_in(partition.collection(), &json!({"metadata": metadata})).unwrap()
 }
 
-/// What a subscriber knows. Each change must follow from the one before, and come in the order of revisions.
+/// The objects as a subscriber knows them. It asserts that each change follows from the previous one, and
+/// that revisions increase.
 #[derive(Default)]
 struct Mirror {
     versions: BTreeMap<String, String>,

@@ -1,4 +1,4 @@
-//! What the other kubecache crates need, and users do not. It may change in any release.
+//! Items that other kubecache crates need, but users do not. They may change in any release.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -7,7 +7,7 @@ use kubecache_store::internal::{Authorizer, RevisionCounter};
 
 use crate::{Hub, Notice, Subscribe, Subscription, Topic, subscribe::Viewer};
 
-/// The counter that the hub's revisions come from. A store that draws from it can tell the revision of a read.
+/// The counter that issues the hub's revisions. A store that shares it can report the revision of each read.
 pub fn revision_counter(hub: &Hub) -> RevisionCounter {
     hub.revisions().clone()
 }
@@ -17,12 +17,12 @@ pub async fn for_each_waiting<K>(subscription: &mut Subscription<K>, visit: impl
     subscription.for_each_waiting(visit).await;
 }
 
-/// [`Topic::backlog`] and [`Topic::dropped`], for one visit to the subscribers.
+/// Returns [`Topic::backlog`] and [`Topic::dropped`] together, visiting the subscribers only once.
 pub fn backlog_and_dropped(topic: &Topic) -> (usize, BTreeMap<DropReason, u64>) {
     topic.backlog_and_dropped()
 }
 
-/// Has [`Subscribe::entries`] pass each name through `key_of`.
+/// Makes [`Subscribe::entries`] translate each name into an entry's key with `key_of`.
 pub fn with_key_of(
     subscribe: Subscribe,
     key_of: impl Fn(String) -> String + Send + Sync + 'static,

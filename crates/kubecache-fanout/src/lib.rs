@@ -1,8 +1,9 @@
-//! Tells any number of subscribers what changes in stores, without ever making a writer wait for one, and
-//! without losing a change unannounced.
+//! Delivers the changes in stores to any number of subscribers. A writer never waits for a subscriber, and a
+//! subscriber is told if it has lost changes.
 //!
-//! A [`Hub`] has a [`Topic`] for each store, which listens to its writes. [`Hub::subscribe`] begins a
-//! [`Subscribe`], which ends as a [`Subscription`], as debounced [`Batches`], or as an inline [`Observer`].
+//! A [`Hub`] has a [`Topic`] for each store, which listens to that store's writes. [`Hub::subscribe`] returns
+//! a [`Subscribe`] builder, which produces a [`Subscription`], debounced [`Batches`], or an inline
+//! [`Observer`].
 //!
 //! ```
 //! use std::sync::Arc;

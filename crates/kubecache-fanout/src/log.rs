@@ -1,7 +1,8 @@
 //! An entry's recent commits.
 //!
-//! The log is a chain that only grows at its end, so it is read without a lock. Each subscriber has a
-//! [cursor](crate::cursor) somewhere in it, and a link lives while the log or a cursor is at or before it.
+//! The log is an append-only linked list, so it is read without a lock. Each subscriber has a
+//! [cursor](crate::cursor) somewhere in it. A link is freed once `oldest` and every cursor have moved past
+//! it.
 //!
 //! ```text
 //!                    oldest                       newest
@@ -29,7 +30,8 @@ use kubecache_store::{
 
 use crate::StateChange;
 
-/// The most changes and states that a log holds. The unit tests must be able to fall off it in a few steps.
+/// The most changes and states that a log holds. It is tiny in unit tests, so that they can fall off the log
+/// in a few steps.
 pub(crate) const MAX_ITEMS: u64 = if cfg!(test) { 2 } else { 1024 };
 /// The most packed bytes of objects that a log holds.
 const MAX_BYTES: u64 = 1 << 20;
@@ -37,7 +39,7 @@ const MAX_BYTES: u64 = 1 << 20;
 pub(crate) struct Log {
     oldest: Position,
     newest: Position,
-    /// Every change after this revision is still there.
+    /// The log still holds every change after this revision.
     complete_after: Revision,
 }
 
@@ -46,7 +48,7 @@ pub(crate) struct Log {
 pub(crate) struct Position(Arc<Link>);
 
 struct Link {
-    /// How many changes and states the log has had before this place.
+    /// The total number of changes and states appended before this link.
     items: u64,
     bytes: u64,
     next: OnceLock<(Record, Position)>,
@@ -56,12 +58,12 @@ struct Link {
 pub(crate) struct Record {
     pub(crate) commit: Commit,
     revisions: RangeInclusive<Revision>,
-    /// For its states, which are not told without it.
+    /// Needed to build a `StateChange`. If it is `None`, the commit's states are not delivered.
     collection: Option<Arc<Collection>>,
 }
 
 pub(crate) enum LogItem {
-    /// With its revision and time.
+    /// A change, stamped with its revision and time.
     Change(Change),
     State(StateChange),
 }
@@ -79,7 +81,7 @@ impl Record {
         self.commit.changes.len() + self.collection.as_ref().map_or(0, |_| self.commit.states.len())
     }
 
-    /// Whether it is more than a log holds, as a first list often is.
+    /// Whether this commit alone has more items than a log holds, as a first list often does.
     pub(crate) fn is_large(&self) -> bool {
         self.len() as u64 > MAX_ITEMS
     }
@@ -100,10 +102,10 @@ impl Record {
         *self.revisions.end()
     }
 
-    /// What it costs the log.
+    /// How much this commit counts against `MAX_BYTES`.
     fn bytes(&self) -> u64 {
         let changes = &self.commit.changes;
-        // The log must not keep an old Secret's bytes, so it lets go of those at once.
+        // The log must not keep an old Secret's bytes. A size over the limit gets the commit evicted at once.
         if self.is_large()
             || changes.first().is_some_and(|change| change.object().collection().is_sensitive())
         {
@@ -129,7 +131,8 @@ impl Log {
         &self.newest
     }
 
-    /// Gives the previous `oldest`. Dropping that frees objects, so it should be done with no lock held.
+    /// Appends a commit and evicts old ones. Returns the previous `oldest`: dropping that frees objects, so
+    /// do it with no lock held.
     pub(crate) fn append(&mut self, record: Record) -> Position {
         let Link { items, bytes, .. } = *self.newest.0;
         let end = Position::new(items + record.len() as u64, bytes + record.bytes());
@@ -151,7 +154,8 @@ impl Log {
         newest.items - oldest.items > MAX_ITEMS || newest.bytes - oldest.bytes > MAX_BYTES
     }
 
-    /// Where the first item after `revision` is: a commit, and an offset into it. `None` if it is gone.
+    /// Finds the first item after `revision`, as a position and an offset into the commit there. Returns
+    /// `None` if it has been evicted.
     pub(crate) fn seek(&self, revision: Revision) -> Option<(Position, usize)> {
         if revision < self.complete_after {
             return None;
@@ -178,13 +182,13 @@ impl Position {
         self.0.next.get()
     }
 
-    /// How many changes and states came before.
+    /// The total number of changes and states appended before this position.
     pub(crate) fn items(&self) -> u64 {
         self.0.items
     }
 }
 
-/// The default would recurse once for each link of the chain.
+/// Frees the chain in a loop. The default drop would recurse once per link, and could overflow the stack.
 impl Drop for Link {
     fn drop(&mut self) {
         let mut next = self.next.take();

@@ -8,17 +8,19 @@ use serde_json::Value;
 pub enum Notice<K = Value> {
     /// An object was added, updated or deleted.
     Change(Change<K>),
-    /// The replay is complete. It comes once, and only with [`replay`](crate::Subscribe::replay).
+    /// The replay is complete. This is sent once, and only if you asked for a
+    /// [`replay`](crate::Subscribe::replay).
     Synced(Synced),
-    /// A partition's state changed. Only with [`states`](crate::Subscribe::states).
+    /// A partition's state changed. This is sent only if you asked for [`states`](crate::Subscribe::states).
     State(StateChange),
-    /// So many changes were lost at this point, because the queue was full. Only with
-    /// [`every_change`](crate::Subscribe::every_change).
+    /// This many changes were lost here, because the queue was full. Read the store again if you keep state
+    /// that depends on them. This is sent only with [`every_change`](crate::Subscribe::every_change), or with
+    /// [`unique`](crate::Subscribe::unique), which implies it.
     Missed(u64),
 }
 
 impl<K> Notice<K> {
-    /// The change, if it is one.
+    /// Returns the change, or `None` for any other notice.
     pub fn into_change(self) -> Option<Change<K>> {
         if let Self::Change(change) = self { Some(change) } else { None }
     }
@@ -46,13 +48,14 @@ impl<K> fmt::Debug for Notice<K> {
     }
 }
 
-/// Every partition that the subscription is about has settled, and its objects have been delivered.
+/// Marks the end of a replay: every subscribed partition has settled, and its objects have been delivered. A
+/// partition also settles by being refused, so check `gaps` before you treat the objects as complete.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Synced {
-    /// How many objects the notices before this one leave the subscriber with, if it began with none.
+    /// The number of adds minus the number of deletes that came before this notice.
     pub count: usize,
-    /// What could not be read.
+    /// An error for each entry or namespace that could not be read.
     pub gaps: Vec<ReadError>,
 }
 
@@ -69,22 +72,22 @@ impl StateChange {
         Self { collection, namespace: partition.namespace.clone(), health: partition.health.clone() }
     }
 
-    /// The key of its entry.
+    /// The key of the entry that the partition belongs to.
     pub fn entry(&self) -> &str {
         self.collection.key()
     }
 
-    /// Its kind.
+    /// The Kind of the entry's objects, such as `Pod`.
     pub fn kind(&self) -> &str {
         self.collection.resource().kind()
     }
 
-    /// Its namespace, or `None` for all.
+    /// The partition's namespace, or `None` if it covers all namespaces.
     pub fn namespace(&self) -> Option<&str> {
         self.namespace.as_deref()
     }
 
-    /// The state, since when and why.
+    /// The new state, with when it began and its cause.
     pub fn health(&self) -> &Health {
         &self.health
     }

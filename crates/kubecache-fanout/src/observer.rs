@@ -22,7 +22,8 @@ use crate::{
     self_write::Echo,
 };
 
-/// Keeps an [`observe`](crate::Subscribe::observe) callback in place until it is dropped.
+/// Keeps an [`observe`](crate::Subscribe::observe) callback registered. Dropping it stops the callback, so
+/// hold on to it or call [`detach`](Self::detach).
 #[must_use = "dropping an observer removes it; `detach` keeps it"]
 pub struct Observer(Option<Registration>);
 
@@ -36,7 +37,8 @@ pub(crate) struct Observing {
     pub(crate) dequeue_filter: DequeueFilter,
     pub(crate) self_writes: Option<SelfWrites>,
     pub(crate) see: Box<dyn Fn(Change) + Send + Sync>,
-    /// Commits that are lined up already still name an observer that has gone.
+    /// Commits that are already queued in a dispatcher still refer to a removed observer. This makes them
+    /// skip it.
     pub(crate) has_ended: AtomicBool,
 }
 
@@ -102,7 +104,8 @@ impl Observing {
         self.has_ended.store(true, Ordering::Relaxed);
     }
 
-    /// Runs the user's code, so no lock may be held.
+    /// Filters the commit's changes and calls the observer. That is user code, so the caller must hold no
+    /// lock.
     fn see(&self, topic: &Topic, commit: &Commit) {
         let is_echo = |change: &Change| {
             !commit.from_list

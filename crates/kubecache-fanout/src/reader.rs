@@ -1,4 +1,4 @@
-//! The subscriber's side of a subscription, where its own code runs.
+//! The reading side of a subscription, where the subscriber's own predicates and filters run.
 
 use std::{
     collections::VecDeque,
@@ -30,17 +30,17 @@ use crate::{
 pub(crate) struct Delivery {
     pub(crate) topic: Topic,
     pub(crate) change: Change,
-    /// Whether it is one write on the server, and cannot stand for several.
+    /// Whether this is exactly one write on the server. A coalesced or listed change may stand for several.
     pub(crate) is_one_write: bool,
 }
 
-/// What has passed all filters.
+/// An event that has passed all filters.
 pub(crate) enum Item {
     Change(Delivery),
     State(StateChange),
     Missed(u64),
     EntrySynced(Topic, usize),
-    /// With the adds less the deletes so far.
+    /// The replay has ended. Holds the number of adds minus deletes so far, and the gaps.
     Synced(usize, Vec<ReadError>),
 }
 
@@ -57,18 +57,20 @@ pub(crate) struct Reader {
     makes_batches: bool,
     held_echoes: Option<HeldEchoes>,
     seen: Option<Seen>,
-    /// For a unique subscription that has overflowed: every object that there is, to find the missed ones.
+    /// After a unique subscription has overflowed, a replay of all current objects, to find the ones that it
+    /// missed.
     rescan: VecDeque<(Topic, ViewDifferences)>,
     /// An object of the rescan that waits for a review of the viewer's rights.
     rescanned_in_doubt: Option<Change>,
-    /// The period, and when it next ends.
+    /// The resync period, and when the next resync is due.
     resync: Option<(Duration, Option<Instant>)>,
     ready: VecDeque<Item>,
-    /// The last answer of [`revision`](Self::revision), which a later one never goes behind.
+    /// The last result of [`revision`](Self::revision), kept so that the result never decreases.
     reached: Option<Revision>,
-    /// Adds less deletes so far.
+    /// The number of adds minus deletes so far.
     count: usize,
-    /// What wakes the subscriber besides news: a resync, or the end of a write whose echo is held.
+    /// Besides news, two things wake the subscriber: `timer`, when a resync or a held echo is due, and
+    /// `outcome`, when a self-write ends.
     timer: Option<Pin<Box<Sleep>>>,
     outcome: Option<BoxFuture<'static, ()>>,
 }
@@ -97,7 +99,7 @@ impl Reader {
         self.hub.revisions().latest()
     }
 
-    /// A revision up to which the subscriber has had every change.
+    /// A revision up to which every change has been delivered.
     pub(crate) fn revision(&mut self) -> Option<Revision> {
         if let Events::All(feed) = &mut self.events
             && self.ready.is_empty()
@@ -148,7 +150,8 @@ impl Reader {
         self.timer.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(deadline))).poll_unpin(context)
     }
 
-    /// The next item up to revision `until`, if one waits. It yields to other tasks during long work.
+    /// Returns the next waiting item up to revision `until`, if any. It yields to other tasks during long
+    /// work.
     pub(crate) async fn next_waiting(&mut self, until: Revision) -> Option<Item> {
         loop {
             tokio::task::coop::consume_budget().await;
@@ -164,9 +167,10 @@ impl Reader {
         self.ready.pop_front()
     }
 
-    /// Does a bounded amount of work, which may add to `ready`. Tells whether there was any to do.
+    /// Does a bounded amount of work, which may add to `ready`. Returns whether there was any to do.
     fn work(&mut self, until: Option<Revision>) -> bool {
-        // A caller with a limit must come to an end, which it would not if a round of resync outlasted its period.
+        // A call with `until` must terminate. It might not if it started resyncs, and each took longer than
+        // the period.
         if until.is_none() {
             self.resync_if_due();
         }
@@ -211,7 +215,7 @@ impl Reader {
         }
     }
 
-    /// Does what the timers of a stream would have done by now, for a subscriber that does not wait.
+    /// Runs the timer-driven work that is due. `drain` needs this, because it never polls the timers.
     pub(crate) fn prepare_to_drain(&mut self) {
         if let Events::Restricted(gate) = &mut self.events {
             gate.check_rights();
@@ -230,7 +234,8 @@ impl Reader {
             Operation::Delete => self.count = self.count.saturating_sub(1),
             Operation::Update => {}
         }
-        // Changes to one object stay in order. A subscriber is woken by this one anyway.
+        // Deliver any held change to this object first, to keep its changes in order. Even if that one is an
+        // echo, it costs little: the current change wakes the subscriber anyway.
         if let Some(earlier) =
             self.held_echoes.as_mut().and_then(|held| held.release(&topic, change.object()))
         {
@@ -249,7 +254,8 @@ impl Reader {
     }
 
     fn pass_or_drop(&mut self, mut delivery: Delivery, reason: Option<DropReason>) {
-        // It overtakes a change that is held, which resuming from its own revision would miss.
+        // This change overtakes a held one. Give it a revision before the held one, or a subscriber that
+        // resumed from it would miss the held change.
         if let Some(held) = self.held_echoes.as_ref().and_then(HeldEchoes::first_revision) {
             delivery.change = placed_before(held, delivery.change);
         }
@@ -259,7 +265,8 @@ impl Reader {
         delivery.topic.report(drops);
     }
 
-    /// Of the objects that a unique subscription has missed, those that still exist can be found.
+    /// Starts a replay after a unique subscription has overflowed, to find the missed objects that still
+    /// exist.
     fn begin_rescan(&mut self) {
         let Some(seen) = &mut self.seen else { return };
         seen.begin_rescan();
@@ -269,7 +276,8 @@ impl Reader {
         });
     }
 
-    /// Tells whether it could go on.
+    /// Processes one object of the rescan. Returns `false` if there is no rescan, or it is waiting for a
+    /// review.
     fn continue_rescan(&mut self) -> bool {
         let Some((topic, objects)) = self.rescan.front_mut() else { return false };
         let Difference::Change(add) =

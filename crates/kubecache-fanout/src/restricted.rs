@@ -5,15 +5,17 @@
 //!                                      └──▶ Channel (db, allowed later) ──▶ Feed
 //! ```
 //!
-//! Namespaces that are allowed together get an ordinary [`Feed`](crate::feed::Feed) of just those. So what happens in
-//! a denied namespace neither wakes the subscriber nor takes room in its queue. The rights are asked again for each
-//! change, before any of the subscriber's own filters sees it, and as a whole once a second:
+//! Each set of namespaces that became allowed at the same time gets an ordinary [`Feed`](crate::feed::Feed),
+//! filtered to that set. So changes in a denied namespace neither wake the subscriber nor take up room in its
+//! queue. The rights are checked for each change, before the subscriber's own filters see it. They are also
+//! checked as a whole once a second, with these effects:
 //!
-//! - Until they are first known, a feed of all namespaces gathers the changes, and passes none on.
-//! - What has come to be allowed gets a new feed, which begins with an add for each object.
-//! - What is no longer allowed is told as `unwatched`, from what the subscriber [has been told](told::Told). The store
-//!   would not do for that, since it may already hold objects that the viewer was never allowed to see.
-//! - Once the subscriber has caught up, one feed of just the allowed namespaces takes the place of all those.
+//! - Until the rights are first known, a feed of all namespaces buffers the changes and delivers none.
+//! - Newly allowed namespaces get a new feed, which begins with an add for each object.
+//! - The subscriber gets an `unwatched` delete for each object in a namespace that is no longer allowed. The
+//!   objects are taken from what it [has been told](told::Told), and not from the store, which may already
+//!   hold objects that the viewer was never allowed to see.
+//! - Once the subscriber has caught up, a single feed of exactly the allowed namespaces replaces the others.
 
 mod channel;
 mod entry;
@@ -45,33 +47,34 @@ use crate::{
     subscribe::Options,
 };
 
-/// Nobody announces that a closure has changed its mind, that a review is due, or that a namespace has its first object.
+/// The rights have to be polled, because there is no notification when an authorizing closure changes its
+/// answer, a review is due again, or a namespace gets its first object.
 const BETWEEN_CHECKS: Duration = Duration::from_secs(1);
 
 pub(crate) struct Gate {
     context: GateContext,
-    /// By their topics' ids.
+    /// Keyed by topic id.
     entries: BTreeMap<u64, GatedEntry>,
-    /// The entry whose turn is next, so that a busy one does not starve the others.
+    /// The topic id to read from next. Entries take turns, so that a busy one does not starve the others.
     turn: u64,
     awaits_synced: bool,
-    /// Whether no further entry can come.
+    /// Set once no more entries can be added: the hub has closed, or all the named entries have ended.
     is_complete: bool,
-    /// Any entry that is not among `entries` has come since this revision.
+    /// Any entry that is not in `entries` was added after this revision.
     looked_at: Revision,
     next_check: Instant,
     timer: Option<Pin<Box<Sleep>>>,
     rights_changed: BoxFuture<'static, ()>,
 }
 
-/// What the gate lends to its entries.
+/// The part of the gate that its entries need access to.
 struct GateContext {
     options: Options,
     authorizer: Arc<dyn Authorizer>,
-    /// States and markers, which go before any further change.
+    /// States and markers to deliver before any further change.
     ready: VecDeque<Next>,
     is_check_due: bool,
-    /// Whether the last check has found a right that is in use to be pending.
+    /// Whether the last check found that a right which a channel relies on is pending review.
     is_in_doubt: bool,
 }
 
@@ -108,7 +111,8 @@ impl Gate {
         gate
     }
 
-    /// Entries that are new begin at `otherwise`, unless the subscriber has asked for a replay or has a view of them.
+    /// Picks up new topics. Each begins at `otherwise`, unless the subscriber asked for a replay or gave a
+    /// view of it.
     fn find_entries(&mut self, otherwise: Beginning) {
         let options = &mut self.context.options;
         let now = options.hub.revisions().latest();
@@ -116,7 +120,8 @@ impl Gate {
         let topics: Vec<_> = registry.topics_for(&options.enqueue_filter).into_iter().cloned().collect();
         self.is_complete |= registry.is_closed;
         drop(registry);
-        // An entry that is watched anew waits for the end of the old one, whose deletes must come first.
+        // An entry that was removed and added again waits until the old one has ended, because the old one's
+        // deletes must come first.
         let keys: BTreeSet<_> = self.entries.values().map(|entry| entry.topic.key().to_owned()).collect();
         let new =
             topics.into_iter().filter(|topic| !self.is_complete && !self.entries.contains_key(&topic.id()));
@@ -135,7 +140,7 @@ impl Gate {
         }
     }
 
-    /// Opens and closes feeds, so that they are those that the rights allow now.
+    /// Opens, narrows and closes feeds to match the viewer's current rights.
     pub(crate) fn check_rights(&mut self) {
         self.rights_changed = self.context.authorizer.changed();
         self.entries.retain(|_, entry| !entry.has_ended());
@@ -179,7 +184,7 @@ impl Gate {
         }
     }
 
-    /// Has the subscriber woken at the next news, unless there is some already.
+    /// Registers the task's waker for the next news, unless there is some already.
     pub(crate) fn park(&mut self, task: &mut Context<'_>) -> Parked {
         if self.entries.values_mut().any(|entry| entry.park(task.waker())) {
             self.context.is_check_due |= self.entries.values().any(GatedEntry::has_ended);
@@ -205,7 +210,8 @@ impl Gate {
         self.context.decide(change)
     }
 
-    /// Every object in the namespaces that the subscriber is told of. Each must still be [decided](Self::decide).
+    /// Starts a replay of each entry's allowed namespaces. The caller must still [check](Self::decide) each
+    /// object.
     pub(crate) fn replays(&self) -> Vec<(Topic, ViewDifferences)> {
         self.entries
             .values()

@@ -1,4 +1,4 @@
-//! Recognises the echoes of a program's own writes.
+//! Recognises echoes: the watch events that a program's own writes cause.
 
 use std::{sync::Arc, time::Duration};
 
@@ -9,17 +9,19 @@ use tokio::{sync::watch, time::Instant};
 
 use crate::{Topic, reader::Delivery};
 
-/// The longest that an echo waits for its write's response.
+/// How long a possible echo is held back while waiting for the write's response.
 const LONGEST_HOLD: Duration = Duration::from_secs(5);
-/// How long a subscriber has to get to an echo.
+/// A subscriber has this long to read an echo. After that, the record of the write may be discarded.
 const MEMORY: Duration = Duration::from_secs(60);
 const WRITES_PER_OBJECT: usize = 8;
 
-/// The writes that a program makes itself, so that subscriptions can
-/// [skip their echoes](crate::Subscribe::skip_self_writes). Clones share them.
+/// Records the writes that a program makes itself, so that subscriptions can [skip their
+/// echoes](crate::Subscribe::skip_self_writes), the watch events that those writes cause. Clones share the
+/// same records.
 ///
-/// Only an update from exactly the base version to exactly the response's is skipped. In doubt, as when changes
-/// have coalesced or come from a relist, it is delivered.
+/// An update is skipped only if it leads from exactly the base version to exactly the version in the
+/// response. When that is uncertain, as for changes that have coalesced or come from a relist, the update is
+/// delivered.
 ///
 /// **Send the base version as the write's precondition.** Without one, a write that changes nothing returns
 /// whatever someone else has just written, and their edit is skipped as your own.
@@ -60,12 +62,13 @@ struct Record {
 pub(crate) enum Echo {
     No,
     Yes,
-    /// A write from its base is under way, and is waited for until then.
+    /// A write based on the change's previous version has no response yet. Hold the change until this
+    /// deadline.
     Perhaps(Instant),
 }
 
-/// A write that is under way. Changes from its base version wait for [`finish`](Self::finish), for 5 s at
-/// most. If the write fails or is cancelled, just drop this.
+/// A write that is under way. Updates from its base version are held back until you call
+/// [`finish`](Self::finish), for 5 s at most. If the write fails or is cancelled, just drop this.
 #[derive(Debug)]
 #[must_use = "keep this until the response has come, then call `finish`"]
 pub struct SelfWrite {
@@ -75,7 +78,7 @@ pub struct SelfWrite {
 }
 
 impl SelfWrites {
-    /// No writes so far.
+    /// Creates an empty record of writes.
     pub fn new() -> Self {
         Self::default()
     }
@@ -116,7 +119,7 @@ impl SelfWrites {
 }
 
 impl SelfWrite {
-    /// The write succeeded, and its response has this resourceVersion.
+    /// Records that the write succeeded. Pass the resourceVersion from the response.
     pub fn finish(self, version: &str) {
         self.edit(|records, position| records[position].response = Some(version.into()));
     }
@@ -179,7 +182,7 @@ impl HeldEchoes {
         decided
     }
 
-    /// That of the earliest change that is held.
+    /// The revision of the earliest held change.
     pub(crate) fn first_revision(&self) -> Option<Revision> {
         self.held.iter().filter_map(|(held, _)| held.change.revision()).min()
     }
@@ -191,7 +194,7 @@ impl HeldEchoes {
     /// Returns when some write has ended since the last [`take_decided`](Self::take_decided).
     pub(crate) fn outcome_known(&self) -> impl Future<Output = ()> + use<> {
         let mut outcomes = self.outcomes.clone();
-        // `self.writes` holds the sender.
+        // `changed` cannot fail, because `self.writes` keeps the sender alive.
         async move { _ = outcomes.changed().await }
     }
 }

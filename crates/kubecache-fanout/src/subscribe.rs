@@ -1,4 +1,4 @@
-//! Says what a subscriber wants.
+//! The builder for subscriptions, batches and observers.
 
 mod join;
 
@@ -15,15 +15,20 @@ use crate::{
     observer::Observing,
 };
 
-/// A fitting capacity for [`Subscribe::every_change`].
+/// A reasonable capacity to pass to [`Subscribe::every_change`].
 pub const DEFAULT_QUEUE: usize = 10_000;
 
-/// A subscription that is being put together. End it with [`start`](Self::start),
-/// [`batches`](Self::batches) or [`observe`](Self::observe).
+/// A builder for a subscription. Finish it with [`start`](Self::start), [`batches`](Self::batches) or
+/// [`observe`](Self::observe).
 ///
-/// By default, changes to one object coalesce while they wait: a slow subscriber skips versions, never
-/// misses the final one, and holds up nobody. With a filter, starting to match is an add and ceasing to is a
-/// delete.
+/// By default, changes to the same object coalesce while they wait to be read. A slow subscriber therefore
+/// skips intermediate versions, but always gets the final one and never blocks a writer or another
+/// subscriber. If you need each version, use [`every_change`](Self::every_change).
+///
+/// The objects that are already in the store are not delivered unless you ask for a [`replay`](Self::replay).
+///
+/// With a filter, an object that starts to match is delivered as an add, and one that stops matching as a
+/// delete. So a delete does not always mean that the object has left the cluster.
 #[must_use = "nothing is delivered until `start`, `batches` or `observe` is called"]
 pub struct Subscribe<K = Value> {
     options: Options,
@@ -32,18 +37,18 @@ pub struct Subscribe<K = Value> {
 
 type KeyOf = dyn Fn(String) -> String + Send + Sync;
 
-/// All that a subscriber has asked for.
+/// The settings that the builder has collected.
 #[derive(Clone, Default)]
 pub(crate) struct Options {
     pub(crate) hub: Hub,
     pub(crate) enqueue_filter: EnqueueFilter,
     /// Set if the subscription is to a restricted view.
     viewer: Option<Viewer>,
-    /// Gives the key of the entry that a name means.
+    /// Translates a name given to `entries` into an entry's key.
     key_of: Option<Arc<KeyOf>>,
     pub(crate) dequeue_filter: DequeueFilter,
     pub(crate) replays: bool,
-    /// The frozen views that the subscriber has, by their entries' keys.
+    /// The frozen views passed to `since`, by entry key.
     pub(crate) since: BTreeMap<String, Arc<dyn StoreReader>>,
     when_full: Option<WhenFull>,
     pub(crate) self_writes: Option<SelfWrites>,
@@ -56,7 +61,7 @@ pub(crate) struct Options {
 #[derive(Clone)]
 pub(crate) struct Viewer {
     pub(crate) authorizer: Arc<dyn Authorizer>,
-    /// Where its observers run.
+    /// The runtime on which the viewer's observers run.
     pub(crate) runtime: tokio::runtime::Handle,
 }
 
@@ -80,12 +85,13 @@ impl<K: 'static> Subscribe<K> {
         self
     }
 
-    /// The same, with objects that decode to `T`.
+    /// Changes the type that the objects decode to, keeping all settings.
     pub fn cast<T>(self) -> Subscribe<T> {
         Subscribe { options: self.options, decodes_to: PhantomData }
     }
 
-    /// Only the entries with these keys, and any given before. A cache also takes a kind, in any spelling.
+    /// Limits the subscription to the entries with these keys. Repeated calls add to the set. On a cache's
+    /// subscription, you can also name a kind, in any spelling.
     pub fn entries(self, keys: impl IntoIterator<Item: Into<String>>) -> Self {
         self.with(|options| {
             let key_of = |name| options.key_of.iter().fold(name, |name, key_of| key_of(name));
@@ -94,7 +100,8 @@ impl<K: 'static> Subscribe<K> {
         })
     }
 
-    /// Only these namespaces, and any given before. Cluster-scoped objects are not affected.
+    /// Limits the subscription to these namespaces. Repeated calls add to the set. Cluster-scoped objects are
+    /// not affected.
     pub fn namespaces(self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         self.with(|options| {
             options
@@ -105,31 +112,33 @@ impl<K: 'static> Subscribe<K> {
         })
     }
 
-    /// Only objects whose labels match.
+    /// Limits the subscription to objects whose labels match. After repeated calls, all the selectors must
+    /// match.
     pub fn labels(self, selector: Selector) -> Self {
         self.with(|options| {
             options.enqueue_filter.labels = std::mem::take(&mut options.enqueue_filter.labels).and(selector)
         })
     }
 
-    /// [`labels`](Self::labels) from text as kubectl takes it, such as `app=web,tier in (a,b)`.
+    /// Like [`labels`](Self::labels), but parses the selector from kubectl's syntax, such as
+    /// `app=web,tier in (a,b)`.
     ///
     /// # Errors
-    /// If it is no selector.
+    /// If the text is not a valid label selector.
     pub fn labels_from(self, selector: &str) -> Result<Self, SelectorError> {
         Ok(self.labels(selector.parse()?))
     }
 
-    /// Only objects for which `matches` holds. It runs as the subscriber reads, and must depend on the
-    /// object alone. If it panics, the object does not match.
+    /// Limits the subscription to objects for which `matches` returns `true`. It runs as the subscriber
+    /// reads, and must depend only on the object. If it panics, the object does not match.
     pub fn matching(self, matches: impl Fn(&Object<K>) -> bool + Send + Sync + 'static) -> Self {
         self.with(|options| {
             options.dequeue_filter.predicates.push(Arc::new(move |object| matches(&object.clone().cast())))
         })
     }
 
-    /// Begins with an add for every object there is, meets the live changes with no gap or repeat, and marks
-    /// the point where all has loaded with [`Notice::Synced`](crate::Notice::Synced).
+    /// Begins with an add for every current object, and continues with live changes with no gap or repeat.
+    /// [`Notice::Synced`](crate::Notice::Synced) marks the point at which everything has loaded.
     pub fn replay(self) -> Self {
         self.with(|options| {
             options.replays = true;
@@ -137,8 +146,8 @@ impl<K: 'static> Subscribe<K> {
         })
     }
 
-    /// The opposite of [`replay`](Self::replay): leaves out the adds of each partition's first list, however
-    /// late that comes.
+    /// Leaves out the adds from each partition's first list, even if that list arrives long after you
+    /// subscribe. This is the opposite of [`replay`](Self::replay), and the later of the two calls wins.
     pub fn skip_initial(self) -> Self {
         self.with(|options| {
             options.replays = false;
@@ -146,18 +155,21 @@ impl<K: 'static> Subscribe<K> {
         })
     }
 
-    /// Includes each partition's state now, and whenever it changes. Where changes coalesce, so do states.
+    /// Also delivers each partition's current state, and every later change of state. States coalesce under
+    /// the same conditions as changes.
     pub fn states(self) -> Self {
         self.with(|options| options.enqueue_filter.wants_states = true)
     }
 
-    /// Never coalesces. While `capacity` changes wait, more are lost, and a
-    /// [`Notice::Missed`](crate::Notice::Missed) takes their place. First lists and replays always fit.
+    /// Delivers every change without coalescing. While `capacity` changes are waiting, further ones are lost,
+    /// and a [`Notice::Missed`](crate::Notice::Missed) takes their place. First lists and replays do not
+    /// count against the capacity.
     pub fn every_change(self, capacity: usize) -> Self {
         self.with(|options| options.when_full = Some(WhenFull::Drop(capacity.max(1))))
     }
 
-    /// Coalesces only while `backlog` changes wait, so that a subscriber that keeps up sees every one.
+    /// Coalesces only while at least `backlog` changes are waiting, so a subscriber that keeps up sees every
+    /// change.
     pub fn coalesce_after(self, backlog: usize) -> Self {
         self.with(|options| options.when_full = Some(WhenFull::Coalesce(backlog)))
     }
@@ -172,7 +184,7 @@ impl<K: 'static> Subscribe<K> {
         self.replay().with(|options| options.is_unique = true)
     }
 
-    /// Drops the changes for which `is_noise` holds. Events are never dropped.
+    /// Drops the changes for which `is_noise` returns `true`. Changes to Kubernetes Events are never dropped.
     pub fn skip(self, is_noise: impl Fn(&Change<K>) -> bool + Send + Sync + 'static) -> Self {
         self.with(|options| {
             options.dequeue_filter.noise.push(Arc::new(move |change| is_noise(&change.clone().cast())))
@@ -190,7 +202,7 @@ impl<K: 'static> Subscribe<K> {
         self.with(|options| options.dequeue_filter.skips_unchanged = true)
     }
 
-    /// Drops the echoes of the writes that `writes` brackets.
+    /// Drops the updates caused by the program's own writes, as recorded in `writes`.
     pub fn skip_self_writes(self, writes: &SelfWrites) -> Self {
         self.with(|options| options.self_writes = Some(writes.clone()))
     }
@@ -201,7 +213,8 @@ impl<K: 'static> Subscribe<K> {
         self.with(|options| options.resync = Some(period).filter(|period| !period.is_zero()))
     }
 
-    /// The window of its [`batches`](Self::batches), in place of each entry's. Zero gives one for each change.
+    /// Sets the debounce window for [`batches`](Self::batches), overriding each entry's own. Zero produces
+    /// one batch per change.
     pub fn debounce(self, window: Duration) -> Self {
         self.with(|options| options.debounce = Some(window))
     }
@@ -210,29 +223,32 @@ impl<K: 'static> Subscribe<K> {
     /// Call it once for each entry that you have a view of; a view of an entry that is not subscribed to is ignored.
     ///
     /// This works however old the view is. If the entry's log no longer reaches back to it, the view is
-    /// compared with the store: an object that is gone then has the reason `vanished`, or `unwatched` if its
-    /// namespace cannot be read or is still loading, and changes in between are not told.
+    /// compared with the store, and intermediate versions are not delivered. An object that is gone then has
+    /// the reason `vanished`, or `unwatched` if its namespace cannot be read or is still loading.
     pub fn since(self, view: &Arc<dyn StoreReader>) -> Self {
         self.with(|options| _ = options.since.insert(view.collection().key().into(), view.freeze()))
     }
 
-    /// Subscribes now, whenever the stream is first polled.
+    /// Starts the subscription. It collects changes from this call on, even if the stream is first polled
+    /// later.
     pub fn start(self) -> Subscription<K> {
         Subscription::new(self.options.join())
     }
 
-    /// Subscribes from just after `revision`, such as a [listing's](kubecache_store::Listing::revision), in place
-    /// of a replay. Once this has succeeded, the subscriber may be as slow as any other.
+    /// Starts the subscription just after `revision`, such as a
+    /// [listing's](kubecache_store::Listing::revision), instead of with a replay. The log's limits matter
+    /// only for this call: afterwards the subscriber can fall behind like any other.
     ///
     /// # Errors
-    /// If an entry's log no longer reaches back that far. It holds the last 1,024 changes or 1 MiB of objects,
-    /// and no Secret. [`since`](Self::since) takes a frozen view instead, and cannot fail.
+    /// If the revision is not from this cache, or an entry's log no longer reaches back that far. A log holds
+    /// the last 1,024 changes or 1 MiB of objects, and never holds Secrets. Read again and start from the new
+    /// revision, or use [`since`](Self::since), which takes a frozen view and cannot fail.
     pub fn start_after(self, revision: Revision) -> Result<Subscription<K>, RevisionError> {
         self.options.join_after(revision).map(Subscription::new)
     }
 
-    /// Subscribes now, for debounced batches in place of single changes. A reader that falls behind gets
-    /// larger batches, and loses nothing.
+    /// Starts the subscription, delivering debounced batches instead of single changes. A reader that falls
+    /// behind gets larger batches, and loses nothing.
     pub fn batches(mut self) -> Batches {
         self.options.makes_batches = true;
         self.options.enqueue_filter.wants_states = true;
@@ -240,14 +256,15 @@ impl<K: 'static> Subscribe<K> {
         Batches::new(self.options.join(), window)
     }
 
-    /// Calls `see` for every change from now on that passes the filters; set none to see them all. It runs
-    /// on a writer's thread, after the store is updated, and must not block.
+    /// Calls `see` for every change from now on that passes the filters. It runs on a writer's thread, after
+    /// the store is updated, so it must not block.
     ///
-    /// It hears each entry's changes in order, one at a time. If another thread is calling that entry's observers,
-    /// or an observer itself causes a change, the news is passed on when the running call returns.
+    /// Each entry's changes arrive in order, one at a time. If another thread is already calling that entry's
+    /// observers, or an observer itself causes a change, the change is delivered after the running call
+    /// returns.
     ///
-    /// Nothing waits for an observer, so replay, states, resync and `unique` do not apply, and a self-write
-    /// is dropped only if its response came before its echo.
+    /// An observer has no queue, so `replay`, `states`, `resync` and `unique` do not apply. For the same
+    /// reason, a self-write is dropped only if its response arrived before its echo.
     ///
     /// On a restricted view it runs on a task instead, since it may have to wait for a review. If it falls
     /// [`DEFAULT_QUEUE`] changes behind, further ones coalesce.

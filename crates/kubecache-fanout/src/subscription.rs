@@ -15,8 +15,8 @@ use crate::{
     reader::{Item, Reader},
 };
 
-/// A `Stream` of [`Notice`]s. It ends at shutdown, or when its entries are removed, once all that came
-/// before has been read. Dropping it unsubscribes, and cancelling a `next()` loses nothing.
+/// A `Stream` of [`Notice`]s. It ends at shutdown, or when its entries are removed, after delivering
+/// everything that was still waiting. Dropping it unsubscribes, and cancelling a `next()` loses nothing.
 #[must_use = "dropping a subscription ends it"]
 pub struct Subscription<K = Value> {
     /// `None` once it has ended. The mutex is never locked; it only makes the type `Sync`.
@@ -29,11 +29,13 @@ impl<K> Subscription<K> {
         Self { reader: Mutex::new(Some(Box::new(reader))), decodes_to: PhantomData }
     }
 
-    /// The notices that wait now, without waiting for more. Those that you do not take stay for later.
+    /// Returns the notices that are ready now, without waiting for more. Any that you do not take stay for
+    /// later.
     ///
-    /// Use this instead of `next().now_or_never()`, which looks empty once a task has used up its turn. It needs
-    /// no runtime, and so never yields to other tasks. It costs all that waits, however little you take, so read a
-    /// large first list from the stream.
+    /// Use this instead of `next().now_or_never()`, which wrongly looks empty once the task has used up
+    /// tokio's cooperative budget. `drain` needs no runtime, and so never yields to other tasks. It may
+    /// process the whole backlog even if you take only one notice, so read a large first list from the stream
+    /// instead.
     pub fn drain(&mut self) -> impl Iterator<Item = Notice<K>> {
         let mut reader = self.reader.get_mut().as_deref_mut().map(|reader| {
             reader.prepare_to_drain();
@@ -47,9 +49,11 @@ impl<K> Subscription<K> {
         items.filter_map(notice)
     }
 
-    /// The revision up to which it has delivered every change that it wants, to [start
-    /// after](crate::Subscribe::start_after) another time. Unlike a change's own, it moves on while nothing of
-    /// interest happens. `None` until a replay has been read, once the stream has ended, and on a restricted view.
+    /// Returns the revision up to which every wanted change has been delivered. Pass it to
+    /// [`start_after`](crate::Subscribe::start_after) to resume later. Unlike the revision of the last
+    /// change, it keeps advancing while only unwanted changes happen.
+    ///
+    /// Returns `None` until a replay has been read, after the stream has ended, and on a restricted view.
     pub fn revision(&mut self) -> Option<Revision> {
         self.reader.get_mut().as_mut()?.revision()
     }

@@ -1,10 +1,11 @@
-//! One store's log, and those who follow it.
+//! One store's log, with the cursors and observers that follow it.
 //!
 //! A write:
 //! 1. takes the topic's lock, writes the store, and appends the commit to the log. A joining subscriber takes
 //!    the same lock to freeze the store and note the log's end, which is why replay has no gap or repeat;
 //! 2. flags the cursors that want the commit, and releases the lock;
-//! 3. wakes their subscribers, [moves on](sweep) the cursors that may not stay behind, and calls the observers.
+//! 3. wakes their subscribers, [advances](sweep) the cursors that are too far behind, and calls the
+//!    observers.
 
 mod join;
 mod sweep;
@@ -34,17 +35,19 @@ use crate::{
     },
 };
 
-/// What a topic's subscribers get unless they ask otherwise. Start from the default and set fields.
+/// Settings for the batches made from a topic's changes. Start from the default and set fields.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct TopicOptions {
-    /// The window of its batches, if not [`DEFAULT_DEBOUNCE`](crate::DEFAULT_DEBOUNCE).
+    /// The debounce window, unless a subscriber sets its own. `None` means
+    /// [`DEFAULT_DEBOUNCE`](crate::DEFAULT_DEBOUNCE).
     pub debounce: Option<Duration>,
     /// Whether its batches leave out updates that touch only trimmed fields.
     pub batches_skip_unchanged: bool,
 }
 
-/// One store's way into a [`Hub`]. It is the [`Listener`] of that store's partitions. Clones share it.
+/// Connects one store to a [`Hub`]. It is the [`Listener`] of that store's partitions, and keeps a log of
+/// their recent writes. Clones share the same topic.
 #[derive(Clone)]
 pub struct Topic(Arc<Inner>);
 
@@ -56,9 +59,10 @@ struct Inner {
     options: TopicOptions,
     /// `None` while the topic is closed.
     open: Mutex<Option<OpenTopic>>,
-    /// The store holds its listener, so this is cleared when the topic closes.
+    /// The store holds this topic as its listener. Clearing this when the topic closes breaks the reference
+    /// cycle.
     store: Mutex<Option<Arc<dyn StoreReader>>>,
-    /// How many changes and states the log has had.
+    /// The total number of changes and states appended to the log.
     logged: AtomicU64,
     /// Held during a [`sweep`].
     sweeping: Mutex<()>,
@@ -68,7 +72,7 @@ struct Inner {
 
 struct OpenTopic {
     log: Log,
-    /// Shared with the writes that are still visiting them.
+    /// Copy-on-write, so that a writer can keep using the list after it has released the lock.
     cursors: Arc<Vec<Arc<Cursor>>>,
     observers: Arc<Vec<Arc<Observing>>>,
 }
@@ -89,7 +93,7 @@ impl Closed {
 struct Appended {
     /// The place just before the commit.
     start: Position,
-    /// How many items came before the log's oldest.
+    /// The number of items evicted from the log so far. A cursor that has passed fewer has fallen off.
     oldest: u64,
     cursors: Arc<Vec<Arc<Cursor>>>,
     wakers: Vec<Waker>,
@@ -118,7 +122,7 @@ impl Topic {
         &self.0.key
     }
 
-    /// How many of its changes wait, summed over all subscribers.
+    /// The number of this topic's changes that are waiting to be read, summed over all subscribers.
     pub fn backlog(&self) -> usize {
         self.backlog_and_dropped().0
     }
@@ -134,8 +138,8 @@ impl Topic {
         (backlog, DropReason::ALL.iter().copied().zip(counts).filter(|&(_, count)| count > 0).collect())
     }
 
-    /// Like [`Listener::commit`], for changing which partitions there are. No other write to this topic goes
-    /// on meanwhile.
+    /// Like [`Listener::commit`], but for a write that adds or removes partitions. No other write to this
+    /// topic runs while `write` does.
     ///
     /// Observers may be called before this returns, so the caller must hold no lock that they might need.
     pub fn commit_alone(&self, write: impl FnOnce() -> Commit) {
@@ -203,12 +207,12 @@ impl Topic {
         }
     }
 
-    /// An empty collection of drops, to [`report`](Self::report).
+    /// Creates an empty collection of drops, to fill and then [`report`](Self::report).
     pub(crate) fn drops(&self) -> Drops {
         Drops::new(self.hub().is_some_and(|hub| hub.has_drop_hook()))
     }
 
-    /// Tells whether it was closed until now.
+    /// Starts a new log. Returns `false`, and does nothing, if the topic already has one.
     pub(crate) fn begin_log(&self, complete_after: Revision) -> bool {
         let mut open = self.0.open.lock();
         if open.is_some() {
@@ -252,7 +256,7 @@ impl Topic {
         &self.0.options
     }
 
-    /// How many changes and states the log has had.
+    /// The total number of changes and states appended to the log.
     pub(crate) fn logged(&self) -> u64 {
         self.0.logged.load(Ordering::SeqCst)
     }

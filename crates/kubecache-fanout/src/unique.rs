@@ -12,10 +12,11 @@ use kubecache_store::{
 
 use crate::filters::DequeueFilter;
 
-/// A watch shows leaving its selector as a deletion, so the uids of the departed must be kept for a while.
+/// A watch reports an object that leaves its selector as deleted, and the object may come back. So the uids
+/// of this many deleted objects are remembered.
 const DEPARTED_KEPT: usize = 1 << 16;
 
-/// 128 bits of a keyed hash of a uid. It takes no allocation, and two are as unlikely to be equal as two uids.
+/// A 128-bit keyed hash of a uid. It needs no allocation, and a collision is as unlikely as two equal uids.
 type Fingerprint = [u64; 2];
 
 #[derive(Default)]
@@ -30,14 +31,14 @@ pub(crate) struct Seen {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Presence {
-    /// It was last seen after so many rescans had begun.
+    /// The object exists. Holds the value of `rescans` when it was last seen.
     Present(u64),
-    /// With the number of its departure.
+    /// The object was deleted. Holds the value of `departures` at the time.
     Departed(u64),
 }
 
 impl Seen {
-    /// An add, if this change shows its object to match for the first time.
+    /// Returns an add if this is the first time that the changed object matches, and otherwise `None`.
     pub(crate) fn first_sight(&mut self, change: &Change, filter: &DequeueFilter) -> Option<Change> {
         let object = change.object();
         let uid = self.fingerprint(object);
@@ -52,12 +53,12 @@ impl Seen {
         is_new.then(|| in_place_of(change, Change::add(object.clone(), change.is_initial())))
     }
 
-    /// Call this before showing it every object that there is.
+    /// Call this before passing every current object to `first_sight`.
     pub(crate) fn begin_rescan(&mut self) {
         self.rescans += 1;
     }
 
-    /// The objects that were not shown have departed unannounced.
+    /// Marks the objects that the rescan did not find as departed, since their deletes were missed.
     pub(crate) fn end_rescan(&mut self) {
         let is_absent = |presence: &Presence| matches!(presence, Presence::Present(at) if *at < self.rescans);
         let absent: Vec<_> =

@@ -1,4 +1,5 @@
-//! Notices when a topic has loaded. This runs under the topic's lock, so a marker follows just the right commit.
+//! Detects when a topic has loaded, and queues the "synced" markers. This runs under the topic's lock, so
+//! that a marker directly follows the commit that completed the load.
 
 use std::task::Waker;
 
@@ -8,7 +9,7 @@ use super::Cursor;
 use crate::{inbox::Marker, sync::atomic::Ordering};
 
 impl Cursor {
-    /// After a commit that changed these partitions' states.
+    /// Called after a commit that changed the states of the `changed` partitions.
     pub(crate) fn look_for_markers(
         &self,
         store: &dyn StoreReader,
@@ -27,7 +28,7 @@ impl Cursor {
         self.check_markers(store, revision)
     }
 
-    /// Places the markers that are due after `revision`.
+    /// Queues any markers that are now due, to be delivered after the events of `revision`.
     pub(crate) fn check_markers(&self, store: &dyn StoreReader, revision: Revision) -> Option<Waker> {
         let awaits_entry_synced = self.awaits_entry_synced.load(Ordering::SeqCst);
         if !awaits_entry_synced && !self.inbox.awaits_synced() {

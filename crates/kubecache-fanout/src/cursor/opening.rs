@@ -1,4 +1,4 @@
-//! What a subscriber is told of the moment at which it joined.
+//! The first events of a subscription, which describe the store at the moment when the subscriber joined.
 
 use std::collections::VecDeque;
 
@@ -13,7 +13,7 @@ pub(crate) struct Opening {
 }
 
 impl Opening {
-    /// An opening with nothing to tell.
+    /// Creates an opening with no events.
     pub(crate) fn new(place_of_states: DeliveryOrder) -> Self {
         Self { differences: None, states: VecDeque::new(), place_of_states }
     }
@@ -24,7 +24,7 @@ impl Opening {
         }
     }
 
-    /// As far as they have been counted.
+    /// The adds that the replay has yet to deliver. This is zero until `count_replay` has been called.
     pub(super) fn changes_left(&self) -> usize {
         self.differences.as_ref().map_or(0, ViewDifferences::adds_left)
     }

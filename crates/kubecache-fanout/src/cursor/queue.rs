@@ -1,4 +1,4 @@
-//! Events in the order of their revisions, where changes to one object can coalesce.
+//! A queue of events in revision order, in which changes to the same object can coalesce.
 
 use std::hash::BuildHasher;
 
@@ -11,22 +11,22 @@ use kubecache_store::{
 use super::Event;
 use crate::{StateChange, drops::Drops};
 
-/// What happens to a change that finds so many others waiting.
+/// What to do with a new change once the given number of events is queued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum WhenFull {
     Coalesce(usize),
     Drop(usize),
 }
 
-/// It is persistent, so subscribers that are stuck at one revision share one, and each copies only the part
-/// that it reads.
+/// The queue is a persistent data structure. Subscribers that are stuck at the same revision share one, and
+/// each copies only the part that it reads.
 #[derive(Clone, Default)]
 pub(super) struct Queue {
-    /// By their number of arrival.
+    /// Keyed by arrival number.
     events: SortedList<u64, (Revision, Event)>,
     arrivals: u64,
     hasher: foldhash::fast::RandomState,
-    /// The hash of what each change or state is about, with its number of arrival.
+    /// An index into `events`: the hash of each event's `Subject`, paired with its arrival number.
     by_subject: SortedList<(u64, u64)>,
     counts: Counts,
 }
@@ -35,7 +35,8 @@ pub(super) struct Queue {
 pub(super) struct Counts {
     pub(super) changes: usize,
     pub(super) resyncs: usize,
-    /// The events that take up capacity. First lists and resyncs do not, as the store bounds them.
+    /// The events that count against the capacity. First lists and resyncs do not, because the size of the
+    /// store already bounds them.
     pub(super) bounded: usize,
 }
 
@@ -103,7 +104,8 @@ impl Queue {
         self.append(revision, event);
     }
 
-    /// Merges `later` into the last change to its object, and tells whether nothing is left to queue.
+    /// Merges `later` into the last queued change to the same object. Returns `false` if `later` still has to
+    /// be appended.
     fn coalesce(&mut self, later: &Change, drops: &mut Drops) -> bool {
         let Some(position) = self.last_position_of(Subject::of_object(later.object())) else { return false };
         let Some(earlier) = self.change_at(position).cloned() else { return false };
@@ -124,7 +126,8 @@ impl Queue {
         true
     }
 
-    /// Merges the first change to its object into `earlier`, which comes before the whole queue.
+    /// Removes the first queued change to the same object and merges it into `earlier`, which precedes the
+    /// whole queue. Returns `None` if the two cancel out.
     pub(super) fn coalesce_into(&mut self, earlier: Change, drops: &mut Drops) -> Option<Change> {
         let Some(position) = self.positions_of(Subject::of_object(earlier.object())).next() else {
             return Some(earlier);
@@ -146,7 +149,9 @@ impl Queue {
     }
 
     fn count_missed(&mut self, revision: Revision) {
-        // States coalesce at the end of a full queue, and must not leave a count behind each time.
+        // Look past trailing states for a `Missed` to increment. In a full queue, a new state replaces the
+        // old one and moves to the end, so appending a `Missed` after each would grow the queue without
+        // bound.
         let is_state = |position| matches!(self.events.get(position), Some((_, (_, Event::State(_)))));
         let last = (0..self.events.len()).rev().find(|&position| !is_state(position));
         match last.and_then(|position| self.events.get_mut(position)) {
@@ -162,7 +167,7 @@ impl Queue {
         }
     }
 
-    /// Where the events about `subject` are, earliest first.
+    /// The positions of the events about `subject`, earliest first.
     fn positions_of(&self, subject: Subject<'_>) -> impl DoubleEndedIterator<Item = usize> {
         let hash = self.hasher.hash_one(subject);
         let first = self.by_subject.partition_point(|key| key.0 < hash);
@@ -219,7 +224,8 @@ fn is_exempt_from_capacity(change: &Change) -> bool {
     change.is_initial() || change.is_resync()
 }
 
-/// The one change that does what both do, in the earlier one's place. `None` if they cancel.
+/// Combines two changes into one, which keeps the earlier one's place in the order. Returns `None` if they
+/// cancel out, as an add and a delete do.
 fn coalesced(earlier: &Change, later: &Change, drops: &mut Drops) -> Option<Change> {
     drops.add(earlier, DropReason::Coalesced);
     let latest = later.object().clone();

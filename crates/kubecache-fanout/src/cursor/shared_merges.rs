@@ -1,4 +1,4 @@
-//! Lets subscribers that are stuck at one revision share the work and the memory of falling behind.
+//! Lets subscribers that are stuck at the same revision share one queue, and the work of filling it.
 
 use std::sync::Arc;
 
@@ -7,17 +7,18 @@ use foldhash::HashMap;
 use super::Unread;
 use crate::{drops::Drops, inbox::Inbox};
 
-/// The merges of one sweep. Cursors with equal filters, at one place in the log and with the very same queue
-/// get the same result, so it is worked out for the first, and the others take a pointer to it.
+/// Memoizes the merges of one sweep. Cursors with equal filters, the same log position and the same queue (by
+/// pointer) get the same result. So it is computed for the first, and the others share it.
 pub(crate) struct SharedMerges {
     drops: Drops,
-    /// By the filter's hash, the place in the log and the queue's address. `None` if there is just one cursor.
+    /// Keyed by filter hash, log position and queue address. `None` if there is only one cursor.
     done: Option<HashMap<(u64, u64, usize), Merge>>,
 }
 
 struct Merge {
     inbox: Arc<Inbox>,
-    /// Keeps the address of the old queue from being used again during the sweep.
+    /// Keeps the old queue alive, so that its address, which is part of the key, is not reused during the
+    /// sweep.
     _before: Unread,
     after: Unread,
     drops: Drops,
@@ -29,7 +30,8 @@ impl SharedMerges {
     }
 
     pub(super) fn merge(&mut self, unread: &mut Unread, until: u64, inbox: &Arc<Inbox>) {
-        // A queue with a capacity depends on the subscriber's other topics.
+        // Queues with a capacity cannot be shared: whether one is full depends on the subscriber's other
+        // topics.
         let address = unread.shared_queue_address().filter(|_| inbox.coalesces_always());
         let (Some(done), Some(address)) = (&mut self.done, address) else {
             return unread.merge(until, inbox, &mut self.drops);

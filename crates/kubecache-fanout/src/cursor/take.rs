@@ -5,8 +5,8 @@ use kubecache_store::{Change, ObjectKey, Revision};
 use super::{Cursor, DeliveryOrder, Difference, Event, State, view_differences::PAGE};
 use crate::drops::Drops;
 
-/// How many of the log's items, or pairs of objects in two views, one call passes at most. A task gets 128 calls
-/// before it must yield.
+/// The most log items, or pairs of objects in two views, that one call processes. Tokio's cooperative budget
+/// gives a task 128 calls before it must yield.
 const ITEMS_PER_CALL: u64 = 8;
 
 /// A round of resync that is under way.
@@ -16,18 +16,18 @@ pub(super) struct Resync {
 }
 
 impl Cursor {
-    /// Nothing that waits comes before this. `None` if nothing waits.
+    /// A lower bound on the place of the next event, or `None` if nothing is waiting.
     pub(crate) fn first_place(&self) -> Option<DeliveryOrder> {
         self.state.lock().first_place()
     }
 
-    /// This does not wait for the lock.
+    /// Returns `false` if the cursor is locked, instead of blocking.
     pub(crate) fn is_known_to_be_empty(&self) -> bool {
         self.state.try_lock().is_some_and(|state| state.first_place().is_none())
     }
 
-    /// Works towards the next event, and gives it if it is ready and does not come after `place`. Also gives the
-    /// new [`first_place`](Self::first_place).
+    /// Does some work towards the next event, and returns the event if it is ready and does not come after
+    /// `place`. Also returns the new [`first_place`](Self::first_place).
     pub(crate) fn take(
         &self,
         place: DeliveryOrder,
@@ -71,11 +71,13 @@ impl Cursor {
         state.unread.pop(&self.inbox)
     }
 
-    /// Tells whether the log has been merged as far as it went when the subscriber began to wait for this event.
+    /// Merges a few log items into the queue. Returns whether `merge_goal` has been reached, which is where
+    /// the log ended when the subscriber began to wait for this event.
     fn merge_some(&self, state: &mut State, drops: &mut Drops) -> bool {
         let goal = *state.merge_goal.get_or_insert_with(|| self.topic.logged());
         let passed = state.unread.passed();
-        // The count may lag behind a commit that is on the log already.
+        // `logged` may lag behind a commit that is already on the log, so an empty queue takes at least one
+        // item.
         let goal = goal.max(passed + u64::from(state.unread.is_queue_empty()));
         state.unread.merge(goal.min(passed + ITEMS_PER_CALL), &self.inbox, drops);
         let is_done = state.unread.passed() >= goal || !state.unread.has_more_on_log();
@@ -103,7 +105,8 @@ impl Cursor {
         None
     }
 
-    /// Begins to queue every object as an update to itself, unless the last round or a replay still waits.
+    /// Starts a resync, which queues every object as an update to itself. Does nothing while the previous
+    /// resync or a replay is still being delivered.
     pub(crate) fn begin_resync(&self) {
         let mut state = self.state.lock();
         if state.opening.differences.is_none() && !state.unread.has_queued_resyncs() {
@@ -111,8 +114,8 @@ impl Cursor {
         }
     }
 
-    /// Each page is read from the store as it is at the queue's end. An older view could show the subscriber a
-    /// version that it has passed.
+    /// Queues the next page of a resync, once the queue has caught up with the store. Each page comes from a
+    /// new view, because an older one could hold an older version than the subscriber has already seen.
     fn queue_resync_page(&self, state: &mut State, drops: &mut Drops) {
         let Some((view, logged, revision)) = self.topic.freeze() else {
             state.resync = None;
@@ -132,7 +135,8 @@ impl Cursor {
         }
     }
 
-    /// Counts what would have coalesced, when the subscription ends.
+    /// Called when the subscription ends, so that changes that would have coalesced are still counted as
+    /// drops.
     pub(crate) fn finish(&self, drops: &mut Drops) {
         let mut state = self.state.lock();
         let until = state.unread.passed() + crate::log::MAX_ITEMS;

@@ -1,4 +1,4 @@
-//! A queue, and the place in the log from which it is filled.
+//! What a cursor has not delivered yet: its queue, and the log position from which the queue is filled.
 
 use std::sync::Arc;
 
@@ -45,7 +45,7 @@ impl Unread {
         self.queue.as_ref().is_some_and(|queue| queue.counts().resyncs > 0)
     }
 
-    /// The address of its queue, or 0 if that is empty. `None` if no other cursor shares the queue.
+    /// The address of the queue, or 0 if it is empty. `None` if no other cursor shares it.
     pub(super) fn shared_queue_address(&self) -> Option<usize> {
         match &self.queue {
             Some(queue) => (Arc::strong_count(queue) > 1).then(|| Arc::as_ptr(queue).addr()),
@@ -53,23 +53,25 @@ impl Unread {
         }
     }
 
-    /// No event that waits has an earlier revision.
+    /// A lower bound on the revisions of the waiting events.
     pub(super) fn first_revision(&self) -> Option<Revision> {
         let on_log = || self.position.next().map(|(record, _)| record.revision_at(self.offset));
         self.queue.as_ref().and_then(|queue| queue.first_revision()).or_else(on_log)
     }
 
-    /// Whether all that waits is the rest of one commit, in which nothing can coalesce.
+    /// Whether only the rest of one commit is waiting. Nothing can coalesce then, so the queue can be
+    /// bypassed.
     pub(super) fn is_in_last_commit(&self) -> bool {
         self.queue.is_none() && self.position.next().is_some_and(|(_, end)| end.next().is_none())
     }
 
-    /// Passes a commit that the subscriber wants nothing of.
+    /// Skips a commit in which the subscriber wants nothing.
     pub(super) fn skip_to(&mut self, end: &Position) {
         self.position = end.clone();
     }
 
-    /// Passes the log's next item. The inner `None` is one that the subscriber does not want.
+    /// Advances past the next log item. Returns `None` at the end of the log, and `Some(None)` for an item
+    /// that the subscriber does not want.
     pub(super) fn pass_one(&mut self, inbox: &Inbox, drops: &mut Drops) -> Option<Option<(Revision, Event)>> {
         let (record, _) = self.position.next()?;
         let event = match record.item(self.offset) {
@@ -99,7 +101,7 @@ impl Unread {
         }
     }
 
-    /// Moves the log's first `until` items into the queue.
+    /// Moves log items into the queue until `until` of them have been passed in total.
     pub(super) fn merge(&mut self, until: u64, inbox: &Inbox, drops: &mut Drops) {
         while self.passed() < until
             && let Some(passed) = self.pass_one(inbox, drops)
@@ -123,7 +125,8 @@ impl Unread {
         self.edit_queue(inbox, Queue::pop)
     }
 
-    /// Merges the queue's change to its object into one from the opening. `None` if they cancel.
+    /// Merges a queued change to the same object into `earlier`, which comes from the opening. Returns `None`
+    /// if the two cancel out.
     pub(super) fn coalesce_into(
         &mut self,
         earlier: Change,

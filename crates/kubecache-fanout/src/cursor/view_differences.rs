@@ -1,17 +1,18 @@
-//! The changes that lead from one frozen view to another. A replay leads from nothing.
+//! Computes the changes between two frozen views. A replay is the special case with no old view.
 
 use std::{cmp::Ordering, collections::VecDeque, sync::Arc};
 
 use kubecache_store::{Change, DeleteReason, Filter, Object, StoreReader};
 
-/// Small enough to be read in a moment, and to be held by a thousand subscribers.
+/// Objects per page. Small enough that a page is read quickly, and that a thousand subscribers can each hold
+/// one.
 pub(super) const PAGE: usize = 256;
 
 /// Walks both views side by side, a page at a time. It works with any [`StoreReader`].
 pub(crate) struct ViewDifferences {
     old: Option<Pages>,
     new: Pages,
-    /// For a replay: how many objects there are, once that has been asked.
+    /// The number of objects in a replay, once `count` has been called.
     total: Option<usize>,
     adds: usize,
 }
@@ -26,7 +27,7 @@ pub(crate) enum Difference {
 
 struct Pages {
     view: Arc<dyn StoreReader>,
-    /// For the next page, if there is one.
+    /// The filter that selects the next page, or `None` after the last.
     filter: Option<Filter>,
     page: VecDeque<Object>,
 }
@@ -66,7 +67,7 @@ impl ViewDifferences {
             (Some(_), None) => Ordering::Less,
             (None, Some(_)) => Ordering::Greater,
             (Some(old), Some(new)) => {
-                // Another uid under the same name is a delete, and then an add.
+                // An object with the same name but a new uid is reported as a delete followed by an add.
                 let by_uid = if old.uid() == new.uid() { Ordering::Equal } else { Ordering::Less };
                 (old.namespace(), old.name()).cmp(&(new.namespace(), new.name())).then(by_uid)
             }
@@ -86,11 +87,11 @@ impl ViewDifferences {
         }
     }
 
-    /// Only the new view can tell why an object is missing from it.
+    /// Builds the delete for `old`, asking the new view why the object is missing.
     fn delete(&self, old: Object) -> Change {
         let (last, reason) = match self.new.view.get(old.namespace(), old.name()) {
             Err(_) => (old.clone(), DeleteReason::Unwatched),
-            // It has left the subscriber's selector.
+            // The object still exists, but no longer matches the subscriber's selector.
             Ok(Some(now)) if now.uid() == old.uid() => (now, DeleteReason::Deleted),
             Ok(_) => (old.clone(), DeleteReason::Vanished),
         };
@@ -98,11 +99,12 @@ impl ViewDifferences {
     }
 }
 
-/// A view from a one-off list holds its own copies of the objects.
+/// A view from a one-off list holds its own copies of the objects, so for those the resourceVersions are
+/// compared.
 fn is_same_version(old: &Object, new: &Object) -> bool {
     old.is_same(new)
         || (!std::ptr::eq(old.collection(), new.collection())
-            // An object has the same resourceVersion in every API version.
+            // An object's resourceVersion is the same in every API version, although its content differs.
             && old.collection().resource().api_version() == new.collection().resource().api_version()
             && !old.resource_version().is_empty()
             && old.resource_version() == new.resource_version())

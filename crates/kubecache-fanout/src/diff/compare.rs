@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::FieldChange;
 
-/// Where the server or a controller writes without anything having happened.
+/// Fields that the server or a controller rewrites even when nothing of interest has changed.
 const IGNORED: [(&str, &str); 3] =
     [("metadata", "resourceVersion"), ("metadata", "managedFields"), ("spec", "renewTime")];
 const IGNORED_IN_CONDITIONS: [&str; 3] = ["lastHeartbeatTime", "lastProbeTime", "lastUpdateTime"];
@@ -38,7 +38,7 @@ impl Comparison {
         let has_members = |value: &Value| value.as_object().is_some_and(|members| !members.is_empty());
         match (old, new) {
             _ if old == new => {}
-            // A map that appears is told key by key, and a list item as a whole.
+            // A map that appears or disappears is reported key by key, but a list item is reported whole.
             (Value::Object(_), Value::Object(_)) => self.members(path, old, new),
             (Value::Null, other) | (other, Value::Null) if has_members(other) && !path.ends_with(']') => {
                 self.members(path, old, new)
@@ -46,7 +46,8 @@ impl Comparison {
             (Value::Array(old_items), Value::Array(new_items)) => {
                 let so_far = self.found.len();
                 self.items(path, old_items, new_items);
-                // Lists of scalars are told whole, and so is one whose items only changed places.
+                // Report the whole list if no item was reported: it holds scalars, or its items were only
+                // reordered.
                 if self.found.len() == so_far {
                     self.found.push(FieldChange::new(path, old.clone(), new.clone()));
                 }
@@ -89,14 +90,14 @@ impl Comparison {
     }
 }
 
-/// The items by one field, if all have it and no two share it.
+/// Indexes the items by `field`. Returns `None` unless every item has it and its values are unique.
 fn keyed<'v>(items: &'v [Value], field: &str) -> Option<BTreeMap<&'v str, &'v Value>> {
     let keyed: BTreeMap<_, _> =
         items.iter().map(|item| Some((item[field].as_str()?, item))).collect::<Option<_>>()?;
     (keyed.len() == items.len()).then_some(keyed)
 }
 
-/// As a field path reads it back.
+/// Quotes and escapes `text` in the syntax of field paths.
 fn quoted(text: &str) -> String {
     format!("'{}'", text.replace('\\', r"\\").replace('\'', r"\'"))
 }

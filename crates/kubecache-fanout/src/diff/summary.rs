@@ -1,4 +1,4 @@
-//! A diff as one line.
+//! Formats a diff as one line.
 
 use std::{collections::BTreeMap, fmt};
 
@@ -12,7 +12,8 @@ const CHARACTERS_SHOWN: usize = 60;
 const CONTAINER_STATUSES: [&str; 3] =
     ["status.containerStatuses", "status.initContainerStatuses", "status.ephemeralContainerStatuses"];
 
-/// Every container's new state, which is what people watch a pod for, and then the first three of the other fields.
+/// Prints every container's new state, which is what people watch a pod for, and then the first three other
+/// fields.
 impl fmt::Display for Diff {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (mut states, mut others) = (BTreeMap::new(), Vec::new());
@@ -48,7 +49,8 @@ fn brief(value: &Value) -> String {
 /// `waiting`, `running` or `terminated`, and its reason if that has changed.
 type NewState<'d> = (&'d str, Option<&'d Value>);
 
-/// Adds the new states that `field` tells of, by container. Tells whether they say all that it does.
+/// Adds any new container states in `field` to `states`. Returns whether they cover the whole change, so that
+/// the field itself need not be printed.
 fn note_container_states<'d>(field: &'d FieldChange, states: &mut BTreeMap<&'d str, NewState<'d>>) -> bool {
     let Some(inside) = CONTAINER_STATUSES.iter().find_map(|list| field.path.strip_prefix(list)) else {
         return false;
@@ -64,7 +66,8 @@ fn note_container_states<'d>(field: &'d FieldChange, states: &mut BTreeMap<&'d s
         return field.new.is_null()
             || matches!(detail, "" | "reason" | "startedAt" | "finishedAt" | "containerID");
     }
-    // A status that has just appeared is told whole, and its first characters do not reach the state.
+    // A new container status is reported as one value, which is cut off before its state when printed. So the
+    // state is extracted here.
     for status in field.new.as_array().map_or(std::slice::from_ref(&field.new), Vec::as_slice) {
         let state = status["state"].as_object().and_then(|state| state.iter().next());
         if let Some((container, (state, details))) = status["name"].as_str().zip(state) {

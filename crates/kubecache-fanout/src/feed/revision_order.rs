@@ -1,4 +1,4 @@
-//! Puts the events of all a subscriber's topics in the order of their revisions.
+//! Merges the events of all of a subscriber's topics into revision order.
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -15,19 +15,19 @@ use crate::{
     inbox::{Inbox, Marker, News},
 };
 
-/// Topics are written side by side, so revision 6 may be on one log before revision 5 is on another. Nothing is
-/// therefore handed out until the writes with lower revisions are known to have ended.
+/// Topics are written concurrently, so revision 6 may reach one log before revision 5 reaches another. An
+/// event is therefore delivered only once all writes with lower revisions are known to have finished.
 #[derive(Default)]
 pub(super) struct RevisionOrder {
-    /// The cursors in which something waits: by its place, then by their topics' ids, and then by address, as a
-    /// topic that is opened again has a second cursor.
+    /// The cursors that have undelivered events, ordered by the place of their next event and then by topic
+    /// id. The cursor's address breaks ties, because a topic that is reopened has a second cursor.
     waiting: BTreeMap<(DeliveryOrder, u64, usize), Arc<Cursor>>,
-    /// The addresses of those cursors.
+    /// The addresses of the cursors in `waiting`.
     is_waiting: HashSet<usize>,
     /// Sorted by revision.
     markers: VecDeque<(Revision, Marker)>,
-    /// Every event up to this revision is in `waiting` or `markers`, or has been handed out. `None` before the
-    /// first look.
+    /// Every event up to this revision is in `waiting` or `markers`, or has been delivered. `None` until
+    /// `wait_for_earlier_writes` has first run.
     complete_through: Option<Revision>,
     news: News,
 }
@@ -36,9 +36,9 @@ pub(super) struct RevisionOrder {
 pub(crate) enum Next {
     Event(Topic, Event),
     Marker(Marker),
-    /// There is more to do.
+    /// There is no event yet, but more work to do, so call again.
     Busy,
-    /// Nothing waits, up to the revision that was asked for.
+    /// Nothing is waiting, up to the revision that was asked for.
     Idle,
 }
 
@@ -62,7 +62,8 @@ impl RevisionOrder {
             return self.markers.pop_front().map_or(Next::Busy, |(_, marker)| Next::Marker(marker));
         };
         let cursor = first.remove();
-        // The cursor may pass over unwanted events, as far as nothing else can come between.
+        // The cursor may skip unwanted events and deliver a later one, up to the first place where another
+        // cursor or an unfinished write could have an event.
         let certain = self.complete_through.into_iter().chain(until).min().map(DeliveryOrder::At);
         let limit =
             self.first_place().into_iter().chain(certain).min().map_or(place, |limit| limit.max(place));
@@ -78,7 +79,8 @@ impl RevisionOrder {
         event.map_or(Next::Busy, |event| Next::Event(topic, event))
     }
 
-    /// A revision up to which everything has been handed out. `None` while an opening waits.
+    /// A revision up to which every event has been delivered. `None` until the cursors' openings have been
+    /// read.
     pub(super) fn handed_out_through(&mut self, hub: &Hub, inbox: &Inbox) -> Option<Revision> {
         self.wait_for_earlier_writes(hub, inbox);
         match self.first_place() {
@@ -122,7 +124,7 @@ impl RevisionOrder {
         }
     }
 
-    /// Finds out whether anything waits in `cursor`.
+    /// Adds `cursor` to `waiting` if it has undelivered events.
     pub(super) fn look_at(&mut self, cursor: Arc<Cursor>) {
         let address = Arc::as_ptr(&cursor).addr();
         if !self.is_waiting.contains(&address)

@@ -14,8 +14,9 @@ thread_local! {
     static IS_OBSERVING: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Commits are lined up under the topic's lock. The first writer to get here afterwards calls the observers for
-/// its own commit, and for all that other writers, or the observers themselves, line up meanwhile.
+/// Commits are queued under the topic's lock, and dispatched after it is released. The first writer to call
+/// `run` dispatches its own commit, and also any that other writers or the observers themselves queue
+/// meanwhile.
 #[derive(Default)]
 pub(crate) struct Dispatcher {
     line: Mutex<Line>,
@@ -24,10 +25,10 @@ pub(crate) struct Dispatcher {
 
 #[derive(Default)]
 struct Line {
-    /// The place before each commit, and the observers that there were at the time.
+    /// The log position before each commit, and the observers that were registered at the time.
     commits: VecDeque<(Position, Arc<Vec<Arc<Observing>>>)>,
     is_running: bool,
-    /// Whether the running writer has gone on to the commits of others.
+    /// Whether the dispatching writer has finished its own commit and moved on to those of other writers.
     is_running_for_others: bool,
 }
 
@@ -61,9 +62,9 @@ impl Dispatcher {
         next
     }
 
-    /// Slows a writer down to its observers' pace, as it would be if it called them itself. Otherwise the line
-    /// could grow without end, or keep one writer working for the others for ever. An observer never waits here,
-    /// as it might be waiting for itself.
+    /// Slows a writer down to the observers' pace, as if it had called them itself. Otherwise the queue could
+    /// grow without bound, or one writer could be kept dispatching for the others for ever. A thread inside
+    /// an observer never waits here, because it might be waiting for itself.
     pub(crate) fn wait_if_far_behind(&self) {
         let mut line = self.line.lock();
         while (line.is_running_for_others || line.commits.len() as u64 > MAX_ITEMS)

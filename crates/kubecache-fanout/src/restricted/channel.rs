@@ -1,4 +1,4 @@
-//! One feed of a restricted subscription, and the namespaces that it may tell of.
+//! One feed of a restricted subscription, and the namespaces whose changes it may deliver.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -10,7 +10,7 @@ use crate::{StateChange, cursor::Event, feed::Feed};
 #[derive(Clone)]
 pub(super) enum Namespaces {
     Only(BTreeSet<String>),
-    /// All but those that an earlier channel has.
+    /// All namespaces except these, which earlier channels cover.
     AllBut(BTreeSet<String>),
 }
 
@@ -30,10 +30,10 @@ pub(super) struct Channel {
     pub(super) told: Told,
     /// An event that was taken from the feed, and cannot be passed on yet.
     pub(super) held: Option<Event>,
-    /// Set while a right is in doubt, until the rights are next checked.
+    /// Set while a right is pending review. The next check of the rights may clear it.
     pub(super) is_paused: bool,
     pub(super) has_loaded: bool,
-    /// The states that the feed has told, by their partitions' namespaces.
+    /// The latest state that the feed has reported for each partition, by namespace.
     partitions: BTreeMap<Option<String>, Health>,
     has_new_states: bool,
 }
@@ -60,13 +60,15 @@ impl Channel {
         }
     }
 
-    /// Whether the subscriber has been told all that `view` shows. It must have been told nothing since that was taken.
+    /// Whether the subscriber has received every change in `view`. The result is valid only if nothing has
+    /// been delivered since `view` was taken.
     pub(super) fn has_caught_up_with(&mut self, view: &dyn StoreReader) -> bool {
         let reached = self.feed.handed_out_through().filter(|_| self.held.is_none() && !self.has_new_states);
         reached.is_some() && view.revision() <= reached
     }
 
-    /// Keeps only these of its namespaces, and gives the objects that the subscriber has in the others.
+    /// Narrows the channel to `kept`. Returns the objects that the subscriber knows of in the namespaces that
+    /// were lost.
     pub(super) fn narrow_to(&mut self, kept: BTreeSet<String>) -> LostObjects {
         let before = std::mem::replace(&mut self.namespaces, Namespaces::Only(kept.clone()));
         self.has_new_states = true;
@@ -79,11 +81,11 @@ impl Channel {
         self.has_new_states = true;
     }
 
-    /// `None` stands for a partition of all namespaces.
+    /// Whether this channel reports the state of `namespace`, where `None` means the cluster-wide partition.
     pub(super) fn tells_state_of(&self, namespace: &Option<String>) -> bool {
         match (&self.namespaces, namespace) {
             (Namespaces::Only(names), _) => namespace.as_ref().is_some_and(|name| names.contains(name)),
-            // A feed that has told no state yet is about to.
+            // If the feed has reported no state yet, it is about to, so assume that this one is among them.
             (Namespaces::AllBut(_), _) => {
                 self.partitions.is_empty() || self.partitions.contains_key(namespace)
             }
@@ -94,7 +96,8 @@ impl Channel {
         self.has_new_states
     }
 
-    /// The state in each of its namespaces. Call it after a run of states: those of one commit make sense only together.
+    /// Returns the state of each of the channel's namespaces. Call it only after a whole run of state events,
+    /// because the states in one commit are consistent only when taken together.
     pub(super) fn take_states(&mut self) -> Vec<PartitionStatus> {
         self.has_new_states = false;
         let is_stopped = |health: &Health| health.state() == State::Stopped;

@@ -1,4 +1,4 @@
-//! One entry of a restricted subscription, and handing out its events.
+//! One entry of a restricted subscription, and the delivery of its events.
 
 mod check;
 
@@ -25,10 +25,10 @@ use crate::{
 
 pub(super) struct GatedEntry {
     pub(super) topic: Topic,
-    /// `None` once the rights are known. Until then, a channel only gathers.
+    /// `None` once the rights are known. Until then, any channel only buffers changes.
     beginning: Option<Beginning>,
     channels: VecDeque<Channel>,
-    /// The objects that the subscriber is yet to be told as `unwatched`.
+    /// The objects for which an `unwatched` delete still has to be delivered.
     lost: VecDeque<LostObjects>,
     states: ToldStates,
     has_told_synced: bool,
@@ -38,10 +38,10 @@ pub(super) struct GatedEntry {
 #[derive(Clone)]
 pub(super) enum Beginning {
     Now,
-    /// The entry has come since this revision.
+    /// The entry was added after this revision, and all of its changes are wanted.
     After(Revision),
     Replay,
-    /// The subscriber's own view.
+    /// Begin with the differences from this view, which the subscriber supplied.
     Since(Arc<dyn StoreReader>),
 }
 
@@ -61,7 +61,7 @@ impl GatedEntry {
         self.channels.is_empty() && self.lost.is_empty() && self.topic.store().is_none()
     }
 
-    /// What cannot be read, or may not be watched.
+    /// An error for each part of the entry that cannot be read, or that the viewer may not watch.
     pub(super) fn gaps(&self, context: &GateContext) -> Vec<ReadError> {
         let Some(store) = self.topic.store() else { return Vec::new() };
         let asked = context.options.enqueue_filter.namespaces.as_ref();
@@ -69,7 +69,7 @@ impl GatedEntry {
         total_and_gaps(&permission, context).map(|listing| listing.gaps().to_vec()).unwrap_or_default()
     }
 
-    /// The objects in the namespaces of its channels, as the store is now.
+    /// Starts a replay of the current objects in the channels' namespaces.
     pub(super) fn replay(&self, context: &GateContext) -> Option<ViewDifferences> {
         let store = self.topic.store().filter(|_| self.beginning.is_none() && !self.channels.is_empty())?;
         let mut filter = context.options.enqueue_filter.clone();
@@ -149,7 +149,8 @@ impl GatedEntry {
                 channel.told.record(&change);
                 Some(Event::Change { change: without_revision(change), is_one_write })
             }
-            // The true count of a wider feed would include changes in namespaces that are not allowed.
+            // If the feed is wider than the channel, its count would reveal activity in denied namespaces, so
+            // report 1.
             Some(Event::Missed(count)) if was_held && !context.is_in_doubt => {
                 Some(Event::Missed(if channel.is_narrower_than_feed() { 1 } else { count }))
             }
@@ -162,7 +163,7 @@ impl GatedEntry {
         Some(passed.map_or(Next::Busy, |event| Next::Event(self.topic.clone(), event)))
     }
 
-    /// Has `waker` woken at the next news. Tells whether there is some already.
+    /// Registers `waker` for the next news. Returns whether there is some already.
     pub(super) fn park(&mut self, waker: &Waker) -> bool {
         let mut has_news = false;
         self.channels.retain(|channel| {
@@ -178,7 +179,7 @@ impl GatedEntry {
     }
 }
 
-/// A listing with no objects.
+/// Returns a listing with no objects, for its total and its gaps.
 fn total_and_gaps(permission: &Permission, context: &GateContext) -> Result<Listing, ReadError> {
     permission.select(&context.options.enqueue_filter.as_filter().limit(0))
 }

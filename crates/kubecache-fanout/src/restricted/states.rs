@@ -1,4 +1,4 @@
-//! The states that a restricted subscriber has been told of one entry.
+//! Tracks which partition states of one entry a restricted subscriber has received.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -7,10 +7,11 @@ use kubecache_store::{Collection, PartitionStatus, State};
 use super::GateContext;
 use crate::{StateChange, Topic, cursor::Event, feed::Next};
 
-/// They come from the feeds, and from the viewer's rights. Each is passed on only if it is news.
+/// States come both from the feeds and from the viewer's rights. Each is delivered only if it differs from
+/// the last one for its namespace.
 pub(super) struct ToldStates {
     topic: Topic,
-    /// The entry's, when it was last seen running.
+    /// The entry's collection, as of the last check that found the entry running.
     pub(super) collection: Option<Arc<Collection>>,
     by_namespace: BTreeMap<Option<String>, State>,
 }
@@ -39,7 +40,8 @@ impl ToldStates {
         }
     }
 
-    /// Tells as stopped what has no state of its own any more, as a partition that goes is told.
+    /// Reports `Stopped` for each namespace that no longer has a state of its own, just as for a removed
+    /// partition.
     pub(super) fn stop_unless(
         &mut self,
         is_current: impl Fn(&Option<String>) -> bool,

@@ -1,4 +1,5 @@
-//! Which objects a subscriber has been told of. Once it has caught up, that is one pointer.
+//! Tracks which objects a subscriber knows of. Once it has caught up, that takes only a pointer to a frozen
+//! view.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -6,11 +7,11 @@ use kubecache_store::{Change, Filter, Object, ObjectKey, Operation, StoreReader}
 
 use crate::cursor::{Difference, ViewDifferences};
 
-/// A frozen view that the subscriber had caught up with, and what it has been told since.
+/// A frozen view that the subscriber had caught up with, plus the changes delivered since.
 #[derive(Clone, Default)]
 pub(super) struct Told {
     view: Option<Arc<dyn StoreReader>>,
-    /// `None` for an object of the view that has gone.
+    /// `None` marks an object in the view that has since been deleted.
     since: BTreeMap<ObjectKey, Option<Object>>,
 }
 
@@ -32,7 +33,8 @@ impl Told {
         }
     }
 
-    /// The objects that it was told of in the namespaces that are lost. Of the view's, those that pass `filter` count.
+    /// Returns the objects that the subscriber knows of in the lost namespaces. Objects in the view count
+    /// only if they pass `filter`.
     pub(super) fn into_lost(
         self,
         filter: Filter,
@@ -50,5 +52,5 @@ impl Told {
     }
 }
 
-/// A step that gives `None` has passed over an object, so that each takes a bounded time.
+/// Yields `None` for each object that it skips, so that every call to `next` takes a bounded time.
 pub(super) type LostObjects = Box<dyn Iterator<Item = Option<Object>> + Send>;

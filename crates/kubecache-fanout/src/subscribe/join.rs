@@ -29,12 +29,13 @@ pub enum RevisionError {
     )]
     #[non_exhaustive]
     Expired {
-        /// The key of the entry, unless that has been removed.
+        /// The key of the entry whose log is too short, or `None` if the entry has been removed.
         entry: Option<String>,
         /// The revision that was asked for.
         revision: Revision,
     },
-    /// It is not from this cache. It may be from before a restart. A restricted view knows no revisions.
+    /// The revision is not from this cache; it may be from before a restart. A restricted view returns this
+    /// for every revision.
     #[error("revision {0} is not one of this cache's; read again and start from there, on a live store")]
     Unknown(Revision),
 }
@@ -72,7 +73,8 @@ impl Options {
         if self.viewer.is_some() || !self.hub.knows(revision) {
             return Err(RevisionError::Unknown(revision));
         }
-        // The feed is declared first, because dropping it takes the registry's lock.
+        // Declare the feed before the guard, so that it is dropped after it: dropping a feed locks the
+        // registry.
         let feed = Feed::new(self.hub.clone(), self.inbox());
         let mut registry = self.hub.registry().lock();
         let filter = &feed.inbox.filter;
@@ -90,7 +92,8 @@ impl Options {
         Ok(Reader::new(&self, Events::All(feed)))
     }
 
-    /// A feed of one topic, for a restricted subscription. It begins at the first of `starts` that the topic can give.
+    /// Creates a feed of one topic for a restricted subscription, from the first of `starts` that the topic
+    /// can serve.
     pub(crate) fn join_topic(&self, topic: &Topic, filter: EnqueueFilter, starts: &[Start<'_>]) -> Feed {
         let feed = Feed::new(self.hub.clone(), Inbox::new(filter, self.when_full(), true, false));
         let mut registry = self.hub.registry().lock();

@@ -1,4 +1,4 @@
-//! Subscribers that come and go.
+//! Attaches subscribers to a topic, and detaches them.
 
 use std::sync::Arc;
 
@@ -12,19 +12,20 @@ use crate::{
     log::Log,
 };
 
-/// What a new subscriber knows of a topic already.
+/// Where a new subscriber starts reading a topic.
 #[derive(Clone, Copy)]
 pub(crate) enum Start<'a> {
-    /// It does not care about the past.
+    /// It wants only future changes.
     Now,
-    /// Nothing, so it needs an add for every object.
+    /// It wants an add for every current object first.
     Replay,
     After(Revision),
     Since(&'a Arc<dyn StoreReader>),
 }
 
 impl Topic {
-    /// Gives the subscriber a cursor. `None` if the log no longer reaches back to a [`Start::After`].
+    /// Creates a cursor for the subscriber. Returns `None` if the log no longer reaches back to a
+    /// [`Start::After`].
     #[must_use]
     pub(crate) fn attach(&self, inbox: &Arc<Inbox>, start: Start<'_>) -> Option<()> {
         let mut guard = self.0.open.lock();
@@ -41,7 +42,8 @@ impl Topic {
             }
         };
         let now = self.hub().map(|hub| hub.revisions().latest()).unwrap_or_default();
-        // What is said of the present comes before all changes, unless some of them are in the past.
+        // The current states normally come before all changes. But a subscriber that starts in the past must
+        // first get the changes that led up to them.
         let present = if in_log.is_some() { DeliveryOrder::At(now) } else { DeliveryOrder::OpeningStates };
         let mut opening = Opening::new(present);
         if let Some(store) = &store {
@@ -70,7 +72,8 @@ impl Topic {
         Some(())
     }
 
-    /// For a stand-in for a topic that has gone: tells the subscriber that all in its `view` is no longer watched.
+    /// Delivers an `unwatched` delete for every object in `view`, whose entry has been removed. `self` is a
+    /// placeholder for that entry's topic.
     pub(crate) fn unwatch(self, inbox: &Arc<Inbox>, view: &Arc<dyn StoreReader>) {
         if inbox.filter.wants(&self) {
             let nothing = Arc::new(Union::new(view.collection()));
@@ -82,7 +85,7 @@ impl Topic {
         }
     }
 
-    /// For a topic that is newer than the subscriber, and has had no write yet.
+    /// Creates a cursor for an existing subscriber in a new topic, which has had no write yet.
     pub(crate) fn attach_at_end(&self, inbox: &Arc<Inbox>) {
         if let Some(open) = &mut *self.0.open.lock() {
             let (position, opening) = (open.log.newest().clone(), Opening::new(DeliveryOrder::OpeningStates));
@@ -96,8 +99,8 @@ impl Topic {
         }
     }
 
-    /// The store as it is now, with how many items the log has had and the cache's revision. `None` unless the
-    /// topic is open.
+    /// Returns a frozen view of the store, with the log's item count and the cache's revision at that same
+    /// moment. Returns `None` unless the topic is open.
     pub(crate) fn freeze(&self) -> Option<(Arc<dyn StoreReader>, u64, Revision)> {
         let open = self.0.open.lock();
         Some((self.store()?.freeze(), open.as_ref()?.log.newest().items(), self.hub()?.revisions().latest()))

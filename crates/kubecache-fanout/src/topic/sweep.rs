@@ -1,7 +1,7 @@
-//! Moves cursors on for subscribers that are not reading.
+//! A sweep advances the cursors of subscribers that are not reading, by merging the log into their queues.
 //!
-//! A writer waits for no subscriber here: a cursor that is locked is being moved by its own. After a large commit, it
-//! may wait for one round of another sweep.
+//! A writer never waits for a subscriber here: it skips a locked cursor, which its subscriber is advancing
+//! anyway. After a large commit, a writer may wait for one round of another sweep.
 
 use std::sync::Arc;
 
@@ -13,8 +13,8 @@ use crate::{
     log::MAX_ITEMS,
 };
 
-/// How many items a write moves a cursor on besides twice its own, so that a cursor which is far behind catches
-/// up without any one write taking long.
+/// A write advances a lagging cursor by at most twice its own number of items, plus this many. The cursor
+/// thus catches up gradually, and no single write takes long.
 const EXTRA_ITEMS_PER_WRITE: u64 = 32;
 
 impl Topic {
@@ -22,14 +22,16 @@ impl Topic {
         let Some((record, end)) = appended.start.next().filter(|_| !appended.cursors.is_empty()) else {
             return;
         };
-        // The hook is told of a coalesced change when that happens, and not when the subscriber reads.
+        // With a drop hook, cursors are merged right away, so that the hook hears of a coalesced change when
+        // it happens and not when the subscriber next reads.
         let has_drop_hook = self.hub().is_some_and(|hub| hub.has_drop_hook());
         if record.is_large() {
             let can_overflow = record.commit.changes.iter().any(|change| !change.is_initial());
             let may_drop = |cursor: &Arc<Cursor>| {
                 cursor.inbox.filter.skips_initial || (can_overflow && !cursor.inbox.coalesces_always())
             };
-            // Any other subscriber that keeps up reads a large list straight from the log, and needs no queue for it.
+            // A subscriber that is up to date and drops nothing is left alone. It reads a large list straight
+            // from the log, and needs no queue for it.
             let behind = appended
                 .cursors
                 .iter()
@@ -45,16 +47,17 @@ impl Topic {
         });
     }
 
-    /// For the cursors of a topic that has closed, which no write will move again.
+    /// Merges the rest of a closed topic's log into its cursors' queues, since no later write will do so.
     pub(crate) fn sweep_to_end(&self, mut cursors: Vec<Arc<Cursor>>) {
         let end = self.logged();
-        // With nothing before it to coalesce with, a large commit takes less memory where it is.
+        // A cursor this far behind is in a large commit. With no earlier changes to coalesce with, that takes
+        // less memory on the log than in a queue.
         cursors.retain(|cursor| cursor.has_passed(end.saturating_sub(2 * MAX_ITEMS)));
         self.sweep_in_rounds(cursors, end);
     }
 
-    /// Merging 200,000 changes takes about a second, so that much gets a short-lived thread. If none can be had,
-    /// later writes and reads do the work.
+    /// Merging 200,000 changes takes about a second, so a large merge runs on a short-lived thread. If the
+    /// thread cannot be spawned, later writes and reads do the work.
     fn sweep_without_delay(&self, cursors: Vec<Arc<Cursor>>, until: u64) {
         if cursors.iter().all(|cursor| cursor.has_passed(until.saturating_sub(MOST_FREED_IN_PLACE as u64))) {
             return self.sweep_in_rounds(cursors, until);
@@ -64,7 +67,8 @@ impl Topic {
         let _ = thread.spawn(move || topic.sweep_in_rounds(cursors, until));
     }
 
-    /// A subscriber can read between two rounds. One that is reading is left to do the rest itself.
+    /// Sweeps in short rounds, so that a subscriber can read in between. A cursor that is being read is left
+    /// for its subscriber to finish.
     fn sweep_in_rounds(&self, mut cursors: Vec<Arc<Cursor>>, until: u64) {
         const ITEMS_PER_ROUND: u64 = 256;
         while !cursors.is_empty() {
@@ -78,14 +82,16 @@ impl Topic {
         }
     }
 
-    /// Changes that are still on the log have not been coalesced or counted yet, so this does it. Gives the cursors.
+    /// Merges the log into every cursor's queue, because changes are coalesced and counted as drops only
+    /// then. Returns the cursors.
     pub(super) fn bring_counts_up_to_date(&self) -> Arc<Vec<Arc<Cursor>>> {
         let (cursors, end) = match &*self.0.open.lock() {
             Some(open) => (open.cursors.clone(), open.log.newest().items()),
             None => return Arc::default(),
         };
         self.sweep(self.0.sweeping.try_lock(), &cursors, |cursor, merges| {
-            // Further behind, it is in a large commit, which the status is not to spend its caller's time on.
+            // A cursor further behind than this is in a large commit, which would take too long to merge for
+            // a status.
             if cursor.has_passed(end.saturating_sub(2 * MAX_ITEMS)) {
                 cursor.try_to_merge(end, 2 * MAX_ITEMS, merges);
             }
@@ -94,8 +100,8 @@ impl Topic {
         cursors
     }
 
-    /// Subscribers share a queue only as long as they are moved together, so sweeps must not overlap. Without the
-    /// lock that sees to that, this does nothing.
+    /// Visits each cursor while holding the `sweeping` lock, or does nothing if `lock` is `None`. Sweeps must
+    /// not overlap, because subscribers share a queue only as long as they are advanced together.
     fn sweep<G>(
         &self,
         lock: Option<G>,

@@ -1,4 +1,4 @@
-//! Subscribers that are further behind than the log reaches, and the order of what they hear.
+//! Subscribers that have fallen off the log, and the order in which they get changes.
 
 use std::{
     sync::{

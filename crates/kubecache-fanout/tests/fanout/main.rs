@@ -62,7 +62,7 @@ fn waiting<S: Stream + Unpin>(stream: &mut S) -> Vec<S::Item> {
     std::iter::from_fn(|| tokio::task::unconstrained(stream.next()).now_or_never().flatten()).collect()
 }
 
-/// What waits, as `add web@1`.
+/// Takes the waiting notices, formatted like `add web@1`.
 fn heard(subscription: &mut Subscription) -> Vec<String> {
     let describe = |notice| match notice {
         Notice::Change(change) => format!(

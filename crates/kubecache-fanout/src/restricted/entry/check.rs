@@ -1,4 +1,4 @@
-//! Makes an entry's channels follow the viewer's rights.
+//! Keeps an entry's channels in line with the viewer's rights.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -23,7 +23,7 @@ use crate::{
 
 impl GatedEntry {
     pub(in crate::restricted) fn check_rights(&mut self, context: &mut GateContext) {
-        // The view is taken before the rights are asked, so that it holds nothing from after a loss.
+        // Take the view before checking the rights, so that it holds nothing written after a right was lost.
         let running = self
             .topic
             .store()
@@ -33,7 +33,8 @@ impl GatedEntry {
             self.states.collection = Some(view.collection());
         }
         let Some(collection) = self.states.collection.clone() else { return };
-        // What still waits from an entry that has been removed is held to the rights too.
+        // The rights also apply to changes that are still waiting from a removed entry, so use an empty view
+        // for it.
         let view = running.clone().unwrap_or_else(|| Arc::new(Union::new(collection.clone())));
         let asked = context.options.enqueue_filter.namespaces.as_ref();
         let permission = Permission::new(view.clone(), &*context.authorizer, Verb::Watch, asked);
@@ -75,8 +76,9 @@ impl GatedEntry {
         }
     }
 
-    /// While the rights are not known yet, a paused channel of all namespaces keeps what happens. A replay or a comparison can
-    /// just as well begin later, unless it must also tell of objects that live only for a moment.
+    /// Buffers changes in a paused channel of all namespaces until the rights are known. A replay or a
+    /// comparison with a view needs no buffer, since it can simply start later. The exception is a unique
+    /// subscription, which must also report short-lived objects.
     fn gather(&mut self, view: &Arc<dyn StoreReader>, permission: &Permission, context: &mut GateContext) {
         let can_wait = |beginning: &&Beginning| {
             matches!(beginning, Beginning::Replay | Beginning::Since(_)) && !context.options.is_unique
@@ -91,7 +93,7 @@ impl GatedEntry {
         self.states.tell(permission.refusals(), context);
     }
 
-    /// Opens the first channel, or narrows the one that has gathered, once the rights are known.
+    /// Once the rights are known, opens the first channel, or narrows the one that has been buffering.
     fn begin(
         &mut self,
         running: Option<&Arc<dyn StoreReader>>,
@@ -154,7 +156,8 @@ impl GatedEntry {
         Channel::new(context.options.join_topic(&self.topic, filter, starts), namespaces, told)
     }
 
-    /// Takes from a channel the namespaces that are no longer allowed. Tells whether all of them are known to be allowed still.
+    /// Removes the namespaces that are no longer allowed from a channel. Returns `true` if none was removed
+    /// and none is pending review.
     fn narrow_channel(
         &mut self,
         position: usize,
@@ -185,7 +188,8 @@ impl GatedEntry {
                 kept = Some(still_allowed).filter(|_| !refusals.is_empty());
             }
         }
-        // A feed of all namespaces would tell the states of those that are about to be denied.
+        // Pause a feed of all namespaces, or it would reveal the states of namespaces that are about to be
+        // denied.
         channel.is_paused = is_in_doubt && matches!(channel.namespaces, Namespaces::AllBut(_));
         let is_unchanged = kept.is_none() && !is_in_doubt;
         self.lost.extend(kept.map(|kept| channel.narrow_to(kept)));
@@ -194,7 +198,7 @@ impl GatedEntry {
         is_unchanged
     }
 
-    /// The namespaces that its channels name.
+    /// The namespaces that the channels list explicitly.
     pub(super) fn named_namespaces(&self) -> BTreeSet<String> {
         let named = self.channels.iter().filter_map(|channel| match &channel.namespaces {
             Namespaces::Only(names) => Some(names),
@@ -203,7 +207,7 @@ impl GatedEntry {
         named.flatten().cloned().collect()
     }
 
-    /// Opens one channel for all that is allowed and has none. Tells whether there was any such.
+    /// Opens one channel for all the allowed namespaces that have none yet. Returns whether there were any.
     fn open_for_gains(
         &mut self,
         permission: &Permission,
@@ -225,7 +229,8 @@ impl GatedEntry {
         true
     }
 
-    /// Puts one channel in the place of several, or of one whose feed is too wide. All must have caught up with `view`.
+    /// Replaces several channels, or one whose feed is too wide, with a single new one. All of them must have
+    /// caught up with `view`.
     fn merge_channels(
         &mut self,
         view: &Arc<dyn StoreReader>,
@@ -239,7 +244,8 @@ impl GatedEntry {
         let namespaces =
             permission.namespaces().cloned().map_or(Namespaces::AllBut(BTreeSet::new()), Namespaces::Only);
         let mut merged = self.channel(namespaces, &[Start::Now], Told::all_of(view.clone()), context);
-        // Otherwise a change has come before the new feed, and this is tried again at the next check.
+        // If the store has changed since `view`, the new feed has missed a change. The next check then tries
+        // again.
         if self.topic.store().is_some_and(|store| store.revision() == view.revision()) {
             merged.has_loaded = true;
             self.channels = [merged].into();
