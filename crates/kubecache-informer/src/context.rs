@@ -28,26 +28,26 @@ pub use tasks::{Task, Tasks};
 
 use crate::plan::CandidateRules;
 
-/// What a cache's builder has decided for all its entries.
+/// The settings that a cache's builder has chosen for all of its entries.
 #[derive(Debug)]
 pub struct Settings {
-    /// Where requests go.
+    /// Sends the requests to the API server.
     pub source: Arc<dyn Source>,
     /// Strategies and deadlines for listing and watching.
     pub list_options: ListOptions,
-    /// Caps the lists in flight.
+    /// Limits how many lists run at the same time.
     pub limiter: ListLimiter,
-    /// How namespaces are chosen after a refusal.
+    /// How namespaces are chosen when a cluster-wide list is forbidden.
     pub candidates: CandidateRules,
-    /// Remembers decoded objects.
+    /// The cache of decoded objects.
     pub memory: DecodeMemory,
-    /// Where changes go, and revisions come from.
+    /// Delivers changes to subscribers, and issues revisions.
     pub hub: Hub,
     /// The cache's name, for its metrics.
     pub name: Option<CacheName>,
     /// Runs the entries' tasks.
     pub tasks: Tasks,
-    /// Set if the cache comes from a state file alone: the kinds that the server had.
+    /// Set if the cache runs from a state file with no server. Holds the kinds that were saved in the file.
     pub offline_kinds: Option<Arc<Discovery>>,
 }
 
@@ -57,7 +57,7 @@ pub struct Context {
     settings: Settings,
     /// Which kinds the server has.
     pub discovery: SharedDiscovery,
-    /// The cluster's namespaces, as further candidates.
+    /// The cluster's namespaces, which an entry tries one by one when its cluster-wide list is forbidden.
     pub(crate) namespaces: ClusterNamespaces,
     pub(crate) labelled: LabelledNamespaces,
     pub(crate) pacer: Pacer,
@@ -67,7 +67,7 @@ pub struct Context {
 }
 
 impl Context {
-    /// It sends nothing until an entry asks.
+    /// Creates the context. No request is sent until an entry needs one.
     pub fn new(settings: Settings) -> Self {
         Self {
             namespaces: ClusterNamespaces::new(settings.source.clone(), settings.list_options.clone()),
@@ -80,7 +80,7 @@ impl Context {
         }
     }
 
-    /// Whether the cache comes from a state file alone.
+    /// Whether the cache runs from a state file, with no server.
     pub fn is_offline(&self) -> bool {
         self.offline_kinds.is_some()
     }

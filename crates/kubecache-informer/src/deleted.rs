@@ -1,7 +1,7 @@
-//! The objects that an entry has lately lost to a deletion, kept for a time and within a budget.
+//! An entry's recently deleted objects, kept for a limited time and within a memory budget.
 //!
-//! A write holds this lock while it changes the store, and a reader looks in the store first. So an object that is being
-//! deleted is found in one of the two.
+//! A write holds this module's lock while it changes the store, and a reader looks in the store first. So an
+//! object that is being deleted is always found in one of the two places.
 
 mod index;
 
@@ -20,15 +20,15 @@ use kubecache_store::{
 use parking_lot::Mutex;
 use tokio::{sync::Notify, time::Instant};
 
-/// What the maps take for one object, beside its name and uid.
+/// The maps' overhead for one object, not counting its name and uid.
 const BOOKKEEPING_BYTES: usize = 448;
 
-/// For how long, and how much.
+/// How long deleted objects are kept, and how much memory they may use.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Retention {
-    /// Counted from when the cache heard of the deletion.
+    /// How long each is kept, counted from when the cache saw the deletion.
     pub time: Duration,
-    /// Beyond so many bytes, the oldest go early.
+    /// The limit in bytes. Above it, the oldest objects are dropped early.
     pub budget: usize,
 }
 
@@ -37,7 +37,7 @@ pub struct Retention {
 pub struct Tombstone {
     /// Its last known state.
     pub object: Object,
-    /// When the cache heard of it.
+    /// When the cache saw the deletion.
     pub seen_at: SystemTime,
 }
 
@@ -45,7 +45,7 @@ pub struct Tombstone {
 pub struct DeletedObjects {
     store: Arc<EntryStore>,
     kept: Mutex<Kept>,
-    /// Wakes the task that frees them, when the first has come.
+    /// Wakes the expiry task when an object is added while none are kept.
     first_has_come: Notify,
 }
 
@@ -55,7 +55,7 @@ struct Kept {
     by_age: BTreeMap<u64, Record>,
     by_uid: BTreeMap<String, u64>,
     by_name: BTreeSet<(ObjectKey, u64)>,
-    /// Only those that have been asked for.
+    /// Only the indexes that have been queried, since each is built on first use.
     indexes: HashMap<String, DeletedIndex>,
     next_serial: u64,
     bytes: usize,
@@ -74,7 +74,7 @@ impl DeletedObjects {
         Self { store, kept: Mutex::new(kept), first_has_come: Notify::new() }
     }
 
-    /// Takes the longer time, and the larger budget.
+    /// Raises the time and the budget to those of `other`, where those are larger.
     pub(crate) fn widen(&self, other: Retention) {
         let retention = &mut self.kept.lock().retention;
         *retention =
@@ -86,7 +86,8 @@ impl DeletedObjects {
         let mut kept = self.kept.lock();
         let (was_empty, commit) = (kept.by_age.is_empty(), write());
         if !was_empty {
-            // An object that has only left the entry's selectors may come back.
+            // An object that had only left the entry's selectors can come back, and is then no longer
+            // deleted.
             for added in commit.changes.iter().filter(|change| change.operation() == Operation::Add) {
                 if let Some(&serial) = kept.by_uid.get(added.object().uid()) {
                     kept.remove(serial);
@@ -99,7 +100,7 @@ impl DeletedObjects {
             .iter()
             .filter(|change| change.reason().is_some_and(is_deletion))
             .map(|change| change.object());
-        // Of a relist's many deletions, only as many are looked at as can stay.
+        // A relist can delete very many objects, so look only at the last ones that fit in the budget.
         let mut room = Some(kept.retention.budget);
         let fits = |object: &&Object| {
             room = room.and_then(|room| room.checked_sub(cost_of(object)));
@@ -130,7 +131,7 @@ impl DeletedObjects {
                     .map(|(_, oldest)| kept.retention.time.saturating_sub(oldest.since.elapsed()))
             };
             match kept_for {
-                // A busy entry is not visited for each object.
+                // Sleep for at least a second, so that a busy entry does not wake this task for every object.
                 Some(time) => tokio::time::sleep(time.max(Duration::from_secs(1))).await,
                 None => self.first_has_come.notified().await,
             }
@@ -143,25 +144,25 @@ impl DeletedObjects {
         kept
     }
 
-    /// The one with this uid.
+    /// The deleted object with this uid, if it is still kept.
     pub fn by_uid(&self, uid: &str) -> Option<Tombstone> {
         let kept = self.current();
         kept.tombstone(*kept.by_uid.get(uid)?)
     }
 
-    /// The last that had this name.
+    /// The most recently deleted object with this namespace and name.
     pub fn by_name(&self, key: ObjectKey) -> Option<Tombstone> {
         let kept = self.current();
         kept.tombstone(kept.by_name.range((key.clone(), 0)..(key, u64::MAX)).next_back()?.1)
     }
 
-    /// All of them, the newest first.
+    /// All the deleted objects that are kept, newest first.
     pub fn all(&self) -> Vec<Tombstone> {
         self.current().by_age.values().rev().map(|record| record.tombstone.clone()).collect()
     }
 
-    /// Those with a key in `index` that starts with `leading`, the newest first, and those that the index has failed on. The
-    /// index must be one of the store's.
+    /// Returns the deleted objects with a key in `index` that starts with `leading`, newest first. Also
+    /// returns those for which the index function failed. The index must be one of the store's.
     pub fn by_index(&self, index: &str, leading: &IndexKey) -> (Vec<Tombstone>, Vec<(Object, ReadError)>) {
         let definitions: Vec<Index> = self.store.peek(|view| view.indexes().to_vec());
         let mut kept = self.current();
@@ -173,7 +174,7 @@ impl DeletedObjects {
             .collect();
         drop(kept);
 
-        // This runs the user's code, so the lock is not held.
+        // Index functions are user code, so they run without the lock.
         let keys: Vec<_> = unindexed
             .iter()
             .map(|(serial, object)| (*serial, index_keys(&definitions, index, object)))
@@ -250,8 +251,8 @@ impl Kept {
         self.bytes -= bytes;
     }
 
-    /// Drops what is in a namespace that is forbidden or no longer watched, or is of the entry's former version. One that is only
-    /// loading again, under a new partition, keeps its objects.
+    /// Drops the objects whose namespace is forbidden or no longer watched, and those of the entry's previous
+    /// API version. A namespace that is merely reloading under a new partition keeps its objects.
     fn forget_unreadable(&mut self, view: &EntryView) {
         let collection = view.collection();
         let is_lost = |object: &Object| {

@@ -41,35 +41,39 @@ use crate::{
 };
 
 /// Keeps an entry's store filled, from when its orchestrator starts it until it is stopped.
+///
+/// Dropping it does not end its tasks, which hold a reference to it. Call [`stop`](Self::stop) or
+/// [`remove`](Self::remove).
 pub struct EntryInformer {
     pub(crate) spec: EntrySpec,
     pub(crate) context: Arc<Context>,
     store: Arc<EntryStore>,
     pub(crate) listener: Arc<CommitListener>,
-    /// Held from planning the partitions until the store has them. It comes before the topic's lock.
+    /// Held from planning the partitions until the store has them. Take it before the topic's lock.
     arrangement: Mutex<Arrangement>,
-    /// Copied from the arrangement for those who must not wait for that.
+    /// A copy of `arrangement`, for readers that must not wait for its lock.
     pub(crate) latest: watch::Sender<Arc<Arrangement>>,
     /// `None` until the resource is known.
     pub(crate) resolved: RwLock<Option<ResolvedResource>>,
-    /// Set if an entry that was given by name must no longer move to other versions.
+    /// Set if an entry that was given by name must stay on one API version.
     pinned: OnceLock<Resource>,
     supervisor: Mutex<Option<Task>>,
     /// Frees the deleted objects whose time is up.
     expiry: Mutex<Option<Task>>,
     stage: Mutex<Stage>,
-    /// About its field paths that can never match.
+    /// Warnings about field paths that can never match.
     path_warnings: Mutex<Vec<String>>,
     own_writes: Mutex<OwnWrites>,
     /// Set if the cache has a state file.
     pub(crate) restoration: OnceLock<Box<Restoration>>,
-    /// Cuts short the pauses of discovery and probing.
+    /// Cuts short the backoff pauses of discovery and probing.
     pub(crate) retry: Notify,
     this: Weak<Self>,
 }
 
 impl EntryInformer {
-    /// An entry that can be read and subscribed to, and is loading.
+    /// Creates an entry in the loading state. It can be read and subscribed to at once, but sends no request
+    /// until it is started.
     pub fn new(spec: EntrySpec, context: Arc<Context>, latency: Option<LatencyHook>) -> Arc<Self> {
         let topic = context.hub.topic(&spec.key, spec.topic.clone());
         let known = spec.selection.resource.known(&context);
@@ -111,14 +115,15 @@ impl EntryInformer {
         informer
     }
 
-    /// Has `orchestrator` start it when its tier is due, and keeps that informed.
+    /// Registers the entry with `orchestrator`, which starts it when its tier is due, and reports later
+    /// changes of state to it.
     pub fn add_to(self: &Arc<Self>, orchestrator: &Orchestrator) {
         let reporter = kubecache_sync::internal::add_reporting(orchestrator, self.clone());
-        // It may have been started, and have changed, before it had the reporter.
+        // It may have been started, and changed state, before the reporter was set.
         self.listener.reporter.get_or_init(|| reporter).state_changed();
     }
 
-    /// Keeps deleted objects from now on, at least as `retention` says.
+    /// Keeps deleted objects from now on. If it already does, the longer time and the larger budget apply.
     pub fn keep_deleted(&self, retention: Retention) {
         let deleted = self
             .listener
@@ -131,12 +136,12 @@ impl EntryInformer {
             .get_or_insert_with(|| self.context.tasks.spawn(async move { deleted.expire().await }));
     }
 
-    /// `None` unless it keeps them.
+    /// The recently deleted objects, or `None` if the entry does not keep them.
     pub fn deleted(&self) -> Option<&Arc<DeletedObjects>> {
         self.listener.deleted.get()
     }
 
-    /// Its initial settings.
+    /// The entry's initial settings. The scope and indexes may have changed since.
     pub fn spec(&self) -> &EntrySpec {
         &self.spec
     }
@@ -146,7 +151,7 @@ impl EntryInformer {
         &self.context
     }
 
-    /// Its objects.
+    /// The store that holds the entry's objects.
     pub fn store(&self) -> &Arc<EntryStore> {
         &self.store
     }
@@ -161,12 +166,13 @@ impl EntryInformer {
         self.resolved.read().is_some()
     }
 
-    /// `None` until its resource is known. The store has it a moment later.
+    /// The collection for the entry's resource, or `None` until that is known. The store switches to it a
+    /// moment later.
     pub fn resolved_collection(&self) -> Option<Arc<Collection>> {
         self.resolved.read().as_ref().map(|resolved| resolved.collection.clone())
     }
 
-    /// `None` until its resource is known.
+    /// The lister that sends the entry's requests, or `None` until its resource is known.
     pub fn lister(&self) -> Option<Lister> {
         self.resolved.read().as_ref().map(|resolved| resolved.lister.clone())
     }
@@ -178,12 +184,12 @@ impl EntryInformer {
         registration.is_some_and(|registration| registration.publishes())
     }
 
-    /// Changes at every write, bookmarks included.
+    /// Returns a receiver that is notified of every write to the store, including bookmarks.
     pub fn writes(&self) -> watch::Receiver<()> {
         self.listener.writes.subscribe()
     }
 
-    /// Has every partition list again now.
+    /// Makes every partition list again now.
     pub fn relist(&self) {
         if let Some(resolved) = &*self.resolved.read() {
             resolved.lister.relist();
@@ -191,7 +197,7 @@ impl EntryInformer {
         self.retry.notify_waiters();
     }
 
-    /// Has everything that is waiting to retry do so now.
+    /// Ends all backoff pauses, so that failed requests are retried now.
     pub fn retry_now(&self) {
         if let Some(resolved) = &*self.resolved.read() {
             resolved.lister.retry_now();
@@ -199,7 +205,7 @@ impl EntryInformer {
         self.retry.notify_waiters();
     }
 
-    /// A handle to write each partition through.
+    /// Returns a write handle for each partition.
     pub fn writers(&self) -> Vec<Partition> {
         self.store.writers(Some(&(self.listener.clone() as Arc<dyn Listener>)))
     }

@@ -20,7 +20,7 @@ mod scope;
 mod spec;
 mod supervisor;
 
-/// What the other kubecache crates need, and users do not. It may change in any release.
+/// Items that other kubecache crates need, but users do not. They may change in any release.
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{

@@ -1,4 +1,4 @@
-//! Tells everyone who waits on an entry of each write to it.
+//! Passes each write to an entry on to its subscribers, its waiters and its orchestrator.
 
 use std::{
     sync::{Arc, OnceLock},
@@ -12,16 +12,16 @@ use tokio::sync::watch;
 
 use crate::{deleted::DeletedObjects, informer::Bodies};
 
-/// Is told how long it took to store a change or a list, and to pass it on.
+/// A callback that gets the time taken to store a change or a list and pass it on.
 pub type LatencyHook = Box<dyn Fn(Duration) + Send + Sync>;
 
 pub(crate) struct CommitListener {
     pub(crate) topic: Topic,
-    /// Any write, bookmarks included.
+    /// Notified of every write, including bookmarks.
     pub(crate) writes: watch::Sender<()>,
-    /// A partition has come, gone or changed its state.
+    /// Notified when a partition is added, is removed or changes state.
     pub(crate) states: watch::Sender<()>,
-    /// For a metadata-only entry.
+    /// The cached full objects, if this is a metadata-only entry.
     pub(crate) bodies: Option<Bodies>,
     /// Set once deleted objects are to be kept.
     pub(crate) deleted: OnceLock<Arc<DeletedObjects>>,
@@ -36,7 +36,7 @@ impl CommitListener {
         Self { topic, writes, states, bodies, deleted, reporter, latency }
     }
 
-    /// Publishes a change of partitions.
+    /// Commits a write that adds or removes partitions.
     pub(crate) fn commit_rearrangement(&self, write: impl FnOnce() -> Commit) {
         self.topic.commit_alone(|| self.forget_bodies(self.keep_deleted(write)));
         self.state_changed();
@@ -82,7 +82,7 @@ impl Listener for CommitListener {
         if has_states {
             return self.state_changed();
         }
-        // With no receiver this costs next to nothing.
+        // Unlike `send_replace`, `send` costs next to nothing when there is no receiver.
         let _ = self.writes.send(());
         if let Some(reporter) = self.reporter.get().filter(|_| is_list || !has_changes) {
             reporter.progressed();

@@ -10,12 +10,12 @@ use kubecache_store::{
 
 use crate::scope::ResolvedScope;
 
-/// How candidates are chosen for an entry that may not list cluster-wide.
+/// How an entry chooses namespaces to try ("candidates") when its cluster-wide list is forbidden.
 #[derive(Clone, Debug)]
 pub struct CandidateRules {
     /// The client's namespace, which is always a candidate.
     pub own_namespace: String,
-    /// The most namespaces that one entry watches singly.
+    /// The most namespaces that one entry watches individually.
     pub max_partitions: usize,
 }
 
@@ -26,13 +26,13 @@ pub(crate) struct NamespaceFallback {
     pub(crate) search: NamespaceSearch,
 }
 
-/// How far the search for candidates among the cluster's namespaces has come.
+/// The progress of listing the cluster's namespaces, to find more candidates.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum NamespaceSearch {
     Running,
-    /// There are none if the user may not list them.
+    /// The set is empty if the user may not list namespaces.
     Found(BTreeSet<String>),
-    /// It has kept failing, and the entry no longer waits for it.
+    /// The list kept failing, and the entry no longer waits for it.
     Failed(Cause),
 }
 
@@ -41,7 +41,8 @@ pub(crate) fn may_fall_back(scope: &ResolvedScope, resource: &Resource) -> bool 
     matches!(scope, ResolvedScope::Widest(_)) && resource.is_namespaced()
 }
 
-/// `current` is the last plan, whose namespaces are preferred to new ones when not all fit.
+/// Computes an entry's partitions. `current` is the previous plan, whose namespaces are kept in preference to
+/// new ones if not all fit.
 pub(crate) fn plan(
     scope: &ResolvedScope,
     resource: &Resource,
@@ -78,7 +79,8 @@ fn plan_candidates(
     }
 }
 
-/// For a scope by label, of a kind that has namespaces. `matching` is `None` until it is known.
+/// Computes the partitions of a namespaced kind whose scope is a label selector. `matching` is `None` until
+/// the matching namespaces are known.
 pub(crate) fn plan_labelled(
     matching: Option<&BTreeSet<String>>,
     rules: &CandidateRules,
@@ -96,8 +98,9 @@ pub(crate) fn plan_labelled(
     }
 }
 
-/// As many candidates as fit: the `named` ones, then those of `found` that are watched already, and then the rest.
-/// The entry waits for those of its first choice to load, and not for those that turn up later.
+/// Chooses as many candidates as fit: the `named` ones, then those in `found` that are already watched, and
+/// then the rest. The entry waits for the namespaces of its first choice to load, but not for those added
+/// later.
 fn choose<'n>(
     named: impl IntoIterator<Item = &'n String>,
     found: &'n BTreeSet<String>,
@@ -129,7 +132,8 @@ mod tests {
         names.split_whitespace().map(Into::into).collect()
     }
 
-    /// With room for three partitions. `found` is `None` until the cluster-wide list has been refused.
+    /// Plans with a limit of three partitions. `found` is `None` until the cluster-wide list has been
+    /// refused.
     fn plan_pods(scope: &ResolvedScope, found: Option<&str>, current: &PartitionSet) -> PartitionSet {
         let fallback = found.map(|found| NamespaceFallback {
             refusal: Cause::from_status(403, "no"),

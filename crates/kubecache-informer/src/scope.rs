@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 
 use kubecache_store::Selector;
 
-/// A scope whose namespaces have been checked, with the client's own filled in.
+/// A scope whose namespace names have been validated, and in which "the client's namespace" has been replaced
+/// by its name.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum ResolvedScope {
     /// All namespaces, through one watch.
@@ -19,8 +20,8 @@ pub enum ResolvedScope {
 }
 
 impl ResolvedScope {
-    /// The scope that satisfies two callers at once, of whom `other` came second. `None` if only the whole cluster
-    /// would, for which neither has asked.
+    /// Returns a scope that satisfies two callers, where `other` is the later one's. Returns `None` if only
+    /// the whole cluster would satisfy both, but neither asked for that.
     pub fn joined(self, other: Self) -> Option<Self> {
         Some(match (self, other) {
             (ours, theirs) if ours == theirs => ours,
@@ -33,7 +34,8 @@ impl ResolvedScope {
                 Self::Namespaces(ours) | Self::Widest(ours),
                 Self::Namespaces(theirs) | Self::Widest(theirs),
             ) => Self::Widest(&ours | &theirs),
-            // Going cluster-wide for good could cost the other caller the namespaces that it can read.
+            // Keep the fallback: with `Cluster`, a forbidden list would cost one caller the namespaces that
+            // it can read.
             (Self::Namespaces(names) | Self::Widest(names), _) | (_, Self::Widest(names)) => {
                 Self::Widest(names)
             }

@@ -12,48 +12,49 @@ use crate::{context::Context, deleted::Retention, scope::ResolvedScope};
 /// An entry's initial settings. Its scope and indexes can be changed later, through its informer.
 #[derive(Clone, Debug)]
 pub struct EntrySpec {
-    /// Unique within the cache.
+    /// The entry's key, which is unique within the cache.
     pub key: String,
     /// Which objects it holds.
     pub selection: Selection,
-    /// Where it looks for them.
+    /// Which namespaces it watches.
     pub scope: ResolvedScope,
     /// The user's indexes, whose names have been checked.
     pub indexes: Vec<Index>,
-    /// When it loads.
+    /// The tier that decides when it starts loading.
     pub tier: Tier,
-    /// Whether not being served is no failure.
+    /// Whether it is acceptable for the server not to serve this kind.
     pub optional: bool,
-    /// The defaults of its subscribers.
+    /// The default debounce settings for its subscribers.
     pub topic: TopicOptions,
-    /// How many bytes of fetched bodies a metadata-only entry remembers.
+    /// How many bytes of fetched bodies a metadata-only entry caches.
     pub body_budget: usize,
-    /// How long its first request is held back.
+    /// How long to wait before its first request.
     pub start_delay: Duration,
     /// Set if deleted objects are kept.
     pub keep_deleted: Option<Retention>,
 }
 
-/// All that decides which objects a store holds, and in what shape.
+/// The settings that decide which objects a store holds, and which parts of them.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Selection {
     /// The kind.
     pub resource: ResourceRef,
-    /// Applied by the server.
+    /// The label selector, which the server applies.
     pub labels: Selector,
-    /// Applied by the server.
+    /// The field selector that the server applies.
     pub fields: FieldSelector,
-    /// Applied as objects arrive.
+    /// The field selector that the cache applies as objects arrive.
     pub local_fields: FieldSelector,
-    /// Applied as objects arrive, and by the server if it can. `None` until the cache's default is filled in.
+    /// The shard to keep. It is applied as objects arrive, and also by the server if it can. `None` until the
+    /// cache's default is filled in.
     pub shard: Option<Shard>,
     /// Transforms and trimming.
     pub rules: Rules,
-    /// Whether its objects are treated as Secrets are.
+    /// Whether its objects get the same protection as Secrets.
     pub is_sensitive: bool,
     /// Whether only metadata is watched.
     pub is_metadata_only: bool,
-    /// What a metadata-only entry holds beside the metadata.
+    /// The fields that a metadata-only entry keeps in addition to the metadata.
     pub kept_fields: Vec<FieldPath>,
 }
 
@@ -66,7 +67,8 @@ pub enum ResourceRef {
     Named(String),
     /// By API versions in order of preference, and the plural.
     Versions(Vec<String>, String),
-    /// It stands for the kinds that discovery is yet to tell of. It is never found, and never holds an object.
+    /// A placeholder for the kinds that discovery has not reported yet. It never resolves, and never holds an
+    /// object.
     Undiscovered,
 }
 
@@ -83,7 +85,7 @@ impl ResourceRef {
         }
     }
 
-    /// The resource, if that takes no request.
+    /// The resource, if it can be resolved without a request.
     pub(crate) fn known(&self, context: &Context) -> Option<Resource> {
         match self {
             Self::Known(resource) => Some(resource.clone()),
@@ -94,7 +96,7 @@ impl ResourceRef {
 }
 
 impl Selection {
-    /// Every object of a resource, whole.
+    /// Selects every object of a resource, with all of its fields.
     pub fn all_of(resource: ResourceRef) -> Self {
         let (labels, fields, local_fields, rules, kept_fields) = Default::default();
         Self {
@@ -112,7 +114,7 @@ impl Selection {
 }
 
 impl EntrySpec {
-    /// Its objects with their bodies, even if the entry watches only metadata.
+    /// The collection for full objects, even if the entry watches only metadata.
     pub(crate) fn collection_with_bodies(&self, resource: Resource) -> Collection {
         let selection = &self.selection;
         let collection = Collection::new(&self.key, resource)
@@ -123,7 +125,7 @@ impl EntrySpec {
         if selection.is_sensitive { collection.with_sensitive_objects() } else { collection }
     }
 
-    /// Its objects as the store holds them.
+    /// The collection for objects in the form in which the store holds them.
     pub(crate) fn collection(&self, context: &Context, resource: Resource) -> Arc<Collection> {
         let collection = self.collection_with_bodies(resource).with_memory(context.memory.clone());
         Arc::new(if self.selection.is_metadata_only {

@@ -1,11 +1,11 @@
-//! An entry's one background task. It does four things side by side:
+//! An entry's supervising task. It does four things concurrently:
 //!
 //! - [`resource`]: looks the resource up, and follows it as its kind comes, goes or changes version;
 //! - [`rights`]: falls back to single namespaces after a refusal, and widens again once it may;
 //! - [`labels`]: follows which namespaces have the labels that the scope asks for;
 //! - [`reflectors`]: keeps one reflector running for each partition that the plan has.
 //!
-//! The first three only change what the plan is made from. Ending this task ends the reflectors.
+//! The first three only change the inputs of the plan. Ending this task ends the reflectors.
 
 mod candidate;
 mod labels;
@@ -43,13 +43,13 @@ pub(crate) async fn supervise(informer: Arc<EntryInformer>) {
     );
 }
 
-/// Counts a failure that no reflector reports, and enters the state that it leads to.
+/// Records a failure that did not come from a reflector, and puts the partition into `state`.
 pub(crate) fn record_failure(partition: &Partition, state: State, cause: Cause) {
     partition.note(Activity::Failure(cause.clone()));
     partition.set_health(Health::new(state, Some(cause)));
 }
 
-/// The state that a failure settles on, if it says that there is nothing to be had.
+/// The state for a failure that is a definite refusal. `None` for any other, such as an outage.
 pub(crate) fn state_if_refused(cause: &Cause) -> Option<State> {
     match cause.kind() {
         CauseKind::Forbidden => Some(State::Forbidden),
@@ -59,7 +59,7 @@ pub(crate) fn state_if_refused(cause: &Cause) -> Option<State> {
 }
 
 impl EntryInformer {
-    /// Runs `work`, which may visit every object, off the executor if there are many.
+    /// Runs `work`, which may visit every object. If the store is large, it runs on a blocking thread.
     async fn run_over_objects(self: &Arc<Self>, work: impl FnOnce(&Self) + Send + 'static) {
         if self.store().view().objects() <= MOST_FREED_IN_PLACE / 4 {
             return work(self);

@@ -1,4 +1,4 @@
-//! Tells when discovery may have changed, by watching the metadata of CRDs and APIServices.
+//! Detects when discovery may have changed, by watching the metadata of CRDs and APIServices.
 
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -7,12 +7,13 @@ use kubecache_lister::{ListOptions, Lister, Source};
 use kubecache_store::{Collection, Commit, Listener, Partition, Resource, StoreReader};
 use tokio::{sync::watch, time::timeout};
 
-/// For users who may watch neither, and for an aggregated API that changes its kinds by itself.
+/// Discovery is also refreshed on a timer, because the user may not be allowed to watch CRDs and APIServices,
+/// and an aggregated API can change its kinds without changing its APIService.
 pub(super) const ROUTINE_REFRESH: Duration = Duration::from_secs(60);
-/// How long the first refresh waits for both lists, so that one refresh does for both.
+/// How long the first refresh waits for both lists, so that they do not cause one refresh each.
 const LISTS_PATIENCE: Duration = Duration::from_secs(5);
-/// The server updates discovery a moment after it has stored a change, and each server of several does so by itself.
-/// So a change is followed by more refreshes, after these pauses.
+/// An API server updates discovery a moment after it has stored a change, and each replica does so
+/// independently. So a change is followed by further refreshes, after these pauses.
 const FOLLOW_UPS: [Duration; 3] =
     [Duration::from_millis(600), Duration::from_secs(1), Duration::from_secs(3)];
 
@@ -34,7 +35,7 @@ impl Listener for Signals {
     }
 }
 
-/// Calls `refresh` whenever it is worth it, and never ends.
+/// Calls `refresh` whenever discovery may have changed. Never returns.
 pub(super) async fn follow(source: Arc<dyn Source>, options: ListOptions, refresh: impl Fn()) {
     let signals = Arc::new(Signals::default());
     let partitions = [
@@ -59,7 +60,7 @@ async fn refresh_after_changes(signals: &Signals, have_settled: impl Fn() -> boo
     let _ = timeout(LISTS_PATIENCE, signals.states.subscribe().wait_for(|()| have_settled())).await;
     let (mut changes, mut follow_ups) = (signals.objects.subscribe(), [].iter());
     loop {
-        // The first time, this finds what has changed before the watches began.
+        // The first call picks up whatever changed before the watches began.
         refresh();
         let pause = follow_ups.next().unwrap_or(&ROUTINE_REFRESH);
         if timeout(*pause, changes.changed()).await.is_ok() {

@@ -1,6 +1,6 @@
-//! One discovery for all of a cache.
+//! API discovery, shared by all entries of a cache.
 //!
-//! A single task makes every request, so that a caller who gives up, or is never polled again, holds up nobody.
+//! A single task sends every request, so a caller that is cancelled or never polled again blocks nobody else.
 
 use std::{
     panic::AssertUnwindSafe,
@@ -18,19 +18,20 @@ use super::{Settings, Task, Tasks, definitions};
 
 /// However many callers ask, runs are at least this far apart.
 const PAUSE_BETWEEN_RUNS: Duration = Duration::from_millis(500);
-/// For this long a kind is looked up in the last answer, unless the watches of CRDs keep that current.
+/// How long the last answer is used for lookups, when no watch of CRDs is keeping it current.
 const ANSWER_LIFETIME: Duration = Duration::from_secs(5);
 
 /// What one run of discovery has found.
 #[derive(Clone, Debug)]
 pub struct Answer {
-    /// Runs count from 1.
+    /// The number of the run, counting from 1.
     pub run: u64,
-    /// The server's kinds, or why it did not tell.
+    /// The server's kinds, or why discovery failed.
     pub result: Result<Arc<Discovery>, Cause>,
 }
 
-/// Runs discovery when it is asked to, once for all who ask at about the same time. Clones share it.
+/// Runs discovery on demand. Callers that ask at about the same time share one run. Clones share the same
+/// state.
 #[derive(Clone, Debug)]
 pub struct SharedDiscovery(Arc<Shared>);
 
@@ -40,9 +41,10 @@ struct Shared {
     options: ListOptions,
     tasks: Tasks,
     runs: watch::Sender<Runs>,
-    /// Started by the first question.
+    /// The task that runs discovery. It is spawned when the first run is wanted.
     runner: Mutex<Option<Task>>,
-    /// Alive while anybody holds what [`SharedDiscovery::keep_current`] gave.
+    /// The task that watches CRDs. It lives while anybody holds the result of
+    /// [`SharedDiscovery::keep_current`].
     follower: Mutex<Weak<Task>>,
 }
 
@@ -52,7 +54,7 @@ struct Runs {
     wanted: u64,
     latest: Option<Answer>,
     last_success: Option<(Arc<Discovery>, Instant)>,
-    /// Whether `last_success` comes from a state file, and every run is to give that.
+    /// Whether `last_success` comes from a state file. If so, every run returns it without a request.
     is_offline: bool,
     is_stopped: bool,
 }
@@ -68,12 +70,12 @@ impl SharedDiscovery {
         Self(Arc::new(Shared { source, options, tasks, runs, runner, follower }))
     }
 
-    /// What the last run that succeeded has found. This sends nothing.
+    /// The result of the last successful run. This sends no request.
     pub fn known(&self) -> Option<Arc<Discovery>> {
         self.0.runs.borrow().last_success.as_ref().map(|(discovery, _)| discovery.clone())
     }
 
-    /// The same, if it is recent enough to choose a kind's version by.
+    /// Like [`known`](Self::known), but only if the result is recent enough for choosing a kind's version.
     pub(crate) fn current(&self) -> Option<Arc<Discovery>> {
         let is_followed = self.0.follower.lock().strong_count() > 0;
         let lifetime =
@@ -82,17 +84,18 @@ impl SharedDiscovery {
         (at.elapsed() < lifetime).then_some(discovery)
     }
 
-    /// The number of the last run that has ended, or 0.
+    /// The number of the last finished run, or 0 if there is none.
     pub(crate) fn latest_run(&self) -> u64 {
         self.0.runs.borrow().latest.as_ref().map_or(0, |answer| answer.run)
     }
 
-    /// The answer of a run that begins after this call.
+    /// Returns the answer of a run that begins after this call.
     pub async fn refreshed(&self) -> Answer {
         self.after(self.ask() - 1).await
     }
 
-    /// The latest answer if it is recent and `good_enough`, or else that of a run that begins after this call.
+    /// Returns the latest answer if it is recent and `good_enough`, and otherwise that of a run that begins
+    /// after this call.
     pub async fn refreshed_unless(&self, good_enough: impl Fn(&Discovery) -> bool) -> Answer {
         let begun = self.0.runs.borrow().begun;
         if begun > 0 {
@@ -107,11 +110,11 @@ impl SharedDiscovery {
         self.after(begun).await
     }
 
-    /// The first answer that is later than this run. It does not ask for one.
+    /// Waits for the answer of a run with a higher number than `run`. This does not request a run.
     pub async fn after(&self, run: u64) -> Answer {
         let later = |runs: &Runs| runs.latest.clone().filter(|answer| answer.run > run);
         let mut runs = self.0.runs.subscribe();
-        // `self` holds the sender.
+        // The wait cannot fail, because `self` holds the sender.
         let seen = runs.wait_for(|runs| runs.is_stopped || later(runs).is_some()).await;
         seen.ok().filter(|runs| !runs.is_stopped).and_then(|runs| later(&runs)).unwrap_or_else(|| {
             let cause = Cause::new(CauseKind::Interrupted, "the cache was shut down; build another");
@@ -131,7 +134,7 @@ impl SharedDiscovery {
         })
     }
 
-    /// Ends its requests. Every question gets an error from now on.
+    /// Cancels any running discovery. From now on, every answer is an error.
     pub fn stop(&self) {
         let mut runner = self.0.runner.lock();
         self.0.runs.send_modify(|runs| runs.is_stopped = true);
@@ -143,7 +146,7 @@ impl SharedDiscovery {
         self.0.runs.borrow().is_stopped
     }
 
-    /// Asks for one more run than has begun, and gives its number.
+    /// Requests a run after the latest one that has begun, and returns its number.
     fn ask(&self) -> u64 {
         let run = self.0.runs.borrow().begun + 1;
         self.want(run);
@@ -172,7 +175,7 @@ async fn run_when_wanted(source: Arc<dyn Source>, stall_timeout: Duration, runs:
             Some(runs.borrow()).filter(|runs| runs.is_offline).and_then(|runs| runs.last_success.clone());
         let result = match saved {
             Some((kinds, _)) => Ok(kinds),
-            // A source is the user's code.
+            // A `Source` can be user code, so it may panic.
             None => match AssertUnwindSafe(client.run(&*source, stall_timeout)).catch_unwind().await {
                 Ok(result) => result.map(Arc::new),
                 Err(_) => {

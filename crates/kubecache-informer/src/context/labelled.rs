@@ -1,4 +1,4 @@
-//! Which namespaces have certain labels, from one watch for all entries that ask the same.
+//! Tracks which namespaces match a label selector. Entries with the same selector share one watch.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -51,7 +51,7 @@ impl LabelledNamespaces {
         })
     }
 
-    /// Why the namespaces that match may be others by now.
+    /// Why the watch for this selector is failing, in which case its namespaces may be out of date.
     pub(crate) fn trouble(&self, selector: &Selector) -> Option<Cause> {
         let watch = self.0.lock().get(selector)?.upgrade()?;
         watch.status().health.cause().cloned()
@@ -64,7 +64,7 @@ impl MatchingNamespaces {
         let partition = Arc::new(partition.with_listener(writes.clone()));
         let (reflector, store) = (lister.reflector(None, partition.clone()), partition.clone());
         let reflect = async move {
-            // It ends only if the source, which is the user's code, panics.
+            // The reflector ends only if the source, which can be user code, panics.
             let _ = AssertUnwindSafe(reflector.run()).catch_unwind().await;
             let cause = Cause::new(CauseKind::Interrupted, "the source panicked");
             store.set_health(Health::new(State::Loading, Some(cause)));
@@ -72,14 +72,14 @@ impl MatchingNamespaces {
         Self { partition, lister, writes, _reflector: settings.tasks.spawn(reflect) }
     }
 
-    /// Asks the server once, and watches nothing.
+    /// Lists the matching namespaces once, without starting a watch.
     pub(crate) async fn list(selector: &Selector, settings: &Settings) -> Result<BTreeSet<String>, Cause> {
         let (lister, partition) = lister_and_store(selector, settings);
         lister.list(None, &partition).await.map_err(|cause| namespaces_unknown(&cause))?;
         Ok(names_in(&partition).unwrap_or_default())
     }
 
-    /// `None` while they cannot be listed.
+    /// The matching namespaces, or `None` while they cannot be listed.
     pub(crate) fn names(&self) -> Option<BTreeSet<String>> {
         names_in(&self.partition)
     }
@@ -103,11 +103,11 @@ fn lister_and_store(selector: &Selector, settings: &Settings) -> (Lister, Partit
     (lister.with_limiter(&settings.limiter, 0), Partition::new(collection, None))
 }
 
-/// The failure of a list of namespaces, as the cause of an entry of another kind.
+/// Rewrites the failure to list namespaces as a cause for the entry that depends on them.
 pub(crate) fn namespaces_unknown(cause: &Cause) -> Cause {
     let message = format!("{NAMESPACES_UNKNOWN}: {}", cause.message());
     match (cause.kind(), cause.code()) {
-        // A 404 would say that the entry's own kind is not served.
+        // Passing on a 404 would wrongly say that the entry's own kind is not served.
         (CauseKind::NotServed, _) => Cause::new(CauseKind::Malformed, message),
         (_, Some(code)) => Cause::from_status(code, message),
         (kind, None) => Cause::new(kind, message),

@@ -7,9 +7,9 @@ use kubecache_lister::{ListOptions, Lister, Source};
 use kubecache_store::{Collection, Filter, Partition, Resource, StoreReader};
 use tokio::{sync::Mutex, time::Instant};
 
-/// All entries share an answer for this long.
+/// How long one list of namespaces is reused by all entries.
 const SHARED_FOR: Duration = Duration::from_secs(20);
-/// They wait for the search, so a failure is shared only for as long as their shortest pause.
+/// Entries cannot settle until this list succeeds, so a failure is reused only for their shortest backoff.
 const FAILURE_SHARED_FOR: Duration = Duration::from_millis(800);
 
 /// Lists the cluster's namespaces for all entries together.
@@ -33,10 +33,10 @@ impl ClusterNamespaces {
         Self { lister: Lister::new(source, collection.clone(), options), collection, last: Mutex::default() }
     }
 
-    /// If the user may not list them, those last seen.
+    /// Returns the cluster's namespaces. If listing them is forbidden, returns those last seen, if any.
     ///
     /// # Errors
-    /// If the list has failed in a way that may pass.
+    /// If the list fails for any other reason, which may be temporary.
     pub(crate) async fn get(&self) -> Result<BTreeSet<String>, Cause> {
         let mut last = self.last.lock().await;
         if last.shared_until.is_none_or(|until| until <= Instant::now()) {

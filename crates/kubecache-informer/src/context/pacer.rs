@@ -1,4 +1,4 @@
-//! Spaces out the requests that look for new rights in discovered namespaces.
+//! Rate-limits the requests that check whether the user has gained rights in discovered namespaces.
 
 use std::time::Duration;
 
@@ -7,18 +7,19 @@ use tokio::{sync::Mutex, time::Instant};
 /// Five a second for a whole cache, however many namespaces and kinds it has.
 const BETWEEN_REQUESTS: Duration = Duration::from_millis(200);
 
-/// What a request is for. The purposes take turns, so that thousands of one hold up none of another.
+/// What a request is for. The purposes take turns, so that thousands of requests for one do not delay the
+/// others.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Purpose {
     Review,
     /// A list that a review says is allowed.
     PromisingList,
-    /// Any other list, since a review may be wrong.
+    /// A list that is tried although no review says that it is allowed, because reviews can be wrong.
     RoutineList,
 }
 
-/// tokio's mutexes serve their waiters in order, so each is a queue. Only the first of each purpose's queue stands
-/// in the common one.
+/// Tokio's mutexes are fair, so each acts as a queue. Only the head of each purpose's queue waits in the
+/// shared queue, `last_request`.
 #[derive(Debug, Default)]
 pub(crate) struct Pacer {
     by_purpose: [Mutex<()>; 3],

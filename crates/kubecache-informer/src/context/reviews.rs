@@ -1,4 +1,4 @@
-//! The rules reviews of discovered namespaces, which all entries share.
+//! SelfSubjectRulesReviews of discovered namespaces, shared by all entries.
 
 use std::{
     collections::HashMap,
@@ -15,9 +15,10 @@ use tokio::{sync::watch, time::Instant};
 
 use super::{Context, Purpose, Task};
 
-/// Entries that start within this long of a review go by it, and do not ask again.
+/// Entries that start within this long of a review reuse it.
 const SHARED_FOR: Duration = Duration::from_secs(20);
-/// Reviewing 300 namespaces at their share of the pace takes two more minutes, which keeps a new grant within five.
+/// The pause before a namespace is reviewed again. With 300 namespaces the pacer adds two more minutes, so a
+/// new grant is still noticed within five.
 const BETWEEN_REVIEWS: Duration = Duration::from_secs(150);
 
 /// When the rules were reviewed, and what they were.
@@ -27,16 +28,17 @@ pub(crate) type Reviewed = Option<(Instant, Arc<NamespaceRules>)>;
 pub(crate) struct Reviews {
     reviewer: RulesReviewer,
     by_namespace: Mutex<HashMap<String, Weak<NamespaceReviews>>>,
-    /// Held while waiting for the pacer, so that no turns are taken for reviews that are refused anyway.
+    /// Held while waiting for the pacer, so that only one review waits there. If the server turns out to
+    /// refuse reviews, the rest then use up no turns.
     next_to_review: tokio::sync::Mutex<()>,
 }
 
-/// One namespace's reviews. They end when the last of its partitions drops this.
+/// The reviews of one namespace. They stop when the last partition in that namespace drops this.
 #[derive(Debug)]
 pub(crate) struct NamespaceReviews {
     namespace: String,
     context: Arc<Context>,
-    /// The namespace is reviewed again only while a forbidden partition has subscribed to this.
+    /// The latest review. It is repeated only while a forbidden partition is subscribed to this.
     pub(crate) latest: watch::Sender<Reviewed>,
     asking: tokio::sync::Mutex<()>,
     _repeating: Task,
@@ -70,12 +72,13 @@ impl NamespaceReviews {
         reviews
     }
 
-    /// The rules as of the last few seconds. `None` if reviews are refused, or fail.
+    /// Returns the rules, from a review at most `SHARED_FOR` old. `None` if reviews are refused or fail.
     pub(crate) async fn current(&self) -> Option<Arc<NamespaceRules>> {
         self.newer_than(Instant::now().checked_sub(SHARED_FOR)).await
     }
 
-    /// The rules as of now, as after a change of credentials. All who ask at one moment share one review.
+    /// Reviews the rules now, for example after the credentials have changed. Concurrent callers share one
+    /// review.
     pub(crate) async fn refresh(&self) {
         self.newer_than(Some(Instant::now())).await;
     }

@@ -6,7 +6,8 @@ use parking_lot::Mutex;
 
 use crate::informer::EntryInformer;
 
-/// Lets a controller distrust the file for the whole cache, since a reconciler can read any store.
+/// Lets a controller stop the whole cache from relying on the state file. It must be the whole cache, because
+/// a reconciler can read any store.
 #[derive(Debug, Default)]
 pub struct StateFileUsers(Mutex<Users>);
 
@@ -23,12 +24,12 @@ impl StateFileUsers {
         entries.push(entry.clone());
     }
 
-    /// Whether an entry that has not begun to load the file should leave it alone.
+    /// Whether entries that have not begun to load the file must skip it.
     pub fn is_distrusted(&self) -> bool {
         self.0.lock().is_distrusted
     }
 
-    /// Keeps further entries from loading the file, and gives those that may have.
+    /// Stops further entries from loading the file, and returns those that may have loaded it already.
     pub fn distrust(&self) -> Vec<Arc<EntryInformer>> {
         let mut users = self.0.lock();
         users.is_distrusted = true;

@@ -6,7 +6,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 /// A task, which is cancelled when this is dropped.
 pub type Task = AbortOnDropHandle<()>;
 
-/// Spawns on one runtime, from any thread.
+/// Spawns tasks on the cache's runtime from any thread, and tracks them for shutdown.
 #[derive(Clone, Debug)]
 pub struct Tasks {
     runtime: Handle,
@@ -14,27 +14,27 @@ pub struct Tasks {
 }
 
 impl Tasks {
-    /// No tasks so far.
+    /// Creates an empty set of tasks that will run on `runtime`.
     pub fn on(runtime: Handle) -> Self {
         Self { runtime, tracker: TaskTracker::new() }
     }
 
-    /// Where they run. What is spawned there directly is not waited for.
+    /// The runtime that the tasks run on. Shutdown does not wait for tasks spawned on it directly.
     pub fn runtime(&self) -> &Handle {
         &self.runtime
     }
 
-    /// For work that goes on until its task is dropped.
+    /// Spawns work that is cancelled when the returned task is dropped.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> Task {
         AbortOnDropHandle::new(self.tracker.spawn_on(work, &self.runtime))
     }
 
-    /// For work that ends by itself at shutdown.
+    /// Spawns work that cannot be cancelled. It must end by itself at shutdown, which waits for it.
     pub fn detach(&self, work: impl Future<Output = ()> + Send + 'static) {
         self.tracker.spawn_on(work, &self.runtime);
     }
 
-    /// Starts `work` on a blocking thread. The result gives `None` if it panics or the runtime shuts down.
+    /// Starts `work` on a blocking thread. The future yields `None` if it panics or the runtime shuts down.
     pub fn spawn_blocking<T, F>(&self, work: F) -> impl Future<Output = Option<T>> + use<T, F>
     where
         T: Send + 'static,

@@ -1,5 +1,5 @@
-//! One index over the deleted objects, which are known by their serial numbers. Readers fill it, so that a write runs no
-//! further code of the user's.
+//! One index over the deleted objects, which it identifies by serial number. Readers fill it, so that a write
+//! does not have to run the user's index function again.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,7 +8,7 @@ use kubecache_store::{
     internal::{key_size, starts_with},
 };
 
-/// What the maps take for one object, and for each of its keys beside the text.
+/// The maps' overhead for one object, and again for each of its keys, not counting the key's text.
 const BOOKKEEPING_BYTES: usize = 96;
 
 #[derive(Default)]
@@ -20,12 +20,12 @@ pub(super) struct DeletedIndex {
 }
 
 impl DeletedIndex {
-    /// All objects before this one are indexed.
+    /// All objects with a lower serial number have been indexed.
     pub(super) fn next_serial(&self) -> u64 {
         self.next_serial
     }
 
-    /// Gives the bytes that this has added, which is none if another reader has come first.
+    /// Indexes one object, and returns the bytes added. That is 0 if another reader has already indexed it.
     pub(super) fn insert(&mut self, serial: u64, keys: Result<Vec<IndexKey>, ReadError>) -> usize {
         if serial < self.next_serial {
             return 0;

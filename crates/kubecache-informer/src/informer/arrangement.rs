@@ -1,4 +1,4 @@
-//! Changes to an entry's resource, scope, rights and indexes, and making its store follow them.
+//! Applies changes of an entry's resource, scope, rights and indexes to its store.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -15,16 +15,17 @@ use crate::{
     spec::EntrySpec,
 };
 
-/// What the [`plan`] is made from, and its last result.
+/// The inputs of [`plan`], and its last result.
 #[derive(Clone, Debug)]
 pub(crate) struct Arrangement {
     pub(crate) collection: Arc<Collection>,
     pub(crate) scope: ResolvedScope,
     /// Set while the cluster-wide list is refused, and single namespaces are watched instead.
     pub(crate) fallback: Option<NamespaceFallback>,
-    /// The namespaces that a scope by label means, once they are known.
+    /// For a scope by label, the matching namespaces, once they are known.
     pub(crate) matching_namespaces: Option<BTreeSet<String>>,
-    /// Whether only a state file vouches for `fallback` or `matching_namespaces`.
+    /// Whether `fallback` or `matching_namespaces` came from a state file, and the server has not confirmed
+    /// it.
     pub(crate) has_saved_namespaces: bool,
     pub(crate) partitions: PartitionSet,
     pub(crate) is_stopped: bool,
@@ -34,12 +35,12 @@ pub(crate) struct Arrangement {
 pub(crate) struct ResolvedResource {
     pub(crate) collection: Arc<Collection>,
     pub(crate) lister: Lister,
-    /// Its claim to publish the resource's metrics.
+    /// The entry's claim to publish the resource's metrics.
     pub(crate) registration: Option<Registration>,
 }
 
 impl Arrangement {
-    /// With no partitions yet.
+    /// Creates an arrangement with no partitions. Call `plan_again` to compute them.
     pub(super) fn new(collection: Arc<Collection>, scope: ResolvedScope) -> Self {
         Self {
             collection,
@@ -56,7 +57,7 @@ impl Arrangement {
         may_fall_back(&self.scope, self.collection.resource())
     }
 
-    /// The labels that its namespaces are chosen by, if they are.
+    /// The label selector that chooses the entry's namespaces, if it has one and its kind is namespaced.
     pub(crate) fn namespace_selector(&self) -> Option<&Selector> {
         match &self.scope {
             ResolvedScope::Labelled(selector) if self.collection.resource().is_namespaced() => Some(selector),
@@ -86,10 +87,11 @@ impl ResolvedResource {
 }
 
 impl EntryInformer {
-    /// Changes where it looks. Namespaces that stay keep their watches, and new partitions inherit from the old.
+    /// Changes the entry's scope. Namespaces that stay keep their watches, and new partitions inherit the
+    /// objects of those that they replace.
     ///
     /// # Errors
-    /// Whatever `change` fails with, which leaves the scope as it was.
+    /// If `change` fails, its error is returned and the scope stays as it was.
     pub fn change_scope<E>(
         &self,
         change: impl FnOnce(ResolvedScope) -> Result<ResolvedScope, E>,
@@ -99,15 +101,16 @@ impl EntryInformer {
         if scope != arrangement.scope {
             (arrangement.scope, arrangement.matching_namespaces) = (scope, None);
             self.follow(arrangement);
-            // The new partitions wait for the tier if the old ones did.
+            // If the entry is waiting for its tier, mark the new partitions as waiting too.
             self.advance(|stage| stage);
-            // A forbidden cluster-wide partition may now be free to fall back.
+            // The new scope may let a forbidden cluster-wide partition fall back to single namespaces.
             self.retry_now();
         }
         Ok(())
     }
 
-    /// Changes the arrangement, and has the store follow. This copies the objects of partitions that are replaced.
+    /// Changes the arrangement and updates the store to match. This copies the objects of replaced
+    /// partitions, so it can be slow.
     pub(crate) fn rearrange(&self, change: impl FnOnce(&mut Arrangement)) {
         let mut arrangement = self.arrangement.lock();
         if !arrangement.is_stopped {
@@ -128,7 +131,7 @@ impl EntryInformer {
             let (commit, replaced) = self.store.apply(prepared);
             old_view = Some(replaced);
             self.latest.send_replace(latest);
-            // Observers are called next, and may change the entry in turn.
+            // Unlock now, because observers are called next and may change the entry themselves.
             drop(arrangement);
             commit
         });
@@ -137,9 +140,9 @@ impl EntryInformer {
     /// Adds an index, and fills it in the background. Adding one that is there already does nothing.
     ///
     /// # Errors
-    /// If another index has its name.
+    /// If a different index has the same name.
     pub fn add_index(&self, index: Index) -> Result<(), IndexError> {
-        // Partitions that are being prepared would miss it.
+        // Hold the lock, or partitions that are being prepared would miss the index.
         let arrangement = self.arrangement.lock();
         if self.store.view().indexes().contains(&index) {
             return Ok(());
@@ -152,7 +155,7 @@ impl EntryInformer {
         Ok(())
     }
 
-    /// Ends its tasks and drops its objects, telling no subscriber.
+    /// Ends the entry's tasks and drops its objects, without notifying subscribers.
     pub fn stop(&self) {
         let arrangement = self.end_tasks();
         let _old_view = self.store.stop();
@@ -162,7 +165,7 @@ impl EntryInformer {
         self.listener.state_changed();
     }
 
-    /// Stops it, and tells subscribers that its objects are no longer watched.
+    /// Stops the entry, and sends subscribers an `unwatched` delete for each of its objects.
     pub fn remove(&self) {
         let arrangement = self.end_tasks();
         let unwatched = self.store.prepare_to_stop();

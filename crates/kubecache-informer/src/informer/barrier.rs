@@ -1,4 +1,4 @@
-//! Waits until the store has all that the server had at some moment.
+//! A barrier waits until the store has everything that the server had when the barrier began.
 
 use std::{cmp::Ordering, collections::HashMap, sync::Arc, time::Duration};
 
@@ -13,11 +13,12 @@ use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
 use super::EntryInformer;
 
-/// A busy watch gets there by itself within this long, and then need not be disturbed.
+/// How long to wait before asking a reflector to catch up. A busy watch gets there by itself in this time,
+/// and then need not be restarted.
 const BEFORE_ASKING: Duration = Duration::from_millis(50);
 const BETWEEN_PROBES: Duration = Duration::from_secs(1);
 
-/// What shows that a partition has caught up. A list that begins from now on always does.
+/// What proves that a partition has caught up. A list that starts after the barrier is always proof as well.
 pub(super) enum Goal {
     Version(String),
     NewList,
@@ -28,7 +29,7 @@ impl EntryInformer {
     /// that are watched.
     ///
     /// # Errors
-    /// At `deadline`, or as soon as a partition that it is about is forbidden, not served or stopped.
+    /// At `deadline`, or as soon as one of the partitions concerned is forbidden, not served or stopped.
     pub async fn pass_barrier(&self, namespace: Option<&str>, deadline: Instant) -> Result<(), WaitError> {
         let mut last_failure = None;
         let passed = async {
@@ -38,7 +39,8 @@ impl EntryInformer {
         timeout_at(deadline, passed).await.unwrap_or_else(|_| Err(self.timed_out(namespace, last_failure)))
     }
 
-    /// Asks the server where it stands, until it answers. All namespaces share one sequence of versions.
+    /// Asks the server for its current resourceVersion, retrying until it answers. One request is enough,
+    /// because all namespaces share one sequence of versions.
     pub(super) async fn probe(
         &self,
         namespace: Option<&str>,
@@ -53,8 +55,9 @@ impl EntryInformer {
                 match lister.probe(partitions[0].namespace.as_deref()).await {
                     Ok(version) => {
                         *last_failure = None;
-                        // Some aggregated APIs give every list the version "0". And a server that is behind the store
-                        // has had its etcd restored.
+                        // Only a new list helps if the version is useless. Some aggregated APIs give every
+                        // list the version "0", and a server that is behind the store has had its etcd
+                        // restored.
                         let is_ahead =
                             |held: &String| compare_versions(held, &version).is_some_and(Ordering::is_gt);
                         let is_useless = matches!(version.as_str(), "" | "0")
@@ -102,7 +105,7 @@ impl EntryInformer {
             let is_time_to_ask = Instant::now() >= ask_at;
             for partition in behind.into_iter().filter(|_| is_time_to_ask) {
                 asked.entry(partition.namespace).or_insert_with_key(|namespace| {
-                    // The server has just answered, so a pause after an outage can end.
+                    // The server has just answered, so cut short any backoff from an outage.
                     if partition.health.state() != State::Ready {
                         lister.retry_now();
                     }
@@ -121,7 +124,8 @@ impl EntryInformer {
         }
     }
 
-    /// The partition that answers for `namespace`, or all that listings cover. There is at least one.
+    /// The partition that covers `namespace`, or with `None`, all that are not excluded. The result is never
+    /// empty.
     fn partitions_for(&self, namespace: Option<&str>) -> Result<Vec<PartitionStatus>, WaitError> {
         let partitions: Vec<_> = match namespace {
             Some(namespace) => self.partition_for(namespace).into_iter().collect(),
@@ -134,7 +138,7 @@ impl EntryInformer {
         }
     }
 
-    /// The partition that answers for `namespace`, if that is watched.
+    /// The partition that covers `namespace`, or `None` if that is not watched.
     pub fn partition_for(&self, namespace: &str) -> Option<PartitionStatus> {
         self.store.peek(|view| view.partition_for(namespace))
     }
@@ -145,12 +149,12 @@ pub(super) fn shows_version(partition: &PartitionStatus, version: &str) -> bool 
         && partition.resource_version.as_deref().is_some_and(|reached| has_reached(reached, version))
 }
 
-/// Waiting for such a partition would be in vain.
+/// Whether the partition is in a state in which waiting for it is pointless.
 pub(super) fn has_nothing_to_show(partition: &PartitionStatus) -> bool {
     matches!(partition.health.state(), State::Forbidden | State::NotServed | State::Stopped)
 }
 
-/// Such a partition has nothing to catch up with.
+/// Whether this is the placeholder for a selector that matches no namespace. It has nothing to catch up with.
 fn is_of_no_namespace(partition: &PartitionStatus) -> bool {
     partition.namespace.as_deref() == Some(NO_NAMESPACE)
 }

@@ -1,4 +1,4 @@
-//! The bodies of a metadata-only entry, fetched on demand.
+//! Fetches and caches the full objects ("bodies") of a metadata-only entry on demand.
 
 use std::sync::Arc;
 
@@ -16,12 +16,12 @@ use super::EntryInformer;
 /// A shared GET may predate the latest event, so it is tried again if its result is older.
 const ATTEMPTS: usize = 3;
 
-/// Why an object's body could not be had.
+/// Why an object's body could not be fetched.
 #[derive(Debug)]
 pub enum BodyError {
     /// The store cannot tell whether the object exists.
     Read(ReadError),
-    /// The request for it failed.
+    /// The GET for this object failed.
     Request(ObjectKey, Cause),
 }
 
@@ -48,7 +48,7 @@ impl Bodies {
         Self(Cache::with_options(options, BySize, DefaultHashBuilder::default(), DefaultLifecycle::default()))
     }
 
-    /// A secret must not outlive its object.
+    /// Drops the bodies that `changes` made outdated, so that a Secret's data does not outlive its object.
     pub(crate) fn forget(&self, changes: &[Change]) {
         if self.0.is_empty() {
             return;
@@ -67,8 +67,9 @@ impl Bodies {
 }
 
 impl EntryInformer {
-    /// The body of an object from this entry's store, or from a frozen or fresh copy of that. A metadata-only entry
-    /// asks the server, unless it remembers that version or a later one. `None` if the object is gone.
+    /// Returns the full object for one from this entry's store, or from a frozen or fresh copy of the store.
+    /// A metadata-only entry asks the server, unless it has cached that version or a later one. Returns
+    /// `None` if the object is gone.
     ///
     /// # Errors
     /// If the entry was stopped, or the request fails.

@@ -18,7 +18,8 @@ use crate::{
 };
 
 impl EntryInformer {
-    /// Lists the entry once into a new store, by the same plan as the live one. A list that fails is not retried.
+    /// Lists the entry once into a new store, choosing partitions as the live store does. A failed list is
+    /// not retried, and shows in its partition's state.
     pub async fn fresh(&self) -> Arc<dyn StoreReader> {
         let live = self.latest.borrow().clone();
         if live.is_stopped {
@@ -52,7 +53,8 @@ impl EntryInformer {
             let search = found.clone().map_or(NamespaceSearch::Running, NamespaceSearch::Found);
             arrangement.fallback = Some(NamespaceFallback { refusal, search });
             self.list_once(&store, &mut arrangement, &lister).await;
-            // The partition for all other namespaces comes first. Nothing is known of them.
+            // The first partition stands for all the namespaces that have none of their own. They could not
+            // be listed, so record the failure there.
             if let (Err(cause), Some(others)) = (found, store.writers(None).first()) {
                 record_failure(others, State::Overdue, cause);
             }

@@ -1,4 +1,4 @@
-//! Which resource an entry means, by what the server says.
+//! Resolves an entry's name to a resource, using discovery.
 
 use kubecache_diagnostics::{Cause, CauseKind, Resource, Verb};
 use kubecache_lister::{Discovery, internal::names_a_version};
@@ -6,25 +6,25 @@ use kubecache_lister::{Discovery, internal::names_a_version};
 use super::EntryInformer;
 use crate::spec::ResourceRef;
 
-/// How old the discovery may be that a lookup goes by.
+/// How old a discovery result a lookup accepts.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Age {
-    /// A recent one, if it has the kind.
+    /// A recent result if it has the kind, and otherwise a new run.
     Recent,
-    /// The latest that the cache has.
+    /// The cache's latest result, however old.
     Latest,
-    /// One that is yet to begin.
+    /// The result of a run that has not begun yet.
     Fresh,
 }
 
 pub(crate) struct Found {
     pub(crate) resource: Result<Resource, Cause>,
-    /// Runs of discovery after this one may tell otherwise.
+    /// The discovery run that this is based on. A later run may give a different result.
     pub(crate) run: u64,
 }
 
 impl EntryInformer {
-    /// Asks the server, unless the resource was given in full.
+    /// Finds the entry's resource through discovery, unless it was given in full or has been pinned.
     pub(crate) async fn look_up(&self, age: Age) -> Found {
         let (context, discovery) = (&*self.context, &self.context.discovery);
         let run = discovery.latest_run();
@@ -33,7 +33,7 @@ impl EntryInformer {
         }
         let name = match &self.spec.selection.resource {
             ResourceRef::Known(resource) => return Found { resource: Ok(resource.clone()), run },
-            // This asks about those groups alone, which on an old server spares a request for every other.
+            // Query only these groups. On an old server, full discovery would take a request for every group.
             ResourceRef::Versions(api_versions, plural) => {
                 let timeout = context.list_options.stall_timeout;
                 let resource = Discovery::find(&*context.source, api_versions, plural, timeout).await;
@@ -60,8 +60,9 @@ impl EntryInformer {
     fn resolve_name(&self, name: &str, discovery: &Discovery) -> Result<Resource, Cause> {
         discovery.resolve(name).cloned().map_err(|cause| match cause.kind() {
             CauseKind::NotServed | CauseKind::Ambiguous => cause,
-            // Some clusters have a group that is down for good, and a kind that the program can do without must not keep
-            // it from settling there. The message still names the group.
+            // In some clusters an API group is permanently down, so discovery can never rule a kind out.
+            // Treat an optional kind as not served, so that the cache can still settle. The message still
+            // names the group.
             _ if self.spec.optional && !name.contains('.') => {
                 Cause::new(CauseKind::NotServed, cause.message())
             }
@@ -69,7 +70,7 @@ impl EntryInformer {
         })
     }
 
-    /// Keeps it on `resource`, whichever version its kind comes to prefer.
+    /// Pins the entry to `resource`, even if the server later prefers another version of its kind.
     pub fn stay_on(&self, resource: Resource) {
         self.pinned.get_or_init(|| resource);
     }
@@ -79,7 +80,8 @@ impl EntryInformer {
         matches!(self.spec.selection.resource, ResourceRef::Known(_)) || self.pinned.get().is_some()
     }
 
-    /// Whether it was given by a name without a version, and has been found in a group that can gain or lose versions.
+    /// Whether the entry follows the server's preferred version. It does if it was named without a version,
+    /// and resolved to a group that can gain or lose versions.
     pub fn follows_versions(&self) -> bool {
         let (ResourceRef::Named(name), Some(collection)) =
             (&self.spec.selection.resource, self.resolved_collection())
@@ -91,8 +93,8 @@ impl EntryInformer {
             && !names_a_version(name, collection.resource())
     }
 
-    /// The version that it should be on. It stays with the kind that its name meant at first, even if another group
-    /// takes up that name.
+    /// The preferred version of the entry's current kind. The entry stays with the kind that its name first
+    /// resolved to, even if another group later uses that name.
     pub(crate) fn preferred_in(&self, discovery: &Discovery) -> Option<Resource> {
         let served = discovery.preferred_version_of(&self.resource()).filter(|_| self.follows_versions())?;
         Some(served.resource.clone())

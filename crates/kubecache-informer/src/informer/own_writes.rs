@@ -1,4 +1,5 @@
-//! The program's own writes that the store may not show yet, and the wait until it does.
+//! Read-your-writes: tracks the program's own writes that the store may not show yet, and waits until it
+//! does.
 
 use std::{collections::BTreeMap, time::Duration};
 
@@ -14,27 +15,28 @@ use super::{
     barrier::{Goal, has_nothing_to_show, shows_version},
 };
 
-/// An event that is due comes within this long, unless the watch is dead or far behind.
+/// How long to wait for a write's watch event before using a barrier. It takes longer only if the watch is
+/// dead or far behind.
 const EVENT_PATIENCE: Duration = Duration::from_secs(2);
-/// Past so many objects, writes are remembered by namespace alone. That bounds the memory of a program that never
-/// reads consistently, or whose watch is down.
+/// Above this many objects, writes are tracked per namespace instead. That bounds the memory of a program
+/// that never reads consistently, or whose watch is down.
 const MOST_REMEMBERED: usize = 4096;
 
-/// What the store must show, or wait for, before it is known to hold a write. All that is given must hold.
+/// The conditions under which the store is known to reflect a write. All that are set must hold.
 #[derive(Clone, Debug, Default)]
 pub struct Expectation {
-    /// The partition has reached this version.
+    /// The partition has reached this resourceVersion.
     pub version: Option<String>,
-    /// No object with this uid stands under the name.
+    /// The store holds no object with this uid under the written name.
     pub removed_uid: Option<String>,
-    /// No event need come, so waiting for one is not worth it.
+    /// The write may cause no watch event, so do not wait for one.
     pub may_go_unheard: bool,
-    /// Only a barrier that begins after this moment can tell.
+    /// Only a barrier that begins after this moment proves that the store has the write.
     pub barrier_after: Option<Instant>,
 }
 
 impl Expectation {
-    /// A write of which nothing is known, but that it is over by `moment`.
+    /// For a write whose outcome is unknown, but which cannot take effect after `moment`.
     pub fn settled_by(moment: Instant) -> Self {
         Self { barrier_after: Some(moment), ..Self::default() }
     }
@@ -58,16 +60,17 @@ fn later_of(one: String, other: String) -> String {
     if has_reached(&one, &other) { one } else { other }
 }
 
-/// A copy of one of [`OwnWrites`], with its number.
+/// A copy of one record in [`OwnWrites`]: its key, sequence number and expectation.
 type Pending = (ObjectKey, u64, Expectation);
 
 /// By namespace and name. An empty name stands for any object in the namespace.
 #[derive(Debug, Default)]
 pub(super) struct OwnWrites {
-    /// Each has a number, so that a reader forgets only what it has waited for.
+    /// Each record has a sequence number, so that a reader does not remove a newer write than it waited for.
     pending: BTreeMap<ObjectKey, (u64, Expectation)>,
     recorded: u64,
-    /// Twice what the last pruning left, so that pruning costs a constant for each write.
+    /// The size at which to prune next: twice what the last pruning left, so that the amortized cost per
+    /// write is constant.
     prune_at: usize,
 }
 
@@ -78,7 +81,7 @@ impl OwnWrites {
         self.pending.insert(key, (self.recorded, earlier.and(expectation)));
     }
 
-    /// Those in one namespace, or else all.
+    /// The pending writes in one namespace, or in all if it is `None`.
     fn within(&self, namespace: Option<&str>) -> impl Iterator<Item = (&ObjectKey, &(u64, Expectation))> {
         let from_there = self.pending.range(ObjectKey::new(namespace.unwrap_or_default(), "")..);
         from_there.take_while(move |(key, _)| namespace.is_none_or(|name| key.namespace() == name))
@@ -86,7 +89,7 @@ impl OwnWrites {
 }
 
 impl EntryInformer {
-    /// Remembers a write to `key`, whose name is empty if it is not known.
+    /// Records a write to `key`. If the object's name is not known, leave the name empty.
     pub fn expect_write(&self, key: ObjectKey, expectation: Expectation) {
         let mut writes = self.own_writes.lock();
         writes.insert(key, expectation);
@@ -96,7 +99,8 @@ impl EntryInformer {
         let now = Instant::now();
         writes.pending.retain(|key, (_, expected)| match self.can_show(key) {
             true => !self.shows(key, expected),
-            // Its next list will have the write, if that is over.
+            // The partition cannot be read now. Its next list will include the write, unless that is still in
+            // flight.
             false => expected.barrier_after > Some(now),
         });
         if writes.pending.len() > MOST_REMEMBERED {
@@ -108,13 +112,14 @@ impl EntryInformer {
         writes.prune_at = (2 * writes.pending.len()).max(64);
     }
 
-    /// When the last write of unknown outcome, in one namespace or in any, can no longer take effect.
+    /// The time after which no write with an unknown outcome can still take effect, in one namespace or in
+    /// all.
     pub fn writes_are_over_at(&self, namespace: Option<&str>) -> Option<Instant> {
         self.own_writes.lock().within(namespace).filter_map(|(_, (_, expected))| expected.barrier_after).max()
     }
 
-    /// Returns once the store holds the writes that were remembered before this call: all, those in a namespace, or
-    /// those to one object there.
+    /// Waits until the store reflects the writes recorded before this call. Pass `namespace`, or both
+    /// `namespace` and `name`, to wait for only some of them.
     ///
     /// # Errors
     /// If a barrier is needed, and cannot be passed within `timeout`.
@@ -147,7 +152,7 @@ impl EntryInformer {
         let (first, mut last_failure) = (awaited[0].0.namespace(), None);
         let caught_up = async {
             let goal = self.goal_for(&awaited, &mut last_failure).await?;
-            // One wait for each partition, however many of the namespaces it answers for.
+            // Wait once per partition, however many of the namespaces it covers.
             let partition_of =
                 |key: &ObjectKey| self.partition_for(key.namespace()).and_then(|it| it.namespace);
             let by_partition: BTreeMap<_, _> =
@@ -162,7 +167,8 @@ impl EntryInformer {
         Ok(())
     }
 
-    /// The server is asked only if the writes' own versions do not do: a later version may take a relist to reach.
+    /// Chooses what the store must reach. The server is probed only if the writes' own versions are not
+    /// enough, because reaching its later version may take a relist.
     async fn goal_for(
         &self,
         awaited: &[Pending],
@@ -178,7 +184,8 @@ impl EntryInformer {
             return Ok(Goal::Version(latest));
         }
         let goal = self.probe(Some(awaited[0].0.namespace()), last_failure).await?;
-        // If this read times out, as during a long relist, the next need not start from a later version.
+        // Save the probed version. If this read times out, as during a long relist, the next one can wait for
+        // the same version instead of a later one.
         if let Goal::Version(version) = &goal {
             let pending = &mut self.own_writes.lock().pending;
             for (key, number, _) in awaited {
@@ -217,18 +224,20 @@ impl EntryInformer {
         }
     }
 
-    /// If not, a read there fails by itself, or says that it does not cover the namespace.
+    /// Whether the key's partition could ever show the write. If not, there is no need to wait: the read
+    /// itself will fail, or report that the namespace is not covered.
     fn can_show(&self, key: &ObjectKey) -> bool {
         self.partition_for(key.namespace()).is_some_and(|partition| !has_nothing_to_show(&partition))
     }
 
-    /// The version of a stale partition proves nothing, since etcd may have been restored meanwhile.
+    /// Whether the key's partition is ready. A stale one's version proves nothing, since etcd may have been
+    /// restored.
     fn is_ready(&self, key: &ObjectKey) -> bool {
         self.partition_for(key.namespace()).is_some_and(|partition| partition.health.state() == State::Ready)
     }
 
     fn shows(&self, key: &ObjectKey, expected: &Expectation) -> bool {
-        // The version is read first, so that the object is at least as new as it says.
+        // Read the version before the object, so that the object is at least as new as the version.
         let has_version = expected.version.as_deref().is_none_or(|version| {
             self.partition_for(key.namespace()).is_some_and(|partition| shows_version(&partition, version))
         });

@@ -1,4 +1,5 @@
-//! Filling an entry from a state file before its first request, and replacing that with a real list for those who act on it.
+//! Fills an entry from a state file before its first request, and replaces that data with a real list when a
+//! caller is going to act on it.
 
 use std::{
     collections::BTreeMap,
@@ -24,10 +25,10 @@ use crate::{
 
 pub(crate) struct Restoration {
     stage: Mutex<Stage>,
-    /// The work holds the sender, so this closes however that ends.
+    /// The restore future holds the sender, so this closes whether that finishes, panics or is cancelled.
     has_ended: watch::Receiver<()>,
     pub(crate) needs_list: watch::Sender<bool>,
-    /// Set from when the file is found to fit, until real lists have replaced all that it has brought.
+    /// Set from when the file is accepted until real lists have replaced everything loaded from it.
     is_in_use: AtomicBool,
 }
 
@@ -40,21 +41,21 @@ enum Stage {
 /// Which partitions an entry had when it was saved.
 #[derive(Debug)]
 pub struct SavedLayout {
-    /// What it held.
+    /// The resource that the entry held.
     pub resource: Resource,
-    /// Set if it chose its namespaces by their labels.
+    /// The label selector that chose its namespaces, if it had one.
     pub namespace_selector: Option<String>,
-    /// Whether it had fallen back to single namespaces.
+    /// Whether its cluster-wide list was forbidden, so that it had fallen back to single namespaces.
     pub was_refused: bool,
-    /// Its namespaces, and whether each had a part in its listings.
+    /// Its namespaces, each with whether it was included in the entry's listings.
     pub namespaces: BTreeMap<String, bool>,
-    /// The namespaces that were over the limit.
+    /// The namespaces that were not watched, because of the limit on partitions.
     pub skipped: Vec<String>,
 }
 
 impl EntryInformer {
-    /// Runs `restore` as soon as the cache starts, whatever the entry's tier, and sends nothing before that has ended. Call it
-    /// before the entry is added to an orchestrator.
+    /// Runs `restore` as soon as the cache starts, whatever the entry's tier. The entry sends no request
+    /// until that has ended. Call this before adding the entry to an orchestrator.
     pub fn restore_with(&self, restore: impl Future<Output = ()> + Send + 'static) {
         let (running, has_ended) = watch::channel(());
         let stage = Mutex::new(Stage::Waiting(restore.map(move |()| drop(running)).boxed()));
@@ -81,22 +82,23 @@ impl EntryInformer {
 
     pub(crate) async fn until_restored(&self) {
         if let Some(restoration) = self.restoration.get() {
-            // Nothing is ever sent.
+            // Nothing is ever sent, so this returns when the sender is dropped.
             let _ = restoration.has_ended.clone().changed().await;
         }
     }
 
-    /// What its store would hold of `resource`.
+    /// The collection that the entry's store would use for `resource`.
     pub fn collection_for(&self, resource: Resource) -> std::sync::Arc<Collection> {
         self.spec.collection(&self.context, resource)
     }
 
-    /// The labels that its namespaces are chosen by, if they are.
+    /// The label selector that chooses the entry's namespaces, if it has one and its kind is namespaced.
     pub fn namespace_selector(&self) -> Option<Selector> {
         self.latest.borrow().namespace_selector().cloned()
     }
 
-    /// Assumes what it would otherwise have to ask the server, as far as that fits its scope, and gives the partitions to fill.
+    /// Takes the resource and namespaces from the saved layout instead of asking the server, as far as they
+    /// fit the current scope. Returns the partitions to fill.
     pub fn arrange_as_saved(&self, saved: &SavedLayout) -> Vec<Partition> {
         self.restoration.get().inspect(|restoration| restoration.is_in_use.store(true, SeqCst));
         if !self.is_resolved() {
@@ -127,8 +129,8 @@ impl EntryInformer {
         self.writers().into_iter().filter(is_to_be_filled).collect()
     }
 
-    /// Has every partition that goes back to a state file list for real, now or once it has been loaded. Tells whether there
-    /// may be any.
+    /// Makes every partition whose objects came from a state file do a real list, now or once it has been
+    /// loaded. Returns whether there may be any such partition.
     pub fn distrust_state_file(&self) -> bool {
         let may_be_in_use = |restoration: &&Restoration| {
             restoration.has_ended.has_changed().is_ok() || restoration.is_in_use.load(SeqCst)
@@ -141,7 +143,7 @@ impl EntryInformer {
 
     pub(crate) async fn until_list_is_needed(&self) {
         match self.restoration.get() {
-            // `self` holds the sender.
+            // The wait cannot fail, because `self` holds the sender.
             Some(restoration) => {
                 drop(restoration.needs_list.subscribe().wait_for(|&is_needed| is_needed).await)
             }
@@ -149,7 +151,7 @@ impl EntryInformer {
         }
     }
 
-    /// Returns once nothing in one namespace, or in all, goes back to a state file.
+    /// Waits until real lists have replaced all data from a state file, in one namespace or in all.
     ///
     /// # Errors
     /// At `deadline`, or if the cache is offline.
@@ -171,7 +173,7 @@ impl EntryInformer {
                 if namespace.is_some() && self.is_listed(namespace) {
                     return;
                 }
-                // `self` holds the sender.
+                // The wait cannot fail, because `self` holds the sender.
                 let _ = writes.changed().await;
             }
             restoration.is_in_use.store(false, SeqCst);
@@ -179,7 +181,8 @@ impl EntryInformer {
         timeout_at(deadline, listed).await.map_err(|_| self.timed_out(namespace, None))
     }
 
-    /// A partition that is loading counts too, since it may have taken the place of one that could be read.
+    /// Whether no partition still needs a real list. A loading one does, since it may have replaced one that
+    /// was readable.
     fn is_listed(&self, namespace: Option<&str>) -> bool {
         let is_due = |partition: &PartitionStatus| {
             partition.saved_at.is_some()

@@ -1,4 +1,4 @@
-//! Saying that an entry waits for its tier, so that it is not taken for one that is slow.
+//! Marks an entry as waiting for its tier, so that it is not mistaken for a slow one.
 
 use kubecache_diagnostics::{Cause, CauseKind, Health, State};
 use kubecache_store::StoreWriter;
@@ -13,9 +13,10 @@ pub(super) enum Stage {
 }
 
 impl EntryInformer {
-    /// Goes to `next`, unless it has started, and has its partitions say so.
+    /// Moves to the stage that `next` returns, and updates the partitions' causes. Does nothing once the
+    /// entry has started.
     pub(super) fn advance(&self, next: impl FnOnce(Stage) -> Stage) {
-        // Held throughout, so that no partition is said to wait after its reflector has begun.
+        // Held throughout, so that no partition is marked as waiting after its reflector has started.
         let mut stage = self.stage.lock();
         if *stage == Stage::Started {
             return;
@@ -26,7 +27,7 @@ impl EntryInformer {
             let message = format!("the {} tier starts after the critical kinds", self.spec.tier);
             let cause =
                 (*stage == Stage::WaitingForTier).then(|| Cause::new(CauseKind::WaitingForTier, message));
-            // A state file may have told more of a partition.
+            // Leave settled partitions alone: they were restored from a state file.
             for partition in self.writers().iter().filter(|it| !it.status().health.state().is_settled()) {
                 partition.set_health(Health::new(State::Loading, cause.clone()));
             }

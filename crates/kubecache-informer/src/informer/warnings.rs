@@ -1,4 +1,4 @@
-//! What is wrong with an entry that nevertheless works.
+//! Warnings about problems that do not stop an entry from working.
 
 use kubecache_codec::internal::why_never_found;
 use kubecache_diagnostics::internal::short_line;
@@ -8,7 +8,7 @@ use super::EntryInformer;
 use crate::plan::NamespaceSearch;
 
 impl EntryInformer {
-    /// Looks for field paths that its objects cannot have, and logs those that are new.
+    /// Finds field paths that the entry's objects can never have, and logs a warning once for each.
     pub(crate) fn check_paths(&self) {
         if !self.is_resolved() {
             return;
@@ -17,13 +17,14 @@ impl EntryInformer {
         let (resource, selection, view) = (self.resource(), &self.spec.selection, self.store.view());
         let filtered =
             selection.local_fields.terms().map(|(path, ..)| path).filter(|path| !is_server_alias(path));
-        // Fields are often ignored for all entries at once, and outside the metadata no path fits every kind.
+        // Check only the ignored paths in `metadata`. Fields are often ignored for all entries at once, and
+        // other paths do not exist in every kind.
         let ignored = selection
             .rules
             .ignored_fields
             .iter()
             .filter(|path| path.leading_keys().next() == Some("metadata"));
-        // A transform may add any field.
+        // A transform may add any field, so these paths are checked only if there is none.
         let after_transforms = (view.indexes().iter().flat_map(Index::paths))
             .chain(&selection.kept_fields)
             .chain(ignored)

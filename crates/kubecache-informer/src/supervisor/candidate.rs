@@ -1,7 +1,8 @@
-//! When to try a namespace that was discovered, and that nobody has named.
+//! Decides when to try listing in a namespace that was discovered, and not named by the user.
 //!
-//! There may be hundreds, times dozens of kinds, and the user has rights in few. So one rules review stands in for
-//! all first lists in a namespace, and what is forbidden is tried again at a pace that the whole cache shares.
+//! There may be hundreds of these, times dozens of kinds, and the user has rights in few. So one rules review
+//! per namespace replaces the first lists that would be forbidden, and retries share one rate limit across
+//! the cache.
 
 use std::{sync::Arc, time::Duration};
 
@@ -38,7 +39,8 @@ impl CandidateNamespace {
         }))
     }
 
-    /// Makes the partition forbidden if a review says so. One that has inherited objects is worth a real list.
+    /// Marks the partition forbidden if a rules review denies the list. A partition that has inherited
+    /// objects skips the review, and tries a real list.
     pub(super) async fn review(&self, partition: &Partition) {
         if !self.is_discovered() || partition.status().health.state().is_synced() {
             return;
@@ -66,7 +68,7 @@ impl CandidateNamespace {
     }
 
     async fn until_named(&self) {
-        // The informer holds the sender.
+        // The wait cannot fail, because the informer holds the sender.
         let _ = self.informer.latest.subscribe().wait_for(|latest| !self.is_discovered_in(latest)).await;
     }
 }
@@ -83,7 +85,7 @@ impl Candidate for CandidateNamespace {
             tokio::time::sleep(pause).await;
             pacer.turn(Purpose::RoutineList).await;
         };
-        // Only a review that comes after the last refusal is news.
+        // Subscribe only now, so that reviews from before the last refusal are ignored.
         let mut reviewed = self.reviews.latest.subscribe();
         let promising = async {
             while reviewed.changed().await.is_ok() {
@@ -93,7 +95,7 @@ impl Candidate for CandidateNamespace {
             }
             pacer.turn(Purpose::PromisingList).await;
         };
-        // `promising` hears what these reviews say.
+        // A request to retry triggers a new review, whose result reaches `promising`.
         let review_when_asked = async {
             loop {
                 self.informer.retry.notified().await;

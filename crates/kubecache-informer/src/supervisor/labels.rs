@@ -1,4 +1,5 @@
-//! Keeps an entry whose scope is a namespace selector on the namespaces that match.
+//! For an entry whose scope is a namespace selector, keeps its partitions in line with the matching
+//! namespaces.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -20,19 +21,19 @@ pub(super) async fn follow(informer: &Arc<EntryInformer>) {
         match selector_of(informer) {
             // Boxed, so that the many entries with other scopes do not hold this memory.
             Some(selector) => Box::pin(follow_selector(informer, selector)).await,
-            // The informer holds the sender.
+            // The wait cannot fail, because the informer holds the sender.
             None => drop(arrangements.changed().await),
         }
     }
 }
 
-/// Until its kind is known, it may turn out to have no namespaces.
+/// `None` until the kind is resolved, because it may turn out to be cluster-scoped.
 fn selector_of(informer: &EntryInformer) -> Option<Selector> {
     let selector = informer.latest.borrow().namespace_selector().cloned();
     selector.filter(|_| informer.is_resolved())
 }
 
-/// Ends when the entry has another scope.
+/// Returns when the entry no longer uses this selector.
 async fn follow_selector(informer: &Arc<EntryInformer>, selector: Selector) {
     let namespaces = informer.context.labelled.watch(&selector, &informer.context);
     let (mut changes, mut arrangements) = (namespaces.changes(), informer.latest.subscribe());
@@ -48,7 +49,8 @@ async fn follow_selector(informer: &Arc<EntryInformer>, selector: Selector) {
                 set_namespaces(informer, &selector, None).await;
             }
             None if is_awaited => tell_why_unknown(informer, &namespaces, &mut errors_told),
-            // If the namespaces can no longer be listed, it keeps those that it has, and warns.
+            // If namespaces can no longer be listed, the entry keeps those that it has, and its status shows
+            // a warning.
             _ => tell_if_none_may_be_wrong(informer, &namespaces),
         }
         tokio::select! {
@@ -81,7 +83,8 @@ fn tell_why_unknown(informer: &EntryInformer, namespaces: &MatchingNamespaces, e
     let Some(cause) = status.health.cause().map(namespaces_unknown) else { return };
     let state = if status.health.state() == State::Forbidden { State::Forbidden } else { State::Loading };
     let is_news = std::mem::replace(errors_told, status.errors) != status.errors;
-    // The scope may just have changed, and the partitions that are filled are their reflectors' to write.
+    // Write only to the placeholder partition. The scope may just have changed, and real partitions belong to
+    // their reflectors.
     for awaited in informer
         .writers()
         .iter()
@@ -94,7 +97,8 @@ fn tell_why_unknown(informer: &EntryInformer, namespaces: &MatchingNamespaces, e
     }
 }
 
-/// That no namespace matches is only as fresh as the watch of namespaces.
+/// If no namespace matches, the entry is ready and empty. Mark it stale while the watch of namespaces is not
+/// ready, since one may match by now.
 fn tell_if_none_may_be_wrong(informer: &EntryInformer, namespaces: &MatchingNamespaces) {
     let health = namespaces.status().health;
     let state = if health.state() == State::Ready { State::Ready } else { State::Stale };

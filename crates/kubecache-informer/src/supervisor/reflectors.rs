@@ -15,7 +15,7 @@ use tokio::sync::mpsc::UnboundedSender;
 use super::candidate::CandidateNamespace;
 use crate::{context::Task, informer::EntryInformer};
 
-/// The cluster-wide reflector has ended on a 403, and left its partition as it was.
+/// Sent when the cluster-wide reflector has stopped on a 403, leaving its partition unchanged.
 pub(super) struct Refused {
     pub(super) partition: PartitionId,
     pub(super) cause: Cause,
@@ -36,7 +36,7 @@ impl Reflectors {
         let mut arrangements = self.informer.latest.subscribe();
         loop {
             self.start_and_stop();
-            // The informer holds the sender.
+            // The wait cannot fail, because the informer holds the sender.
             let _ = arrangements.changed().await;
         }
     }
@@ -49,7 +49,8 @@ impl Reflectors {
 
     fn start_and_stop(&self) {
         let latest = self.informer.latest.borrow().clone();
-        // A namespace that may have lost its labels must not become ready.
+        // These namespaces came from a state file, and may no longer match the selector. They must not become
+        // ready until that is confirmed.
         if latest.has_saved_namespaces && latest.matching_namespaces.is_some() {
             return;
         }
@@ -85,20 +86,20 @@ async fn reflect(
     partition: Arc<Partition>,
     refusals: UnboundedSender<Refused>,
 ) {
-    // What it inherited may be older than an index.
+    // Inherited objects may predate an index, and so be missing from it.
     if has_unfilled_indexes(&partition) {
         let partition = partition.clone();
         informer.context.tasks.spawn_blocking(move || partition.fill_indexes()).await;
     }
     let candidate = CandidateNamespace::of(&partition, &informer);
     if let Some(candidate) = &candidate {
-        // If the source panics, the list will tell.
+        // Ignore a panic in the source here. The list that follows will report it.
         let _ = AssertUnwindSafe(Box::pin(candidate.review(&partition))).catch_unwind().await;
     }
     let mut backoff = informer.backoff();
     loop {
         let may_fall_back = || partition.namespace().is_none() && informer.latest.borrow().may_fall_back();
-        // Boxed at once, or this task would keep room for a second copy of it.
+        // Box the future at once, or this task would reserve room for a second copy of it.
         let reflector = {
             let mut reflector = lister.reflector(partition.namespace(), partition.clone());
             let status = partition.status();
@@ -118,7 +119,8 @@ async fn reflect(
             let _ = refusals.send(Refused { partition: partition_id(&partition), cause });
             return;
         }
-        // A source is the user's code too, and a dead task must not leave its partition ready.
+        // The source can be user code, and so may panic. The partition must not stay ready while nothing
+        // updates it.
         let cause = Cause::new(CauseKind::Interrupted, "the source or the reflector panicked");
         partition.note(Activity::Failure(cause.clone()));
         if !partition.status().health.state().is_failed() {

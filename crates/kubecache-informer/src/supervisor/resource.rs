@@ -1,4 +1,4 @@
-//! Keeps an entry on the resource that it means, as kinds are installed, removed and given new versions.
+//! Keeps an entry on the right resource as kinds are installed, removed and given new versions.
 
 use std::{future::pending, pin::pin, sync::Arc};
 
@@ -13,7 +13,7 @@ use crate::{
     spec::ResourceRef,
 };
 
-/// The parts are boxed, so that the many entries that need no discovery do not hold their memory.
+/// The inner futures are boxed, so that the many entries that need no discovery do not hold their memory.
 pub(super) async fn follow(informer: &Arc<EntryInformer>) {
     if informer.is_resolved() && matches!(informer.spec.selection.resource, ResourceRef::Versions(..)) {
         Box::pin(confirm_saved_version(informer)).await;
@@ -31,7 +31,8 @@ pub(super) async fn follow(informer: &Arc<EntryInformer>) {
     }
 }
 
-/// Only a state file has said which of the entry's versions is served, and one that it prefers may have come since.
+/// Checks an API version that came from a state file. A version that the entry prefers may have been
+/// installed since.
 async fn confirm_saved_version(informer: &Arc<EntryInformer>) {
     let mut backoff = informer.backoff();
     loop {
@@ -46,7 +47,7 @@ async fn confirm_saved_version(informer: &Arc<EntryInformer>) {
 }
 
 async fn until_state(informer: &EntryInformer, is_reached: impl Fn(State) -> bool) {
-    // The informer holds the sender.
+    // `changed` cannot fail, because the informer holds the sender.
     let mut states = informer.listener.states.subscribe();
     while !is_reached(informer.state()) {
         let _ = states.changed().await;
@@ -74,13 +75,15 @@ async fn follow_while_served(informer: &Arc<EntryInformer>) {
     }
 }
 
-/// Never ends after shutdown, which is about to cancel the caller.
+/// Waits for a discovery run after `run`. After shutdown it never returns, since the caller is about to be
+/// cancelled.
 async fn next_answer(informer: &EntryInformer, run: u64) -> Answer {
     let answer = informer.context.discovery.after(run).await;
     if informer.context.discovery.is_stopped() { pending().await } else { answer }
 }
 
-/// The reflectors retry by themselves, but up to a minute apart. Ends once the resource is served.
+/// Wakes the reflectors when discovery lists the resource, since their own retries are up to a minute apart.
+/// Returns once the resource is served.
 async fn retry_when_installed(informer: &EntryInformer) {
     let (_current, mut run) =
         (informer.context.discovery.keep_current(), informer.context.discovery.latest_run());
@@ -102,7 +105,7 @@ async fn retry_when_installed(informer: &EntryInformer) {
     }
 }
 
-/// Ends once the resource is known and served.
+/// Repeats the lookup until the resource is known and served.
 async fn discover(informer: &Arc<EntryInformer>) {
     let (mut backoff, mut is_in_outage) = (informer.backoff(), false);
     let mut age = if informer.is_resolved() { Age::Fresh } else { Age::Recent };
@@ -110,7 +113,7 @@ async fn discover(informer: &Arc<EntryInformer>) {
     loop {
         let recovery = server_is_back(&informer.context.limiter);
         let Found { resource, run } = look_up_noting_silence(informer, age).await;
-        // The stand-in is about to be removed, and has no failure to tell of.
+        // This placeholder entry is removed once discovery has succeeded, so it must not report a failure.
         if informer.spec.selection.resource == ResourceRef::Undiscovered
             && informer.context.discovery.known().is_some()
         {
@@ -137,7 +140,8 @@ async fn discover(informer: &Arc<EntryInformer>) {
         if !is_in_outage {
             current.get_or_insert_with(|| informer.context.discovery.keep_current());
         }
-        // Every answer starts the pause anew, so all entries together ask no more often than one would.
+        // An answer that any entry asked for restarts this pause, so all entries together ask no more often
+        // than one would.
         age = tokio::select! {
             biased;
             () = until_state(informer, |state| state != State::NotServed), if informer.is_resolved() => return,
@@ -148,7 +152,8 @@ async fn discover(informer: &Arc<EntryInformer>) {
     }
 }
 
-/// Discovery that hangs must not hold back later tiers for longer than a list that hangs would.
+/// Looks up the resource, and reports silence if that is slow. A hanging discovery must not hold back later
+/// tiers for longer than a hanging list would.
 async fn look_up_noting_silence(informer: &EntryInformer, age: Age) -> Found {
     let mut finding = pin!(informer.look_up(age));
     if let Ok(found) = tokio::time::timeout(SILENCE, &mut finding).await {
@@ -158,13 +163,14 @@ async fn look_up_noting_silence(informer: &EntryInformer, age: Age) -> Found {
     finding.await
 }
 
-/// Replaces every partition with one of this resource. Subscribers hear the old objects as unwatched.
+/// Replaces every partition with one for `resource`. Subscribers get an `unwatched` delete for each old
+/// object.
 pub(crate) fn switch_to(informer: &EntryInformer, resource: Resource) {
     informer.rearrange(|arrangement| {
         arrangement.collection = informer.spec.collection(&informer.context, resource);
         (arrangement.fallback, arrangement.matching_namespaces) = (None, None);
         let mut resolved = informer.resolved.write();
-        // The old claim to the metrics goes first, as it may be for the same resource.
+        // Drop the old claim to the metrics first, because the new one may be for the same resource.
         *resolved = None;
         *resolved =
             Some(ResolvedResource::new(&informer.spec, &informer.context, arrangement.collection.clone()));

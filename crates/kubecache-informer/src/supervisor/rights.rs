@@ -1,4 +1,5 @@
-//! Learns where an entry with the widest scope may look.
+//! For an entry with the widest scope, falls back to single namespaces when the cluster-wide list is
+//! forbidden, and returns to it once it is allowed.
 
 use std::{pin::pin, sync::Arc, time::Duration};
 
@@ -19,7 +20,8 @@ use crate::{
     plan::{NamespaceFallback, NamespaceSearch},
 };
 
-/// How long an entry with objects waits for the cluster's namespaces, so that their partitions can inherit them.
+/// How long an entry that holds objects waits for the list of namespaces, so that the new partitions can
+/// inherit those objects.
 const NAMESPACES_PATIENCE: Duration = Duration::from_secs(5);
 
 pub(super) async fn follow(
@@ -37,7 +39,8 @@ pub(super) async fn follow(
     }
 }
 
-/// Whoever needs a real list needs the real namespaces too, and those are found as after a cold start.
+/// Follows a fallback that came from a state file. A caller that needs a real list needs the real namespaces
+/// too, so the fallback is then dropped, and they are found as after a cold start.
 async fn follow_saved_fallback(informer: &Arc<EntryInformer>, cause: &Cause) {
     tokio::select! {
         biased;
@@ -53,7 +56,8 @@ async fn fall_back_until_allowed(informer: &Arc<EntryInformer>, reflectors: &Ref
         .iter()
         .any(|writer| partition_id(writer) == partition && is_unconfirmed(&writer.status()))
     {
-        // No namespace may inherit what only a state file vouches for, so the entry begins anew.
+        // The objects came from a state file and were never confirmed. No namespace may inherit them, so
+        // start over.
         return informer.run_over_objects(|informer| switch_to(informer, informer.resource())).await;
     }
     let mut search = pin!(search_namespaces(informer));
@@ -82,7 +86,8 @@ async fn fall_back_until_allowed(informer: &Arc<EntryInformer>, reflectors: &Ref
     widen_when_allowed(informer, &cause, finish_search).await;
 }
 
-/// Follows the cluster's namespaces meanwhile, once the first search for them has finished.
+/// Probes the cluster-wide list, and ends the fallback once that is allowed. Meanwhile it tracks the
+/// cluster's namespaces, starting when `finish_search` completes.
 async fn widen_when_allowed(
     informer: &Arc<EntryInformer>,
     cause: &Cause,
@@ -117,7 +122,7 @@ async fn probe_until_allowed(informer: &EntryInformer, refusal: &Cause) {
     }
 }
 
-/// The partition that tells why the namespaces that have none of their own cannot be read.
+/// The placeholder partition that holds the refusal for all namespaces without a partition of their own.
 fn refusal_partition(informer: &EntryInformer) -> Option<Partition> {
     informer
         .writers()
@@ -125,7 +130,8 @@ fn refusal_partition(informer: &EntryInformer) -> Option<Partition> {
         .find(|partition| partition.namespace().is_none() && !is_to_be_filled(partition))
 }
 
-/// Tries for as long as the grace after a 403, so that the named namespaces are not held up for good.
+/// Lists the cluster's namespaces. It gives up after `forbidden_grace`, so that the named namespaces are not
+/// held up for ever.
 async fn search_namespaces(informer: &EntryInformer) -> NamespaceSearch {
     let (began, mut backoff) = (Instant::now(), informer.backoff());
     loop {
@@ -145,7 +151,7 @@ async fn search_namespaces(informer: &EntryInformer) -> NamespaceSearch {
     }
 }
 
-/// Never ends.
+/// Lists the cluster's namespaces periodically, and updates the candidates. Never returns.
 async fn follow_cluster_namespaces(informer: &Arc<EntryInformer>, refusal: &Cause) {
     let mut backoff = informer.backoff();
     loop {
