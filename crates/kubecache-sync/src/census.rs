@@ -10,7 +10,7 @@ use kubecache_diagnostics::{
 pub(crate) struct EntryFacts {
     pub(crate) tier: Tier,
     pub(crate) is_optional: bool,
-    /// Whether it is critical, and in the minimal set.
+    /// Whether it is both critical and in the minimal set.
     pub(crate) is_minimal: bool,
     pub(crate) is_promoted: bool,
     pub(crate) summary: EntrySummary,
@@ -21,14 +21,14 @@ pub(crate) struct EntryFacts {
 pub(crate) struct Census {
     pub(crate) unsettled: usize,
     pub(crate) unsettled_critical: usize,
-    /// Critical or deferred.
+    /// "Foreground" means the critical and deferred tiers.
     pub(crate) unsettled_foreground: usize,
     pub(crate) overdue_foreground: usize,
     /// Overdue, forbidden, or not served without being optional.
     pub(crate) failed: usize,
     minimal: usize,
     unsettled_minimal: usize,
-    /// Unsettled, and loading without any trouble so far.
+    /// "Advancing" means still loading, with no failure or silence so far.
     advancing_critical: usize,
     advancing_minimal: usize,
     pub(crate) totals: Totals,
@@ -75,12 +75,13 @@ impl Census {
         }
     }
 
-    /// Without a minimal set, all critical entries stand in for it.
+    /// Whether the minimal set has settled. If that is empty, all critical entries must have.
     pub(crate) fn has_minimal_set_settled(&self) -> bool {
         if self.minimal > 0 { self.unsettled_minimal == 0 } else { self.unsettled_critical == 0 }
     }
 
-    /// Whether every entry that first paint cannot do without has settled or met trouble.
+    /// Whether every entry that first paint requires has either settled, or failed or gone silent while
+    /// loading.
     pub(crate) fn is_held_up_by_trouble_alone(&self) -> bool {
         if self.minimal > 0 { self.advancing_minimal == 0 } else { self.advancing_critical == 0 }
     }

@@ -1,4 +1,4 @@
-//! What the other kubecache crates need, and users do not. It may change in any release.
+//! Items that other kubecache crates need, but users do not. They may change in any release.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ pub fn add_reporting(orchestrator: &Orchestrator, informer: Arc<dyn Informer>) -
     orchestrator.add_member(informer, true)
 }
 
-/// Like [`Orchestrator::synced`], for the entry whose key `key` gives at each moment.
+/// Like [`Orchestrator::synced`], but calls `key` on every check, because the entry that is meant can change.
 pub fn synced_with_changing_key(
     orchestrator: &Orchestrator,
     key: impl Fn() -> String + Send + Sync + 'static,
@@ -25,7 +25,7 @@ pub fn start_now(orchestrator: &Orchestrator, key: &str) {
     orchestrator.start_now(key);
 }
 
-/// `error`, with this text in place of its own.
+/// Replaces the message of `error` with `explanation`.
 pub fn explained(error: WaitError, explanation: String) -> WaitError {
     error.explained(explanation)
 }

@@ -1,7 +1,9 @@
-//! Decides when each kind starts loading, when a program may paint, and when a kind is overdue.
+//! Decides when each kind starts loading, when a program has enough data to show ("first paint"), and when a
+//! kind is overdue.
 //!
-//! The [`Orchestrator`] works on [`Informer`]s, and knows nothing of HTTP or objects. Every status and
-//! the verdict of every [`Wait`] come from asking them; running totals only say when it is worth asking.
+//! The [`Orchestrator`] works on [`Informer`]s, and knows nothing of HTTP or objects. Every status, and the
+//! result of every [`Wait`], comes from asking the informers. Running totals are used only to decide when to
+//! ask.
 
 mod census;
 mod informer;

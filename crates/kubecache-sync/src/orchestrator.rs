@@ -1,4 +1,4 @@
-//! Holds the informers, and answers how far they are.
+//! Holds the informers, and reports their progress.
 
 mod driver;
 mod members;
@@ -19,8 +19,11 @@ use crate::{
     census::{Census, EntryFacts},
 };
 
-/// Starts critical informers at once and the rest at first paint, and answers how far they are. Clones
-/// share it.
+/// Starts critical informers at once and the rest at first paint, and reports their progress. Clones share
+/// the same orchestrator.
+///
+/// Call [`start`](Self::start) and spawn the future that it returns. Without that, the later tiers do not
+/// start and no deadline passes.
 #[derive(Clone, Debug)]
 pub struct Orchestrator(Arc<Shared>);
 
@@ -40,14 +43,15 @@ struct StartupState {
     is_stopped: bool,
 }
 
-/// The status, with what waits need besides. It takes time in proportion to the partitions.
+/// The status, plus what waits need to know. Building it takes time in proportion to the number of
+/// partitions.
 pub(crate) struct Observation {
     pub(crate) status: Status,
     pub(crate) paint: Option<FirstPaint>,
     pub(crate) is_stopped: bool,
 }
 
-/// How far start-up has come. It takes constant time, and may lag a moment behind the stores.
+/// A summary of start-up. Building it takes constant time, but it may lag a moment behind the stores.
 pub(crate) struct Milestones {
     pub(crate) census: Census,
     pub(crate) is_started: bool,
@@ -58,7 +62,7 @@ pub(crate) struct Milestones {
 /// How one informer tells the orchestrator of its changes.
 #[derive(Debug)]
 pub struct Reporter {
-    /// The orchestrator holds the informer, which holds this.
+    /// Weak, to avoid a cycle: the orchestrator holds the informer, which holds this.
     orchestrator: Weak<Shared>,
     id: MemberId,
 }
@@ -76,7 +80,8 @@ impl Reporter {
 
     fn report(&self, notify: fn(&Notifier)) {
         if let Some(shared) = self.orchestrator.upgrade() {
-            // Trouble changes no state, and yet it may let the later tiers start.
+            // A first failure leaves the state unchanged, but may let the later tiers start, so the driver
+            // must wake.
             let is_newly_troubled = shared.startup.lock().members.refresh(self.id);
             if is_newly_troubled { shared.notifier.state_changed() } else { notify(&shared.notifier) }
         }
@@ -84,12 +89,12 @@ impl Reporter {
 }
 
 impl Orchestrator {
-    /// An orchestrator with no informers.
+    /// Creates an orchestrator with no informers.
     pub fn new(schedule: Schedule) -> Self {
         Self(Arc::new(Shared { schedule, notifier: Notifier::default(), startup: Mutex::default() }))
     }
 
-    /// What its informers must notify.
+    /// The notifier that informers must call when their state or progress changes.
     pub fn notifier(&self) -> &Notifier {
         &self.0.notifier
     }
@@ -98,7 +103,8 @@ impl Orchestrator {
         &self.0.schedule
     }
 
-    /// Adds an informer, at any time, in place of any with its key. It starts as soon as its tier has.
+    /// Adds an informer, replacing any with the same key. You can call this at any time; the informer starts
+    /// as soon as its tier has.
     pub fn add(&self, informer: Arc<dyn Informer>) {
         self.add_member(informer, false);
     }
@@ -115,8 +121,9 @@ impl Orchestrator {
         self.change(|startup| startup.members.remove(key));
     }
 
-    /// Starts the critical informers, and returns the future that does the rest, which the caller must
-    /// spawn. It ends after [`stop`](Self::stop). `None` if this was called before.
+    /// Starts the critical informers, and returns a future that starts the later tiers and enforces the
+    /// deadlines. The caller must spawn it, and it ends after [`stop`](Self::stop). Returns `None` if the
+    /// orchestrator was already started or stopped.
     #[must_use]
     pub fn start(&self) -> Option<impl Future<Output = ()> + Send + use<>> {
         let now = Instant::now();
@@ -142,12 +149,13 @@ impl Orchestrator {
         })
     }
 
-    /// Ends every wait, and starts nothing more.
+    /// Ends every pending wait with an error, and starts no more informers. It does not stop the running
+    /// ones.
     pub fn stop(&self) {
         self.change(|startup| startup.is_stopped = true);
     }
 
-    /// The status now. This does not walk the objects.
+    /// Returns the current status. Its cost does not depend on the number of objects.
     pub fn status(&self) -> Status {
         self.observe(None).status
     }
@@ -191,12 +199,13 @@ impl Orchestrator {
         self.startup().paint.clone()
     }
 
-    /// Counts the objects again. Informers report their lists, but not what their watches bring.
+    /// Recounts the objects. Informers report the progress of lists, but not the changes from watches.
     pub(crate) fn refresh_census(&self) {
         self.startup().members.refresh_all();
     }
 
-    /// The state of one entry, or of one of its namespaces. `None` if that is not watched, or all is stopped.
+    /// The state of one entry, or of one of its namespaces. `None` if that is not watched, or the
+    /// orchestrator has stopped.
     pub(crate) fn state_of(&self, key: &str, namespace: Option<&str>) -> Option<State> {
         let member = Some(self.startup()).filter(|startup| !startup.is_stopped)?.members.get(key)?;
         match namespace {

@@ -6,13 +6,14 @@ use kubecache_diagnostics::{EntryStatus, Tier};
 
 use crate::Schedule;
 
-/// The moment from which a program should show what it has.
+/// The moment when enough has loaded, or enough time has passed, for a program to show what it has. Some
+/// kinds may still be loading or may have failed, so check the state of what you read.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct FirstPaint {
-    /// Why it came.
+    /// Which rule triggered it.
     pub reason: PaintReason,
-    /// How long after the start.
+    /// The time from the cache's start to first paint.
     #[serde(skip)]
     pub after: Duration,
     /// The keys of the critical entries that were still loading, and count as deferred from then on.
@@ -26,9 +27,9 @@ pub struct FirstPaint {
 pub enum PaintReason {
     /// Every critical kind had settled.
     AllCritical,
-    /// The patience window had passed, and the minimal set had settled.
+    /// The schedule's `patience` had passed, and its minimal set had settled.
     MinimalSet,
-    /// The backstop had passed.
+    /// The schedule's `backstop` had passed, although required kinds were still loading.
     Backstop,
 }
 
@@ -41,14 +42,15 @@ fn has_passed(deadline: Option<Duration>, elapsed: Duration) -> bool {
 }
 
 impl Schedule {
-    /// The entries that must settle whatever the patience: the minimal set, or without one all critical.
+    /// The unsettled entries that first paint waits for even after `patience`: those in the minimal set, or
+    /// all critical ones if that is empty.
     fn unsettled_minimal<'e>(&self, entries: &'e [EntryStatus]) -> Vec<&'e EntryStatus> {
         let has_minimal_set =
             entries.iter().any(|entry| entry.tier == Tier::Critical && self.is_minimal(&entry.key));
         unsettled_critical(entries).filter(|entry| !has_minimal_set || self.is_minimal(&entry.key)).collect()
     }
 
-    /// The entries that first paint is waiting for, backstop aside.
+    /// The entries that first paint is waiting for, ignoring the backstop.
     pub(crate) fn blockers<'e>(&self, entries: &'e [EntryStatus], elapsed: Duration) -> Vec<&'e EntryStatus> {
         if has_passed(self.patience, elapsed) {
             self.unsettled_minimal(entries)
@@ -71,7 +73,7 @@ impl Schedule {
         Some(FirstPaint { reason, after: elapsed, promoted })
     }
 
-    /// When the answer of [`paint`](Self::paint) can next change by time alone.
+    /// The next time at which the result of [`paint`](Self::paint) could change without any change of state.
     pub(crate) fn next_paint_deadline(&self, elapsed: Duration) -> Option<Duration> {
         [self.patience, self.backstop].into_iter().flatten().filter(|&deadline| deadline > elapsed).min()
     }

@@ -15,25 +15,25 @@ use crate::{FirstPaint, Orchestrator};
 #[serde(rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct SyncProgress {
-    /// The phase.
+    /// The current phase of start-up.
     pub phase: Phase,
-    /// Entries synced and in all.
+    /// How many entries are synced, and how many there are.
     #[serde(flatten)]
     pub totals: Totals,
     /// Whether the minimal set has settled.
     pub minimal_set_ready: bool,
-    /// Objects so far, and how many there will be once the server has said so for every kind.
+    /// The number of objects received so far, and the expected total once that is known for every kind.
     pub objects: Progress,
     /// Set from first paint on, so that a slow reader cannot miss it.
     pub first_paint: Option<FirstPaint>,
 }
 
-/// The progress now, and after each change. A slow reader skips to the latest. It ends once every entry has
-/// settled, or at shutdown.
+/// A `Stream` that yields the current progress, and again after each change. A slow reader skips to the
+/// latest. It ends once every entry has settled, or at shutdown.
 pub struct ProgressStream(Mutex<BoxStream<'static, SyncProgress>>);
 
 impl Orchestrator {
-    /// A stream of progress.
+    /// Returns a stream of start-up progress, for a progress bar or a loading screen.
     pub fn progress(&self) -> ProgressStream {
         let start = (self.clone(), self.notifier().progress.subscribe(), None);
         let reports = futures::stream::unfold(start, |(this, mut changes, last)| async move {

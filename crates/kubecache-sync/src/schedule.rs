@@ -5,10 +5,10 @@ use std::{collections::BTreeSet, time::Duration};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Schedule {
-    /// How long first paint waits for all critical kinds, before the minimal set is enough. A critical kind
-    /// that fails or hangs holds back the later tiers for no longer than this either. Default: 8 s.
+    /// How long first paint waits for all critical kinds. After this, it waits only for the minimal set. This
+    /// is also the longest that a failing or hanging critical kind holds back the later tiers. Default: 8 s.
     pub patience: Option<Duration>,
-    /// When first paint comes whatever has loaded. Default: 5 min.
+    /// The time after which first paint comes regardless of what has loaded. Default: 5 min.
     pub backstop: Option<Duration>,
     /// How long after first paint a kind that still loads becomes overdue. For a kind or namespace that is
     /// added later, it counts from then. Default: 3 min.
@@ -20,7 +20,7 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    /// What a dashboard needs to show anything at all.
+    /// The kinds that a dashboard needs before it can show anything.
     pub const DEFAULT_MINIMAL_SET: &[&str] = &["pods", "namespaces", "nodes", "services", "deployments"];
 
     pub(crate) fn is_minimal(&self, key: &str) -> bool {

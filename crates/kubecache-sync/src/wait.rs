@@ -13,22 +13,26 @@ use crate::{
     orchestrator::{Milestones, Observation},
 };
 
-/// A milestone. Await it, from any number of tasks and at any time, or [`check`](Self::check) it.
+/// A start-up milestone that you can await at any time, or [`check`](Self::check) without waiting. Any number
+/// of tasks can wait for the same milestone.
+///
+/// There is no timeout by default, and the cache keeps retrying an unreachable server. Set a
+/// [`timeout`](Self::timeout) if you must not wait long.
 #[must_use = "a wait does nothing until it is awaited or checked"]
 pub struct Wait<T> {
     orchestrator: Orchestrator,
     judge: Box<Judge<T>>,
-    /// Tells in constant time that it is too early to ask the judge, who reads every partition's status.
+    /// A constant-time test that skips calling `judge`, which has to read every partition's status.
     is_too_early: Box<dyn Fn(&Orchestrator) -> bool + Send + Sync>,
-    /// The one entry that it is about. That is started when this is awaited.
+    /// Set if the wait is for a single entry. Awaiting it then starts that entry.
     entry: Option<Arc<KeyOfEntry>>,
     timeout: Option<Duration>,
 }
 
-/// An error of the kind `TimedOut` means "not yet", and says what is missing.
+/// Decides a wait's result. A `TimedOut` error means "not yet", and says what is missing.
 type Judge<T> = dyn Fn(&Observation) -> Result<T, WaitError> + Send + Sync;
 
-/// A name may come to mean another entry while it is waited for.
+/// Returns the entry's current key. A name may resolve to a different entry during the wait.
 type KeyOfEntry = dyn Fn() -> String + Send + Sync;
 
 impl<T> Wait<T> {
@@ -38,7 +42,8 @@ impl<T> Wait<T> {
         self
     }
 
-    /// What awaiting would give at once, or `None` if it would wait. This starts nothing.
+    /// Returns the result if it is already decided, or `None` if awaiting would have to wait. Unlike
+    /// awaiting, this never starts an entry.
     pub fn check(&self) -> Option<Result<T, WaitError>> {
         Some(self.verdict()).filter(|verdict| !is_pending(verdict))
     }
@@ -114,7 +119,7 @@ impl Orchestrator {
         Wait { orchestrator: self.clone(), judge: Box::new(judge), is_too_early, entry: None, timeout: None }
     }
 
-    /// First paint.
+    /// Waits for first paint, the moment from which a program should show what it has.
     pub fn first_paint(&self) -> Wait<FirstPaint> {
         let schedule = self.schedule().clone();
         self.wait(
@@ -126,7 +131,8 @@ impl Orchestrator {
         )
     }
 
-    /// Every critical and deferred entry has settled. It fails once only overdue ones are left.
+    /// Waits until every critical and deferred entry has settled. It fails once all the remaining ones are
+    /// overdue.
     pub fn deferred_done(&self) -> Wait<()> {
         let is_too_early = |now: &Milestones| match now.census.unsettled_foreground {
             0 => !now.is_painted,
@@ -145,13 +151,14 @@ impl Orchestrator {
         })
     }
 
-    /// Every entry has settled, for better or worse. It waits for overdue ones too.
+    /// Waits until every entry has settled, whether it synced or was refused. It keeps waiting for overdue
+    /// entries.
     pub fn settled(&self) -> Wait<()> {
         self.wait(is_anything_pending, |seen| nothing_pending(seen, seen.status.pending().collect()))
     }
 
-    /// Every entry can be read, optional ones that are not served aside. It fails as soon as one is
-    /// forbidden, not served or overdue.
+    /// Waits until every entry can be read, except optional ones that are not served. It fails as soon as any
+    /// other is forbidden, not served or overdue.
     pub fn all_synced(&self) -> Wait<()> {
         self.wait(
             |now| now.census.failed == 0 && is_anything_pending(now),
@@ -167,8 +174,8 @@ impl Orchestrator {
         )
     }
 
-    /// One entry can be read, as a whole or in one namespace. It fails as soon as that is forbidden, not
-    /// served or overdue. Awaiting it starts the entry ahead of its tier.
+    /// Waits until one entry can be read, as a whole or in one namespace. It fails as soon as that is
+    /// forbidden, not served or overdue. Awaiting it starts the entry ahead of its tier.
     pub fn synced(&self, key: &str, namespace: Option<&str>) -> Wait<()> {
         let key = key.to_owned();
         self.synced_as(Arc::new(move || key.clone()), namespace)
@@ -184,7 +191,7 @@ impl Orchestrator {
         });
         let judge = Box::new(move |seen: &Observation| {
             let not_watched = || WaitError::not_watched(&key(), namespace.as_deref());
-            // Only this entry is observed.
+            // The observation holds only this entry.
             let entry = seen.status.entries.first().ok_or_else(not_watched)?;
             let partition = match &namespace {
                 Some(namespace) => entry.partition_for(namespace),

@@ -1,4 +1,4 @@
-//! The orchestrator's task: it starts informers and passes deadlines, as the schedule says.
+//! The orchestrator's task, which starts informers and enforces deadlines according to the schedule.
 
 use std::{
     collections::{BTreeSet, HashMap},
@@ -14,14 +14,14 @@ use super::{
 };
 use crate::{census::EntryFacts, paint};
 
-/// All times count from the start.
+/// All times are measured from the orchestrator's start.
 pub(super) struct Driver {
     orchestrator: Orchestrator,
-    /// When first paint can next come by time alone.
+    /// The next time at which first paint could come without any change of state.
     paint_deadline: Option<Duration>,
     /// Whether the later tiers have started without waiting for first paint.
     has_given_up_waiting: bool,
-    /// When each member that is loading becomes overdue, and the same in the order of time.
+    /// When each loading member becomes overdue. `by_time` holds the same, sorted by time.
     deadlines: HashMap<MemberId, Duration>,
     by_time: BTreeSet<(Duration, MemberId)>,
 }
@@ -41,7 +41,7 @@ impl Driver {
         self.orchestrator.startup().is_stopped
     }
 
-    /// Does whatever is due, and tells when to look again if no state changes before.
+    /// Does whatever is due. Returns when to call it again, if no state changes before then.
     pub(super) fn advance(&mut self, elapsed: Duration) -> Option<Duration> {
         let is_painted = self.visit_changed(elapsed)?;
         if !is_painted {
@@ -54,7 +54,8 @@ impl Driver {
         self.by_time.first().map(|(deadline, _)| *deadline)
     }
 
-    /// Tells whether first paint has come. `None` once it is stopped.
+    /// Starts the changed members whose tier is due, and enforces their deadlines. Returns whether first
+    /// paint has come, or `None` once the orchestrator has stopped.
     fn visit_changed(&mut self, elapsed: Duration) -> Option<bool> {
         let due = std::iter::from_fn(|| {
             self.by_time.first().filter(|(deadline, _)| *deadline <= elapsed)?;
@@ -88,8 +89,8 @@ impl Driver {
         Some(is_painted)
     }
 
-    /// The later tiers wait in order to leave the server to the critical kinds. One that fails or hangs makes no
-    /// use of that.
+    /// The later tiers wait so that the critical kinds have the server to themselves. That gains nothing if
+    /// the remaining critical kinds are failing or hanging.
     fn start_later_tiers_if_held_up(&mut self, elapsed: Duration) {
         let is_patience_over =
             self.orchestrator.schedule().patience.is_some_and(|patience| elapsed >= patience);

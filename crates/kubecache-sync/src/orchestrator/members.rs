@@ -1,4 +1,4 @@
-//! The informers, and the last that is known of each.
+//! The orchestrator's informers, and the last known summary of each.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -69,7 +69,7 @@ pub(super) struct Members {
     ids: HashMap<String, MemberId>,
     added: MemberId,
     reported: HashMap<MemberId, EntryFacts>,
-    /// Of `reported`.
+    /// The totals over `reported`.
     census: Census,
     /// Those that have reported a change since the last [`take_changed`](Self::take_changed).
     changed: BTreeSet<MemberId>,
@@ -80,7 +80,7 @@ pub(super) struct Members {
 pub(super) type Known = (Arc<Member>, Option<EntryFacts>);
 
 impl Members {
-    /// Gives its id, and the member that had its key.
+    /// Returns the new member's id, and the member with the same key that it replaced.
     pub(super) fn add(
         &mut self,
         key: String,
@@ -116,7 +116,8 @@ impl Members {
     }
 
     /// Reads a reporting member's summary again. Doing this under the orchestrator's lock means that an older
-    /// summary never overwrites a newer one. Tells whether the member has just met its first trouble.
+    /// summary never overwrites a newer one. Returns whether the member has just failed or gone silent for
+    /// the first time.
     pub(super) fn refresh(&mut self, id: MemberId) -> bool {
         let Some((member, facts)) = self.all.get(&id).zip(self.reported.get_mut(&id)) else { return false };
         let had_met_trouble = facts.summary.has_met_trouble;

@@ -2,14 +2,15 @@ use std::fmt;
 
 use kubecache_diagnostics::{Cause, CauseKind, EntryStatus, PartitionStatus, State, printable};
 
-/// Why a wait ended short of its milestone.
+/// Why a wait ended before its milestone was reached. Match on [`kind`](Self::kind), and not on the text.
+/// Unless it was shut down, the cache keeps retrying, so a later wait may succeed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WaitError {
     kind: WaitErrorKind,
     entry: Option<String>,
     namespace: Option<String>,
     cause: Option<Cause>,
-    /// Said in place of the kind's usual text.
+    /// Replaces the kind's usual message.
     explanation: Option<Box<str>>,
 }
 
@@ -27,7 +28,7 @@ pub enum WaitErrorKind {
     NotServed,
     /// There is no such entry, or it does not watch that namespace or kind.
     NotWatched,
-    /// The cache was shut down.
+    /// The cache was shut down, or the entry was removed.
     Stopped,
 }
 
@@ -40,7 +41,7 @@ impl WaitError {
         Self::new(WaitErrorKind::Stopped)
     }
 
-    /// There is no entry with this key, or it does not watch this namespace.
+    /// Creates the error for an entry that does not exist, or does not watch this namespace.
     pub fn not_watched(key: &str, namespace: Option<&str>) -> Self {
         Self {
             entry: Some(key.into()),
@@ -49,7 +50,8 @@ impl WaitError {
         }
     }
 
-    /// Waiting on this partition of an entry ended: because of its state, or else by timing out.
+    /// Creates the error for a wait on this partition. Its kind follows from the partition's state, and is
+    /// `TimedOut` if that is no failure.
     pub fn of_partition(key: &str, partition: &PartitionStatus) -> Self {
         let kind = match partition.health.state() {
             State::Overdue => WaitErrorKind::Overdue,
@@ -85,7 +87,8 @@ impl WaitError {
         Self { explanation: Some(explanation.into()), ..self }
     }
 
-    /// Names one of them, preferring an entry with a failed request, and then one that has started.
+    /// Creates a `TimedOut` error that names one of `entries`. Prefers one with a failed request, and then
+    /// one that has started.
     pub(super) fn pending(entries: Vec<&EntryStatus>) -> Self {
         let rank = |error: &Self| match error.cause.as_ref().map(Cause::kind) {
             Some(CauseKind::WaitingForTier) => 2,
@@ -101,17 +104,17 @@ impl WaitError {
         self.kind
     }
 
-    /// The key of the entry that stood in the way.
+    /// The key of the entry that caused the error, if there is one.
     pub fn entry(&self) -> Option<&str> {
         self.entry.as_deref()
     }
 
-    /// Its namespace, unless it is about all of them.
+    /// The namespace of the partition that caused the error, or `None` if it covers all namespaces.
     pub fn namespace(&self) -> Option<&str> {
         self.namespace.as_deref()
     }
 
-    /// Its last failed request.
+    /// The cause of that partition's state, which is usually its last failed request.
     pub fn cause(&self) -> Option<&Cause> {
         self.cause.as_ref()
     }

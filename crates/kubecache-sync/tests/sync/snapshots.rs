@@ -1,4 +1,4 @@
-//! The status and snapshot JSON, in every phase and state. Their field names are a promise.
+//! The status and snapshot JSON, in every phase and state. Front ends rely on their field names.
 
 use std::time::SystemTime;
 
