@@ -27,15 +27,15 @@ pub enum CauseKind {
     Rejected,
     /// 401: the credentials are wrong or have expired.
     Unauthorized,
-    /// 403
+    /// 403: the user lacks the right, or a rules review says so.
     Forbidden,
     /// 404, or discovery does not know the kind.
     NotServed,
     /// 405 or 406: the resource lacks the verb or the encoding.
     Unsupported,
-    /// 410: the server has forgotten the version or the page that was asked for.
+    /// 410: the resourceVersion or continue token is too old for the server.
     Expired,
-    /// 429
+    /// 429: the server is limiting the rate of requests.
     Throttled,
     /// Any other status code.
     Server,
@@ -43,15 +43,15 @@ pub enum CauseKind {
     Rewound,
     /// The response is not what the Kubernetes API sends.
     Malformed,
-    /// An object, its metadata, or the number of namespaces is past its limit.
+    /// An object, its metadata, or the number of namespaces exceeds its limit.
     TooLarge,
-    /// Several groups serve a kind of that name.
+    /// The name matches kinds in several API groups. Add the group to it.
     Ambiguous,
     /// No request has been sent, because the entry's tier has not started.
     WaitingForTier,
     /// The viewer of a restricted view lacks the right. The cache itself may well have it.
     ViewerDenied,
-    /// The review of a viewer's right has failed, which denies it until a later one succeeds.
+    /// The access review for a viewer failed. The viewer is denied until a later review succeeds.
     ReviewFailed,
     /// The server has not said yet whether the viewer of a restricted view has the right.
     WaitingForReview,
@@ -59,38 +59,38 @@ pub enum CauseKind {
     FromStateFile,
 }
 
-/// What was asked of the server.
+/// The type of request that was sent to the server.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Verb {
-    /// One object.
+    /// Reading one object.
     Get,
-    /// A collection.
+    /// Listing a collection.
     List,
-    /// A collection's changes.
+    /// Watching a collection for changes.
     Watch,
-    /// Which resources exist.
+    /// Discovering which resources the server has.
     Discover,
-    /// Which rights the user has in one namespace: a SelfSubjectRulesReview.
+    /// Asking which rights the user has in one namespace, with a SelfSubjectRulesReview.
     Review,
-    /// A new object. Like the other writes, it is never the cache's own request.
+    /// Creating an object. Like the other writes, the cache never sends this on its own.
     Create,
-    /// An object's replacement.
+    /// Replacing an object.
     Update,
-    /// A patch, or an apply.
+    /// Patching an object, which includes server-side apply.
     Patch,
-    /// The deletion of an object, or of a collection.
+    /// Deleting an object or a collection.
     Delete,
 }
 
 impl Cause {
-    /// A cause without a status code. The message is made one line of at most 256 characters.
+    /// Creates a cause without a status code. The message is shortened to one line of at most 256 characters.
     pub fn new(kind: CauseKind, message: impl AsRef<str>) -> Self {
         let message = short_line(message.as_ref()).into();
         Self { kind, verb: None, code: None, retry_after_seconds: None, message }
     }
 
-    /// The cause that an HTTP status code stands for.
+    /// Creates a cause from an HTTP status code, which determines its kind.
     pub fn from_status(code: u16, message: impl AsRef<str>) -> Self {
         let kind = match code {
             400 | 422 => CauseKind::Rejected,
@@ -134,12 +134,12 @@ impl Cause {
         self.code
     }
 
-    /// The pause that the server asked for.
+    /// How long the server asked the client to wait before retrying, if it did.
     pub fn retry_after(&self) -> Option<Duration> {
         self.retry_after_seconds.map(|seconds| Duration::from_secs(seconds.into()))
     }
 
-    /// The explanation, for people. It is safe to print.
+    /// The explanation for people to read. Control characters are escaped, so it is safe to print.
     pub fn message(&self) -> &str {
         &self.message
     }
@@ -153,7 +153,7 @@ impl Cause {
 impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let what = match (self.verb, self.code) {
-            // The review itself has worked.
+            // The review succeeded and found no right, so "rules review failed" would be misleading.
             (Some(Verb::Review), None) if self.kind == CauseKind::Forbidden => {
                 return f.write_str(&self.message);
             }

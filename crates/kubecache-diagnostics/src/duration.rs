@@ -10,7 +10,7 @@ pub struct DurationError(String);
 /// Reads a duration as Go and kubectl write it: `250ms`, `1.5h`, `1m30s`, or a bare `0`.
 ///
 /// # Errors
-/// If a number has no unit, is negative, or the whole exceeds Go's limit of about 292 years.
+/// If a number has no unit or is negative, or the total exceeds Go's limit of about 292 years.
 pub fn parse_duration(text: &str) -> Result<Duration, DurationError> {
     let trimmed = text.trim();
     nanoseconds(trimmed.strip_prefix('+').unwrap_or(trimmed))

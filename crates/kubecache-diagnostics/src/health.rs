@@ -2,7 +2,7 @@ use std::time::SystemTime;
 
 use crate::{Cause, State};
 
-/// A [`State`], with since when it holds and why.
+/// A [`State`], together with when it began and its cause.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Health {
     state: State,
@@ -11,7 +11,7 @@ pub struct Health {
 }
 
 impl Health {
-    /// A state that begins now.
+    /// Creates a health whose state begins now.
     pub fn new(state: State, cause: Option<Cause>) -> Self {
         Self { state, since: SystemTime::now(), cause }
     }
@@ -20,7 +20,7 @@ impl Health {
         Self { since, ..self }
     }
 
-    /// Moves on to `next`, keeping the start time if only the cause differs.
+    /// Replaces this with `next`, but keeps the start time if the state is the same.
     pub fn update(&mut self, next: Self) {
         let since = if next.state == self.state { self.since } else { next.since };
         *self = Self { since, ..next };
@@ -36,7 +36,7 @@ impl Health {
         self.since
     }
 
-    /// Why it is not ready, if a request has failed.
+    /// Why it is not ready, if that is known. This is usually a failed request.
     pub fn cause(&self) -> Option<&Cause> {
         self.cause.as_ref()
     }
@@ -54,24 +54,24 @@ impl Default for Health {
     }
 }
 
-/// How far a list has come.
+/// The progress of a list.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, serde::Serialize)]
 #[non_exhaustive]
 pub struct Progress {
     /// Objects received so far.
     pub objects: u64,
-    /// Objects in all, where the server says.
+    /// The total number of objects, if the server has reported it.
     pub expected: Option<u64>,
 }
 
 impl Progress {
-    /// `objects` out of `expected`.
+    /// Creates the progress of a list that has received `objects` out of `expected`.
     pub fn new(objects: u64, expected: Option<u64>) -> Self {
         Self { objects, expected }
     }
 }
 
-/// The total is known only if every part's is.
+/// The sum's `expected` is known only if every part's is.
 impl std::iter::Sum for Progress {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         parts.fold(Self::new(0, Some(0)), |sum, part| Self {
@@ -87,7 +87,7 @@ impl std::iter::Sum for Progress {
 pub struct Failure {
     /// What went wrong.
     pub cause: Cause,
-    /// When.
+    /// When the failure was recorded.
     pub at: SystemTime,
 }
 
@@ -101,40 +101,41 @@ impl From<Cause> for Failure {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct PartitionStatus {
-    /// `None` for all namespaces.
+    /// The partition's namespace, or `None` if it covers all namespaces.
     pub namespace: Option<String>,
-    /// Its state, since when and why.
+    /// Its state, with when that began and its cause.
     pub health: Health,
-    /// Set on a scope that was only tried, and is not allowed so far. It does not count towards its
-    /// entry's state.
+    /// Set if the cache only tried this scope, and has not been allowed to list it so far. An excluded
+    /// partition does not count towards its entry's state.
     pub excluded: bool,
-    /// Objects held.
+    /// The number of objects that it holds.
     pub items: usize,
-    /// The packed size of those objects, without indexes.
+    /// The packed size of those objects in bytes, without indexes.
     pub bytes: usize,
-    /// How far the latest list has come.
+    /// The progress of the latest list.
     pub progress: Progress,
 
-    /// The version that the store has reached.
+    /// The resourceVersion that the store has reached.
     pub resource_version: Option<String>,
-    /// When the first list landed.
+    /// When the first list was stored.
     pub synced_at: Option<SystemTime>,
-    /// Set while its objects go back to a state file, and not to a list: when they were last known to be current.
+    /// When the saved objects were last known to be current, if the partition was loaded from a state file
+    /// and has not listed since.
     pub saved_at: Option<SystemTime>,
     /// Whether neither a list nor a watch has succeeded since those objects were loaded.
     pub(crate) is_unconfirmed: bool,
-    /// The latest failed request, even if the partition has healed since.
+    /// The latest failed request, even if the partition has recovered since.
     pub last_error: Option<Failure>,
     /// Whether any request got 401 or 403.
     pub forbidden_seen: bool,
-    /// Lists that landed after the first.
+    /// The number of completed lists after the first.
     pub relists: u64,
-    /// Failed requests.
+    /// The number of failed requests.
     pub errors: u64,
 }
 
 impl PartitionStatus {
-    /// An empty partition in the given health.
+    /// Creates the status of an empty partition with the given health.
     pub fn new(namespace: Option<&str>, health: impl Into<Health>) -> Self {
         Self { namespace: namespace.map(str::to_owned), health: health.into(), ..Self::default() }
     }
@@ -146,13 +147,15 @@ impl PartitionStatus {
         self.last_error = Some(cause.into());
     }
 
-    /// The partition of `namespace`, or else that of all namespaces.
+    /// Finds the partition that covers `namespace`: its own if it has one, and otherwise the cluster-wide
+    /// one.
     pub fn answering_for<'a>(partitions: &'a [Self], namespace: &str) -> Option<&'a Self> {
         let with = |wanted| partitions.iter().find(|partition| partition.namespace.as_deref() == wanted);
         with(Some(namespace)).or_else(|| with(None))
     }
 
-    /// The partition that gives an entry its state: the first of the worst that count.
+    /// Finds the partition that determines an entry's state: the first in the worst state, ignoring excluded
+    /// ones.
     pub fn worst(partitions: &[Self]) -> Option<&Self> {
         partitions.iter().rev().filter(|p| !p.excluded).max_by_key(|p| p.health.state())
     }

@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 
 /// Which cluster a client reads, and as whom. A state file is used only by the identity that saved it.
 ///
-/// `Connect::client_and_identity` gives one. It is written into the file, and holds no credential.
+/// Get one from `Connect::client_and_identity`. It is written into the state file, and holds no credential.
 #[derive(Clone, Debug)]
 pub struct Identity(pub(crate) IdentityParts);
 
@@ -12,17 +12,18 @@ pub struct Identity(pub(crate) IdentityParts);
 pub struct IdentityParts {
     /// The server's URL.
     pub server: String,
-    /// What tells this cluster from another at that URL.
+    /// A value that distinguishes this cluster from another at the same URL.
     pub authority: String,
-    /// Who the credential stands for, as far as can be told without the server.
+    /// The user behind the credential, as far as that can be determined without the server.
     pub user: String,
-    /// Who the server says that it stands for, if it was asked and has answered.
+    /// The user according to the server, if it was asked and has answered.
     pub confirmed_user: Option<String>,
 }
 
 impl Identity {
-    /// For a client of your own. `authority` is whatever tells the cluster from another at the same address, such as
-    /// a digest of its certificate authority. `user` must differ between users, and stay the same when a token is renewed.
+    /// Creates the identity of a client that you built yourself. `authority` is any value that distinguishes
+    /// the cluster from another at the same address, such as a digest of its certificate authority. `user`
+    /// must differ between users, and stay the same when a token is renewed.
     pub fn new(server: impl Into<String>, authority: impl Into<String>, user: impl Into<String>) -> Self {
         let (server, authority, user) = (server.into(), authority.into(), user.into());
         Self(IdentityParts { server, authority, user, confirmed_user: None })
@@ -45,7 +46,7 @@ impl IdentityParts {
         Identity(self)
     }
 
-    /// What `other` has another of, if they are not the same.
+    /// Names the first part in which `other` differs, or returns `None` if it is the same identity.
     pub fn difference_from(&self, other: &Self) -> Option<&'static str> {
         let is_same_user = match (&self.confirmed_user, &other.confirmed_user) {
             (Some(ours), Some(theirs)) => ours == theirs,

@@ -1,4 +1,4 @@
-//! What the other kubecache crates need, and users do not. It may change in any release.
+//! Items that other kubecache crates need, but users do not. They may change in any release.
 
 use std::time::SystemTime;
 
@@ -21,21 +21,21 @@ pub fn set_unconfirmed(partition: &mut PartitionStatus, is_unconfirmed: bool) {
     partition.is_unconfirmed = is_unconfirmed;
 }
 
-/// Who is at the two ends of a request. kube's client does not tell, so `connect` puts an `Arc` of this among the
-/// extensions of each response.
+/// The server and the user of a request. kube's client does not expose these, so `connect` adds an `Arc` of
+/// this to the extensions of each response.
 #[derive(Clone, Debug)]
 pub struct Peer {
-    /// The server's URL, without any login.
+    /// The server's URL, without any user name or password.
     pub url: String,
     /// The user who is impersonated, or else the name of the kubeconfig's user.
     pub user: Option<String>,
 }
 
-/// Among a request's extensions, it says that the response may take many megabytes.
+/// A request extension that says that the response may be many megabytes long.
 #[derive(Clone, Copy, Debug)]
 pub struct LargeResponse;
 
-/// The little of an entry's status that waits and deadlines depend on.
+/// The part of an entry's status that waits and deadlines depend on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct EntrySummary {
     /// The state of its worst partition.
@@ -63,7 +63,7 @@ impl EntrySummary {
     }
 }
 
-/// One partition's share of [`PartitionCounts`].
+/// One partition's contribution to [`PartitionCounts`].
 #[derive(Clone, Copy, Debug)]
 pub struct PartitionCount {
     state: State,
@@ -72,7 +72,7 @@ pub struct PartitionCount {
 }
 
 impl PartitionCount {
-    /// For a partition with this status that holds so many objects.
+    /// Creates the contribution of a partition that has this status and holds `items` objects.
     pub fn new(status: &PartitionStatus, items: usize) -> Self {
         let state = status.health.state();
         let held = Progress::new(items as u64, Some(items as u64));
@@ -81,7 +81,7 @@ impl PartitionCount {
         Self { state, progress, has_met_trouble: has_failed || status.errors > 0 }
     }
 
-    /// For a partition whose list has gone silent, which its status does not show.
+    /// Counts a list that has gone silent as trouble. The partition's status does not show that.
     #[must_use]
     pub fn with_silence(mut self, has_gone_silent: bool) -> Self {
         self.has_met_trouble |= has_gone_silent;
@@ -115,7 +115,7 @@ impl PartitionCounts {
         self.troubled += usize::from(partition.has_met_trouble);
     }
 
-    /// Takes back what was added.
+    /// Removes a partition that was added earlier.
     pub fn subtract(&mut self, partition: PartitionCount) {
         self.by_state[partition.state as usize] -= 1;
         self.progress.subtract(partition.progress);
@@ -141,13 +141,13 @@ impl PartitionCounts {
     }
 }
 
-/// A sum of [`Progress`]es that they can be taken out of again.
+/// A running sum of [`Progress`] values, which can also be subtracted again.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct ProgressSum {
     objects: u64,
-    /// Wide, because a server may claim any number.
+    /// A `u128`, so that the sum cannot overflow whatever totals a server claims.
     expected: u128,
-    /// How many parts do not know what to expect.
+    /// The number of parts whose `expected` is `None`.
     unknown: usize,
 }
 
@@ -159,7 +159,7 @@ impl ProgressSum {
         self.unknown += usize::from(part.expected.is_none());
     }
 
-    /// Takes back what was added.
+    /// Removes a part that was added earlier.
     pub fn subtract(&mut self, part: Progress) {
         self.objects = self.objects.wrapping_sub(part.objects);
         self.expected -= u128::from(part.expected.unwrap_or(0));

@@ -16,7 +16,8 @@ static TAKEN: LazyLock<DashSet<String>> = LazyLock::new(DashSet::new);
 #[derive(Clone, Debug)]
 pub struct CacheName(Arc<Holder>);
 
-/// Releases the name when the last handle goes. Registrations hold only the reservation.
+/// Releases the name when the last `CacheName` is dropped. Registrations hold only the `Reservation`, so they
+/// do not keep the name taken.
 #[derive(Debug)]
 struct Holder(Arc<Reservation>);
 
@@ -24,27 +25,27 @@ struct Holder(Arc<Reservation>);
 struct Reservation {
     name: String,
     is_held: AtomicBool,
-    /// By apiVersion and plural.
+    /// The resources whose metrics are claimed, by apiVersion and plural.
     resources: DashMap<(String, String), ()>,
 }
 
-/// A name that cannot be reserved.
+/// Why a name cannot be reserved.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum NameError {
-    /// It is empty.
+    /// The name is empty.
     #[error("a cache's name cannot be empty; give one, or leave the cache unnamed")]
     Empty,
-    /// Another cache has it.
+    /// Another cache in this process has the name.
     #[error("another cache in this process is called `{}`; shut it down, or choose another name", printable(.0))]
     Taken(String),
 }
 
 impl CacheName {
-    /// Takes a name.
+    /// Reserves a name for one cache in this process.
     ///
     /// # Errors
-    /// If it is empty or taken.
+    /// If the name is empty, or another cache has it.
     pub fn reserve(name: &str) -> Result<Self, NameError> {
         if name.is_empty() {
             return Err(NameError::Empty);
@@ -64,7 +65,7 @@ impl CacheName {
         &self.0.0.name
     }
 
-    /// Whether it has not been released.
+    /// Whether the name is still reserved, which it is until it is released.
     pub fn is_held(&self) -> bool {
         self.0.0.is_held.load(Ordering::Acquire)
     }

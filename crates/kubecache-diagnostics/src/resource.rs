@@ -28,27 +28,27 @@ impl Resource {
         Self { namespaced: false, ..Self::namespaced(api_version, kind, plural) }
     }
 
-    /// `apps/v1`, or `v1` for the core group.
+    /// The API version, such as `apps/v1`, or `v1` for the core group.
     pub fn api_version(&self) -> &str {
         &self.api_version
     }
 
-    /// `apps`, or empty for the core group.
+    /// The API group, such as `apps`. It is empty for the core group.
     pub fn group(&self) -> &str {
         self.api_version.split_once('/').map_or("", |(group, _)| group)
     }
 
-    /// `v1`
+    /// The version without the group, such as `v1`.
     pub fn version(&self) -> &str {
         self.api_version.split_once('/').map_or(&self.api_version, |(_, version)| version)
     }
 
-    /// `Deployment`
+    /// The Kind, such as `Deployment`.
     pub fn kind(&self) -> &str {
         &self.kind
     }
 
-    /// `deployments`
+    /// The plural name used in URLs, such as `deployments`.
     pub fn plural(&self) -> &str {
         &self.plural
     }
@@ -58,7 +58,7 @@ impl Resource {
         self.namespaced
     }
 
-    /// Whether this is the core group's Secret, whose values must never be shown unasked.
+    /// Whether this is the core group's Secret, whose values must be shown only on request.
     pub fn is_secret(&self) -> bool {
         self.group().is_empty() && self.kind == "Secret"
     }

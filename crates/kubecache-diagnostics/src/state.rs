@@ -2,8 +2,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-/// What is known about one partition. States are ordered from best to worst, and an entry shows the
-/// worst of its partitions. Every state but [`Stopped`](Self::Stopped) can heal by itself.
+/// The state of one partition. States are ordered from best to worst, and an entry shows the worst of its
+/// partitions. The cache keeps retrying in every state but [`Stopped`](Self::Stopped), so the others can
+/// recover without your help.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -12,7 +13,7 @@ pub enum State {
     Ready,
     /// Readable, but possibly behind: the watch could not be resumed, or the kind is polled.
     Stale,
-    /// Waiting for its tier, or on its first list.
+    /// Not readable yet: it is waiting for its tier to start, or for its first list to finish.
     #[default]
     Loading,
     /// Still loading past its tier's deadline. It keeps trying.
@@ -26,12 +27,12 @@ pub enum State {
 }
 
 impl State {
-    /// Whether reads give data: ready or stale.
+    /// Whether reads return data, which they do when it is ready or stale.
     pub fn is_synced(self) -> bool {
         matches!(self, Self::Ready | Self::Stale)
     }
 
-    /// Whether there is an answer, good or bad: neither loading nor overdue.
+    /// Whether loading has ended, in success or failure. That is every state but loading and overdue.
     pub fn is_settled(self) -> bool {
         !matches!(self, Self::Loading | Self::Overdue)
     }
@@ -63,11 +64,11 @@ impl fmt::Display for State {
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum Tier {
-    /// Starts at once, and first paint waits for it.
+    /// Starts at once. First paint, the moment when a program should show what it has, waits for this tier.
     #[default]
     Critical,
-    /// Starts at first paint, or after the patience if only failing kinds hold that up. It is overdue after the
-    /// deferred deadline.
+    /// Starts at first paint, or when the schedule's `patience` has passed if only failing kinds are delaying
+    /// first paint. It becomes overdue after the schedule's `deferred_deadline`.
     Deferred,
     /// Starts with the deferred tier, and has no deadline.
     Background,
@@ -87,7 +88,7 @@ pub enum Phase {
     /// It has not been started.
     #[default]
     NotStarted,
-    /// Before first paint.
+    /// The critical entries are loading, and first paint has not come yet.
     SyncingCritical,
     /// After first paint, while a critical or deferred entry has not settled.
     SyncingDeferred,
@@ -106,11 +107,11 @@ pub enum DropReason {
     Overflow,
     /// It came from a first list, which the subscription skips.
     Initial,
-    /// The subscription's noise filter said so.
+    /// One of the subscription's noise filters matched it.
     Noisy,
-    /// It touched only trimmed fields.
+    /// It changed only trimmed or ignored fields.
     Unchanged,
-    /// It was the echo of the subscriber's own write.
+    /// It was caused by the subscriber's own write.
     SelfWrite,
 }
 

@@ -22,7 +22,7 @@ pub struct Status {
     pub phase: Phase,
     /// When the cache was started.
     pub started_at: Option<SystemTime>,
-    /// How long ago that was.
+    /// The time since the cache was started.
     pub elapsed: Duration,
     /// Its entries, in the order they were added.
     pub entries: Vec<EntryStatus>,
@@ -34,33 +34,35 @@ pub struct Status {
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
 pub struct EntryStatus {
-    /// Its key.
+    /// The entry's key, which is unique within the cache.
     pub key: String,
-    /// What it watches. Until discovery has found a kind that was given by name, that name stands in.
+    /// The resource that it watches. For a kind given by name, this is a placeholder with that name until
+    /// discovery has found it.
     pub resource: Resource,
     /// The tier that it was given.
     pub tier: Tier,
-    /// Whether it is critical, and was still loading at first paint.
+    /// Whether it is critical but was still loading at first paint, so that it now counts as deferred.
     pub promoted: bool,
-    /// Whether not being served is no failure.
+    /// Whether it is acceptable for the server not to serve this kind.
     pub optional: bool,
-    /// How its objects travel.
+    /// The encoding in which the server sends its objects.
     pub encoding: Encoding,
-    /// Its partitions.
+    /// The status of each of its partitions.
     pub partitions: Vec<PartitionStatus>,
     /// Whether any request has ever got 401 or 403.
     pub forbidden_seen: bool,
-    /// Lists that landed after a partition's first.
+    /// The number of completed lists, not counting each partition's first.
     pub relists: u64,
-    /// Failed requests.
+    /// The number of failed requests.
     pub errors: u64,
-    /// Changes that wait for subscribers.
+    /// The number of changes waiting to be read, summed over all subscribers.
     pub backlog: usize,
-    /// Changes that did not reach a subscriber.
+    /// The number of changes that did not reach a subscriber, by reason.
     pub dropped: BTreeMap<DropReason, u64>,
-    /// Callbacks that panicked.
+    /// The number of times that a user's callback has panicked.
     pub panics: u64,
-    /// The server's `Warning` headers, and the entry's field paths that can never match. They are safe to print.
+    /// The server's `Warning` headers, and the cache's own warnings, such as for a field path that can never
+    /// match. They are safe to print.
     pub warnings: Vec<String>,
 }
 
@@ -79,16 +81,16 @@ pub struct Totals {
     pub deferred_synced: usize,
 }
 
-/// The little that a front end polls while it waits. It serializes to the snapshot JSON.
+/// A short form of the status, for a front end to poll during start-up. It serializes to the snapshot JSON.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[non_exhaustive]
 pub struct Snapshot {
     /// How far start-up has come.
     pub phase: Phase,
-    /// The totals.
+    /// How many entries are synced, and how many there are.
     #[serde(flatten)]
     pub totals: Totals,
-    /// One for each entry.
+    /// A summary of each entry.
     pub kinds: Vec<SnapshotEntry>,
 }
 
@@ -100,17 +102,17 @@ pub struct SnapshotEntry {
     pub kind: String,
     /// Its key.
     pub key: String,
-    /// Ready or stale.
+    /// Whether it can be read, being ready or stale.
     pub synced: bool,
-    /// Deferred, background or promoted.
+    /// Whether it is in the deferred or background tier, or was promoted.
     pub deferred: bool,
-    /// Overdue, forbidden or not served.
+    /// Whether it is overdue, forbidden or not served.
     #[serde(skip_serializing_if = "json::is_default")]
     pub failed: bool,
 }
 
 impl EntryStatus {
-    /// The status of an entry that has only ever had these partitions, and no subscribers.
+    /// Creates the status of an entry with no subscribers. Its counters are summed from `partitions`.
     pub fn new(
         key: impl Into<String>,
         resource: Resource,
@@ -145,26 +147,26 @@ impl EntryStatus {
         PartitionStatus::worst(&self.partitions).map(|partition| &partition.health)
     }
 
-    /// Whether none of its partitions is loading or overdue. Its [state](Self::state) does not tell, because a
-    /// forbidden partition is worse than one that loads.
+    /// Whether none of its partitions is loading or overdue. Its [state](Self::state) is not enough to tell,
+    /// because a forbidden partition ranks as worse than a loading one, and hides it.
     pub fn is_settled(&self) -> bool {
         self.state().is_settled() && self.pending_partition().is_none()
     }
 
-    /// The partition that keeps it from settling: an overdue one if there is any, and one with a cause if
-    /// there is any.
+    /// A partition that keeps the entry from settling. Prefers an overdue one, and then one with a recorded
+    /// cause.
     pub fn pending_partition(&self) -> Option<&PartitionStatus> {
         let pending = self.counted().filter(|partition| !partition.health.state().is_settled());
         pending
             .min_by_key(|partition| (Reverse(partition.health.state()), partition.health.cause().is_none()))
     }
 
-    /// Whether it has not started, because its tier has not.
+    /// Whether the entry is still waiting for its tier to start.
     pub fn is_waiting_for_tier(&self) -> bool {
         self.health().and_then(Health::cause).is_some_and(|cause| cause.kind() == CauseKind::WaitingForTier)
     }
 
-    /// The partition that answers for one namespace, if any does.
+    /// The partition that covers `namespace`, or `None` if that is not watched.
     pub fn partition_for(&self, namespace: &str) -> Option<&PartitionStatus> {
         PartitionStatus::answering_for(&self.partitions, namespace)
     }
@@ -174,22 +176,22 @@ impl EntryStatus {
         self.state().is_synced() || (self.optional && self.state() == State::NotServed)
     }
 
-    /// Whether first paint does not, or did not, wait for it to the end.
+    /// Whether it is in the deferred or background tier, or was promoted because first paint came without it.
     pub fn is_deferred(&self) -> bool {
         self.promoted || self.tier != Tier::Critical
     }
 
-    /// Objects held, in all partitions.
+    /// The number of objects in all of its partitions.
     pub fn items(&self) -> usize {
         self.partitions.iter().map(|partition| partition.items).sum()
     }
 
-    /// Their packed size.
+    /// The packed size of its objects in bytes, without indexes.
     pub fn bytes(&self) -> usize {
         self.partitions.iter().map(|partition| partition.bytes).sum()
     }
 
-    /// Objects so far, and how many there will be where the server says.
+    /// The number of objects received so far, and the expected total if the server has reported it.
     pub fn progress(&self) -> Progress {
         let of = |partition: &PartitionStatus| match partition.health.state().is_settled() {
             true => Progress::new(partition.items as u64, Some(partition.items as u64)),
@@ -203,7 +205,7 @@ impl EntryStatus {
         self.counted().filter_map(|partition| partition.synced_at).max().filter(|_| self.state().is_synced())
     }
 
-    /// The latest failure in a partition that counts.
+    /// The latest failure in any partition that is not excluded.
     pub fn last_error(&self) -> Option<&Failure> {
         self.counted().filter_map(|partition| partition.last_error.as_ref()).max_by_key(|failure| failure.at)
     }
@@ -220,7 +222,7 @@ impl Status {
         self.entries.iter().find(|entry| entry.key == key_or_kind).or_else(by_kind)
     }
 
-    /// The totals.
+    /// Counts the synced entries and their total, for the critical tier and for the rest.
     pub fn totals(&self) -> Totals {
         let mut totals = Totals::default();
         for entry in &self.entries {
@@ -239,13 +241,13 @@ impl Status {
         self.entries.iter().filter(|entry| !entry.is_settled())
     }
 
-    /// The Kind names of the promoted entries that have not settled. This drains as they do.
+    /// The Kind names of the promoted entries that have not settled yet. The list shrinks as they do.
     pub fn pending_promoted_kinds(&self) -> Vec<&str> {
         self.pending().filter(|entry| entry.promoted).map(|entry| entry.resource.kind()).collect()
     }
 
-    /// Objects by `group/Kind`, or by bare `Kind` in the core group. A kind that cannot be read is absent,
-    /// not 0. Of several entries for one kind, the fullest counts.
+    /// The number of objects by `group/Kind`, or by bare `Kind` in the core group. A kind that cannot be read
+    /// is absent, not 0. If several entries watch one kind, the largest count is used.
     pub fn counts(&self) -> BTreeMap<String, usize> {
         let mut counts = BTreeMap::new();
         for entry in self.entries.iter().filter(|entry| entry.state().is_synced()) {
@@ -268,7 +270,7 @@ impl Status {
             .sum()
     }
 
-    /// The snapshot.
+    /// Returns the short form of this status, for a front end to poll.
     pub fn snapshot(&self) -> Snapshot {
         let kinds = self.entries.iter().map(|entry| SnapshotEntry {
             kind: entry.resource.kind().into(),

@@ -1,9 +1,10 @@
 use std::borrow::Cow;
 
-/// The most characters that an error keeps of a message from elsewhere.
+/// The most characters that an error keeps of an external message, such as the server's.
 pub(crate) const MESSAGE_LIMIT: usize = 256;
 
-/// Escapes whatever a terminal would act on, so that text from a cluster or a user stays text.
+/// Escapes the characters that a terminal would act on, so that text from a cluster or a user is safe to
+/// print.
 ///
 /// ```
 /// assert_eq!(kubecache_diagnostics::printable("red\x1b[31m\n"), r"red\u{1b}[31m\n");
@@ -24,7 +25,7 @@ fn steers_a_terminal(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// One printable line of at most 256 characters.
+/// Turns `text` into one printable line of at most 256 characters.
 pub fn short_line(text: &str) -> String {
     let words = text.split_whitespace().flat_map(|word| std::iter::once(' ').chain(word.chars()));
     let start: String = words.skip(1).take(MESSAGE_LIMIT + 1).collect();

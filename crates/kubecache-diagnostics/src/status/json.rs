@@ -1,4 +1,4 @@
-//! The status JSON. Its field names are a promise to front ends.
+//! The status JSON. Front ends rely on its field names, so they must not change.
 
 use std::{collections::BTreeMap, time::SystemTime};
 
