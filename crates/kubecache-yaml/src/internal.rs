@@ -1,4 +1,4 @@
-//! Reads the YAML and JSON files that people write, within limits. It may change in any release.
+//! Reads hand-written YAML and JSON files, with limits on size and depth. It may change in any release.
 
 use std::{fs::File, io::Read, path::Path};
 
@@ -7,10 +7,10 @@ use serde_saphyr::{Budget, Options, UserMessageFormatter};
 
 const MAX_DEPTH: usize = 32;
 
-/// A file as text, whether it was saved as UTF-8 or, with a BOM, as UTF-16.
+/// Reads a text file that is encoded as UTF-8, or as UTF-16 with a byte order mark.
 ///
 /// # Errors
-/// If it cannot be read, or is larger than `limit`.
+/// If it cannot be read, or is larger than `limit` bytes.
 pub fn read_text(path: &Path, limit: usize) -> Result<String, String> {
     let mut bytes = Vec::new();
     File::open(path)
@@ -20,8 +20,10 @@ pub fn read_text(path: &Path, limit: usize) -> Result<String, String> {
     Ok(encoding_rs::UTF_8.decode(&bytes).0.into_owned())
 }
 
+/// Checks a file's size against a limit.
+///
 /// # Errors
-/// If `bytes` is past `limit`.
+/// If `bytes` is greater than `limit`.
 pub fn check_size(bytes: usize, limit: usize) -> Result<(), String> {
     if bytes > limit {
         Err(format!("it is larger than {} MiB; check that it is the right file", limit >> 20))
@@ -30,15 +32,16 @@ pub fn check_size(bytes: usize, limit: usize) -> Result<(), String> {
     }
 }
 
-/// Without the marks that editors put around the text.
+/// Strips a leading byte order mark, and the trailing Ctrl-Z or NUL characters that some editors add.
 pub fn unmarked(text: &str) -> &str {
     text.trim_start_matches('\u{feff}').trim_end_matches(['\u{1a}', '\0'])
 }
 
-/// Every document.
+/// Parses every YAML document in `text`. `adjust` can change the parser's options.
 ///
 /// # Errors
-/// The line, and a message that quotes nothing around the fault.
+/// If the text is invalid, returns the line number and a message. The message has no snippet of the
+/// surrounding text, which could hold credentials.
 pub fn documents<T: DeserializeOwned>(
     text: &str,
     adjust: impl FnOnce(&mut Options),
