@@ -224,7 +224,8 @@ enum ShardField {
 }
 
 impl Breadth {
-    /// Whether `--fallback-namespaces` could still be given.
+    /// Whether `--fallback-namespaces` is worth suggesting, which it is only if no option already chooses
+    /// namespaces.
     pub(crate) fn can_fall_back(&self, common: &Common) -> bool {
         self.namespace_selector.is_none() && common.names_no_namespace()
     }

@@ -15,7 +15,7 @@ pub(crate) struct Failure {
 }
 
 impl Failure {
-    /// No connection, or no such object.
+    /// Exit code 1, as for a failed connection or an object that does not exist.
     pub(crate) fn general(problem: impl Display) -> Self {
         Self { code: 1, lines: vec![problem.to_string()] }
     }
@@ -32,7 +32,7 @@ impl Failure {
         Self { code: 3, lines: problems.into_iter().map(|problem| problem.to_string()).collect() }
     }
 
-    /// For a failure that the command goes on after.
+    /// Prints the failure as a warning, for a command that continues after it.
     pub(crate) fn warn(&self) {
         self.lines.iter().for_each(|line| crate::output::note(format_args!("warning: {line}")));
     }
@@ -43,7 +43,7 @@ impl Failure {
     }
 }
 
-/// Help and version are printed here; a mistake becomes one line.
+/// Turns clap's error into a one-line usage failure. For `--help` and `--version`, it prints them and exits.
 pub(crate) fn of_usage(error: &clap::Error) -> Failure {
     if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
         error.exit();
@@ -62,7 +62,7 @@ pub(crate) fn of_usage(error: &clap::Error) -> Failure {
 impl From<io::Error> for Failure {
     fn from(error: io::Error) -> Self {
         match error.kind() {
-            // The reader has seen enough.
+            // The reader, such as `head`, has closed the pipe, which is not an error.
             io::ErrorKind::BrokenPipe => Self { code: 0, lines: Vec::new() },
             _ => Self::general(format_args!("cannot write the output: {error}")),
         }

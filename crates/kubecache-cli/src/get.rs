@@ -54,7 +54,7 @@ pub(crate) async fn run(mut args: GetArgs, common: &Common) -> Result<(), Failur
     } else if !(is_empty && (is_one_object || args.ignore_not_found)) {
         printer.print(kinds, is_one_object).await?;
     }
-    // The process is about to end, which frees the objects much faster.
+    // Skip freeing the objects one by one: the process is about to exit, which is much faster.
     std::mem::forget(cache);
     if missing.is_empty() { Ok(()) } else { Err(Failure::missing(missing)) }
 }
@@ -85,12 +85,13 @@ struct Printer<'a> {
     /// `None` under `--offline`.
     session: Option<&'a Session<'a>>,
     tables: TablePrinter<'a>,
-    /// Those of custom columns, once their header is out.
+    /// The widths for `-o custom-columns`. It is set once the header has been printed.
     widths: Option<ColumnWidths>,
 }
 
 impl Printer<'_> {
-    /// Whatever can fail is done before the first byte goes out.
+    /// Does everything that can fail before writing the first byte, so that an error leaves no partial
+    /// output.
     async fn print(&mut self, kinds: Vec<Found>, is_one_object: bool) -> Result<(), Failure> {
         if self.args.output.is_table() {
             return self.tables.print(kinds, self.session).await;

@@ -14,9 +14,9 @@ const EXIT_PATIENCE: Duration = Duration::from_millis(250);
 
 static SAVED_AT_THE_END: OnceLock<Cache> = OnceLock::new();
 
-/// Has `cache` save to its `file` before the process ends, and warns now if that is going to fail.
+/// Makes `cache` save to `file` before the process ends, and warns now if that is going to fail.
 pub(crate) fn save_at_the_end(cache: &Cache, file: &StateFile) {
-    // The cache itself tells of a file that it cannot use.
+    // Warn only of I/O errors. The cache itself reports a file whose contents it cannot use.
     if let Some(error) = file.check().err().filter(|error| error.kind() == StateFileErrorKind::Io) {
         output::note(format_args!("warning: {error}"));
     }
@@ -24,7 +24,8 @@ pub(crate) fn save_at_the_end(cache: &Cache, file: &StateFile) {
 }
 
 async fn save() {
-    // Two tasks come here. The second must not end the process before the first has told how the save went.
+    // Both the command and the signal task call this. The second must wait, or it could end the process
+    // before the first has reported the result of the save.
     static HAS_SAVED: OnceCell<()> = OnceCell::const_new();
     if let Some(cache) = SAVED_AT_THE_END.get() {
         HAS_SAVED.get_or_init(|| cache.shutdown()).await;
@@ -37,7 +38,7 @@ pub(crate) async fn until_unwanted(
     run(command, true).await
 }
 
-/// For a command that prints no results, and so needs no reader.
+/// Like `until_unwanted`, but keeps running when stdout is closed. For a command that prints no results.
 pub(crate) async fn until_interrupted(
     command: impl Future<Output = Result<(), Failure>>,
 ) -> Result<(), Failure> {
@@ -56,8 +57,9 @@ async fn run(command: impl Future<Output = Result<(), Failure>>, needs_reader: b
     outcome
 }
 
-/// Asks the command to end, which also ends a credential plugin. It is a task of its own, and exits by force if
-/// that takes long, since printing blocks while nobody reads.
+/// Waits for a signal or a closed pipe, and then asks the command to end, which also ends any credential
+/// plugin. The command may be blocked printing to a pipe that nobody reads, so this runs as its own task and
+/// exits by force after a short wait.
 async fn end_when_unwanted(tell: oneshot::Sender<()>, needs_reader: bool) {
     tokio::select! {
         Ok(()) = tokio::signal::ctrl_c() => {}
@@ -67,13 +69,13 @@ async fn end_when_unwanted(tell: oneshot::Sender<()>, needs_reader: bool) {
     }
     // The command may have ended already.
     let _ = tell.send(());
-    // A second Ctrl-C does not wait for a slow disk. The last file then stays.
+    // A second Ctrl-C stops waiting for the save. The previous state file then stays in place.
     tokio::select! {
         () = save() => {}
         Ok(()) = tokio::signal::ctrl_c() => {}
     }
     tokio::time::sleep(EXIT_PATIENCE).await;
-    // Holding stdout means that no line is half written.
+    // Exit while holding the stdout lock, so that no line is left half written.
     let between_lines = tokio::task::spawn_blocking(|| {
         let _stdout = std::io::stdout().lock();
         std::process::exit(0)
@@ -88,7 +90,8 @@ async fn terminated() -> std::io::Result<()> {
     Ok(())
 }
 
-/// In a quiet cluster, no failing write would tell.
+/// Returns when the reader closes stdout. In a quiet cluster there may be no write that would fail and reveal
+/// it.
 #[cfg(unix)]
 async fn pipe_closed() -> std::io::Result<()> {
     use std::os::fd::AsFd;

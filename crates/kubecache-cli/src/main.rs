@@ -32,10 +32,12 @@ use tracing_subscriber::{
     prelude::*,
 };
 
-/// Ending the tasks kills a credential plugin that hangs. Freeing every object is not worth waiting for.
+/// How long to wait for the runtime to shut down. That is needed to kill a hanging credential plugin, but
+/// freeing every object is not worth waiting for.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_millis(200);
 
-/// Tasks end in any order, so a request whose connection went first would log a failure that is none.
+/// Turns logging off at shutdown. Tasks end in any order, so a request whose connection ended first would log
+/// a spurious failure.
 static IS_SHUTTING_DOWN: AtomicBool = AtomicBool::new(false);
 
 fn main() {
@@ -71,7 +73,7 @@ fn log_to_stderr(cli: &Cli) {
         .unwrap_or(LevelFilter::DEBUG);
     let mut targets = Targets::new().with_target("kubecache", level);
     if cli.common.verbose == 0 && !matches!(cli.command, Command::Watch(_) | Command::Serve(_)) {
-        // These commands end by saying what failed, once.
+        // These commands summarize their failures at the end, so the lister's warnings would repeat them.
         targets = targets.with_target("kubecache_lister", LevelFilter::ERROR);
     }
     let lines = tracing_subscriber::fmt::layer()

@@ -1,4 +1,4 @@
-//! `--offline`: a cache from a state file alone, and what that does not cover.
+//! `--offline`: loads a cache from a state file with no server, and reports what the file does not cover.
 
 use std::{
     path::Path,
@@ -15,12 +15,12 @@ use kubecache_store::internal::has_requirements_of;
 
 use crate::{Failure, args::Common, output};
 
-/// A kind that is older than its file by more than this gets a warning of its own.
+/// A kind gets its own warning if it was last current more than this long before the file was saved.
 const NOTEWORTHY_LAG: Duration = Duration::from_secs(60);
 
 pub(crate) struct SavedCluster {
     pub(crate) cache: Cache,
-    /// That of `-n` if it names one, or else the context's when the file was saved.
+    /// The first namespace given with `-n`, or else the context's namespace when the file was saved.
     pub(crate) namespace: String,
     pub(crate) server_url: String,
     kinds: Discovery,
@@ -28,7 +28,7 @@ pub(crate) struct SavedCluster {
 }
 
 impl SavedCluster {
-    /// Says on stderr how old it is.
+    /// Loads the state file, and prints its age on stderr.
     pub(crate) async fn load(
         path: &Path,
         common: &Common,
@@ -68,7 +68,7 @@ impl SavedCluster {
         })
     }
 
-    /// The entry with this key or of this kind, or those of a category.
+    /// The stores that `name` refers to: an entry's key, a kind, or a category of kinds.
     pub(crate) fn stores_named(&self, name: &str) -> Result<Vec<Store>, Failure> {
         if name.is_empty() {
             return Err(Failure::usage("a kind is empty; name one, such as pods"));
@@ -85,7 +85,7 @@ impl SavedCluster {
                     vec![self.store_of(kind, &kind.to_string())?]
                 }
                 Ok(kind) => vec![self.store_of(kind, name)?],
-                // Only the preferred version of each kind is among `kinds`.
+                // `kinds` has only each kind's preferred version, so the cache may still know this name.
                 Err(cause) => {
                     let remedy = match cause.kind() {
                         CauseKind::NotServed => {
@@ -139,10 +139,10 @@ pub(crate) fn check_selection(
     Err(lacks(&format!("all {}", store.key()), remedy))
 }
 
-/// Fails unless the file covers these namespaces. None stands for all.
+/// Fails unless the file covers these namespaces. An empty slice means all namespaces.
 pub(crate) fn check_namespaces(store: &Store, namespaces: &[String]) -> Result<(), Failure> {
     let held = store.coverage();
-    // For a kind that was not served, reading tells.
+    // A kind that was not served covers no namespace. Reading it gives a better error.
     if held.cluster_wide || held.namespaces.is_empty() {
         return Ok(());
     }
@@ -159,7 +159,7 @@ fn lacks(what: &str, remedy: impl std::fmt::Display) -> Failure {
     Failure::not_ready([format_args!("not watched: the state file does not cover {what}; {remedy}")])
 }
 
-/// `5m ago, at 2026-01-02T03:04:05Z`
+/// Formats a time like `5m ago, at 2026-01-02T03:04:05Z`.
 fn when(time: SystemTime) -> String {
     let moment = jiff::Timestamp::try_from(time).unwrap_or_default().strftime("%Y-%m-%dT%H:%M:%SZ");
     format!("{} ago, at {moment}", Cell::Age(time).text_at(SystemTime::now().max(time)))

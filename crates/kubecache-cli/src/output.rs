@@ -1,4 +1,4 @@
-//! Tables, JSON and notes, in which text from a cluster stays text.
+//! Prints tables, JSON and notes, escaping any terminal control characters in text from the cluster.
 
 use std::{
     fmt::Display,
@@ -13,9 +13,9 @@ pub(crate) fn stdout() -> BufWriter<StdoutLock<'static>> {
     BufWriter::with_capacity(64 << 10, io::stdout().lock())
 }
 
-/// One line on stderr.
+/// Prints one line on stderr.
 pub(crate) fn note(text: impl Display) {
-    // With stderr gone, there is nobody to tell.
+    // If stderr is closed, there is nowhere to report that.
     let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
 }
 
@@ -24,17 +24,17 @@ pub(crate) fn table(out: &mut impl Write, rows: &[Vec<String>]) -> io::Result<()
     ColumnWidths::default().write(out, || rows.iter().cloned())
 }
 
-/// Aligns columns as kubectl does. They never get narrower, so that rows which are printed later fit those above.
+/// Aligns columns as kubectl does. Widths only grow, so that rows printed later line up with those above.
 #[derive(Default)]
 pub(crate) struct ColumnWidths(Vec<usize>);
 
 impl ColumnWidths {
     const NARROWEST: usize = 3;
-    /// One huge cell must not pad every row.
+    /// A limit on the padding, so that one huge cell does not widen every row.
     const WIDEST: usize = 1024;
     const GAP: usize = 3;
 
-    /// It goes through the rows twice, so that their text need not be held.
+    /// Calls `rows` twice, to measure and then to print, so that their text need not be kept in memory.
     pub(crate) fn write<I: Iterator<Item = Vec<String>>>(
         &mut self,
         out: &mut impl Write,
@@ -62,7 +62,7 @@ impl ColumnWidths {
     }
 }
 
-/// Indented as kubectl does it.
+/// Writes JSON indented by four spaces, as kubectl does.
 pub(crate) fn pretty_json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
     value.serialize(&mut Serializer::with_formatter(
         Escaping(&mut *out),
@@ -71,12 +71,12 @@ pub(crate) fn pretty_json(out: &mut impl Write, value: &impl Serialize) -> io::R
     writeln!(out)
 }
 
-/// Also with `<`, `>` and `&` escaped, as kubectl has them.
+/// Like `pretty_json`, but also escapes `<`, `>` and `&`, as kubectl does.
 pub(crate) fn kubectl_json(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
     pretty_json(&mut EscapingHtml(out), value)
 }
 
-/// In JSON, these characters too can only be inside strings.
+/// Escapes `<`, `>` and `&` in a JSON stream. No parsing is needed, since they can occur only inside strings.
 struct EscapingHtml<W>(W);
 
 impl<W: Write> Write for EscapingHtml<W> {
@@ -103,12 +103,13 @@ pub(crate) fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Res
     writeln!(out)
 }
 
-/// Whether JSON and YAML let this character through, though a terminal acts on it.
+/// Whether a terminal acts on this character, but JSON and YAML serializers leave it unescaped.
 pub(crate) fn needs_escape(c: char) -> bool {
     c >= '\x7f' && printable(c.encode_utf8(&mut [0; 4])).len() != c.len_utf8()
 }
 
-/// Escapes those characters in JSON, where they can only be inside strings. serde writes whole characters.
+/// Escapes the characters for which `needs_escape` holds in a JSON stream. This relies on their occurring
+/// only inside strings, and on serde never splitting a character between writes.
 struct Escaping<W>(W);
 
 impl<W: Write> Write for Escaping<W> {
@@ -132,7 +133,7 @@ impl<W: Write> Write for Escaping<W> {
     }
 }
 
-/// `1.5 MiB`
+/// Formats a size like `1.5 MiB`.
 pub(crate) fn size(bytes: usize) -> String {
     match bytes {
         0..1024 => format!("{bytes} B"),

@@ -1,4 +1,4 @@
-//! Says why kinds are not ready, in as few lines as that takes.
+//! Explains why kinds are not ready, in as few lines as possible.
 
 use kubecache::{Cache, ReadError, State, diagnostics::EntryStatus};
 
@@ -6,13 +6,14 @@ const FALLBACK: &str = "if you have rights in some namespaces only, name them wi
 /// Enough for the built-in kinds. With `--all-kinds` there may be hundreds.
 const KEYS_SHOWN: usize = 28;
 
-/// One line for each kind that should be ready and is not. The forbidden kinds that have namespaces share one, and so do those
-/// that have none: a user with few rights would otherwise get the same words for all 28.
+/// Returns a line for each kind that should be ready and is not. Forbidden kinds are grouped into one line
+/// for the namespaced ones and one for the rest, or a user with few rights would get the same message 28
+/// times.
 pub(crate) fn of(cache: &Cache, suggests_fallback: bool) -> Vec<String> {
     let status = cache.status();
     let problem = |entry: &EntryStatus| {
         let error = cache.store_named(&entry.key).ok()?.count().err()?.to_string();
-        // They may hold the true cause, as when the namespaces could not be listed.
+        // The warnings may hold the real cause, such as a failure to list namespaces.
         Some(entry.warnings.iter().fold(error, |text, warning| format!("{text}; also, {warning}")))
     };
     let unsatisfied = status.entries.iter().filter(|entry| !entry.is_satisfied());
@@ -38,7 +39,7 @@ pub(crate) fn of(cache: &Cache, suggests_fallback: bool) -> Vec<String> {
     lines
 }
 
-/// One line for each sort of error. It has the first in full, and names the kinds of the others.
+/// Returns a line for each kind of error, with the first such error in full and the entries of the others.
 pub(crate) fn of_reads(errors: &[ReadError]) -> Vec<String> {
     let mut sorts = Vec::<(&ReadError, Vec<&str>)>::new();
     for error in errors {
@@ -58,7 +59,7 @@ pub(crate) fn of_reads(errors: &[ReadError]) -> Vec<String> {
     sorts.into_iter().map(line).collect()
 }
 
-/// For a command that goes on after `--timeout`.
+/// Warns of the kinds that are not ready after `--timeout`, for a command that then keeps running.
 pub(crate) async fn warn_if_late(
     cache: Cache,
     timeout: Option<std::time::Duration>,

@@ -50,7 +50,7 @@ pub(crate) async fn run(args: RelatedArgs, common: &Common) -> Result<(), Failur
     }
     let reasons: Vec<_> = edges.iter().filter_map(|edge| edge.end().why_unknown().cloned()).collect();
     problems::of_reads(&reasons).iter().for_each(|line| output::note(format_args!("warning: {line}")));
-    // The process is about to end, which frees the objects much faster.
+    // Skip freeing the objects one by one: the process is about to exit, which is much faster.
     std::mem::forget(cache);
     if edges.gaps().is_empty() { Ok(()) } else { Err(Failure::not_ready(problems::of_reads(edges.gaps()))) }
 }

@@ -18,13 +18,13 @@ use crate::{
 };
 
 const MOST_OPEN_KINDS: NonZeroUsize = NonZeroUsize::new(512).unwrap();
-/// People come back to a kind after minutes, and should find it loaded.
+/// Long, because people return to a kind after minutes and should find it still loaded.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(1800);
 
 struct Served {
     cache: Cache,
     opens_kinds: bool,
-    /// For the context of the kubeconfig that is written.
+    /// The namespace for the context in the written kubeconfig.
     namespace: String,
     real_server: Option<String>,
 }
@@ -68,7 +68,8 @@ async fn live(args: &ServeArgs, common: &Common) -> Result<Served, Failure> {
     let mut session = Session::open_with(common, &args.breadth, &args.saving, true).await?;
     let names_none = args.kinds.is_empty() && common.config.is_none();
     let entries = match names_none && !args.breadth.all_kinds {
-        // The kinds of the last run load at once. The next save would otherwise drop those that nobody has asked for yet.
+        // Load the previous run's kinds at once. Otherwise the next save would drop those that nobody has
+        // asked for yet.
         true => {
             let saved = args.saving.state_file.as_ref().and_then(|path| SavedState::read(path).ok());
             let keys = saved.iter().flat_map(SavedState::keys);
@@ -86,7 +87,8 @@ async fn live(args: &ServeArgs, common: &Common) -> Result<Served, Failure> {
     }
     let (settling, timeout) = (cache.clone(), common.timeout().unwrap_or(Duration::MAX));
     let suggests_fallback = args.breadth.can_fall_back(common);
-    // Nothing else tells of a kind that is misspelt or forbidden, and clients only find it missing.
+    // Warn of kinds that are misspelt or forbidden. Nothing else reports them, and clients would only find
+    // them missing.
     tokio::spawn(async move {
         if !matches!(tokio::time::timeout(timeout, settling.settled()).await, Ok(Err(_))) {
             problems::warn(&settling, suggests_fallback);

@@ -1,4 +1,4 @@
-//! From the options that all commands share to a cache.
+//! Builds a client and a cache from the options that all commands share.
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
@@ -19,10 +19,11 @@ use crate::{
     args::{Breadth, Common, Saving},
 };
 
-/// How long a warm start waits for the server to say what a name means, before it asks the state file.
+/// How long a warm start waits for discovery to resolve a kind's name, before using the kinds in the state
+/// file.
 const WARM_PATIENCE: Duration = Duration::from_millis(500);
 
-/// What to do when the server cannot be asked.
+/// What to do when the server cannot be reached.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Unreachable {
     Fail,
@@ -32,7 +33,8 @@ pub(crate) enum Unreachable {
 pub(crate) struct Session<'a> {
     common: &'a Common,
     client: Client,
-    /// Known only with a state file, or if it was asked for.
+    /// Set only if there is a state file or the caller passed `needs_url`, because finding it may take a
+    /// request.
     pub(crate) server_url: Option<String>,
     pub(crate) state_file: Option<StateFile>,
     configured: Option<Vec<Entry>>,
@@ -46,7 +48,7 @@ pub(crate) struct Session<'a> {
 }
 
 impl<'a> Session<'a> {
-    /// Checks all that can be checked before anything is sent.
+    /// Validates the options before sending any request, and then creates the client.
     pub(crate) async fn open(common: &'a Common) -> Result<Self, Failure> {
         Self::open_saving(common, None, false).await
     }
@@ -80,7 +82,7 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// For a command that loads whole kinds.
+    /// Like `open`, with the further options of a command that loads whole kinds.
     pub(crate) async fn open_with(
         common: &'a Common,
         breadth: &'a Breadth,
@@ -100,7 +102,8 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// The entries for these names, each once, narrowed by the options.
+    /// Returns the entries for these names, without duplicates, and with the options' selectors and
+    /// namespaces applied.
     pub(crate) async fn entries(
         &mut self,
         names: &[impl AsRef<str>],
@@ -129,7 +132,7 @@ impl<'a> Session<'a> {
         self.breadth.is_some_and(|breadth| breadth.all_kinds)
     }
 
-    /// Applies the selectors and the namespaces of the options to an entry.
+    /// Returns a function that applies the options' selectors and namespaces to an entry.
     pub(crate) fn narrowing(&self) -> impl Fn(Entry) -> Entry + use<> {
         let Common { namespaces, field_selector, .. } = self.common;
         let (labels, fields) = (self.labels.clone(), field_selector.clone().unwrap_or_default());
@@ -138,7 +141,7 @@ impl<'a> Session<'a> {
         move |entry| scope.iter().cloned().fold(entry.labels(&labels).fields(&fields), Entry::scope)
     }
 
-    /// One entry, or those of a category.
+    /// The entry for `name`, or several if it is a category.
     async fn entries_named(&mut self, name: &str, unreachable: Unreachable) -> Result<Vec<Entry>, Failure> {
         if name.is_empty() {
             return Err(Failure::usage("a kind is empty; name one, such as pods"));
@@ -159,7 +162,8 @@ impl<'a> Session<'a> {
         };
         match found {
             Ok(resources) => {
-                // A command that keeps running must go along when the kind moves to another version.
+                // A long-running command names the kind without a version, so that it follows a change of
+                // version.
                 let entry = |resource: &Resource| match unreachable == Unreachable::KeepTrying
                     && !names_a_version(name, resource)
                 {
@@ -171,7 +175,7 @@ impl<'a> Session<'a> {
             Err(cause) => {
                 match crate::settle::of_connection(&cause).filter(|_| unreachable == Unreachable::Fail) {
                     Some(failure) => Err(failure),
-                    // The cache looks it up again, and says why it is not there.
+                    // Let the cache look the name up again, and report why it is not there.
                     None => Ok(vec![Entry::named(name)]),
                 }
             }
@@ -199,12 +203,12 @@ impl<'a> Session<'a> {
         self.configured(key).is_some()
     }
 
-    /// For single requests, outside any cache.
+    /// Creates a lister for single requests outside any cache.
     pub(crate) fn lister(&self, collection: Arc<Collection>) -> Lister {
         Lister::new(Arc::new(ClientSource::new(self.client.clone())), collection, self.common.list_options())
     }
 
-    /// That of `-n` if it names one, or else the context's.
+    /// The first namespace given with `-n`, or else the context's namespace.
     pub(crate) fn namespace(&self) -> &str {
         self.common.namespaces.first().map_or(self.client.default_namespace(), String::as_str)
     }
@@ -237,7 +241,7 @@ impl<'a> Session<'a> {
         self.discovery.insert(known).as_ref().map_err(Cause::clone)
     }
 
-    /// `usual` is the command's scope when no option says otherwise.
+    /// Starts building a cache. `usual` is the command's scope when no option says otherwise.
     pub(crate) fn builder(&self, entries: Vec<Entry>, usual: Scope) -> CacheBuilder {
         let scope = match (&self.common.fallback_namespaces[..], self.common.all_namespaces) {
             ([], true) => Scope::cluster(),
@@ -256,7 +260,7 @@ impl<'a> Session<'a> {
     }
 }
 
-/// One kind, or those of a category.
+/// The resource that `name` refers to, or several if it is a category.
 fn kinds_called(name: &str, discovery: &Discovery) -> Result<Vec<Resource>, Cause> {
     match discovery.in_category(name) {
         members if members.is_empty() => discovery.resolve_like_kubectl(name).map(|kind| vec![kind.clone()]),
@@ -264,7 +268,7 @@ fn kinds_called(name: &str, discovery: &Discovery) -> Result<Vec<Resource>, Caus
     }
 }
 
-/// Finding out the identity may take a request.
+/// Creates the client. The identity is determined only if needed, because that may take a request.
 async fn client(common: &Common, needs_identity: bool) -> Result<(Client, Option<Identity>), Failure> {
     #[cfg(feature = "demo")]
     if let Some(pods) = common.demo {
@@ -274,7 +278,7 @@ async fn client(common: &Common, needs_identity: bool) -> Result<(Client, Option
     let connect = common.context.iter().fold(connect, Connect::context);
     let connect = common.as_user.iter().fold(connect, Connect::impersonate);
     let connect = common.as_groups.iter().fold(connect, Connect::impersonate_group);
-    // A server that never answers should be named as such, before the time for loading is up.
+    // Time out connecting before `--timeout` does, so that the error blames the unresponsive server.
     let connect = match common.timeout().filter(|&timeout| timeout < Duration::from_secs(40)) {
         Some(timeout) => connect.connect_timeout(timeout * 3 / 4),
         None => connect,
@@ -286,7 +290,8 @@ async fn client(common: &Common, needs_identity: bool) -> Result<(Client, Option
     })
 }
 
-/// Narrows `entry` to the object of one name. For several it stays whole, since a field selector has no "or".
+/// Narrows `entry` to one object if there is exactly one name. With several it is unchanged, because a field
+/// selector has no "or".
 pub(crate) fn narrowed_to<'n>(entry: Entry, names: impl IntoIterator<Item = &'n String>) -> Entry {
     match Vec::from_iter(names)[..] {
         [name] => entry.fields(&name_selector_text(name)),

@@ -14,7 +14,7 @@ use kubecache::{
 use crate::Failure;
 
 const REDRAW_EVERY: Duration = Duration::from_millis(80);
-/// Once the server has answered, so many failures in a row show that it is gone.
+/// Once the server has answered, a partition must fail this many times before the command gives up.
 const FAILURES_TOLERATED: u64 = 3;
 
 /// Starts the cache, and returns when it has settled or `timeout` has passed.
@@ -37,7 +37,7 @@ pub(crate) async fn settle(cache: &Cache, timeout: Option<Duration>) -> Result<(
 
 pub(crate) fn of_connection(cause: &Cause) -> Option<Failure> {
     match cause.kind() {
-        // `connect` has named the server, the cause and the remedy.
+        // The message from `connect` already names the server, the cause and the remedy.
         CauseKind::Unreachable => Some(Failure::general(cause.message())),
         CauseKind::Unauthorized => Some(Failure::general(format_args!(
             "the server refuses the credentials ({}); log in again, or check the kubeconfig's user",
@@ -48,7 +48,8 @@ pub(crate) fn of_connection(cause: &Cause) -> Option<Failure> {
     }
 }
 
-/// A misspelt kind may be in any group that is down, and some clusters have one that is down for good.
+/// Whether every pending entry is stuck on discovery of an API group that is down. A misspelt kind cannot be
+/// ruled out while any group is down, and in some clusters one always is.
 fn waits_only_for_groups_that_are_down(status: &Status) -> bool {
     let is_down = |partition: &PartitionStatus| {
         let cause = partition.health.cause().filter(|_| partition.errors >= FAILURES_TOLERATED);

@@ -20,7 +20,8 @@ pub(crate) async fn bind(address: SocketAddr) -> Result<TcpListener, Failure> {
     TcpListener::bind(address).await.map_err(taken)
 }
 
-/// With `opens_kinds`, it is ready even if no kind can be read, since only those that clients have asked for are there.
+/// With `opens_kinds`, `/readyz` succeeds even if no kind can be read, because the cache then holds only the
+/// kinds that clients have asked for.
 pub(crate) fn routes(cache: Cache, opens_kinds: bool) -> Router {
     let ready = async move |State(cache): State<Cache>| {
         let has_something = opens_kinds || cache.status().entries.iter().any(EntryStatus::is_satisfied);

@@ -36,12 +36,13 @@ pub(crate) async fn run(args: SyncArgs, common: &Common) -> Result<(), Failure> 
     if let Some(path) = args.saving.state_file.as_deref().filter(|_| session.state_file.is_some()) {
         save(&cache, &status, path, !problems.is_empty()).await?;
     }
-    // The process is about to end, which frees the objects much faster.
+    // Skip freeing the objects one by one: the process is about to exit, which is much faster.
     std::mem::forget(cache);
     if problems.is_empty() { Ok(()) } else { Err(Failure::not_ready(problems)) }
 }
 
-/// Says what is lost with the last file. With `has_problems`, the command is going to fail anyway.
+/// Saves the state file, and warns of anything that the previous one had and this one lacks. `has_problems`
+/// means that the command is going to fail anyway.
 async fn save(cache: &Cache, status: &Status, path: &Path, has_problems: bool) -> Result<(), Failure> {
     let last = SavedState::read(path);
     let is_misspelt = |entry: &EntryStatus| entry.state() == State::NotServed && !entry.is_satisfied();
@@ -71,10 +72,10 @@ async fn save(cache: &Cache, status: &Status, path: &Path, has_problems: bool) -
     Ok(())
 }
 
-/// `None` if a later release has written it.
+/// Prepares the state file for `sync`. Returns `None`, so that it is left alone, if a later release wrote it.
 fn to_be_written(file: StateFile) -> Result<Option<StateFile>, Failure> {
     match file.check() {
-        // One save at the end does, and an earlier one would replace the last file with a part of the kinds.
+        // Save only at the end. An earlier save would replace the previous file with only some of the kinds.
         Ok(()) => Ok(Some(file.start_cold().save_every(Duration::MAX))),
         Err(error) if error.kind() == StateFileErrorKind::Newer => {
             output::note(format_args!("warning: {error}"));

@@ -53,7 +53,7 @@ pub(crate) async fn run(args: WatchArgs, common: &Common) -> Result<(), Failure>
     let mut is_synced = false;
     loop {
         tokio::select! {
-            // An explanation must not come before the notices that are older.
+            // Print waiting notices first, so that an explanation never overtakes older ones.
             biased;
             notice = notices.next() => {
                 let Some(notice) = notice else { return Ok(()) };
@@ -65,7 +65,8 @@ pub(crate) async fn run(args: WatchArgs, common: &Common) -> Result<(), Failure>
     }
 }
 
-/// A notice comes only when a state changes. This tells why a kind stays `loading`, once for each class of cause.
+/// Prints why a kind is still `loading`, once for each kind of cause. Notices cannot do that, because they
+/// come only when the state changes.
 fn explain_loading(
     cache: &Cache,
     explained: &mut HashSet<(String, CauseKind)>,
@@ -102,6 +103,6 @@ fn print(line: &Line<'_>, format: Format) -> Result<(), Failure> {
         Format::Json => output::json_line(&mut text, line)?,
         Format::Table => writeln!(text, "{} {line}", jiff::Timestamp::now().strftime("%H:%M:%SZ"))?,
     }
-    // Stdout passes each whole line on at once.
+    // Stdout is line-buffered, so no flush is needed.
     Ok(std::io::stdout().write_all(&text)?)
 }

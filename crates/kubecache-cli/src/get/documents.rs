@@ -9,7 +9,8 @@ use serde_json::{Value, json};
 use super::{Found, ObjectFormat, sheet::CellSource, sort, yaml};
 use crate::{Failure, args::GetArgs, output, session::Session};
 
-/// All that were found, in the order in which they are printed, and with their bodies if the format needs those.
+/// Returns all the objects in printing order. For a metadata-only entry, it fetches the full objects if the
+/// format needs them.
 pub(super) async fn objects(
     mut kinds: Vec<Found>,
     args: &GetArgs,
@@ -18,7 +19,7 @@ pub(super) async fn objects(
     for found in &mut kinds {
         if found.store.collection().is_metadata_only() && !matches!(args.output, ObjectFormat::Name) {
             let bodies = with_bodies(&found.store, &found.objects).await?;
-            // Of an object that a watch says is deleted, only the metadata is left to print.
+            // Under `--watch`, a deleted object can no longer be fetched, so print its metadata instead.
             if !(args.watch && bodies.is_empty()) {
                 found.objects = bodies;
             }
@@ -47,7 +48,7 @@ async fn with_bodies(store: &Store, objects: &[Object]) -> Result<Vec<Object>, F
         .map_err(|error| Failure::not_ready([error]))
 }
 
-/// `pod` or `deployment.apps`
+/// The kind as `-o name` prints it, such as `pod` or `deployment.apps`.
 pub(super) fn qualified_kind(object: &Object) -> String {
     let resource = object.collection().resource();
     format!("{}.{}", resource.kind().to_lowercase(), resource.group()).trim_end_matches('.').into()
@@ -60,7 +61,8 @@ pub(super) fn print(
     is_one_object: bool,
 ) -> Result<(), Failure> {
     if matches!(format, ObjectFormat::Json | ObjectFormat::Yaml) {
-        // Half a document is worse than none, and holding all of it back would take ten times the store's memory.
+        // Check first that every object decodes, so that an error cannot leave half a document. Buffering the
+        // output instead would take ten times the store's memory.
         objects.iter().try_for_each(|object| object.held_json().map(drop)).map_err(Failure::general)?;
     }
     let only = objects.first().filter(|_| is_one_object);
@@ -74,7 +76,8 @@ pub(super) fn print(
         (ObjectFormat::JsonPath(template), _) => {
             let root = only.map_or_else(|| serde_json::to_value(&list), serde_json::to_value);
             let text = template.render(&root.map_err(Failure::general)?).map_err(Failure::general)?;
-            // Scripts take files out of ConfigMaps this way, so only a terminal is protected.
+            // Escape control characters only for a terminal. Scripts use jsonpath to extract files from
+            // ConfigMaps, and need the exact bytes.
             let text = if std::io::stdout().is_terminal() { printable_lines(&text) } else { text };
             out.write_all(text.as_bytes())?;
         }

@@ -12,7 +12,7 @@ use super::{Found, ObjectFormat, Printer};
 use crate::{Failure, output};
 
 impl Printer<'_> {
-    /// Prints what was found, and then each object again when it changes or goes.
+    /// Prints the objects that were found, and then each one again when it is changed or deleted.
     pub(super) async fn follow(&mut self, mut found: Found) -> Result<(), Failure> {
         let subscribe = found.store.subscribe().states().coalesce_after(DEFAULT_QUEUE);
         let mut notices = found
@@ -32,7 +32,8 @@ impl Printer<'_> {
         let mut has_warned = false;
         while let Some(notice) = notices.next().await {
             match notice {
-                // Losing sight of an object is no change to it, and the state that follows says what has happened.
+                // The object has not changed; it is just no longer watched. The state notice that follows
+                // says why.
                 Notice::Change(change) if change.reason() == Some(DeleteReason::Unwatched) => {}
                 Notice::Change(change) if self.is_wanted(&found, change.object()) => {
                     self.print_another(&found, change.object().clone(), &mut is_first).await?;

@@ -1,4 +1,5 @@
-//! Gets the objects that `get` prints: by name if it can, and through a cache otherwise.
+//! Loads the objects that `get` prints: with a GET for each name where possible, and otherwise through a
+//! cache.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -30,14 +31,14 @@ pub(super) struct Loaded {
 #[derive(Clone)]
 pub(super) struct Found {
     pub(super) store: Store,
-    /// What they were read from, unless they came by name.
+    /// The frozen view that the objects were read from. `None` if they were fetched with `GET`.
     pub(super) view: Option<Store>,
-    /// Those that were asked for. Empty for all.
+    /// The names that were asked for, or empty for all objects.
     pub(super) names: Vec<String>,
-    /// Where they were looked for. Empty for the whole cluster.
+    /// The namespaces that were searched, or empty for the whole cluster.
     pub(super) namespaces: Vec<String>,
     pub(super) objects: Vec<Object>,
-    /// If so, later requests must use `GET` too, as the user may lack `list`.
+    /// If set, later requests must use `GET` too, because the user may lack `list`.
     pub(super) was_fetched_by_get: bool,
 }
 
@@ -53,7 +54,7 @@ impl Found {
         }
     }
 
-    /// Takes the objects that were asked for, in the order of their names.
+    /// Keeps the objects that were asked for, in the order in which they were named.
     pub(super) fn keep_named(&mut self, listing: Listing) {
         let with_name = |name| listing.iter().filter(move |object| object.name() == name).cloned();
         self.objects = match self.names.is_empty() {
@@ -86,7 +87,7 @@ pub(super) async fn load(
         query(&store, args).partial().map_err(of_read)?;
         let mut found = Found::nothing_of(store, names);
         if can_get_by_name(&found, args, common, session) {
-            // A list may still do: some users may list and not get, and only the cache retries.
+            // Fall back to a list: some users may `list` but not `get`, and only the cache retries.
             if let Err(cause) = get_by_name(&mut found, session).await {
                 refusal = Some(of_get(found.store.key(), &cause));
                 of_connection(&cause).map_or(Ok(()), Err)?;
@@ -114,7 +115,8 @@ pub(super) async fn load(
     Ok(Loaded { cache, missing: kinds.iter().flat_map(missing).collect(), kinds })
 }
 
-/// Neighbours of one kind share a table, and a kind without names comes once.
+/// Resolves the targets to entries. Consecutive targets of one kind share a table, and a kind without names
+/// appears only once.
 async fn entries_and_names(
     targets: &[RequestedKind],
     session: &mut Session<'_>,
@@ -138,7 +140,8 @@ pub(super) fn query(store: &Store, args: &GetArgs) -> Query {
     if args.index.is_empty() { query } else { query.index(Config::INDEX, args.index.clone()) }
 }
 
-/// Whether a plain `GET` gives what a list would: the place is known, and nothing else selects or changes the object.
+/// Whether a plain `GET` gives the same result as a list: there is only one namespace to look in, and no
+/// selector or configuration filters or changes the object.
 fn can_get_by_name(found: &Found, args: &GetArgs, common: &Common, session: &Session<'_>) -> bool {
     let collection = found.store.collection();
     let has_one_place = !collection.resource().is_namespaced()
@@ -170,7 +173,8 @@ fn read(found: &mut Found, args: &GetArgs, common: &Common) -> Result<(), ReadEr
     let listing = query(view, args).list()?;
     listing.gaps().iter().for_each(|gap| output::note(format_args!("warning: {gap}")));
     let coverage = view.coverage();
-    // A listing leaves out what is forbidden among the namespaces that match a selector. They were asked for.
+    // A listing silently omits forbidden namespaces that match a namespace selector. The user asked for them,
+    // so query them by name to get the error.
     if common.fallback_namespaces.is_empty() && !coverage.denied.is_empty() {
         view.query().namespaces(&coverage.denied).limit(0).list()?;
     }

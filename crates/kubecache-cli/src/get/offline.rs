@@ -47,7 +47,8 @@ pub(super) async fn load(
             .map_err(of_read)?;
         listing.gaps().iter().for_each(|gap| output::note(format_args!("warning: {gap}")));
         found.keep_named(listing);
-        // The selectors of an entry of --config are mostly what its name means.
+        // An entry from --config that is named by its key is expected to have selectors, so they cause only a
+        // warning.
         let is_by_key = found.store.key() != found.store.collection().resource().plural()
             && found.store.key() != found.store.collection().resource().to_string()
             && targets.iter().any(|target| target.kind == found.store.key());
@@ -61,7 +62,7 @@ pub(super) async fn load(
     Ok(Loaded { missing: kinds.iter().flat_map(missing).collect(), cache: saved.cache, kinds })
 }
 
-/// Empty for all.
+/// The namespaces to read, or empty for all.
 fn namespaces(store: &Store, common: &Common, saved: &SavedCluster) -> Vec<String> {
     if !store.collection().resource().is_namespaced()
         || (common.all_namespaces && common.fallback_namespaces.is_empty())

@@ -1,4 +1,5 @@
-//! The cells of some objects: ours where we have the server's columns, and otherwise the server's own.
+//! The table cells of some objects. They are computed locally if our columns match the server's, and
+//! otherwise fetched from the server as a Table.
 
 use std::{collections::HashMap, sync::Arc, time::SystemTime};
 
@@ -34,18 +35,18 @@ pub(super) enum Line {
 #[derive(Clone)]
 pub(super) enum CellSource {
     Local(Columns),
-    /// With the columns to fall back on, if the server makes no Table.
+    /// Holds the columns to fall back on if the server cannot return a Table.
     Server(Columns),
 }
 
 impl CellSource {
-    /// `found` must have an object.
+    /// Chooses the source for one kind. `found` must hold at least one object.
     pub(super) async fn of(found: &Found, session: Option<&Session<'_>>) -> Self {
         let collection = found.store.collection();
         let built_in = Columns::of(&collection);
         let Some(session) = session else { return Self::Local(saved_columns(found, built_in).await) };
         if session.is_configured(collection.key()) {
-            // It may ignore a field that a column needs.
+            // A configured entry may ignore a field that a column needs.
             return Self::Server(built_in);
         }
         if built_in.why_incomplete().is_none() {
@@ -53,7 +54,8 @@ impl CellSource {
                 let theirs = table.columns.iter().map(|column| (column.name(), column.is_wide()));
                 !theirs.eq(built_in.iter().map(|column| (column.name(), column.is_wide())))
             };
-            // Other versions of Kubernetes have other columns. If the server does not say, ours will do.
+            // Columns differ between Kubernetes versions, so compare ours with the server's. If it does not
+            // answer, use ours.
             let asked = session.in_time(server_columns(found, session)).await;
             return if asked.ok().flatten().is_some_and(differs) {
                 Self::Server(built_in)
@@ -95,7 +97,7 @@ impl CellSource {
     }
 }
 
-/// Those that a state file has, since there is no server to ask.
+/// The columns to use offline: ours if they are complete, and otherwise whatever the state file provides.
 async fn saved_columns(found: &Found, built_in: Columns) -> Columns {
     if built_in.why_incomplete().is_none() {
         return built_in;
@@ -157,7 +159,7 @@ async fn server_table(found: &Found, session: &Session<'_>) -> Result<Option<Ser
                 whole.rows.extend(part.rows);
             }
             Ok(None) => return Ok(None),
-            // The object has gone.
+            // The object has been deleted since it was read.
             Err(cause) if found.was_fetched_by_get && cause.code() == Some(404) => {}
             Err(cause) => return Err(cause),
         }
@@ -166,7 +168,8 @@ async fn server_table(found: &Found, session: &Session<'_>) -> Result<Option<Ser
 }
 
 impl Sheet {
-    /// An object that has gone since it was read has no row there, and is left out.
+    /// Builds a sheet from the server's Table. An object that was deleted since it was read has no row there,
+    /// and is left out.
     fn of_server(table: ServerTable, objects: &[Object]) -> Self {
         let cells: HashMap<_, _> = table.rows.into_iter().collect();
         let line = |object: &Object| {
@@ -180,7 +183,7 @@ impl Sheet {
         Self { headers: headers.collect(), lines: objects.iter().filter_map(line).collect() }
     }
 
-    /// For an object whose cells the server does not give, as when it has been deleted.
+    /// Builds a row with only the name, for an object that the server has no row for, such as a deleted one.
     pub(super) fn of_name_alone(headers: Vec<Header>, object: &Object) -> Self {
         let cell = |header: &Header| header.holds_names.then(|| object.name().to_owned()).into();
         Self { lines: vec![Line::Server(object.clone(), headers.iter().map(cell).collect())], headers }
@@ -203,7 +206,7 @@ impl Sheet {
     }
 }
 
-/// The server sends ages as text. They are read back, so that 5m sorts before 2d.
+/// Converts a cell from the server. Ages arrive as text, and are parsed so that 5m sorts before 2d.
 fn typed(value: &Value) -> Cell<'static> {
     match value {
         Value::Null => Cell::Empty,

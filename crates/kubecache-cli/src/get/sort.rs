@@ -1,4 +1,5 @@
-//! `--sort-by`. As in kubectl the key is a path; a word that finds nothing as a path is taken for a column.
+//! `--sort-by`. As in kubectl, the key is a field path. A plain word that matches no field is taken as a
+//! column name.
 
 use kubecache::{
     DecodeErrorKind, FieldPath, Object,
@@ -22,14 +23,14 @@ pub(super) fn column(sheet: &Sheet, name: &str) -> Result<Vec<Cell<'static>>, Fa
     Ok(sheet.column(name)?.into_iter().map(Cell::into_owned).collect())
 }
 
-/// Items with equal cells stay in their order.
+/// Sorts `items` by their cells. The sort is stable.
 pub(super) fn by_cells<T>(items: Vec<T>, cells: Vec<Cell<'_>>) -> Vec<T> {
     let mut pairs: Vec<_> = cells.into_iter().zip(items).collect();
     pairs.sort_by(|(left, _), (right, _)| left.cmp(right));
     pairs.into_iter().map(|(_, item)| item).collect()
 }
 
-/// Each object's value at `key`, or `None` if that may be the name of a column instead.
+/// Each object's value at the path `key`, or `None` if `key` should be tried as a column name instead.
 pub(super) fn cells_at_path<'o>(
     objects: impl Iterator<Item = &'o Object>,
     key: &str,
@@ -69,8 +70,8 @@ pub(super) fn cells_at_path<'o>(
     Ok(Some(cells(&values)))
 }
 
-/// Unlike a column's text, which has `node-9` before `node-10`, kubectl compares that at a path byte by byte. So each string
-/// is replaced by its position in byte order.
+/// kubectl compares strings at a path byte by byte, whereas text cells sort `node-9` before `node-10`. To
+/// match kubectl, each string is replaced by its rank in byte order.
 fn cells(values: &[Value]) -> Vec<Cell<'static>> {
     let mut texts: Vec<_> = values.iter().filter_map(Value::as_str).collect();
     let are_quantities = texts.iter().all(|&text| Quantity::parse(text).is_some());

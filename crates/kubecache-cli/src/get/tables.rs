@@ -33,7 +33,7 @@ struct OpenTable {
 
 impl<'a> TablePrinter<'a> {
     pub(super) fn new(args: &'a GetArgs, kinds: &[Found]) -> Self {
-        // To kubectl, a kind in which none of the names was found was not asked for.
+        // As in kubectl, a kind does not count if none of its named objects was found.
         let mut keys = kinds
             .iter()
             .filter(|found| found.names.is_empty() || !found.objects.is_empty())
@@ -73,7 +73,8 @@ impl<'a> TablePrinter<'a> {
         Ok(out.flush()?)
     }
 
-    /// Adds the row of one object to the table that was printed last. A watch goes on whatever becomes of one row.
+    /// Appends one object's row to the last table. If the row cannot be made, it warns and prints just the
+    /// name, so that the watch continues.
     pub(super) async fn print_change(
         &mut self,
         one: Found,
@@ -156,7 +157,7 @@ fn all_labels(object: &Object) -> String {
     if labels.is_empty() { "<none>".into() } else { labels.join(",") }
 }
 
-/// A header, and then each value as it prints with its count, the most first.
+/// Builds the `--count-by` table: a header, and then each printed value with its count, most frequent first.
 fn counts<'s>(sheets: impl Iterator<Item = &'s Sheet>, column: &str) -> Result<Vec<Vec<String>>, Failure> {
     let (mut by_text, now) = (BTreeMap::<String, (usize, Cell<'_>)>::new(), SystemTime::now());
     for sheet in sheets {

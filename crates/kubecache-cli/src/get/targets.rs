@@ -5,7 +5,7 @@ use crate::Failure;
 /// One kind or category, which gets one table.
 pub(super) struct RequestedKind {
     pub(super) kind: String,
-    /// Empty for all its objects.
+    /// The objects' names, or empty for all objects of the kind.
     pub(super) names: Vec<String>,
 }
 

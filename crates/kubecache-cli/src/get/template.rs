@@ -6,7 +6,7 @@ use kubecache::{FieldPath, table::jsonpath_text};
 use serde_json::Value;
 
 const MOST_NESTED_RANGES: usize = 16;
-/// Nested ranges multiply, so a short template can ask for any amount of work.
+/// Nested ranges multiply the work, so without a limit a short template could run almost for ever.
 const MOST_STEPS: usize = 100_000_000;
 
 #[derive(Clone, Debug, Default)]
@@ -45,7 +45,7 @@ impl FromStr for Template {
             }
         }
         parts.push(Part::Text(rest.into()));
-        // kubectl too lets the last `{end}` be left out.
+        // Like kubectl, accept a template without its last `{end}`.
         while let Some(range) = open.pop() {
             close(range, &mut parts);
         }
@@ -53,7 +53,7 @@ impl FromStr for Template {
     }
 }
 
-/// What comes before the closing brace, and what after. A brace in quotes closes nothing.
+/// Splits `text` at the closing brace, ignoring braces inside quotes.
 fn split_action(text: &str) -> Option<(&str, &str)> {
     let (mut quote, mut chars) = (None, text.char_indices());
     while let Some((position, c)) = chars.next() {

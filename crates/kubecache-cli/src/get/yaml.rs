@@ -32,7 +32,8 @@ fn text(object: &Object) -> io::Result<String> {
         .collect())
 }
 
-/// Puts text that steers a terminal in double quotes, the only style in which it can be escaped.
+/// Serializes strings with terminal control characters in double quotes, the only YAML style that allows
+/// escapes.
 struct Quoting<'a>(&'a Value);
 
 impl Serialize for Quoting<'_> {

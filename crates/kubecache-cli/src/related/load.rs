@@ -1,4 +1,4 @@
-//! Gets the object, and then as little of the other kinds as tells its edges.
+//! Loads the object, and then only as much of the other kinds as is needed to find its edges.
 
 use std::path::Path;
 
@@ -33,7 +33,8 @@ pub(super) async fn object(
     let store = cache.store_named(&key).map_err(unreadable)?;
     let collection = store.collection();
     check_one_namespace(collection.resource(), common)?;
-    // Some users may `get` and not `list`, and some the other way round. Only the cache retries, and looks a name up.
+    // Try a GET first and fall back to the cache, since a user may have only one of `get` and `list`. Only
+    // the cache retries, and only it can resolve a kind that is not known yet.
     let got = match collection.resource().version().is_empty() || session.is_configured(&key) {
         true => None,
         false => Some(session.in_time(session.lister(collection).get(namespace, name)).await),
@@ -104,12 +105,12 @@ pub(super) async fn edges(
             .tier(Tier::Critical)
             .optional()
             .scope(if is_far { &anywhere } else { &nearby }.clone());
-        // Of any other kind, only names, labels and owners matter.
+        // If a kind cannot refer to this object, only its names, labels and owners matter.
         if points_here { entry } else { entry.metadata_only() }
     };
     let mut kinds: Vec<_> =
         Discovery::builtin().resources().iter().map(|served| served.resource.clone()).collect();
-    // No default role may read PodTemplates, so they are asked for only if they could point here.
+    // No default role may read PodTemplates, so load them only if they could refer to this object.
     let matters = |kind: &Resource| {
         kind.kind() != "PodTemplate" || !relations_between(&relations, kind, own_kind).is_empty()
     };
@@ -121,12 +122,13 @@ pub(super) async fn edges(
     let entries = kinds.into_iter().map(entry).collect();
     let cache = session.builder(entries, Scope::cluster()).relations(relations).build()?;
 
-    // An owner, or what an Event or an autoscaler is about, can be of any kind.
+    // An owner, or the target of an Event or an autoscaler, can be of any kind, so add the kinds that are
+    // missing.
     for edge in &cache.relations().allow_gaps().outgoing(object).map_err(unreadable)? {
         if let Some(unknown) =
             edge.end().why_unknown().filter(|why| why.kind() == ReadErrorKind::KindNotWatched)
         {
-            // A name that is no kind's leaves its end unknown.
+            // If the entry cannot be added, that end of the edge is just reported as unknown.
             drop(
                 cache.add(
                     Entry::named(unknown.entry())

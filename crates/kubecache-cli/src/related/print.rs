@@ -29,7 +29,7 @@ pub(super) fn table(out: &mut impl Write, edges: &Edges) -> io::Result<()> {
     output::table(out, &[header].into_iter().chain(edges.iter().map(row)).collect::<Vec<_>>())
 }
 
-/// A missing end is red, and an unknown one dashed.
+/// Writes the edges for Graphviz. Missing objects are drawn in red, and unknown ones dashed.
 pub(super) fn dot(out: &mut impl Write, object: &Object, edges: &Edges) -> io::Result<()> {
     let group = object.collection().resource().group();
     let own = label(&kind_name(group, object.kind()), object.namespace(), object.name());
@@ -37,7 +37,7 @@ pub(super) fn dot(out: &mut impl Write, object: &Object, edges: &Edges) -> io::R
         out,
         "digraph related {{\n    rankdir=LR;\n    node [shape=box];\n    n0 [label={own}, style=bold];"
     )?;
-    // A picture outlives the exit code and the warnings.
+    // Put the warning in the picture, which will be seen without the exit code and stderr.
     if !edges.gaps().is_empty() {
         writeln!(out, "    label=\"There may be more edges: some kinds cannot be read.\";")?;
     }
@@ -66,7 +66,8 @@ pub(super) fn dot(out: &mut impl Write, object: &Object, edges: &Edges) -> io::R
     writeln!(out, "}}")
 }
 
-/// A custom kind that has a built-in one's name, such as Knative's Service, gets its group.
+/// The Kind name, with the group added if a custom kind shares a built-in one's name, as Knative's Service
+/// does.
 fn kind_name(group: &str, kind: &str) -> String {
     let built_in = Discovery::builtin().resources().iter().find(|served| served.resource.kind() == kind);
     match built_in {

@@ -1,4 +1,4 @@
-//! Accepts TLS connections, and lets only those who have the token at the routes.
+//! Accepts TLS connections, and requires the token on every route except `/readyz`.
 
 use std::{
     convert::Infallible,
@@ -27,13 +27,14 @@ use tokio_rustls::TlsAcceptor;
 use super::credentials::Credentials;
 use crate::Failure;
 
-/// Fewer than the 1,024 files that a process may usually have open.
+/// Stays below the usual limit of 1,024 open files per process.
 const MOST_CONNECTIONS: usize = 768;
 const MOST_STREAMS: u32 = 1000;
 const LARGEST_HEAD: u32 = 64 << 10;
-/// A connection that has not shown the token by then is closed, so that strangers cannot keep every place taken.
+/// A connection that has not sent the token by then is closed, so that unauthenticated clients cannot use up
+/// all the connections.
 const TIME_TO_SHOW_TOKEN: Duration = Duration::from_secs(10);
-/// Accepting fails while the process is out of files.
+/// `accept` keeps failing while the process is out of file descriptors, so pause instead of spinning.
 const AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
 pub(super) async fn serve(

@@ -11,7 +11,7 @@ use subtle::ConstantTimeEq;
 
 use crate::Failure;
 
-/// It tells our own kubeconfig from any other, even after kubectl has rewritten the file.
+/// Identifies a kubeconfig that `serve` wrote, even after kubectl has rewritten the file.
 pub(super) const TOKEN_PREFIX: &str = "kubecache-serve-";
 
 pub(super) struct Credentials {

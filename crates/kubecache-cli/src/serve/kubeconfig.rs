@@ -1,4 +1,5 @@
-//! The kubeconfig that clients use. It never takes the place of anything but an earlier one of its sort.
+//! Writes the kubeconfig that clients use. It only ever replaces an empty file, or one that `serve` wrote
+//! earlier.
 
 use std::{
     fs,
@@ -14,10 +15,10 @@ use super::credentials::{Credentials, TOKEN_PREFIX};
 use crate::Failure;
 
 const NAME: &str = "kubecache";
-/// Ours takes under 2 KB.
+/// A file larger than this is not ours, which is under 2 KB.
 const LARGEST: u64 = 64 << 10;
 
-/// Not if somebody has merged a cluster, a user or a context of their own into it.
+/// Whether `serve` wrote this kubeconfig, and nobody has merged another cluster, user or context into it.
 fn is_ours(text: &[u8]) -> bool {
     let config = serde_saphyr::from_slice::<Value>(text).unwrap_or_default();
     let has_only_ours = |list: &str| config[list][0]["name"] == NAME && config[list][1].is_null();
@@ -60,11 +61,12 @@ pub(super) fn write(
         "users": [{"name": NAME, "user": {"token": credentials.token}}],
         "contexts": [{"name": NAME, "context": {"cluster": NAME, "user": NAME, "namespace": namespace}}],
     });
-    // Connecting may have taken a while, in which something else was put there.
+    // Check again: connecting may have taken a while, and another file may have appeared meanwhile.
     check_replaceable(path)?;
     let replace = || {
         let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-        // It has mode 0600 from the start, and a client that waits for the file never finds half of it.
+        // The temporary file has mode 0600 from the start, and renaming it means that no client reads half a
+        // file.
         let mut draft = tempfile::NamedTempFile::new_in(folder)?;
         writeln!(draft, "{config:#}")?;
         draft.persist(path).map(drop).map_err(|failed| failed.error)

@@ -11,7 +11,7 @@ use crate::{
 
 pub(super) struct Selection {
     pub(super) entries: Vec<Entry>,
-    /// For the keys of the entries of which only some objects are wanted, the names of those.
+    /// The wanted object names by entry key. An entry that is absent here is watched whole.
     pub(super) names: BTreeMap<String, BTreeSet<String>>,
 }
 
@@ -44,7 +44,7 @@ impl Selection {
         }
         names.retain(|key, _| !whole.contains(key));
 
-        // It may well be a kind whose CRD is yet to be installed, so this is no error.
+        // Only warn, because the word may be a kind whose CRD has not been installed yet.
         if let [(first, None), others @ ..] = &targets[..]
             && !session.is_unknown(first)
             && let Some((word, _)) =

@@ -1,4 +1,4 @@
-//! `get` beside kubectl on a real server, and what it does beyond kubectl.
+//! Compares `get` with kubectl on a real server, and tests what it does beyond kubectl.
 
 use std::{ffi::OsStr, path::Path, process::Command};
 
@@ -11,7 +11,8 @@ use xtask::tools::Tools;
 
 use crate::{BINARY, Server, run_with};
 
-/// Arguments are parted by spaces, and `␣` stands for a space within one. Each is run as `admin` in `shop`, unless it says otherwise.
+/// One invocation per line, run as `admin` in `shop` unless it says otherwise. Spaces separate arguments, and
+/// `␣` stands for a space within one.
 pub(crate) const INVOCATIONS: &str = r#"
 pods
 po -o wide
@@ -128,7 +129,7 @@ async fn get_prints_what_kubectl_prints() -> Result<()> {
         let both = || {
             anyhow::Ok((output(BINARY, &kubeconfig, invocation)?, output(&kubectl, &kubeconfig, invocation)?))
         };
-        // An age may have grown wider than its header between the two.
+        // Retry once on a difference: between the two runs, an age may have grown and widened its column.
         let (ours, theirs) =
             both().and_then(|(ours, theirs)| if ours == theirs { Ok((ours, theirs)) } else { both() })?;
         failing += usize::from(!theirs.0);
@@ -146,7 +147,7 @@ async fn get_prints_what_kubectl_prints() -> Result<()> {
         anyhow::Ok(serde_saphyr::from_str::<Value>(&output(program, &kubeconfig, "cm,pods,gd -o yaml")?.1)?)
     };
     assert_eq!(yaml(BINARY.as_ref())?, yaml(kubectl.as_ref())?);
-    // Released: one who may list and not get can still name an object.
+    // A released behaviour that must stay: a user who may `list` but not `get` can still name an object.
     assert_eq!(run_with(&kubeconfig, "get cm mixed -n shop -o name --as user-2").out, "configmap/mixed\n");
 
     let start = |program: &str, kind| {

@@ -1,5 +1,5 @@
-//! Gives each kubeconfig to kubectl and to kubecache, against a real server, and compares who they turn out to be.
-//! No user here has any rights, so the server's 403 tells the user and the namespace.
+//! Gives each kubeconfig to kubectl and to kubecache, against a real server, and compares who they
+//! authenticate as. No user here has any rights, so the server's 403 names the user and the namespace.
 
 use std::{collections::BTreeMap, path::Path, process::Command};
 
@@ -16,13 +16,13 @@ use crate::BINARY;
 
 #[derive(Clone, Copy, Debug)]
 enum Expected {
-    /// Both are this `user` or `user in namespace`.
+    /// Both authenticate as this `user` or `user in namespace`.
     Both(&'static str),
     /// Both fail, and kubecache says this.
     Neither(&'static str),
-    /// A difference that the manual states.
+    /// Only kubecache succeeds, which the manual documents.
     OnlyKubecache(&'static str),
-    /// A difference that the manual states. kubecache says this.
+    /// Only kubectl succeeds, which the manual documents. kubecache fails with this message.
     OnlyKubectl(&'static str),
 }
 use Expected::*;
@@ -150,7 +150,7 @@ fn make_certificates() -> Result<Pki> {
     Ok(pki)
 }
 
-/// As `base64` writes it, with line breaks.
+/// Encodes a file as the `base64` command does, with line breaks.
 fn wrapped(path: &Path) -> Result<String> {
     let text = BASE64_STANDARD.encode(std::fs::read(path)?);
     Ok(text.as_bytes().chunks(76).map(|line| String::from_utf8_lossy(line) + "\n").collect())
@@ -349,7 +349,8 @@ fn merged(mut base: Value, more: Value) -> Value {
     base
 }
 
-/// `user`, or `user in namespace` outside `default`; or else all that the program said.
+/// Runs the program and returns `user`, or `user in namespace` outside `default`. If the server named no
+/// user, the inner error holds the program's output.
 fn identity(program: &Path, home: &Path, case: &Case) -> Result<Result<String, String>> {
     let mut command = Command::new(program);
     command.env_clear().env("PATH", std::env::var("PATH")?).env("HOME", home).envs(&case.variables);

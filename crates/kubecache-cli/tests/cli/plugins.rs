@@ -15,7 +15,7 @@ use crate::{BINARY, Server, run_with};
 
 const GOOD: &str = r#"echo '{"status": {"token": "planted-good"}}'"#;
 
-/// Shell scripts that all print `planted`, and what is said of them.
+/// Shell scripts that all print `planted`, each with the error that it should cause.
 const FAILURES: [(&str, &str); 12] = [
     (r#"echo '{"status": {"token": "planted"}}'; exit 1"#, "exit status: 1"),
     (r#"echo '{"status": {"token": "planted"}}'; kill -9 $$"#, "signal: 9"),
@@ -84,7 +84,7 @@ impl BehindTls {
 fn what_a_failing_plugin_prints_appears_nowhere_at_the_start() -> Result<()> {
     let setup = BehindTls::new()?;
     for (script, words) in FAILURES {
-        // This returns only when nothing holds stderr open any more, so what hangs has been killed.
+        // This returns only once nothing holds stderr open, which proves that a hanging plugin was killed.
         let ran = run_with(&setup.set_plugin(script)?, "get cm -vv --timeout 3s");
         assert!(
             ran.code == 1 && ran.err.contains(words) && ran.err.contains("https://127.0.0.1:"),

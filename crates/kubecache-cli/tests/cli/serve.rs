@@ -159,7 +159,8 @@ fn it_serves_the_named_kinds_or_any_or_a_state_file_and_secrets_only_if_asked() 
     Ok(())
 }
 
-/// Of these kinds only the real server has the columns, and impersonation is refused.
+/// Invocations that `serve` answers differently: only the real server has these kinds' columns, and `serve`
+/// refuses impersonation.
 const NOT_AS_THE_REAL_SERVER: [&str; 5] = ["endpoints", "priorityclasses", "apiservices", "hpa.v1", " --as "];
 
 #[tokio::test(flavor = "multi_thread")]
@@ -190,7 +191,7 @@ async fn kubectl_gives_what_it_gives_on_the_real_server() -> Result<()> {
                 get::output(&kubectl, &real, invocation)?,
             ))
         };
-        // An age may have grown wider than its header between the two.
+        // Retry once on a difference: between the two runs, an age may have grown and widened its column.
         let (ours, theirs) =
             both().and_then(|(ours, theirs)| if ours == theirs { Ok((ours, theirs)) } else { both() })?;
         wrong.extend(

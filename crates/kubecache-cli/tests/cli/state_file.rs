@@ -9,7 +9,7 @@ use xtask::cluster::Access;
 
 use crate::{Ran, Server, run_with};
 
-/// There is no such kubeconfig.
+/// Runs a command offline, with a kubeconfig that does not exist, to prove that it needs none.
 fn offline(file: &str, args: &str) -> Ran {
     run_with("absent".as_ref(), &format!("{args} --state-file {file} --offline"))
 }
