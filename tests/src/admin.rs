@@ -38,7 +38,7 @@ fn object_path(object: &Value) -> String {
 }
 
 impl Admin {
-    /// The admin of a real cluster.
+    /// Connects to a real cluster as `admin`.
     pub async fn of(cluster: &Access) -> Result<Self> {
         client_of(cluster, "admin").await.map(Self)
     }
@@ -50,17 +50,18 @@ impl Admin {
         Ok(self.0.request(request.body(body.map(Value::to_string).unwrap_or_default().into_bytes())?).await?)
     }
 
-    /// Any path.
+    /// Sends a GET to any API path.
     pub async fn get(&self, path: &str) -> Result<Value> {
         self.send(Method::GET, path, None).await
     }
 
-    /// The items at a path.
+    /// Lists the collection at `path`, and returns its items.
     pub async fn list(&self, path: &str) -> Result<Vec<Value>> {
         Ok(self.get(path).await?["items"].as_array().cloned().unwrap_or_default())
     }
 
-    /// Creates an object. A kind or namespace that was created just now gets a few seconds to appear.
+    /// Creates an object. A 404 is retried for ten seconds, since a new kind or namespace takes a moment to
+    /// appear.
     pub async fn create(&self, object: &Value) -> Result<Value> {
         for _ in 0..100 {
             match self.send(Method::POST, &collection_path(object), Some(object)).await {
@@ -87,12 +88,12 @@ impl Admin {
         }
     }
 
-    /// A merge patch.
+    /// Applies a JSON merge patch to an object.
     pub async fn patch(&self, object: &Value, patch: Value) -> Result<Value> {
         self.send(Method::PATCH, &object_path(object), Some(&patch)).await
     }
 
-    /// A merge patch of the status.
+    /// Applies a JSON merge patch to an object's status subresource.
     pub async fn patch_status(&self, object: &Value, status: Value) -> Result<Value> {
         self.send(Method::PATCH, &format!("{}/status", object_path(object)), Some(&json!({"status": status})))
             .await

@@ -9,8 +9,8 @@ use serde_json::{Value, json};
 /// How long each review takes.
 const REVIEW_TIME: Duration = Duration::from_millis(10);
 
-/// A client that answers nothing but SubjectAccessReviews, and the `spec` of each that it has got. `judge` gets that too,
-/// and gives the verdict or a status code.
+/// Returns a client that answers only SubjectAccessReviews, and a log of the `spec` of each one. `judge` is
+/// called with the `spec`, and returns the verdict or an HTTP error code.
 pub fn reviewing(
     judge: impl Fn(&Value) -> Result<bool, u16> + Send + Sync + 'static,
 ) -> (Client, Arc<Mutex<Vec<Value>>>) {

@@ -7,11 +7,11 @@ use xtask::{cluster::Cluster, tools::Tools};
 
 use crate::Admin;
 
-/// An object with this finalizer is deleted once it is there, and so stays terminating.
+/// An object with this finalizer is deleted right after it is created, so that it stays terminating.
 const HOLD: &str = "example.com/hold";
 
-/// Starts a cluster of its own, since nodes and default classes would disturb other tests. It has the objects of
-/// `awkward.yaml` in `shop` and `other`, and so many seeded pods in `random`.
+/// Starts a separate cluster, since nodes and default classes would disturb other tests. It has the objects
+/// of `awkward.yaml` in `shop` and `other`, and `random_pods` generated pods in `random`.
 ///
 /// # Errors
 /// If it does not start, or refuses an object.
@@ -67,7 +67,7 @@ fn container_status(dice: &mut Rng, name: &str, is_init: bool) -> Value {
     })
 }
 
-/// Between them, these reach every branch of the server's printer.
+/// Generates a random pod. Together, these pods reach every branch of the server's table printer.
 fn pod(seed: u64) -> Value {
     let dice = &mut Rng::with_seed(seed);
     let (mut spec, mut status) = (json!({}), json!({}));

@@ -1,4 +1,4 @@
-//! A fake server at a distance.
+//! A fake server with network latency.
 
 use std::time::Duration;
 
@@ -10,30 +10,30 @@ use kubecache_testkit::FakeApi;
 use serde_json::json;
 use tokio::time::sleep;
 
-/// Every request takes time, beside whatever fault befalls it. Without that, a tight loop would stop the paused
-/// clock instead of being counted.
+/// Delays every request, in addition to any injected fault. Without the delay, a tight retry loop would keep
+/// the paused clock from advancing, and the test would hang instead of counting the requests.
 #[derive(Clone, Debug)]
 pub struct Distant {
     /// The server.
     pub api: FakeApi,
-    /// What each request takes.
+    /// How long each request is delayed.
     pub round_trip: Duration,
     /// How its authorizer answers rules reviews.
     pub reviews: Reviews,
 }
 
-/// What rules reviews say.
+/// How the server answers rules reviews.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Reviews {
-    /// The truth.
+    /// With the user's real rules.
     Right,
-    /// Nothing: they fail.
+    /// With a 403.
     Refused,
-    /// No rules, and that there may be more.
+    /// With no rules, marked as incomplete.
     Incomplete,
-    /// No rules, and that these are all.
+    /// With no rules, marked as complete.
     DenyAll,
-    /// That everything is allowed.
+    /// With a rule that allows everything.
     AllowAll,
 }
 
@@ -46,7 +46,7 @@ impl Source for Distant {
 
     async fn review_rules(&self, namespace: &str) -> Result<Response, Cause> {
         sleep(self.round_trip).await;
-        // It is sent in any case, so that the server counts it.
+        // Send the review even if its answer is replaced, so that the server counts it.
         let right = self.api.review_rules(namespace).await;
         let status = match self.reviews {
             Reviews::Right => return right,

@@ -44,7 +44,7 @@ pub fn definition(group: &str, kind: &str) -> Value {
     })
 }
 
-/// An object of such a resource.
+/// An object of a custom resource made with [`definition`].
 pub fn custom(group: &str, kind: &str, namespace: &str, name: &str, spec: Value) -> Value {
     json!({"apiVersion": format!("{group}/v1"), "kind": kind, "metadata": {"namespace": namespace, "name": name}, "spec": spec})
 }

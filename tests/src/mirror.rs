@@ -1,4 +1,4 @@
-//! Three ways to know what exists, in one form that can be compared.
+//! Turns the contents of a store, a server and a subscription into one form, so that tests can compare them.
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,7 @@ fn version(object: &Object) -> (String, String) {
     (object.uid().into(), object.resource_version().into())
 }
 
-/// What a store holds.
+/// The versions of the objects in a store.
 ///
 /// # Errors
 /// If it cannot be read.
@@ -22,7 +22,7 @@ pub fn versions_held<K>(store: &Store<K>) -> Result<Versions, ReadError> {
     Ok(store.untyped().list()?.iter().map(|object| (object.key(), version(object))).collect())
 }
 
-/// What can be read of a store.
+/// The versions of the objects in a store's readable namespaces.
 pub(crate) fn versions_readable(store: &Store) -> Result<Versions, ReadError> {
     Ok(store.query().partial()?.iter().map(|object| (object.key(), version(object))).collect())
 }
@@ -37,7 +37,7 @@ pub(crate) fn follow(versions: &mut Versions, change: &Change) -> Result<()> {
     Ok(())
 }
 
-/// What a server returned.
+/// The versions of the objects that a server returned.
 pub fn versions_served(objects: impl IntoIterator<Item = Value>) -> Versions {
     let entry = |object: Value| {
         let [namespace, name, uid, version] = ["namespace", "name", "uid", "resourceVersion"]
@@ -60,7 +60,7 @@ impl Mirror {
         Self { subscription: store.untyped().subscribe().replay().start(), versions: Versions::new() }
     }
 
-    /// Begins with what `view` holds, for a subscription that goes on from there.
+    /// Starts from the objects in `view`, for a subscription that resumes from that view.
     ///
     /// # Errors
     /// If the view cannot be searched.
@@ -68,7 +68,7 @@ impl Mirror {
         Ok(Self { subscription, versions: versions_readable(view)? })
     }
 
-    /// Applies up to `most` of the notices that wait.
+    /// Applies up to `most` of the waiting notices, and returns the resulting state.
     ///
     /// # Errors
     /// If a change does not follow from the one before.

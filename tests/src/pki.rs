@@ -10,7 +10,7 @@ use anyhow::{Result, ensure};
 
 /// Arguments of `openssl req` for a P-256 key.
 pub const P256: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-256";
-/// For a P-521 key.
+/// Arguments of `openssl req` for a P-521 key.
 pub const P521: &str = "-newkey ec -pkeyopt ec_paramgen_curve:P-521";
 
 /// A folder of `NAME.crt` and `NAME.key`.
@@ -20,52 +20,52 @@ pub struct Pki(tempfile::TempDir);
 /// What goes into a certificate.
 #[derive(Clone, Copy, Debug)]
 pub struct Certificate<'a> {
-    /// Of its files, and its common name.
+    /// The certificate's common name, and the base name of its files.
     pub name: &'a str,
-    /// `None` if it signs itself.
+    /// The issuer's name, or `None` for a self-signed certificate.
     pub issuer: Option<&'a str>,
-    /// Such as [`P256`].
+    /// The `openssl req` arguments for its key, such as [`P256`].
     pub key: &'a str,
-    /// With none, it has expired a second later.
+    /// How many days it is valid. With 0, it expires within a second.
     pub days: u32,
     /// Lines of an OpenSSL extension file.
     pub extensions: &'a str,
 }
 
 impl<'a> Certificate<'a> {
-    /// Valid for a day.
+    /// A certificate with a P-256 key that is valid for a day.
     pub fn new(name: &'a str, issuer: Option<&'a str>, extensions: &'a str) -> Self {
         Self { name, issuer, key: P256, days: 1, extensions }
     }
 
-    /// A root.
+    /// A self-signed root authority.
     pub fn authority(name: &'a str) -> Self {
         Self::new(name, None, "basicConstraints=critical,CA:TRUE")
     }
 }
 
 impl Pki {
-    /// An empty one.
+    /// Creates an empty temporary folder.
     pub fn new() -> Result<Self> {
         Ok(Self(tempfile::tempdir()?))
     }
 
-    /// Its folder.
+    /// The folder's path.
     pub fn dir(&self) -> &Path {
         self.0.path()
     }
 
-    /// A file in it.
+    /// The path of a file in the folder.
     pub fn path(&self, name: &str) -> PathBuf {
         self.dir().join(name)
     }
 
-    /// The text of a file in it.
+    /// Reads a file in the folder.
     pub fn read(&self, name: &str) -> Result<String> {
         Ok(std::fs::read_to_string(self.path(name))?)
     }
 
-    /// Runs `openssl` there, and gives its output.
+    /// Runs `openssl` in the folder, and returns its output.
     pub fn openssl(&self, args: &str) -> Result<String> {
         let output =
             Command::new("openssl").args(args.split_whitespace()).current_dir(self.dir()).output()?;
@@ -87,7 +87,8 @@ impl Pki {
         Ok(())
     }
 
-    /// Writes an RSA key and its X.509 v1 certificate. OpenSSL makes those unasked before 3.2, and since on request.
+    /// Writes an RSA key and its X.509 v1 certificate. OpenSSL makes v1 by default before 3.2, and needs
+    /// `-x509v1` from then on.
     pub fn issue_v1(&self, name: &str, issuer: &str) -> Result<()> {
         let is_v1 = || {
             Ok::<_, anyhow::Error>(

@@ -11,7 +11,7 @@ use std::{
 
 use anyhow::{Context, Result};
 
-/// Only keeps a failure from hanging.
+/// A generous timeout, which only keeps a failing test from hanging.
 const PATIENCE: Duration = Duration::from_secs(120);
 
 /// A running program, which ends when this is dropped.
@@ -23,7 +23,7 @@ pub struct Program {
 }
 
 impl Program {
-    /// Starts it. The lines of both its outputs can then be read.
+    /// Starts the program, with stdout and stderr merged into one stream of lines.
     ///
     /// # Errors
     /// If it cannot be started.
@@ -45,7 +45,7 @@ impl Program {
     /// The next line that contains `text`.
     ///
     /// # Errors
-    /// If none comes; the message holds those that did.
+    /// If no such line comes. The message includes the lines that did.
     pub fn line_with(&mut self, text: &str) -> Result<String> {
         let deadline = Instant::now() + PATIENCE;
         loop {
@@ -68,7 +68,7 @@ impl Program {
         Ok(address.context("the URL has no address")?.trim().into())
     }
 
-    /// All lines up to the last that was asked for.
+    /// All the lines that have been read so far.
     pub fn seen(&self) -> &str {
         &self.seen
     }
@@ -78,7 +78,7 @@ impl Program {
         self.child.id()
     }
 
-    /// Sends it what Ctrl-C would, and gives its exit code.
+    /// Sends SIGINT, as Ctrl-C would, and returns the exit code.
     ///
     /// # Errors
     /// If there is no `sh`, or if something that it started lives on and holds its output.
@@ -102,7 +102,8 @@ impl Drop for Program {
     }
 }
 
-/// The code and the response of a `GET`, read to its end, or until it contains `until` if that is not empty.
+/// Sends a `GET`, and returns the status code and the raw response. It reads until the response contains
+/// `until`, or to the end if `until` is empty.
 ///
 /// # Errors
 /// If there is no such response.

@@ -42,7 +42,8 @@ pub const LINKS: &[&str] = &[
     "StorageClass NS-fast -secret-> Secret tls found",
 ];
 
-/// Those that are cluster-scoped have names that begin with `namespace`.
+/// Builds the objects in `namespace`. The names of cluster-scoped ones begin with `namespace`, to keep them
+/// unique.
 pub fn objects(namespace: &str) -> Vec<Value> {
     const NETWORKING: &str = "networking.k8s.io/v1";
     const RBAC: &str = "rbac.authorization.k8s.io/v1";

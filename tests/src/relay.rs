@@ -1,5 +1,5 @@
-//! What stands between a client and a server: a balancer, a proxy, or the end of TLS. All listen on loopback, and lead
-//! only to the addresses that they were given.
+//! Relays between a client and a server, acting as a load balancer, a proxy or a TLS terminator. All listen
+//! on loopback, and connect only to the addresses that they were given.
 #![allow(clippy::missing_errors_doc, reason = "each fails only if it cannot listen")]
 
 use std::{
@@ -29,18 +29,18 @@ use tokio_rustls::{
 
 use crate::pki::Pki;
 
-/// What a client says before its own bytes.
+/// The handshake that the relay expects before it forwards a client's bytes.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Greeting {
-    /// Nothing, as to a balancer.
+    /// No handshake, as with a load balancer.
     None,
     /// `CONNECT`, or a request with a whole URL. The login must be `me:word`.
     HttpProxy,
-    /// SOCKS 5, with that login.
+    /// SOCKS 5. The login must be `me:word`.
     Socks5,
 }
 
-/// It ends, with its connections, when it is dropped.
+/// A running relay. Dropping it closes its listener and its connections.
 #[derive(Debug)]
 pub struct Relay {
     /// Where it listens.
@@ -58,7 +58,8 @@ struct Shared {
 }
 
 impl Relay {
-    /// With `tls`, a PKI and the name of a certificate in it, it speaks TLS to its clients, and offers no HTTP/2.
+    /// Starts a relay to `upstream`. If `tls` gives a PKI and the name of a certificate in it, the relay
+    /// speaks TLS to its clients, without offering HTTP/2.
     pub async fn start(upstream: SocketAddr, greeting: Greeting, tls: Option<(&Pki, &str)>) -> Result<Self> {
         let acceptor = tls.map(|(pki, name)| acceptor(pki, name)).transpose()?;
         let listener = TcpListener::bind("127.0.0.1:0").await?;
@@ -85,7 +86,8 @@ impl Relay {
         *self.shared.upstreams.lock().expect("nothing panics under this lock") = upstreams.into();
     }
 
-    /// While it is silent, connections carry nothing and stay open. Those from before never recover.
+    /// While the relay is silent, connections stay open but carry nothing. Those that were open when it fell
+    /// silent never recover.
     pub fn set_silent(&self, is_silent: bool) {
         self.shared.is_silent.send_replace(is_silent);
     }
@@ -123,7 +125,8 @@ fn server_config(pki: &Pki, name: &str, clients: Arc<dyn ClientCertVerifier>) ->
     Ok(config.with_client_cert_verifier(clients).with_single_cert(vec![certificate], key)?)
 }
 
-/// A front that offers HTTP/2 under the certificate `name`, and refuses clients that this has not signed.
+/// Starts a TLS server that offers HTTP/2 with the certificate `name`, and refuses clients without a
+/// certificate signed by it.
 pub async fn front_that_demands_a_certificate(pki: &Pki, name: &str) -> Result<SocketAddr> {
     let mut roots = RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(pki.path(&format!("{name}.crt")))?)?;
@@ -138,7 +141,7 @@ pub async fn front_that_demands_a_certificate(pki: &Pki, name: &str) -> Result<S
     tokio::spawn(async move {
         let mut refused = Vec::new();
         while let Ok((socket, _)) = listener.accept().await {
-            // Closing the socket could reset it before the client has read the alert.
+            // Keep the socket open: closing could reset it before the client has read the TLS alert.
             refused.extend(acceptor.accept(socket).into_fallible().await.err());
         }
     });
@@ -172,7 +175,8 @@ impl Shared {
     }
 }
 
-/// Gives the head of a request that is to be forwarded.
+/// Answers the proxy handshake. Returns the request head if it must be forwarded, or an empty string for
+/// `CONNECT`.
 async fn greet_as_http_proxy(near: &mut BufReader<impl AsyncRead + AsyncWrite + Unpin>) -> Result<String> {
     let mut head = String::new();
     while near.read_line(&mut head).await? > 2 {}

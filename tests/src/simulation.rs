@@ -21,7 +21,8 @@ use crate::{Distant, Mirror, Reviews, config_map, custom, namespace};
 
 const STEPS: usize = 70;
 const NAMESPACES: [&str; 3] = ["a", "b", "default"];
-/// ConfigMaps that are in every namespace for ever, on different pages. A read without them saw part of a list.
+/// ConfigMaps that always exist in every namespace, and sort onto different pages. A read that lacks one has
+/// seen a partial list.
 const ANCHORS: [&str; 2] = ["0-first", "z-last"];
 /// Each entry's key and resource. `web` has a label selector.
 const ENTRIES: [(&str, &str); 3] =
@@ -32,7 +33,7 @@ const RECOVERY: Duration = Duration::from_secs(480);
 /// Runs one seed.
 ///
 /// # Errors
-/// The first promise that was broken, after the steps that led there.
+/// If an invariant is broken. The message lists the steps that led there.
 pub fn run(seed: u64) -> Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build()?;
     runtime.block_on(async {
@@ -79,7 +80,7 @@ impl World {
             &mut random,
             [ListStrategy::Auto, ListStrategy::Paged, ListStrategy::Whole, ListStrategy::Streaming],
         );
-        // These hold nothing, and multiply the partitions of an entry that falls back.
+        // Empty namespaces, which add partitions to an entry that falls back to single namespaces.
         api.load(
             (0..pick(&mut random, [0, 0, 0, 0, 5, 30])).map(|number| namespace(&format!("empty-{number}"))),
         )?;
@@ -168,7 +169,7 @@ impl World {
             0 => ("widgets", custom("example.com", "Widget", place, name, json!({"app": app}))),
             _ => ("configmaps", config_map(place, name, app)),
         };
-        // The object or its kind may be absent, which is part of the game.
+        // The object or its kind may be absent, so these writes are allowed to fail.
         let deleted = (random.u32(..3) == 0).then(|| self.api.delete(kind, place, name).is_ok());
         let applied = (deleted.is_none() || random.bool()).then(|| self.api.apply(object).is_ok());
         format!("{kind} {place}/{name} as {app}: deleted {deleted:?}, applied {applied:?}")
@@ -186,8 +187,8 @@ impl World {
         Ok(format!("{} to {scope:?}", ENTRIES[entry].0))
     }
 
-    /// Nothing is written until the cache has had time to notice: once a restored etcd has passed the cache's
-    /// version, no client can tell.
+    /// Restores etcd from a backup. Nothing is written until the cache has had time to notice, because once a
+    /// restored etcd has passed the cache's version, no client can detect the restore.
     async fn rewind(&mut self) -> Result<String> {
         let backup = self.api.backup();
         let lost = [self.write(), self.write()];

@@ -103,7 +103,7 @@ fn keep_promises(attributes: &mut Vec<Attribute>) {
     });
 }
 
-/// Rust's tokens, spaced about as people write them.
+/// Prints tokens with roughly the spacing that people use.
 fn text(tokens: impl ToTokens) -> String {
     let tight = [
         (" :: ", "::"),

@@ -15,7 +15,7 @@ use crate::tools::Tools;
 /// The variable in which `cargo xtask test` names the folder of the cluster that tests share.
 pub const SHARED_CLUSTER: &str = "KUBECACHE_TEST_CLUSTER";
 
-/// Besides `admin`, users `user-0` and so on exist and start with no rights.
+/// The number of users besides `admin`. They are called `user-0` and so on, and start with no rights.
 pub const USERS: usize = 16;
 
 const START_TIMEOUT: Duration = Duration::from_secs(120);
@@ -63,7 +63,7 @@ impl Access {
         Ok(self.url()?.trim_start_matches("https://").parse()?)
     }
 
-    /// The file with the authority of the API server's certificate.
+    /// The path of the CA certificate that verifies the API server.
     pub fn authority(&self) -> PathBuf {
         self.dir.join("certs/apiserver.crt")
     }
@@ -89,7 +89,7 @@ impl Drop for Process {
     }
 }
 
-/// A further API server of a cluster.
+/// An additional API server on a cluster's etcd. It is killed when this is dropped.
 #[derive(Debug)]
 pub struct ExtraApiServer {
     _process: Process,
@@ -106,7 +106,7 @@ pub struct Cluster {
     tools: Tools,
     access: Access,
     flags: Vec<String>,
-    /// The API server's, etcd's and etcd's peer port.
+    /// The API server's port, etcd's client port and etcd's peer port.
     ports: [u16; 3],
     keep_data: bool,
 }
@@ -149,7 +149,7 @@ impl Cluster {
         Ok(cluster)
     }
 
-    /// How to reach it.
+    /// The cluster's address and kubeconfigs.
     pub fn access(&self) -> &Access {
         &self.access
     }
@@ -164,7 +164,7 @@ impl Cluster {
         self.api_server.as_ref().map(|process| process.0.id())
     }
 
-    /// Has etcd forget all history up to `revision`.
+    /// Compacts etcd, discarding its history before `revision`.
     ///
     /// # Errors
     /// If etcd refuses.
@@ -287,7 +287,7 @@ impl Cluster {
         fs::write(dir.join("accounts.key"), key.stdout)?;
 
         let users = (0..USERS).map(|n| (format!("user-{n}"), "testers"));
-        // As after a rotation, the admin has two tokens.
+        // The admin has a second token, for tests of token rotation.
         let mut tokens = String::from("admin-second-token,admin,admin,\"system:masters\"\n");
         for (user, group) in users.chain([("admin".into(), "system:masters")]) {
             tokens += &format!("{user}-token,{user},{user},\"{group}\"\n");

@@ -1,4 +1,4 @@
-//! Makes sure that nobody mends the programs of a release instead of the library that broke them.
+//! Makes sure that a release's programs are never edited. If one breaks, the library must be fixed instead.
 //!
 //! `compatibility/COMMIT/` holds that commit's examples as they were, and the Rust blocks of its manual. They
 //! are built and run with the other tests.

@@ -1,4 +1,4 @@
-//! What the repository's chores share with its tests and its benchmark: real API servers.
+//! Runs real API servers for `cargo xtask`, the tests and the benchmark.
 
 pub mod cluster;
 pub mod debian;

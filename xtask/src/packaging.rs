@@ -85,7 +85,8 @@ pub(crate) fn check_alone(sh: &Shell) -> Result<()> {
     check_outside(sh)
 }
 
-/// Projects outside the tree, which get neither its Cargo configuration nor its choice of features.
+/// Builds projects outside the repository, which get neither its Cargo configuration nor its choice of
+/// features.
 fn check_outside(sh: &Shell) -> Result<()> {
     let on_the_facade = (
         "kubecache",

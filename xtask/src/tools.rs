@@ -7,7 +7,7 @@ use xshell::{Shell, cmd};
 
 use crate::on_path;
 
-/// The server version that is installed when none is at hand.
+/// The server version to install if none is found on the machine.
 pub const DEFAULT_KUBERNETES: &str = "1.34.3";
 
 const SERVER: [&str; 2] = ["kube-apiserver", "etcd"];
@@ -18,11 +18,11 @@ const KUBECTL_VARIABLE: &str = "KUBECACHE_TEST_KUBECTL";
 /// The two programs that make a cluster, and the client that tests compare with.
 #[derive(Clone, Debug)]
 pub struct Tools {
-    /// kube-apiserver
+    /// The path of kube-apiserver.
     pub api_server: PathBuf,
-    /// etcd
+    /// The path of etcd.
     pub etcd: PathBuf,
-    /// kubectl
+    /// The path of kubectl.
     pub kubectl: PathBuf,
 }
 
@@ -39,7 +39,8 @@ impl Tools {
                 install("kubernetes", version.unwrap_or(DEFAULT_KUBERNETES), "kubernetes-server", SERVER)?
             }
         };
-        // What kubectl accepts differs by version, so one that is at hand is only the second choice.
+        // What kubectl accepts differs by version, so prefer the pinned version to one that is already
+        // installed.
         let [kubectl] = install("kubectl", DEFAULT_KUBERNETES, "kubernetes-client", ["kubectl"])
             .or_else(|error| at_hand(["kubectl"]).ok_or(error))?;
         Ok(Self { api_server, etcd, kubectl })

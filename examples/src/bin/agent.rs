@@ -1,6 +1,7 @@
-//! What a log agent needs: the pods of its own node by uid and by address, also for a minute after they are deleted, while
-//! their last lines still arrive. `agent [KUBECONFIG NODE]` answers each uid or address that is typed, and shows the same lookup
-//! for each pod that goes.
+//! What a log agent needs: looking up the pods of its own node by uid and by IP address. Deleted pods are
+//! kept for a minute, because their last log lines may still arrive.
+//!
+//! `agent [KUBECONFIG NODE]` looks up each uid or address that you type, and also each pod as it is deleted.
 
 use std::time::Duration;
 
@@ -47,7 +48,8 @@ async fn main() -> Result<()> {
 }
 
 fn look_up(pods: &WithDeleted<Pod>, question: &str) -> Result<String, ReadError> {
-    // An address is soon given to another pod, while one that has finished or is deleted still shows it.
+    // Addresses are reused quickly, and a finished or deleted pod still shows its old one. So prefer a
+    // running pod.
     let has_finished = |pod: &Object<Pod>| {
         pod.field("status.phase").ok().flatten().is_some_and(|it| it == "Succeeded" || it == "Failed")
     };
@@ -67,7 +69,8 @@ fn look_up(pods: &WithDeleted<Pod>, question: &str) -> Result<String, ReadError>
     })
 }
 
-/// A pod on the host's network has the node's address, which tells nothing about who sent a line.
+/// Leaves out pods on the host's network. They share the node's address, so it does not identify who sent a
+/// line.
 fn own_addresses(pod: &Object<Pod>) -> Result<Vec<String>, kubecache::CallbackError> {
     if pod.field("spec.hostNetwork")? == Some(true.into()) {
         return Ok(Vec::new());

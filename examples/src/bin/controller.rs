@@ -57,7 +57,8 @@ async fn main() -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A lookup that fails is repeated, because "don't know" must not cost a report its wake-up.
+/// Finds the reports about this pod's node. A failed lookup is retried, because treating it as empty would
+/// skip a reconcile.
 async fn reports_about(pod: Object<Pod>, reports: Store<ConfigMap>) -> Vec<ObjectRef<ConfigMap>> {
     let Ok(Some(Value::String(node))) = pod.field("spec.nodeName") else { return Vec::new() };
     loop {
@@ -78,7 +79,7 @@ async fn reconcile(report: Arc<ConfigMap>, context: Arc<Context>) -> Result<Acti
         let api =
             Api::<ConfigMap>::namespaced(context.client.clone(), &report.namespace().unwrap_or_default());
         let written = context.writes.patch(&api, &report, json!({"data": {"pods": count}})).await?;
-        // So that the next round does not write the same again.
+        // Wait for the cache to show this write, or the next reconcile could repeat it.
         context.reports.caught_up_with(&written).await?;
         println!("{} now says {count} pods", report.name_any());
     }

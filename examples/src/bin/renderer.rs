@@ -25,7 +25,7 @@ async fn main() -> anyhow::Result<()> {
                 std::fs::write(&draft, &text).and_then(|()| std::fs::rename(&draft, &output))?;
                 println!("wrote {} lines to {}", text.lines().count(), output.display());
             }
-            // Revoked rights must not empty the file.
+            // Keep the last file, so that losing a right does not empty it.
             Err(error) => eprintln!("keeping the last file: {error}"),
         }
     }

@@ -14,7 +14,8 @@ use tokio::time::sleep;
 static HEAP: peak_alloc::PeakAlloc = peak_alloc::PeakAlloc;
 
 const CONFIG_MAPS: u64 = 500;
-/// They never expire, and the warm-up already deletes many times as much.
+/// Deleted objects never expire here, so only this budget bounds them. The warm-up alone exceeds it many
+/// times over.
 const DELETED_BUDGET: usize = 1 << 20;
 const HEAP_TOLERANCE: f64 = 1.05;
 
@@ -96,7 +97,7 @@ async fn main() -> Result<()> {
     Ok(())
 }
 
-/// Each has a name, a label and an owner that were never seen before.
+/// Adds a ConfigMap and deletes the oldest. Each new one has a name, a label and an owner never seen before.
 fn replace_oldest(api: &FakeApi, written: &mut u64) -> Result<()> {
     let name = |number: u64| format!("soak-{number:09}");
     let mut object = config_map("default", &name(*written), &name(*written));
@@ -110,10 +111,11 @@ fn replace_oldest(api: &FakeApi, written: &mut u64) -> Result<()> {
     Ok(())
 }
 
-/// The server shares the process, so its history is cleared first.
+/// Measures resource use once the cache is idle. The fake server shares the heap, so its history is cleared
+/// first.
 async fn at_rest(api: &FakeApi, cache: &Cache) -> Result<Usage> {
     sleep(Duration::from_secs(1)).await;
-    // Ends the idle connections' time in the pool as well.
+    // This also gets rid of the idle connections in the pool.
     api.break_watches();
     sleep(Duration::from_secs(5)).await;
     for kind in ["pods", "configmaps"] {

@@ -1,4 +1,5 @@
-//! An entry whose requests never fail, in the same cache as those whose do. Their faults must not become its own.
+//! An entry whose requests never fail, in the same cache as entries whose requests do. Their faults must not
+//! delay it.
 
 use std::time::Duration;
 

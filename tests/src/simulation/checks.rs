@@ -1,4 +1,4 @@
-//! The promises, as the simulation tests them.
+//! The invariants that the simulation checks.
 
 use std::{collections::BTreeMap, time::Duration};
 

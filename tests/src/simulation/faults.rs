@@ -29,7 +29,8 @@ impl World {
         format!("{fault:?}")
     }
 
-    /// For a few seconds, something before the server answers every request. No object may go because of that.
+    /// For a few seconds, a gateway in front of the server fails every request. The cache must keep all its
+    /// objects.
     pub(super) async fn gateway_blip(&mut self) -> Result<String> {
         let (code, store) =
             (pick(&mut self.random, [404, 404, 429, 502]), self.cache.store_named("configmaps")?);

@@ -1,5 +1,5 @@
-//! Those who follow the cache in other ways than by a replay: observers, frozen views, and subscriptions from a
-//! view or its revision.
+//! Checks the ways to follow the cache other than a replay: observers, frozen views, and subscriptions that
+//! start from a view or its revision.
 
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -16,14 +16,14 @@ use crate::{
 };
 
 pub(super) struct Followers {
-    /// What the observer has heard, and has not been checked yet.
+    /// The changes that the observer has received since the last check.
     observed: Arc<Mutex<Vec<Change>>>,
     _observer: Observer,
-    /// The state of each entry, rebuilt from that.
+    /// The state of each entry, rebuilt from the observed changes.
     rebuilt: [Versions; ENTRIES.len()],
-    /// To every entry, with the revision of the last change that it gave.
+    /// A subscription to every entry, with the revision of the last change that it delivered.
     everything: (Subscription, Option<Revision>),
-    /// Each with its entry's key, and what it held when it was frozen.
+    /// Frozen views, each with its entry's key and what it held when it was frozen.
     views: Vec<(&'static str, Store, Versions)>,
 }
 
@@ -82,7 +82,7 @@ impl World {
         Ok("the subscriber to everything reads".into())
     }
 
-    /// The observer knows exactly what each store holds, at every moment, and no view has moved.
+    /// Checks that the observer's state equals each store's, and that no frozen view has changed.
     pub(super) fn check_followers(&mut self) -> Result<()> {
         let Followers { observed, rebuilt, views, .. } = &mut self.followers;
         let observed = std::mem::take(&mut *observed.lock().unwrap_or_else(PoisonError::into_inner));

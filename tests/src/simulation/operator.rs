@@ -31,14 +31,14 @@ struct Context {
     referee: Arc<Referee>,
 }
 
-/// Shared by the replicas.
+/// Shared by the replicas, to detect a key that is reconciled twice at once.
 #[derive(Default)]
 struct Referee {
     under_way: Mutex<HashSet<String>>,
     broken_promise: Mutex<Option<String>>,
 }
 
-/// Ends a key's turn, also if that is cancelled.
+/// Marks a key's reconcile as finished when dropped, so that a cancelled one counts too.
 struct Turn(Arc<Referee>, String);
 
 impl Drop for Turn {
@@ -101,7 +101,7 @@ fn draw_fault(random: &mut Rng) -> Fault {
     if random.bool() { fault.times(random.u32(1..5)) } else { fault }
 }
 
-/// Each owner's pods, and how many it wants.
+/// For each owner, how many pods it has and how many it wants.
 fn counts(api: &FakeApi) -> Vec<(usize, usize)> {
     let pods = api.objects("pods");
     let count = |owner: &Value| {
@@ -171,7 +171,8 @@ pub(super) async fn play(seed: u64, diary: &mut Vec<String>) -> Result<()> {
         );
     }
     api.heal();
-    // Renewing a lease for all of that time would be most of the simulation's cost.
+    // Stop as soon as it has converged. Renewing the lease for all of `RECOVERY` would dominate the
+    // simulation's cost.
     let deadline = Instant::now() + RECOVERY;
     while Instant::now() < deadline && counts(&api).iter().any(|(owned, wanted)| owned < wanted) {
         sleep(Duration::from_secs(5)).await;

@@ -1,4 +1,4 @@
-//! What is on screen. Each key changes the query, and the table does the rest.
+//! The state of the screen. A key press only changes the query, and the table keeps the rows up to date.
 
 use futures::StreamExt;
 use kubecache::{
@@ -31,17 +31,17 @@ pub(crate) struct App {
     /// Dropping it, when another kind is picked, frees its rows.
     table: Table,
     pages: Follow,
-    /// `None` until the first has come.
+    /// `None` until the first page has arrived.
     pub(crate) page: Option<Result<Page, ReadError>>,
     pub(crate) sort_column: Option<String>,
     pub(crate) is_descending: bool,
     pub(crate) is_wide: bool,
     pub(crate) search: String,
     pub(crate) is_typing: bool,
-    /// The row that is marked, and the first on screen.
+    /// `selected` is the highlighted row, and `offset` the first row on screen.
     pub(crate) selected: usize,
     pub(crate) offset: usize,
-    /// The first line on screen, unless that shows the table.
+    /// The first visible line on the screens other than the table.
     pub(crate) scrolled: usize,
     height: usize,
 }
@@ -94,7 +94,7 @@ impl App {
                 () = self.timeline.next_changes() => if matches!(self.screen, Screen::Timeline) { return },
             }
         }
-        // The rows below the window may have gone.
+        // Rows may have been deleted, leaving the selection or the window past the end.
         let before = self.offset;
         self.select(self.selected);
         if self.offset != before {
@@ -102,7 +102,7 @@ impl App {
         }
     }
 
-    /// Marks a row, and scrolls as little as shows it.
+    /// Selects a row, and scrolls just enough to show it.
     fn select(&mut self, row: usize) {
         let total = self.page.iter().flatten().map(Page::total).sum::<usize>();
         self.selected = row.min(total.saturating_sub(1));
@@ -158,7 +158,7 @@ impl App {
         Next::GoOn
     }
 
-    /// `None` if the key is not one that moves.
+    /// The position after a movement key, or `None` for any other key.
     fn moved(&self, from: usize, code: KeyCode) -> Option<usize> {
         Some(match code {
             KeyCode::Down => from.saturating_add(1),
@@ -183,7 +183,7 @@ impl App {
         (self.page, self.sort_column, self.is_descending) = Default::default();
     }
 
-    /// After the last column comes the order of namespaces and names again.
+    /// Sorts by the next visible column. After the last one, it returns to sorting by namespace and name.
     fn sort_by_next_column(&mut self) {
         let Some(columns) = self.table.columns() else { return };
         let next = self

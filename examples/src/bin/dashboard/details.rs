@@ -1,4 +1,4 @@
-//! The lines of the screens that are no table.
+//! The contents of the relations and timeline screens.
 
 use kubecache::{
     Object,
@@ -12,12 +12,12 @@ use crate::app::App;
 
 const KINDS_PER_LINE: usize = 4;
 
-/// Text from a cluster must not steer the terminal.
+/// Escapes control characters, so that text from the cluster cannot control the terminal.
 fn line(text: String) -> Line<'static> {
     printable(&text).into_owned().into()
 }
 
-/// It is asked at every draw, which is cheap enough.
+/// Queries the relations on every draw, which is cheap enough.
 pub(crate) fn relations(app: &App, shown: &Object) -> (Line<'static>, Vec<Line<'static>>) {
     let latest = app.stores[app.kind].get(shown.namespace(), shown.name());
     let note = if matches!(latest, Ok(None)) { ", which is deleted" } else { "" };

@@ -17,7 +17,7 @@ const KEYS_OUTSIDE_TABLE: &str = "↑↓ scroll  esc back  q quit";
 const SPACING: u16 = 2;
 const WIDEST_COLUMN: usize = 60;
 
-/// All but the kinds, the summary, the header and the keys.
+/// The height minus four lines: the kinds, the summary, the header and the key help.
 pub(crate) fn rows_that_fit(height: u16) -> usize {
     height.saturating_sub(4).into()
 }
@@ -59,7 +59,7 @@ pub(crate) fn draw(frame: &mut Frame<'_>, app: &mut App) {
     frame.render_widget(if app.is_typing { Line::from(prompt) } else { Line::from(KEYS).dim() }, keys);
 }
 
-/// The picked kind, after the two before it.
+/// The list of kinds, scrolled so that the selected one has at most two before it.
 fn kinds_line(app: &App) -> Line<'_> {
     let names = app.stores.iter().enumerate().skip(app.kind.saturating_sub(2)).map(|(position, store)| {
         let name = Span::from(format!(" {} ", store.key()));
@@ -99,7 +99,7 @@ fn table(app: &App, page: &Page, mut room: u16) -> Table<'static> {
         let cells = page.columns().iter().zip(&texts).filter(|(column, _)| app.is_shown(column));
         let texts =
             has_namespaces.then_some(namespace).into_iter().chain(cells.map(|(_, text)| text.as_str()));
-        // Text from a cluster must not steer the terminal.
+        // Escape control characters, so that text from the cluster cannot control the terminal.
         texts.map(|text| printable(text).into_owned()).collect()
     };
     let title = |name: &str| match app.sort_column.as_deref() == Some(name) {
@@ -112,7 +112,7 @@ fn table(app: &App, page: &Page, mut room: u16) -> Table<'static> {
         let widest = rows.iter().chain([&header]).map(|row| row[position].chars().count()).max();
         widest.unwrap_or_default().min(WIDEST_COLUMN) as u16
     };
-    // On a narrow screen the last columns go, so that the names stay whole.
+    // On a narrow screen, drop the last columns so that the names are not cut off.
     let fitted = |width: u16| {
         let left = room;
         room = left.saturating_sub(width + SPACING);
@@ -127,7 +127,7 @@ fn table(app: &App, page: &Page, mut room: u16) -> Table<'static> {
         .column_spacing(SPACING)
 }
 
-/// A cell that is cut says so, or `100.64.0.12` would read as another address.
+/// Truncates cells with an ellipsis. Without it, a cut `100.64.0.12` would look like a different address.
 fn cut_to(texts: Vec<String>, widths: &[u16]) -> Row<'static> {
     let cut = |(text, &width): (String, &u16)| match text.chars().count() > width.into() {
         true => text.chars().take(usize::from(width).saturating_sub(1)).chain(['…']).collect(),

@@ -47,7 +47,7 @@ async fn main() -> Result<()> {
 async fn run(terminal: &mut DefaultTerminal, mut app: App) -> Result<()> {
     let (sender, mut events) = mpsc::unbounded_channel();
     std::thread::spawn(move || while event::read().is_ok_and(|event| sender.send(event).is_ok()) {});
-    // Ages grow without any change to the rows.
+    // Redraw every second, because ages advance even when no row changes.
     let mut seconds = tokio::time::interval(Duration::from_secs(1));
     loop {
         app.set_height(draw::rows_that_fit(terminal.size()?.height));

@@ -8,7 +8,8 @@ use serde_json::json;
 
 use crate::{app::App, draw};
 
-/// The lines between the kinds and the keys, once `keys` have been pressed and all has come to rest.
+/// Presses `keys`, waits until nothing changes any more, and returns the lines between the kinds and the key
+/// help.
 async fn screen_after(app: &mut App, keys: impl IntoIterator<Item = KeyCode>) -> Result<Vec<String>> {
     let mut terminal = Terminal::new(TestBackend::new(120, 6))?;
     app.set_height(draw::rows_that_fit(6));

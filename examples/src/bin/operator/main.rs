@@ -14,7 +14,8 @@ use kubecache::{Cache, Connect, Entry, controller::Controller};
 use reconcile::{Context, MANAGED_BY, NAME, reconcile};
 use widget::Widget;
 
-/// A leader stops 5 s before a standby may take over, so no write of its own can then take effect any more.
+/// A leader stops 5 s before a standby may take over. With a shorter write timeout, none of its writes can
+/// take effect after the takeover.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(4);
 
 /// Keep each Widget's pods and ConfigMap as it asks

@@ -17,7 +17,8 @@ use crate::widget::{Widget, WidgetStatus};
 pub(crate) const NAME: &str = "widget-operator";
 pub(crate) const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 const FINALIZER: &str = "example.com/pods";
-/// A Widget that wants thousands of pods gets them over several turns, between which the others have theirs.
+/// A Widget that wants thousands of pods gets them over several reconciles, so that other Widgets are not
+/// starved.
 const MOST_CREATED_AT_ONCE: usize = 100;
 
 pub(crate) struct Context {
@@ -63,7 +64,7 @@ async fn apply(widget: &Widget, widgets: &Api<Widget>, context: &Context) -> Res
     Ok(requeue)
 }
 
-/// Creates or deletes pods until the Widget has so many.
+/// Creates or deletes pods until the Widget has `wanted` of them.
 async fn scale(widget: &Widget, wanted: usize, context: &Context) -> Result<Requeue> {
     let (namespace, uid) = (widget.namespace().unwrap_or_default(), widget.uid().unwrap_or_default());
     // A plain read could lack the pods that the last reconcile created, and they would be created again.
