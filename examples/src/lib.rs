@@ -59,5 +59,10 @@ mod docs {
         status = "docs/status.md",
         tables = "docs/tables.md",
         testing = "docs/testing.md",
+        tutorial = "docs/tutorial.md",
+        agent_guide = "docs/guides/agent.md",
+        dashboard_guide = "docs/guides/dashboard.md",
+        operator_guide = "docs/guides/operator.md",
+        troubleshooting_guide = "docs/guides/troubleshooting.md",
     }
 }
