@@ -31,21 +31,38 @@ use crate::{Fault, FaultId, fault::Ending};
 /// How many requests, and how many changes of each kind, are remembered.
 const HISTORY: usize = 10_000;
 
-/// An API server in this process, with discovery, paging, watches, streaming lists, selectors, metadata-only
-/// responses, protobuf, gzip, rules reviews and writes. Clones share it.
+/// An in-memory Kubernetes API server. It supports discovery, paging, watches, streaming lists, selectors,
+/// metadata-only responses, protobuf, gzip, rules reviews and writes. Clones share the same server.
 ///
-/// It does not validate, default or collect garbage, and answers 501 to a write that it cannot do as a real
-/// server would. Pass it as a `Source`, or take a [`client`](Self::client);
-/// neither touches a socket, so both work with tokio's paused clock. Kinds are named by their plural.
+/// Take a kube [`client`](Self::client) from it, or pass it as a `Source`. Neither uses a socket, so both
+/// work with tokio's paused clock. Methods that take a `kind` expect its plural, such as `pods`.
 ///
 /// ```
-/// # use serde_json::json;
-/// let api = kubecache_testkit::FakeApi::new();
-/// let stored = api.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "shop", "name": "web-0"}}))?;
-/// assert!(stored["metadata"]["uid"].is_string());
-/// assert_eq!(api.objects("pods"), [stored]);
-/// # Ok::<(), kubecache_diagnostics::Cause>(())
+/// use k8s_openapi::api::core::v1::Pod;
+/// use kube_client::Api;
+/// use kubecache_testkit::FakeApi;
+/// use serde_json::json;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let api = FakeApi::new();
+/// api.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "shop", "name": "web"}}))?;
+///
+/// let pods = Api::<Pod>::namespaced(api.client(), "shop");
+/// assert!(pods.get("web").await?.metadata.uid.is_some());
+/// pods.delete("web", &Default::default()).await?;
+///
+/// assert!(api.objects("pods").is_empty());
+/// assert_eq!(api.writes().len(), 1);
+/// # Ok(())
+/// # }
 /// ```
+///
+/// # Differences from a real server
+///
+/// It does not validate objects, fill in defaults, run controllers or collect garbage. When it cannot perform
+/// a write the way a real server would, such as a foreground deletion, it answers 501. Test such behaviour
+/// against a real API server. An unknown kind gets 404: add it with [`serve`](Self::serve), or apply its CRD.
 #[derive(Clone)]
 pub struct FakeApi(Arc<Mutex<Server>>);
 
@@ -58,7 +75,7 @@ struct Server {
     began: Instant,
     minor_version: u32,
     broken_versions: Vec<String>,
-    /// Each response holds a clone of one of these until it is dropped.
+    /// These count the open responses: each response holds a clone of one of them until it is dropped.
     open_lists: Arc<()>,
     open_watches: Arc<()>,
     most_open_lists: usize,
@@ -71,8 +88,8 @@ impl Default for FakeApi {
 }
 
 impl FakeApi {
-    /// An empty server with the 28 built-in kinds, Endpoints, EndpointSlices, Leases and CRDs. Applying a
-    /// CustomResourceDefinition serves its storage version.
+    /// Creates an empty server that has the 28 built-in kinds, Endpoints, EndpointSlices, Leases and CRDs. If
+    /// you apply a CustomResourceDefinition, the server serves its storage version too.
     pub fn new() -> Self {
         let more = [
             ServedResource::new(Resource::namespaced("v1", "Endpoints", "endpoints"), &["ep"]),
@@ -120,18 +137,19 @@ impl FakeApi {
         self.0.lock().storage.unserve(|resource| resource.plural() == kind);
     }
 
-    /// Lists `api_version` in discovery, and answers 503 for all below it, as a broken APIService does.
+    /// Lists `api_version` in discovery but answers 503 for every path under it, as a broken APIService does.
     pub fn register_broken(&self, api_version: &str) {
         self.0.lock().broken_versions.push(api_version.into());
     }
 
-    /// Says that it is Kubernetes 1.`minor`, in place of 1.34. Before 1.27 it has no aggregated discovery.
+    /// Makes the server behave as Kubernetes 1.`minor`. The default is 1.34. Before 1.27 it has no aggregated
+    /// discovery.
     pub fn set_minor_version(&self, minor: u32) {
         self.0.lock().minor_version = minor;
     }
 
-    /// Creates or replaces an object, status and all, and returns it as stored. A new one gets a uid and a creation time
-    /// unless it has them.
+    /// Creates or replaces an object, including its status, and returns it as stored. A new object gets a uid
+    /// and a creation time unless it has them. Faults do not affect this.
     ///
     /// # Errors
     /// If its kind is not served, it has no name, or a field of a built-in kind has the wrong type.
@@ -143,7 +161,7 @@ impl FakeApi {
     /// Applies many objects, such as a [`Generator`](crate::Generator)'s.
     ///
     /// # Errors
-    /// As [`apply`](Self::apply), for the first that fails.
+    /// As [`apply`](Self::apply). It stops at the first object that fails.
     pub fn load(&self, objects: impl IntoIterator<Item = Value>) -> Result<(), Cause> {
         objects.into_iter().try_for_each(|object| self.0.lock().storage.apply(object).map(drop))
     }
@@ -157,13 +175,13 @@ impl FakeApi {
         storage.delete(storage.by_plural(kind)?, namespace, name).map(drop)
     }
 
-    /// One object as stored.
+    /// Returns one object as it is stored. For a cluster-scoped kind, pass an empty `namespace`.
     pub fn get(&self, kind: &str, namespace: &str, name: &str) -> Option<Value> {
         let storage = &self.0.lock().storage;
         storage.get(storage.by_plural(kind).ok()?, namespace, name).ok().map(|stored| stored.json())
     }
 
-    /// Every object of a kind, by namespace and name.
+    /// Returns every object of a kind, sorted by namespace and name. An unknown kind has none.
     pub fn objects(&self, kind: &str) -> Vec<Value> {
         let storage = &self.0.lock().storage;
         storage
@@ -174,7 +192,8 @@ impl FakeApi {
             .collect()
     }
 
-    /// Starts to misbehave. Watches that are open are not affected.
+    /// Applies `fault` to the requests that arrive from now on. Watches that are already open are not
+    /// affected, so call [`break_watches`](Self::break_watches) too if the client should notice at once.
     pub fn inject(&self, fault: Fault) -> FaultId {
         let mut server = self.0.lock();
         server.faults_injected += 1;
@@ -184,12 +203,12 @@ impl FakeApi {
         id
     }
 
-    /// Ends one fault.
+    /// Removes one injected fault.
     pub fn lift(&self, fault: FaultId) {
         self.0.lock().faults.retain(|(id, _)| *id != fault);
     }
 
-    /// Ends all faults.
+    /// Removes all injected faults.
     pub fn heal(&self) {
         self.0.lock().faults.clear();
     }
@@ -209,12 +228,13 @@ impl FakeApi {
         self.0.lock().storage.end_watches(Ending::Silent);
     }
 
-    /// Forgets all history, so that older versions and page tokens get 410.
+    /// Discards all history, as an etcd compaction does. Requests with an older resourceVersion or continue
+    /// token then get 410.
     pub fn compact(&self) {
         self.0.lock().storage.compact();
     }
 
-    /// A backup of its etcd.
+    /// Takes a backup of all objects and of the current resourceVersion, for [`restore`](Self::restore).
     pub fn backup(&self) -> Backup {
         self.0.lock().storage.backup()
     }
@@ -224,12 +244,12 @@ impl FakeApi {
         self.0.lock().storage.restore(backup);
     }
 
-    /// The latest 10,000 reads, oldest first.
+    /// Returns the latest 10,000 read requests, oldest first.
     pub fn requests(&self) -> Vec<Served> {
         self.0.lock().requests.iter().cloned().collect()
     }
 
-    /// The reads since this was last called, which are then forgotten.
+    /// Returns the recorded read requests and clears the record.
     pub fn take_requests(&self) -> Vec<Served> {
         std::mem::take(&mut self.0.lock().requests).into()
     }
@@ -239,12 +259,12 @@ impl FakeApi {
         self.0.lock().writes.iter().cloned().collect()
     }
 
-    /// How many watches a client still holds.
+    /// Returns the number of watch responses that clients have not dropped yet.
     pub fn open_watches(&self) -> usize {
         Arc::strong_count(&self.0.lock().open_watches) - 1
     }
 
-    /// The most list requests that were ever open at once.
+    /// Returns the highest number of list requests that were open at the same time.
     pub fn most_open_lists(&self) -> usize {
         self.0.lock().most_open_lists
     }

@@ -1,4 +1,4 @@
-//! What can go wrong, and with which requests.
+//! The faults that can be injected, and the requests that each applies to.
 
 use std::time::Duration;
 
@@ -6,19 +6,40 @@ use kubecache_diagnostics::Verb;
 
 use crate::Served;
 
-/// A way for [`FakeApi`](crate::FakeApi) to misbehave. It applies to every new read until it is narrowed
-/// down, used up or lifted. It applies to writes only if it [says so](Self::writes), or names a write's verb. Of several that apply, the latest wins.
+/// A failure to [inject](crate::FakeApi::inject) into a [`FakeApi`](crate::FakeApi).
 ///
-/// A rules review tells what the faults deny. It is itself denied, or uses up a fault, only if that names
-/// [`Verb::Review`].
+/// A constructor such as [`deny`](Self::deny) says what goes wrong, and methods such as [`kind`](Self::kind)
+/// and [`times`](Self::times) limit the requests that are affected. Without limits, a fault affects every new
+/// read until it is lifted. If several faults apply to a request, the one that was injected last wins.
 ///
 /// ```
-/// # use kubecache_diagnostics::Verb;
-/// # use kubecache_testkit::{FakeApi, Fault};
+/// use k8s_openapi::api::core::v1::Secret;
+/// use kube_client::{Api, Error};
+/// use kubecache_testkit::{FakeApi, Fault};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// let api = FakeApi::new();
-/// api.inject(Fault::status(503).kind("pods").verb(Verb::List).times(3));
-/// api.inject(Fault::deny().kind("secrets").except_namespaces(["team-a"]));
+/// let denial = api.inject(Fault::deny().kind("secrets").except_namespaces(["team-a"]));
+///
+/// let (everywhere, options) = (Api::<Secret>::all(api.client()), Default::default());
+/// assert!(matches!(everywhere.list(&options).await, Err(Error::Api(status)) if status.code == 403));
+/// assert!(Api::<Secret>::namespaced(api.client(), "team-a").list(&options).await.is_ok());
+///
+/// api.lift(denial);
+/// assert!(everywhere.list(&options).await.is_ok());
+/// # Ok(())
+/// # }
 /// ```
+///
+/// # If a fault seems to have no effect
+///
+/// - Open watches are not affected. Call [`break_watches`](crate::FakeApi::break_watches) to make the client
+///   reconnect.
+/// - Writes are affected only if you call [`writes`](Self::writes), or pass a write verb to
+///   [`verb`](Self::verb).
+/// - A SelfSubjectRulesReview reports what the faults deny. It is not itself denied, and does not count
+///   towards [`times`](Self::times), unless the fault names [`Verb::Review`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Fault {
@@ -34,20 +55,20 @@ pub struct Fault {
     writes: bool,
 }
 
-/// Names an injected [`Fault`], for lifting it.
+/// Identifies an injected [`Fault`], for [`FakeApi::lift`](crate::FakeApi::lift).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FaultId(pub(crate) u64);
 
-/// How an error is written.
+/// The format of the body of an error response.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ErrorBody {
     /// A `Status` in the encoding that was asked for first, as the real server does.
     #[default]
     Negotiated,
-    /// A `Status` in indented JSON.
+    /// A `Status` in JSON, whatever was asked for.
     Json,
-    /// A `Status` in protobuf.
+    /// A `Status` in protobuf, whatever was asked for.
     Protobuf,
     /// Lines of plain text.
     Text,
@@ -71,7 +92,7 @@ pub(crate) enum Effect {
     CommitLate(Duration),
 }
 
-/// How a response stops.
+/// The way in which a response body ends.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Ending {
     Clean,
@@ -117,47 +138,48 @@ impl Fault {
         Self::new(Effect::ErrorEvent(code))
     }
 
-    /// Says that the version or page is too old: an [`error_event`](Self::error_event) of 410.
+    /// Reports that the resourceVersion or continue token is too old. This is an
+    /// [`error_event`](Self::error_event) with code 410.
     pub fn expire() -> Self {
         Self::error_event(410)
     }
 
-    /// Gives no response, as a server that is down.
+    /// Refuses the connection, as a server that is down does.
     pub fn refuse() -> Self {
         Self::new(Effect::Refuse)
     }
 
-    /// Answers properly, this much later.
+    /// Answers normally, but only after `delay`.
     pub fn delay(delay: Duration) -> Self {
         Self::new(Effect::Delay(delay))
     }
 
-    /// Never sends the headers.
+    /// Accepts the request, but never sends a response.
     pub fn stall() -> Self {
         Self::new(Effect::StallHeaders)
     }
 
-    /// Goes silent after so many bytes of the body.
+    /// Sends the first `bytes` bytes of the body, and then keeps the connection open without sending more.
     pub fn stall_after(bytes: usize) -> Self {
         Self::new(Effect::After(bytes, Ending::Silent))
     }
 
-    /// Breaks the connection after so many bytes of the body.
+    /// Breaks the connection after `bytes` bytes of the body.
     pub fn cut_after(bytes: usize) -> Self {
         Self::new(Effect::After(bytes, Ending::Broken))
     }
 
-    /// Ends the body after so many bytes as if all were well. With 0, a watch closes at once.
+    /// Ends the body cleanly after `bytes` bytes. With 0, a watch closes at once.
     pub fn close_after(bytes: usize) -> Self {
         Self::new(Effect::After(bytes, Ending::Clean))
     }
 
-    /// Sends the body so many bytes at a time, with a pause before each.
+    /// Sends the body in chunks of `bytes` bytes, with a pause before each.
     pub fn trickle(bytes: usize, pause: Duration) -> Self {
         Self::new(Effect::Trickle(bytes.max(1), pause))
     }
 
-    /// Adds a field to every protobuf object that no client knows, as a newer server would.
+    /// Adds a field that no client knows to every protobuf object, as a newer server would.
     pub fn unknown_field() -> Self {
         Self::new(Effect::UnknownField)
     }
@@ -167,24 +189,24 @@ impl Fault {
         Self::new(Effect::NoEndBookmark)
     }
 
-    /// A write takes effect, and the connection breaks before the reply.
+    /// Performs a write, and then breaks the connection before the response is sent.
     pub fn lose_reply() -> Self {
         Self::new(Effect::LoseReply).writes()
     }
 
-    /// The connection of a write breaks at once, and the write takes effect after `delay`, unless its own `timeout` is
-    /// shorter.
+    /// Breaks the connection of a write at once, and performs the write after `delay`. If the request's own
+    /// `timeout` parameter is shorter than that, the write never happens.
     pub fn commit_late(delay: Duration) -> Self {
         Self::new(Effect::CommitLate(delay)).writes()
     }
 
-    /// For writes, in place of reads.
+    /// Applies the fault to writes instead of reads.
     pub fn writes(mut self) -> Self {
         self.writes = true;
         self
     }
 
-    /// Writes the error this way.
+    /// Sets the format of the error response.
     pub fn with_body(mut self, body: ErrorBody) -> Self {
         self.error_body = body;
         self
@@ -196,49 +218,49 @@ impl Fault {
         self
     }
 
-    /// Only for the resource with this plural.
+    /// Limits the fault to the resource with this plural.
     pub fn kind(mut self, plural: &str) -> Self {
         self.kind = Some(plural.into());
         self
     }
 
-    /// Only for this verb.
+    /// Limits the fault to requests with this verb.
     pub fn verb(mut self, verb: Verb) -> Self {
         self.verb = Some(verb);
         self
     }
 
-    /// Only for requests within this namespace.
+    /// Limits the fault to requests within this namespace.
     pub fn namespace(mut self, namespace: &str) -> Self {
         self.namespaces = Namespaces::Only(Some(namespace.into()));
         self
     }
 
-    /// Only for requests that name no namespace.
+    /// Limits the fault to requests that name no namespace.
     pub fn cluster_wide(mut self) -> Self {
         self.namespaces = Namespaces::Only(None);
         self
     }
 
-    /// For all requests but those within these namespaces.
+    /// Exempts the requests within these namespaces. Cluster-wide requests are still affected.
     pub fn except_namespaces(mut self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         self.namespaces = Namespaces::Except(namespaces.into_iter().map(Into::into).collect());
         self
     }
 
-    /// Only for the pages of a list after the first.
+    /// Limits the fault to the second and later pages of a list.
     pub fn later_pages(mut self) -> Self {
         self.later_pages = true;
         self
     }
 
-    /// Only for streaming lists.
+    /// Limits the fault to streaming lists, which are watches with `sendInitialEvents`.
     pub fn streaming_lists(mut self) -> Self {
         self.streaming_lists = true;
         self
     }
 
-    /// Only for the next so many requests.
+    /// Ends the fault once it has affected this many requests.
     pub fn times(mut self, times: u32) -> Self {
         self.times = Some(times);
         self

@@ -16,18 +16,29 @@ use workload::Workload;
 
 const PODS_PER_NODE: usize = 50;
 
-/// Generates a cluster: namespaces, nodes, and Deployments of very different sizes, each with its
-/// ReplicaSets, pods of about 9.6 KB, configuration and events, plus a few objects of every other built-in
-/// kind. A real API server accepts them all. The same settings always give the same objects.
+/// Generates the objects of a realistic cluster.
+///
+/// The cluster has namespaces, nodes, and Deployments of very different sizes. Each Deployment comes with its
+/// ReplicaSets, pods of about 9.6 KB, configuration and events. There are also a few objects of every other
+/// built-in kind. A real API server accepts them all, and the same settings always give the same objects.
 ///
 /// ```
 /// use kubecache_testkit::{FakeApi, Generator};
 ///
-/// let api = FakeApi::new();
-/// api.load(Generator::new(7, 40).objects())?;
-/// assert_eq!(api.objects("pods").len(), 40);
+/// let (api, generator) = (FakeApi::new(), Generator::new(7, 10));
+/// api.load(generator.objects())?;
+/// let before = api.objects("pods");
+/// assert_eq!(before.len(), 10);
+///
+/// // A rollout replaces pods, and keeps their number.
+/// generator.churn().roll_out(&api)?;
+/// assert_ne!(api.objects("pods"), before);
+/// assert_eq!(api.objects("pods").len(), 10);
 /// # Ok::<(), kubecache_diagnostics::Cause>(())
 /// ```
+///
+/// Names are random, so a test should look them up instead of spelling them out. Use
+/// [`FakeApi::apply`](crate::FakeApi::apply) for objects whose content matters to the test.
 #[derive(Clone, Debug)]
 pub struct Generator {
     seed: u64,
@@ -36,19 +47,20 @@ pub struct Generator {
 }
 
 impl Generator {
-    /// A cluster of so many pods.
+    /// Describes a cluster with this many pods. A different `seed` gives different names and contents.
     pub fn new(seed: u64, pods: usize) -> Self {
         Self { seed, pods, most_replicas: (pods / 10).max(3) }
     }
 
-    /// Gives every pod a Deployment of its own, which is the hardest case for packing.
+    /// Gives every pod its own Deployment. This is the worst case for the cache's compression, which relies
+    /// on similar siblings.
     #[must_use]
     pub fn with_single_replicas(mut self) -> Self {
         self.most_replicas = 1;
         self
     }
 
-    /// Every object, each after its namespace and its owner. They are made as they are taken, with uids,
+    /// Yields every object, each after its namespace and its owner. Objects are generated lazily, with uids,
     /// creation times and managedFields. The first namespace is `default`.
     pub fn objects(&self) -> impl Iterator<Item = Value> + Send + use<> {
         let (namespaces, nodes) = (self.namespaces(), self.nodes());
@@ -61,7 +73,7 @@ impl Generator {
         shared.into_iter().chain(machines).chain(workloads).map(managed::with_managed_fields)
     }
 
-    /// The changes that follow.
+    /// Returns a source of further changes to this cluster, such as container restarts and rollouts.
     pub fn churn(&self) -> Churn {
         Churn::new(Dice::new(self.seed, "churn"), self.workloads().collect(), self.nodes())
     }

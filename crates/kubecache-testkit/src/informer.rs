@@ -7,7 +7,8 @@ use kubecache_diagnostics::{EntryStatus, Health, PartitionStatus, Resource, Stat
 use kubecache_sync::{Informer, Notifier, Orchestrator};
 use parking_lot::Mutex;
 
-/// An entry that loads until the test says otherwise.
+/// A cache entry for tests of the start-up `Orchestrator`. It stays `loading` until the test sets another
+/// state.
 #[derive(Debug)]
 pub struct FakeInformer {
     status: Mutex<EntryStatus>,
@@ -42,7 +43,7 @@ impl FakeInformer {
         });
     }
 
-    /// Changes anything about its status but its key and tier.
+    /// Edits its status and notifies the orchestrator. `change` must leave the key and the tier as they are.
     pub fn change(&self, change: impl FnOnce(&mut EntryStatus)) {
         change(&mut self.status.lock());
         self.notifier.state_changed();

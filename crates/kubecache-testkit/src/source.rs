@@ -6,8 +6,8 @@ use kubecache_diagnostics::Cause;
 use kubecache_lister::{Request, Response, Source};
 use parking_lot::Mutex;
 
-/// A [`Source`] that gives prepared answers in order, whatever is asked, and then never answers again.
-/// Clones share the script.
+/// A [`Source`] that returns prepared responses in order, whatever the request is. Once they run out, further
+/// requests hang. Clones share the same responses.
 #[derive(Clone, Debug, Default)]
 pub struct FakeSource(Arc<Mutex<Script>>);
 
@@ -18,24 +18,24 @@ struct Script {
 }
 
 impl FakeSource {
-    /// A source with no answers yet.
+    /// Creates a source with no responses yet.
     pub fn new() -> Self {
         Self::default()
     }
 
-    /// Adds an answer.
+    /// Queues a response, or a failure to get one.
     pub fn answer(&self, answer: Result<Response, Cause>) -> &Self {
         self.0.lock().answers.push_back(answer);
         self
     }
 
-    /// Adds a 200 with this JSON text: a list, or the lines of a watch.
+    /// Queues a 200 response with this JSON body, which is a list or the lines of a watch.
     pub fn answer_json(&self, body: impl ToString) -> &Self {
         let body = futures::stream::iter([Ok(Bytes::from(body.to_string()))]);
         self.answer(Ok(Response::new(200, "application/json", body)))
     }
 
-    /// What has been asked so far.
+    /// Returns the requests that it has received so far.
     pub fn requests(&self) -> Vec<Request> {
         self.0.lock().requests.clone()
     }

@@ -1,4 +1,4 @@
-//! Faults that happen to a body on its way.
+//! Faults that affect a response body while it is being sent.
 
 use std::sync::Arc;
 
@@ -9,7 +9,7 @@ use kubecache_lister::Response;
 
 use crate::fault::{Effect, Ending};
 
-/// The last item of a body that ends this way.
+/// Returns the last item of a body with this ending. For a silent ending, it never returns.
 pub(super) async fn end(ending: Ending) -> Option<Result<Bytes, Cause>> {
     match ending {
         Ending::Clean => None,
@@ -18,7 +18,8 @@ pub(super) async fn end(ending: Ending) -> Option<Result<Bytes, Cause>> {
     }
 }
 
-/// Passes the body through `effect`, and holds `open` for as long as the client holds the body.
+/// Applies `effect` to the body. The body keeps `open` alive, so the request counts as open until the client
+/// drops it.
 pub(super) fn deliver(response: Response, effect: Option<Effect>, open: Option<Arc<()>>) -> Response {
     let (code, content_type, gzip) =
         (response.code(), response.content_type().to_owned(), response.is_gzip());

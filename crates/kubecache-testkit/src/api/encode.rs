@@ -1,4 +1,4 @@
-//! Objects, events and errors on the wire.
+//! Encodes objects, watch events and errors for a response.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ use super::{
 use crate::ErrorBody;
 
 const PARTIAL: (&str, &str) = ("meta.k8s.io/v1", "PartialObjectMetadata");
-/// Field 9999, a varint of 1.
+/// A protobuf field that no Kubernetes type defines: number 9999, with the varint 1.
 const UNKNOWN_FIELD: [u8; 4] = [0xf8, 0xf0, 0x04, 0x01];
 
 pub(super) fn stored(object_type: &Arc<ObjectType>, object: &Value) -> Result<Stored, Cause> {
@@ -40,7 +40,7 @@ fn asks_for_protobuf(accept: &str) -> bool {
     Encoding::from_content_type(accept.split(',').next().unwrap_or_default()) == Some(Encoding::Protobuf)
 }
 
-/// The form that was negotiated for one response.
+/// The encoding and shape that were negotiated for one response.
 #[derive(Clone)]
 pub(super) struct Form {
     pub(super) encoding: Encoding,
@@ -75,7 +75,7 @@ impl Form {
         self.object_type.reads_protobuf() && !self.metadata_only
     }
 
-    /// An object without an envelope.
+    /// Encodes an object without the protobuf envelope.
     pub(super) fn object(&self, stored: &Stored, as_list_item: bool) -> Bytes {
         let bytes = match stored.raw().encoding() == self.encoding && !self.metadata_only {
             true => stored.bytes.clone(),

@@ -18,7 +18,8 @@ use super::{
 const CHUNK: usize = 64 << 10;
 const GZIP_ABOVE: usize = 128 << 10;
 
-/// A continue token: the snapshot's version, the last key sent, and the objects after it if they were counted.
+/// A continue token. It holds the list's resourceVersion, the last key that was sent, and the number of
+/// remaining objects if they were counted.
 type Token = (u64, Key, Option<u64>);
 
 pub(super) struct Page {
@@ -122,7 +123,7 @@ impl Page {
         })
     }
 
-    /// What comes before the items, and what after.
+    /// Returns the bytes that come before the items of the list, and those that come after.
     fn around(&self, form: &Form, items_length: usize) -> (Bytes, Bytes) {
         let (api_version, kind) = form.type_names();
         let (kind, version) = (format!("{kind}List"), self.version.to_string());
@@ -136,7 +137,7 @@ impl Page {
             );
         }
         let mut metadata = json!({"resourceVersion": version});
-        // Only lists of custom resources have the field on their last page.
+        // On the last page, only lists of custom resources still have an empty `continue` field.
         if token.is_some() || !form.is_built_in() {
             metadata["continue"] = token.unwrap_or_default().into();
         }

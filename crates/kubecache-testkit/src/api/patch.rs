@@ -1,5 +1,5 @@
-//! The four kinds of patch. The real server merges some lists item by item, by keys that only its schemas know. Where
-//! that could make a difference, the patch is refused.
+//! The four kinds of patch. The real server merges some lists item by item, using merge keys from its
+//! schemas. The fake has no schemas, so it refuses a patch whose result could depend on them.
 
 use std::collections::BTreeMap;
 
@@ -16,7 +16,7 @@ pub(super) fn patched(mut object: Value, write: &Write, is_built_in: bool) -> Re
             let steps: json_patch::Patch = serde_json::from_slice(&write.body)
                 .map_err(|_| Cause::from_status(400, "the body is no JSON patch"))?;
             for step in steps.iter() {
-                // To the real server, a field that is absent passes a test for null.
+                // On the real server, an absent field passes a `test` for null.
                 let tests_absence = matches!(step, json_patch::PatchOperation::Test(test)
                     if test.value.is_null() && object.pointer(test.path.as_str()).is_none());
                 if !tests_absence {
@@ -55,7 +55,8 @@ fn needs_strategy(patch: &Value, current: &Value) -> bool {
     }
 }
 
-/// An apply to the status is another manager's, even under the same name.
+/// Returns the field manager of an apply. An apply to the status counts as a separate manager, even under the
+/// same name.
 pub(super) fn manager_of(write: &Write) -> Result<String, Cause> {
     let name = write
         .request
@@ -64,8 +65,8 @@ pub(super) fn manager_of(write: &Write) -> Result<String, Cause> {
     Ok(format!("{name}/{}", write.target.subresource.as_deref().unwrap_or_default()))
 }
 
-/// A manager owns the fields that still are as it last applied them. It takes away those that it no longer names, and
-/// changes another's only by force.
+/// Performs a server-side apply. A manager owns the fields that still have the values it last applied. Owned
+/// fields that it no longer sends are removed, and it can change another manager's field only with `force`.
 pub(super) fn applied(
     object: Value,
     write: &Write,
@@ -75,7 +76,7 @@ pub(super) fn applied(
     if sent["apiVersion"].is_null() || sent["kind"].is_null() {
         return Err(Cause::from_status(400, "an apply needs apiVersion and kind"));
     }
-    // These two are preconditions, and nobody's fields.
+    // These two fields are preconditions, so no manager owns them.
     let mut metadata = sent.get_mut("metadata").and_then(Value::as_object_mut);
     let preconditions =
         ["uid", "resourceVersion"].map(|field| (field, metadata.as_mut().and_then(|all| all.remove(field))));

@@ -1,4 +1,4 @@
-//! What a request asks for.
+//! Parses the path, the query and the selectors of a request.
 
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use super::storage::{Storage, Stored, TableId};
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Served {
-    /// What it was for.
+    /// The API verb, such as list, watch or patch.
     pub verb: Verb,
     /// The resource's plural; empty for discovery.
     pub kind: String,
@@ -25,7 +25,7 @@ pub struct Served {
     pub accept: String,
     /// Whether it allowed gzip.
     pub accepts_gzip: bool,
-    /// When it came, on tokio's clock, counted from the making of the server.
+    /// When the request arrived, measured on tokio's clock from the creation of the server.
     pub at: Duration,
 }
 
@@ -60,7 +60,8 @@ fn is_set(uri: &str, name: &str) -> bool {
     parameter(uri, name).is_some_and(|value| value == "true" || value == "1")
 }
 
-/// The parts of a path. Discovery has no plural, and its roots no API version either.
+/// The parts of a request path. For discovery the plural is empty, and for `/api` and `/apis` so is the API
+/// version.
 #[derive(Default)]
 pub(super) struct Target {
     pub(super) api_version: String,
@@ -105,12 +106,13 @@ impl Target {
     }
 }
 
-/// Doing something else instead would let a test pass that fails on a real server.
+/// The fake refuses what it cannot imitate. An approximation could let a test pass that fails on a real
+/// server.
 pub(super) fn unsupported(what: &str) -> Cause {
     Cause::from_status(501, format!("FakeApi does not support {what}; test this on a real server"))
 }
 
-/// Which objects a list or a watch is about.
+/// The namespace and selectors of a list or a watch.
 pub(super) struct Selection {
     pub(super) namespace: Option<String>,
     labels: Selector,
@@ -153,7 +155,8 @@ impl Selection {
     }
 }
 
-/// Its custom resources declare no selectable fields.
+/// The fake's custom resources declare no selectable fields, so they can be selected only by name and
+/// namespace.
 fn is_selectable(request: &Served, path: &FieldPath) -> bool {
     let parts = kubecache_server::internal::Target::of(request.uri.split('?').next().unwrap_or_default())
         .unwrap_or_default();

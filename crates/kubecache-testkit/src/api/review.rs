@@ -1,4 +1,4 @@
-//! SelfSubjectRulesReviews, whose rules follow from the faults that deny lists.
+//! Answers SelfSubjectRulesReviews. The rules allow every kind whose list is not denied by a fault.
 
 use kubecache_diagnostics::{Cause, Encoding, Verb};
 use kubecache_lister::Response;

@@ -1,4 +1,4 @@
-//! From a request, through the faults, to its handler.
+//! Applies the injected faults to a request, and routes it to its handler.
 
 use std::{sync::Arc, time::Duration};
 
@@ -141,7 +141,7 @@ impl FakeApi {
             let api = self.clone();
             tokio::spawn(async move {
                 tokio::time::sleep(delay).await;
-                // Nobody is left to hear of a failure.
+                // The connection is already broken, so there is nobody to report a failure to.
                 let _ = api.0.lock().storage.handle_write(&write);
             });
         }
@@ -155,7 +155,7 @@ impl FakeApi {
 }
 
 impl Server {
-    /// Logs and counts a request, and picks the fault that befalls it.
+    /// Records the request, counts it as open, and picks the latest fault that applies to it.
     fn admit(&mut self, request: &Served) -> (Option<Fault>, Option<Arc<()>>) {
         let log = if request.is_write() { &mut self.writes } else { &mut self.requests };
         if log.len() == HISTORY {

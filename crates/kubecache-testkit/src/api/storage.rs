@@ -18,7 +18,7 @@ use crate::fault::Ending;
 /// Namespace and name.
 pub(super) type Key = (String, String);
 
-/// One version of an object, in protobuf if its kind has that.
+/// One version of an object. It is stored as protobuf if its kind supports that, and otherwise as JSON.
 pub(super) struct Stored {
     pub(super) key: Key,
     pub(super) labels: BTreeMap<String, String>,
@@ -50,7 +50,8 @@ pub(super) struct Revision {
 pub(super) struct Table {
     pub(super) served: ServedResource,
     pub(super) is_served: bool,
-    /// Whether its status is a subresource. `None` if that was not said, and then it can be written either way.
+    /// Whether the kind has a status subresource. `None` if that was not specified: the status can then be
+    /// written through either path.
     pub(super) has_status: Option<bool>,
     /// What each field manager last applied to an object, by the object's uid.
     pub(super) applied: HashMap<String, BTreeMap<String, Value>>,
@@ -85,9 +86,10 @@ pub(super) struct TableId(usize);
 pub(super) struct Storage {
     tables: Vec<Table>,
     pub(super) version: u64,
-    /// The version of the last list. From 1.31 on, a list brings the watch cache up to it, and with it the bookmarks.
+    /// The resourceVersion of the last list. From Kubernetes 1.31 on, a list advances the watch cache to its
+    /// version, and later bookmarks report that version.
     pub(super) listed_at: u64,
-    /// Not rewound by a restore, as real uids are random.
+    /// A restore does not rewind this counter, because a real server never issues a uid twice.
     pub(super) uids_issued: u64,
 }
 
@@ -207,7 +209,8 @@ impl Storage {
 
     pub(super) fn compact(&mut self) {
         for table in &mut self.tables {
-            // An open watch that has seen the last change of its kind is not behind.
+            // Keep the version of the kind's last change valid, so that an open watch which has seen it does
+            // not get 410.
             table.complete_after = table.history.back().map_or(table.complete_after, |latest| latest.version);
             table.history = VecDeque::new();
         }

@@ -39,14 +39,14 @@ impl Source for FakeApi {
 }
 
 impl FakeApi {
-    /// A kube client that calls this server without a socket. It needs a tokio runtime.
+    /// Returns a kube client that calls this server without a socket. Call it inside a tokio runtime.
     pub fn client(&self) -> kube_client::Client {
         let api = self.clone();
         kube_client::Client::new(tower::service_fn(move |request| api.clone().call(request)), NAMESPACE)
     }
 
-    /// Serves plain HTTP on a free loopback port until the result is dropped. A real socket does not go
-    /// with a paused clock.
+    /// Serves plain HTTP on a free loopback port until the result is dropped. Do not combine this with a
+    /// paused clock: tokio would skip ahead to the next timeout while it waits for the socket.
     ///
     /// # Errors
     /// If no port can be opened.
@@ -108,12 +108,12 @@ pub struct Listening {
 }
 
 impl Listening {
-    /// `http://127.0.0.1:PORT`
+    /// Returns the server's URL, which has the form `http://127.0.0.1:PORT`.
     pub fn url(&self) -> String {
         format!("http://{}", self.address)
     }
 
-    /// The text of a kubeconfig for it.
+    /// Returns the text of a kubeconfig that points at this server.
     pub fn kubeconfig(&self) -> String {
         format!(
             "apiVersion: v1\nkind: Config\ncurrent-context: fake\n\

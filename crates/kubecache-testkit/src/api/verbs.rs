@@ -49,7 +49,7 @@ fn check_precondition(current: &Value, field: &str, wanted: &Value) -> Result<()
 }
 
 impl Storage {
-    /// The status code and the reply.
+    /// Performs the write, and returns the status code and body of the response.
     pub(super) fn handle_write(&mut self, write: &Write) -> Result<(u16, Value), Cause> {
         let id = write.target.table(self)?;
         match (write.request.verb, &write.target.name) {
@@ -64,7 +64,7 @@ impl Storage {
         let prefix: String =
             text(&object, "/metadata/generateName").chars().take(LONGEST_NAME_PREFIX).collect();
         if text(&object, "/metadata/name").is_empty() && !prefix.is_empty() {
-            // Names that look random, and never repeat: the factor is odd.
+            // The suffix looks random. The factor is odd, so no suffix repeats until all have been used.
             let suffix = self.uids_issued.wrapping_add(1).wrapping_mul(0x9e377) % 0x10_0000;
             object["metadata"]["name"] = format!("{prefix}{suffix:05x}").into();
         }
@@ -138,18 +138,19 @@ impl Storage {
         self.store(id, write, object)
     }
 
-    /// Gives the reply.
+    /// Stores the object, unless this is a dry run or nothing has changed, and returns the response body.
     fn store(&mut self, id: TableId, write: &Write, mut object: Value) -> Result<Value, Cause> {
         if let Some(namespace) = &write.target.namespace {
             object["metadata"]["namespace"] = namespace.as_str().into();
         }
         let (object, previous) = self.completed(id, object)?;
-        // Storing drops unknown fields and empty lists, so only what comes back can be compared.
+        // Encoding drops unknown fields and empty lists, so the object is compared after a round trip.
         let object = encode::stored(&self.table(id).object_type, &object)?.json();
         if write.request.parameter("dryRun").is_some() || previous.as_ref() == Some(&object) {
             return Ok(object);
         }
-        // The update that removes an object is never stored, so its reply has the version from before.
+        // An update that removes the last finalizer deletes the object and is never stored itself, so its
+        // response has the previous resourceVersion.
         let reply = is_finalized(&object).then(|| object.clone());
         let stored = self.commit(id, object, previous)?;
         Ok(reply.unwrap_or_else(|| stored.json()))

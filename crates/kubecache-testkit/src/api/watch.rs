@@ -25,7 +25,8 @@ struct Watcher {
     /// Objects still to be sent as `ADDED`, and the bookmark that follows them.
     initial: VecDeque<Arc<Stored>>,
     end_bookmark: bool,
-    /// The last version looked at, and the last one that the client was told.
+    /// `seen` is the last resourceVersion that was examined, and `last_sent` the last one that the client
+    /// received.
     seen: u64,
     told: u64,
     bookmarks: bool,
@@ -103,7 +104,7 @@ impl Watcher {
         None
     }
 
-    /// A bookmark, but only if the kind has moved past what the client knows.
+    /// Ends the watch. It sends a bookmark only if the resourceVersion has advanced past the last one sent.
     fn farewell(&mut self) -> Vec<u8> {
         self.is_over = true;
         let server = self.api.0.lock();
@@ -158,7 +159,8 @@ impl Watcher {
             (None, true) => self.form.event("ADDED", &revision.object),
             (Some(_), true) => self.form.event("MODIFIED", &revision.object),
             (Some(_), false) if revision.is_deletion => self.form.event("DELETED", &revision.object),
-            // Leaving the selector shows the last content that matched, at the new version.
+            // An object that stops matching is sent as deleted, with its last matching content and the new
+            // resourceVersion.
             (Some(before), false) => {
                 let mut last = before.json();
                 last["metadata"]["resourceVersion"] = revision.version.to_string().into();

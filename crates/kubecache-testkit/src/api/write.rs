@@ -1,4 +1,4 @@
-//! What happens to an object on its way into storage, and out of it.
+//! Sets the system fields of stored objects, and handles finalizers and CRDs.
 
 use std::sync::Arc;
 
@@ -19,7 +19,7 @@ fn now() -> Value {
     jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string().into()
 }
 
-/// Whether it is terminating, and nothing holds it any more.
+/// Whether the object is terminating and has no finalizers left.
 pub(super) fn is_finalized(object: &Value) -> bool {
     !object["metadata"]["deletionTimestamp"].is_null() && !has_finalizers(object)
 }
@@ -42,7 +42,7 @@ impl Storage {
         self.commit(id, object, previous)
     }
 
-    /// The object with the fields that the server sets, and the one that it would replace.
+    /// Returns the object with the fields that the server sets, and the stored object that it would replace.
     pub(super) fn completed(
         &mut self,
         id: TableId,
@@ -125,7 +125,7 @@ impl Storage {
     }
 }
 
-/// Of a kind that is built in.
+/// Whether a built-in kind has a status.
 pub(super) fn has_status(resource: &Resource) -> bool {
     why_never_found(resource.api_version(), resource.kind(), &"status".parse().expect("it is a path"))
         .is_none()

@@ -23,7 +23,7 @@ impl Churn {
         Self { dice, workloads, nodes }
     }
 
-    /// Mostly restarts a container, and sometimes rolls out a Deployment.
+    /// Makes one random change: usually a container restart, and sometimes a rollout.
     ///
     /// # Errors
     /// If `api` does not hold the generated cluster.
@@ -31,7 +31,7 @@ impl Churn {
         if self.dice.percent(15) { self.roll_out(api) } else { self.restart_container(api) }
     }
 
-    /// Updates the status of one pod.
+    /// Restarts a container of one random pod, which updates that pod's status.
     ///
     /// # Errors
     /// As [`step`](Self::step).
@@ -50,7 +50,8 @@ impl Churn {
         api.load([pod])
     }
 
-    /// Replaces one Deployment's ReplicaSet and pods. Each new pod appears without a status first.
+    /// Replaces the ReplicaSet and the pods of one random Deployment. Each new pod first appears as
+    /// `Pending`.
     ///
     /// # Errors
     /// As [`step`](Self::step).

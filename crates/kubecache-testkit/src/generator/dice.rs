@@ -1,6 +1,6 @@
 use std::ops::RangeInclusive;
 
-/// The generated cluster's present, in Unix seconds.
+/// The current time in the generated cluster, in Unix seconds. It is fixed so that the output is repeatable.
 pub(super) const PRESENT: i64 = 1_780_000_000;
 
 const NOUNS: &str = "access address agenda album answer approval article atlas backup banner basket beacon bonus \
@@ -17,12 +17,13 @@ const ROLES: [&str; 12] = [
     "store",
 ];
 
-/// Random values of the sorts that a cluster holds.
+/// A seeded source of random names, ids, versions and times.
 #[derive(Clone, Debug)]
 pub(super) struct Dice(fastrand::Rng);
 
 impl Dice {
-    /// Each purpose gets a sequence of its own, so that one part does not shift another.
+    /// Each purpose gets its own random sequence, so that a change to one part of the generator leaves the
+    /// others' output the same.
     pub(super) fn new(seed: u64, purpose: &str) -> Self {
         Self(fastrand::Rng::with_seed(
             purpose
@@ -36,7 +37,7 @@ impl Dice {
     }
 
     pub(super) fn between(&mut self, range: RangeInclusive<usize>) -> usize {
-        // Through u32, which gives the same on every platform.
+        // Drawing a `u32` gives the same numbers on every platform, which a `usize` would not.
         self.0.u32(*range.start() as u32..=*range.end() as u32) as usize
     }
 
@@ -67,7 +68,7 @@ impl Dice {
         self.text(b"0123456789abcdef", length)
     }
 
-    /// What controllers put at the end of a name.
+    /// A random suffix such as controllers append to a name.
     pub(super) fn suffix(&mut self, length: usize) -> String {
         self.text(b"bcdfghjklmnpqrstvwxz2456789", length)
     }
@@ -80,7 +81,7 @@ impl Dice {
         format!("{}.{}.{}", self.between(0..=9), self.between(0..=60), self.between(0..=20))
     }
 
-    /// A time within so many days before the present.
+    /// A random time within `days` days before `PRESENT`.
     pub(super) fn past(&mut self, days: usize) -> i64 {
         PRESENT - self.between(600..=days * 86_400) as i64
     }

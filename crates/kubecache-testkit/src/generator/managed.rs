@@ -31,7 +31,7 @@ fn field_set(value: &Value) -> Value {
         let key = ["uid", "mountPath", "containerPort", "name", "type", "ip"]
             .into_iter()
             .find(|key| item.get(key).is_some())?;
-        // A container's status is set as a whole.
+        // The kubelet owns container statuses as a whole, so they are not listed item by item.
         item.get("containerID").is_none().then(|| format!("k:{}", json!({key: item[key]})))
     };
     let mut members: Map<String, Value> = match value {

@@ -1,4 +1,4 @@
-//! What the workloads stand on: nodes, namespaces, and a little of every other kind.
+//! Generates nodes, namespaces, and a few objects of each remaining built-in kind.
 
 use serde_json::{Value, json};
 
@@ -7,7 +7,7 @@ use super::dice::{Dice, PRESENT, timestamp};
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 const NETWORKING: &str = "networking.k8s.io/v1";
 
-/// An object with its system fields, and the members of `body`.
+/// Adds the type, the name and the system fields to `body`.
 pub(super) fn object(
     dice: &mut Dice,
     (api_version, kind): (&str, &str),

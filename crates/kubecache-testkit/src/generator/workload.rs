@@ -1,4 +1,4 @@
-//! A Deployment and all that comes with it.
+//! Generates a Deployment with its ReplicaSets, pods, configuration and events.
 
 use std::collections::BTreeSet;
 
@@ -11,7 +11,7 @@ use super::{
     pod,
 };
 
-/// Everything else follows from these, so that no object need be kept.
+/// All of a workload's objects can be generated again from these fields, so none has to be kept in memory.
 #[derive(Clone, Debug)]
 pub(super) struct Workload {
     pub(super) seed: u64,
