@@ -14,7 +14,38 @@ use crate::{
 
 const DEFAULT_MAX_PARTITIONS: usize = 512;
 
-/// Puts a [`Cache`] together. It begins at [`Cache::builder`].
+/// Configures a [`Cache`]. Get one from [`Cache::builder`].
+///
+/// ```
+/// use k8s_openapi::api::core::v1::Pod;
+/// use kubecache::{Cache, Entry, Scope, SetupErrorKind};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let api = kubecache_testkit::FakeApi::new();
+/// # let pod = |namespace: &str, name: &str, node: &str| serde_json::json!({
+/// #     "apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": node},
+/// #     "metadata": {"namespace": namespace, "name": name, "labels": {"app": "web"}},
+/// # });
+/// # api.load([pod("blog", "web-0", "n1"), pod("shop", "web-0", "n1"), pod("shop", "web-1", "n2")])?;
+/// let cache = Cache::builder(api.client())
+///     .builtin_kinds()
+///     // `pods` is one of the built-in kinds, so this adds an index to the existing entry.
+///     .entry(Entry::of::<Pod>().index("node", ["spec.nodeName"]))
+///     .scope(Scope::namespaces(["shop"]))
+///     .build()?;
+/// cache.start();
+/// cache.first_paint().await?;
+/// assert_eq!(cache.store::<Pod>()?.query().index("node", "n1").count()?, 1);
+///
+/// let mistake = Cache::builder(api.client()).entry(Entry::of::<Pod>().labels("app in web")).build();
+/// assert_eq!(mistake.unwrap_err().kind(), SetupErrorKind::InvalidEntry);
+/// # Ok(())
+/// # }
+/// ```
+///
+/// [`build`](Self::build) reports mistakes in the settings, but does not contact the server. Missing rights
+/// and unknown kinds show up after [`Cache::start`]; await [`Cache::all_synced`] to get them as an error.
 #[derive(Debug)]
 #[must_use]
 pub struct CacheBuilder {
@@ -75,26 +106,29 @@ impl CacheBuilder {
         self.entries(catalogue::builtin().cloned().map(Entry::resource))
     }
 
-    /// Watches every kind that the server can list and watch, Secrets included, and follows CRDs as they come and go.
-    /// The 28 built-in kinds load in their default tiers, and the others in the background. All are
-    /// [optional](Entry::optional). An [entry](Self::entry) that you give takes the place of the one for its kind.
+    /// Watches every kind that the server can list and watch, including Secrets, and follows CRDs as they are
+    /// installed and removed. The 28 built-in kinds load in their default tiers, and the others in the
+    /// background tier. All are [optional](Entry::optional). To change the settings of one kind, give an
+    /// [entry](Self::entry) for it.
     ///
-    /// Until discovery has answered, a loading entry with the key `*` stands for the kinds that are not known yet.
+    /// Until discovery has answered, the cache has a placeholder entry with the key `*`. It stays `loading`,
+    /// so that waits do not end before the remaining kinds are known.
     pub fn all_kinds(mut self) -> Self {
         self.on_demand.all_kinds.is_on = true;
         self
     }
 
-    /// Leaves kinds out of [`all_kinds`](Self::all_kinds). Each is a kind in any spelling, or a pattern for
-    /// `plural.group` in which `*` stands for any text: `secrets`, `*.cattle.io`. They can still be
-    /// [opened](Cache::open).
+    /// Leaves kinds out of [`all_kinds`](Self::all_kinds). Each pattern is a kind in any spelling that
+    /// kubectl accepts, such as `secrets`, or a `plural.group` in which `*` matches any text, such as
+    /// `*.cattle.io`. Excluded kinds can still be [opened](Cache::open).
     pub fn exclude_kinds(mut self, patterns: impl IntoIterator<Item: Into<String>>) -> Self {
         self.on_demand.all_kinds.exclusions.extend(patterns.into_iter().map(Into::into));
         self
     }
 
-    /// Adjusts each entry that [`all_kinds`](Self::all_kinds) or [`Cache::open`] makes: to index it, say, or to keep
-    /// only its metadata. Its key stays as it is. `refine` must not block.
+    /// Calls `refine` to adjust each entry that [`all_kinds`](Self::all_kinds) or [`Cache::open`] creates,
+    /// for example to add an index or to keep only metadata. A change to the entry's key is ignored. `refine`
+    /// must not block.
     pub fn refine_kinds(
         mut self,
         refine: impl Fn(&Resource, Entry) -> Entry + Send + Sync + 'static,
@@ -103,21 +137,21 @@ impl CacheBuilder {
         self
     }
 
-    /// How long a kind stays watched after its last [handle](Cache::open) is dropped. Default: 5 min.
+    /// Sets how long a kind stays watched after its last [handle](Cache::open) is dropped. Default: 5 min.
     pub fn idle_timeout(mut self, timeout: Duration) -> Self {
         self.on_demand.idle_timeout = timeout;
         self
     }
 
-    /// How many kinds [`Cache::open`] may watch at once. To make room, the one that has been idle for longest ends
-    /// early. Default: 64.
+    /// Sets how many kinds [`Cache::open`] may watch at once. At the limit, opening another kind stops the
+    /// one that has been idle for longest, and fails if none is idle. Default: 64.
     pub fn max_open(mut self, kinds: NonZeroUsize) -> Self {
         self.on_demand.max_open = kinds.get();
         self
     }
 
-    /// Watches one entry. If an earlier one has its key, this refines that: selectors, indexes and transforms
-    /// add up, and of other settings the later wins.
+    /// Adds an entry. If an earlier entry has the same key, the two are merged: their selectors, indexes and
+    /// transforms are combined, and for other settings the later entry wins.
     pub fn entry(mut self, entry: Entry) -> Self {
         let position = *self.positions.entry(entry.key.clone()).or_insert(self.entries.len());
         match self.entries.get_mut(position) {
@@ -127,94 +161,102 @@ impl CacheBuilder {
         self
     }
 
-    /// [`entry`](Self::entry) for each.
+    /// Calls [`entry`](Self::entry) for each of `entries`.
     pub fn entries(self, entries: impl IntoIterator<Item = Entry>) -> Self {
         entries.into_iter().fold(self, Self::entry)
     }
 
-    /// Where entries look unless they say otherwise. Default: the whole cluster.
+    /// Sets the namespaces that are watched by every entry without a scope of its own. Default: the whole
+    /// cluster.
     pub fn scope(mut self, scope: Scope) -> Self {
         self.defaults.scope = scope;
         self
     }
 
-    /// The share of the objects that entries hold unless they say otherwise. Default: all.
+    /// Makes every entry without a shard of its own hold only this shard of the objects. Default: all
+    /// objects.
     pub fn shard(mut self, shard: Shard) -> Self {
         self.defaults.shard = shard;
         self
     }
 
-    /// Keeps one entry, which is given elsewhere, to these namespaces.
+    /// Limits the entry with this key to these namespaces. Use it for an entry that is defined elsewhere,
+    /// such as in a configuration file.
     pub fn namespaces_of(mut self, key: &str, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         self.namespaces_by_key.push((key.into(), Scope::namespaces(namespaces)));
         self
     }
 
-    /// Changes the objects of every entry before they are trimmed and stored.
+    /// Applies `transform` to the objects of every entry, before they are trimmed and stored.
     pub fn transform(mut self, transform: Transform) -> Self {
         self.defaults.rules.transforms.push(transform);
         self
     }
 
-    /// A name for its metrics, unique in the process. An unnamed cache has no metrics.
+    /// Sets the name that labels the cache's metrics. It must be unique in the process. An unnamed cache has
+    /// no metrics.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.name = Some(name.into());
         self
     }
 
-    /// How long first paint waits for all critical kinds, before the minimal set is enough. Default: 8 s.
-    /// `None` turns this, like the other deadlines, off.
+    /// Sets how long [first paint](Cache::first_paint) waits for all critical entries. After that, it waits
+    /// only for the [minimal set](Self::minimal_set). Default: 8 s. `None` turns this deadline off, as it
+    /// does for the next two.
     pub fn patience(mut self, patience: impl Into<Option<Duration>>) -> Self {
         self.schedule.patience = patience.into();
         self
     }
 
-    /// When first paint comes whatever has loaded. Default: 5 min.
+    /// Sets the time after which first paint happens even if the minimal set has not loaded. Default: 5 min.
     pub fn backstop(mut self, backstop: impl Into<Option<Duration>>) -> Self {
         self.schedule.backstop = backstop.into();
         self
     }
 
-    /// How long after first paint a kind that still loads becomes overdue. Default: 3 min.
+    /// Sets how long after first paint an entry may keep loading before its state becomes `overdue`. Default:
+    /// 3 min.
     pub fn deferred_deadline(mut self, deadline: impl Into<Option<Duration>>) -> Self {
         self.schedule.deferred_deadline = deadline.into();
         self
     }
 
-    /// The keys of the critical entries that first paint cannot do without. With none, it waits for all
-    /// critical entries. Default: those of pods, namespaces, nodes, services and deployments that are watched.
+    /// Names the critical entries that first paint still waits for once its [patience](Self::patience) has
+    /// run out. If the set is empty, it waits for all critical entries. Default: pods, namespaces, nodes,
+    /// services and deployments, as far as they are watched.
     pub fn minimal_set(mut self, keys: impl IntoIterator<Item: Into<String>>) -> Self {
         self.schedule.minimal_set = Some(keys.into_iter().map(Into::into).collect());
         self
     }
 
-    /// Strategies and deadlines for listing and watching.
+    /// Sets the strategies and timeouts for list and watch requests.
     pub fn list_options(mut self, options: ListOptions) -> Self {
         self.list_options = options;
         self
     }
 
-    /// How many lists may run at once. One entry takes at most half. Default: 10.
+    /// Sets how many list requests may run at once. One entry uses at most half of them. Default: 10.
     pub fn lists_in_flight(mut self, lists: NonZeroUsize) -> Self {
         self.limiter = ListLimiter::new(lists);
         self
     }
 
-    /// How many namespaces one entry may watch singly. Default: 512.
+    /// Sets how many namespaces one entry may watch with a separate watch each. Default: 512.
     pub fn max_partitions(mut self, partitions: NonZeroUsize) -> Self {
         self.defaults.candidates.max_partitions = partitions.get();
         self
     }
 
-    /// About how many bytes of decoded objects are remembered. `usize::MAX` makes this an ordinary informer
-    /// cache. Default: 64 MiB.
+    /// Sets roughly how many bytes of decoded objects are kept for reuse. With `usize::MAX`, every object
+    /// stays decoded once it has been read, as in an ordinary informer cache. Default: 64 MiB.
     pub fn decode_budget(mut self, bytes: usize) -> Self {
         self.decode_budget = bytes;
         self
     }
 
-    /// How long the server may work on a write through the [cached client](Cache::cached_client). Default: 30 s.
-    /// After a write whose outcome is unknown, consistent reads in its namespace wait this long.
+    /// Sets how long the server may work on a write through the [cached client](Cache::cached_client). After
+    /// a write whose outcome is unknown, consistent reads in its namespace wait this long, because the write
+    /// may still take effect. Default: 30 s.
     pub fn write_timeout(mut self, timeout: Duration) -> Self {
         self.write_timeout = timeout;
         self
@@ -226,11 +268,12 @@ impl CacheBuilder {
         self
     }
 
-    /// Checks everything, and makes a cache that will run on the current tokio runtime. It sends nothing
-    /// until it is [started](Cache::start), so stores and subscriptions can be taken first.
+    /// Validates the settings and creates the cache on the current tokio runtime. The cache sends no request
+    /// until it is [started](Cache::start), so you can take stores and subscriptions first.
     ///
     /// # Errors
-    /// If an entry, a scope, the minimal set, the write timeout or the name is bad, or there is no runtime.
+    /// If an entry, a scope, the minimal set, the write timeout or the name is invalid, or there is no tokio
+    /// runtime.
     pub fn build(mut self) -> Result<Cache, SetupError> {
         let specs = self.specs()?;
         self.check_minimal_set(&specs)?;

@@ -31,8 +31,47 @@ use crate::{
 const MOST_REVIEWS_AT_ONCE: usize = 32;
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
 
-/// A live copy of some Kubernetes kinds. It works from the first instant: what has not loaded reads as
-/// loading. Clones share it, and dropping the last one stops it.
+/// A live, in-memory copy of some Kubernetes kinds. Clones share the same cache, and dropping the last clone
+/// stops it.
+///
+/// Its methods can be called at any time. A read of a kind that has not loaded yet fails with a "loading"
+/// error.
+///
+/// ```
+/// use k8s_openapi::api::core::v1::{Pod, Secret};
+/// use kubecache::{Cache, Entry, ReadErrorKind};
+/// use kubecache_testkit::Fault;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let api = kubecache_testkit::FakeApi::new();
+/// # let pod = |namespace: &str, name: &str, node: &str| serde_json::json!({
+/// #     "apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": node},
+/// #     "metadata": {"namespace": namespace, "name": name, "labels": {"app": "web"}},
+/// # });
+/// # api.load([pod("blog", "web-0", "n1"), pod("shop", "web-0", "n1"), pod("shop", "web-1", "n2")])?;
+/// api.inject(Fault::deny().kind("secrets"));
+/// let cache = Cache::builder(api.client()).entries([Entry::of::<Pod>(), Entry::of::<Secret>()]).build()?;
+/// cache.start();
+/// cache.settled().await?;
+///
+/// // A forbidden kind does not affect the others.
+/// let pods = cache.store::<Pod>()?;
+/// assert_eq!(pods.count()?, 3);
+/// assert_eq!(cache.store::<Secret>()?.count().unwrap_err().kind(), ReadErrorKind::Forbidden);
+///
+/// cache.shutdown().await;
+/// assert_eq!(pods.count().unwrap_err().kind(), ReadErrorKind::Stopped);
+/// # Ok(())
+/// # }
+/// ```
+///
+/// # Common mistakes
+///
+/// - Nothing loads until you call [`start`](Self::start).
+/// - A [`Store`] does not keep the cache running. Hold a clone of the cache for as long as you read.
+/// - [`first_paint`](Self::first_paint) and [`settled`](Self::settled) succeed even if a kind is forbidden.
+///   If your program needs every kind, await [`all_synced`](Self::all_synced) instead.
 #[derive(Clone)]
 pub struct Cache(pub(crate) Arc<Shared>);
 
@@ -42,31 +81,35 @@ pub(crate) struct Shared {
     pub(crate) orchestrator: Orchestrator,
     pub(crate) client: Option<Arc<ClientSource>>,
     pub(crate) write_timeout: Duration,
-    /// What all its cached clients read from, so that they share their pages and their watches' history.
+    /// Answers the reads of all cached clients of this cache, so that they share paged lists and watch
+    /// history.
     pub(crate) cached_reads: OnceLock<kubecache_server::ApiServer>,
     running: RwLock<bool>,
     stores: RwLock<Stores>,
-    /// Held while entries come and go. An observer that hears of it may add or remove one in turn.
+    /// Held while an entry is added or removed. It is reentrant because an observer of that change may itself
+    /// add or remove an entry.
     changing: ReentrantMutex<()>,
     on_demand: OnDemand,
-    /// By key, the entries that the program has not asked for itself. It is never held while an entry comes or goes.
+    /// The entries that `open` or `all_kinds` created, by key. This lock is never held while an entry is
+    /// added or removed.
     transient: Mutex<HashMap<String, open::Transient>>,
     all_kinds_task: Mutex<Option<Task>>,
-    /// Caps the access reviews in flight, of all viewers together.
+    /// Limits the number of access reviews in flight, across all restricted views.
     pub(crate) review_permits: Arc<Semaphore>,
 }
 
 impl Cache {
-    /// Begins a cache that reads through `client`.
+    /// Returns a builder for a cache that lists and watches through `client`.
     ///
-    /// Build the client with `connect`, or with `Config::default_retry` off: otherwise kube retries 429, 503
-    /// and 504 unseen for minutes.
+    /// Create the client with `connect`, or turn off `default_retry` in kube's `Config`. Otherwise kube
+    /// retries 429, 503 and 504 responses for minutes, and the cache cannot report those failures.
     pub fn builder(client: Client) -> CacheBuilder {
         let source = Arc::new(ClientSource::new(client));
         CacheBuilder::new(source.clone(), Some(source))
     }
 
-    /// Begins a cache that reads from any source, such as the testkit's `FakeApi`.
+    /// Returns a builder for a cache that reads from any [`Source`], such as the testkit's `FakeApi`. Such a
+    /// cache has no kube client, so [`cached_client`](Self::cached_client) fails on it.
     pub fn from_source(source: impl Source) -> CacheBuilder {
         CacheBuilder::new(Arc::new(source), None)
     }
@@ -103,8 +146,8 @@ impl Cache {
         cache
     }
 
-    /// Starts the critical entries, and returns at once. The rest start at first paint. Calling it again does
-    /// nothing.
+    /// Starts the critical entries and returns at once. The other entries start at [first
+    /// paint](Self::first_paint). Calling it again does nothing.
     pub fn start(&self) {
         if let Some(orchestrate) = self.0.orchestrator.start() {
             self.0.context.tasks.detach(orchestrate);
@@ -117,10 +160,11 @@ impl Cache {
         }
     }
 
-    /// Stops the cache for every clone, ends subscriptions and waits, frees its name and its objects, and
-    /// waits up to 5 s for its tasks. Calling it again does nothing.
+    /// Stops the cache for every clone. This ends subscriptions and waits, frees the cache's name and
+    /// objects, and waits up to 5 s for its tasks to finish. Calling it again does nothing.
     ///
-    /// A cache with a state file saves it, and waits for that however long it takes. One that is only dropped does not.
+    /// If the cache has a state file, this saves it and waits for the save however long that takes. Dropping
+    /// the cache does not save the file.
     pub async fn shutdown(&self) {
         #[cfg(feature = "persist")]
         if let Some(persistence) = &self.0.defaults.persistence {
@@ -132,70 +176,102 @@ impl Cache {
         }
     }
 
-    /// Every entry's live store.
+    /// Returns the live stores of all current entries.
     pub fn stores(&self) -> Stores {
         self.0.stores()
     }
 
-    /// The store of `K`'s default entry, or else of the first entry that watches `K`.
+    /// Returns the store of `K`. If several entries watch `K`, this prefers the one with the default key, and
+    /// otherwise takes the first.
     ///
     /// # Errors
-    /// If no entry does.
+    /// If no entry watches `K`. Add one to the builder, or with [`add`](Self::add).
     pub fn store<K: Kind>(&self) -> Result<Store<K>, ReadError> {
         self.stores().store()
     }
 
-    /// The store with this key, or of this kind in any spelling. See [`Stores::store_named`].
+    /// Returns the store with this key, or of this kind in any spelling that kubectl accepts. See
+    /// [`Stores::store_named`].
     ///
     /// # Errors
-    /// If there is none.
+    /// If the cache has no such entry.
     pub fn store_named(&self, name: &str) -> Result<Store, ReadError> {
         self.stores().store_named(name)
     }
 
-    /// The kinds that the server can list now, each in its preferred version, with their verbs, short names and
-    /// categories. Groups that do not answer are named in [`Discovery::broken`]. The cache need not have been started.
+    /// Runs discovery, and returns the kinds that the server can list. Each is in its preferred version, with
+    /// its verbs, short names and categories. API groups that do not answer are named in
+    /// [`Discovery::broken`]. This works before the cache is started.
     ///
     /// # Errors
-    /// If the server does not say.
+    /// If discovery fails.
     pub async fn kinds(&self) -> Result<Discovery, Cause> {
         Ok(self.0.context.discovery.refreshed().await.result?.preferred())
     }
 
-    /// See [`Stores::children_of`].
+    /// Returns the objects of any watched kind that `owner` owns. See [`Stores::children_of`].
     ///
     /// # Errors
-    /// If the cache cannot tell.
+    /// If an entry that could hold such an object cannot be searched.
     pub fn children_of<K>(&self, owner: &Object<K>) -> Result<Vec<Object>, ReadError> {
         self.stores().children_of(owner)
     }
 
-    /// See [`Stores::owned_by`].
+    /// Returns the readable objects that name this uid as an owner. See [`Stores::owned_by`].
     pub fn owned_by(&self, uid: &str) -> Owned {
         self.stores().owned_by(uid)
     }
 
-    /// See [`Stores::owner_of`].
+    /// Returns the controller or first owner of `object`. See [`Stores::owner_of`].
     ///
     /// # Errors
-    /// If the cache cannot tell.
+    /// If the owner's kind is not watched or cannot be read.
     pub fn owner_of<K>(&self, object: &Object<K>) -> Result<Option<Object>, ReadError> {
         self.stores().owner_of(object)
     }
 
-    /// These entries as they are at one moment, for good: one indexed view for a whole render. An entry that
-    /// cannot be read now gives the same error there.
+    /// Takes a snapshot of these entries, all at the same moment and with their indexes. The snapshot never
+    /// changes, so many reads of it agree with each other, as when you render a page or a configuration file.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::core::v1::Pod;
+    /// # use kubecache::{Cache, Entry};
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let api = kubecache_testkit::FakeApi::new();
+    /// # let pod = |namespace: &str, name: &str, node: &str| serde_json::json!({
+    /// #     "apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": node},
+    /// #     "metadata": {"namespace": namespace, "name": name, "labels": {"app": "web"}},
+    /// # });
+    /// # api.load([pod("blog", "web-0", "n1"), pod("shop", "web-0", "n1"), pod("shop", "web-1", "n2")])?;
+    /// # let cache = Cache::builder(api.client()).entry(Entry::of::<Pod>()).build()?;
+    /// # cache.start();
+    /// # cache.all_synced().await?;
+    /// let frozen = cache.freeze(["pods"])?;
+    ///
+    /// api.delete("pods", "shop", "web-0")?;
+    /// cache.store::<Pod>()?.caught_up().await?;
+    /// assert_eq!(cache.store::<Pod>()?.count()?, 2);
+    /// assert_eq!(frozen.store::<Pod>()?.count()?, 3);
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// An entry that cannot be read now keeps giving the same error in the snapshot, so wait for it first. A
+    /// snapshot keeps old versions of objects in memory, so drop it when you are done.
     ///
     /// # Errors
-    /// If one is not watched.
+    /// If one of the entries is not watched.
     pub fn freeze(&self, names: impl IntoIterator<Item: AsRef<str>>) -> Result<Stores, ReadError> {
         let stores = names.into_iter().map(|name| self.store_named(name.as_ref()));
         Ok(self.0.with_discovery(stores.collect::<Result<_, _>>()?).freeze())
     }
 
-    /// Every entry straight from the server, once, with the same scopes, filters, trimming and indexes. The
-    /// live stores are left alone, and the cache need not have been started. A list that fails is not
-    /// retried: its store gives the error when read.
+    /// Lists every entry once, directly from the server, and returns the results as stores that never change.
+    /// They have the same scopes, filters, trimming and indexes as the live stores, which are not affected.
+    /// This works before the cache is started.
+    ///
+    /// A list that fails is not retried. Its store returns the error when it is read.
     pub async fn fresh(&self) -> Stores {
         let fresh = |entry: Arc<LiveEntry>| async move {
             Store::live(entry.clone()).copy_in(entry.informer.fresh().await)
@@ -204,7 +280,8 @@ impl Cache {
         self.0.with_discovery(stores.into_iter().collect())
     }
 
-    /// Begins a subscription to every entry, present and future.
+    /// Returns a builder for a subscription to every entry, including entries that are added later. See
+    /// [`Store::subscribe`] and [`changes`](crate::changes) for examples.
     pub fn subscribe(&self) -> Subscribe {
         let shared = Arc::downgrade(&self.0);
         let key_of = move |name: String| match shared.upgrade() {
@@ -214,43 +291,69 @@ impl Cache {
         kubecache_fanout::internal::with_key_of(self.0.context.hub.subscribe(), key_of)
     }
 
-    /// What is known about every entry. It serializes to the status JSON, and does not walk the objects.
+    /// Returns the state, size and last error of every entry. This is cheap, because it does not visit the
+    /// objects. The result serializes to the status JSON.
+    ///
+    /// ```
+    /// # use k8s_openapi::api::core::v1::Pod;
+    /// # use kubecache::{Cache, Entry};
+    /// use kubecache::State;
+    /// use kubecache_testkit::Fault;
+    ///
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let api = kubecache_testkit::FakeApi::new();
+    /// api.inject(Fault::deny().kind("pods"));
+    /// let cache = Cache::builder(api.client()).entry(Entry::of::<Pod>()).build()?;
+    /// cache.start();
+    /// cache.settled().await?;
+    ///
+    /// let status = cache.status();
+    /// let pods = status.entry("pods").unwrap();
+    /// assert_eq!(pods.state(), State::Forbidden);
+    /// assert_eq!(pods.health().and_then(|health| health.cause()?.code()), Some(403));
+    /// # Ok(())
+    /// # }
+    /// ```
     pub fn status(&self) -> Status {
         self.0.orchestrator.status()
     }
 
-    /// The little of the [`status`](Self::status) that a front end polls while it waits.
+    /// Returns a short summary of the [`status`](Self::status), for a front end that polls while the cache
+    /// loads.
     pub fn snapshot(&self) -> Snapshot {
         self.status().snapshot()
     }
 
-    /// Its name, while it holds one.
+    /// Returns the cache's name. `None` if it was given none, or the name has been released.
     pub fn name(&self) -> Option<&str> {
         self.0.context.name.as_ref().filter(|name| name.is_held()).map(|name| name.as_str())
     }
 
-    /// Frees its name, which turns off its metrics. The cache runs on.
+    /// Releases the cache's name, so that another cache can take it. This turns off its metrics, but it keeps
+    /// running.
     pub fn release_name(&self) {
         self.0.release_name();
     }
 
-    /// The client that it reads through, unless it was made [from a source](Self::from_source).
+    /// Returns the client that the cache reads through. `None` if the cache was built [from a
+    /// source](Self::from_source).
     pub fn client(&self) -> Option<Client> {
         self.0.client.as_ref().map(|source| source.client())
     }
 
-    /// Sends later requests through another client for the same cluster, and retries at once what has been
-    /// failing. The stores keep their objects.
+    /// Sends all later requests through `client`, which must be for the same cluster, and retries failing
+    /// watches at once. The stores keep their objects. Use it when credentials have changed.
     ///
     /// # Errors
-    /// If the cache was made from a source.
+    /// If the cache was built [from a source](Self::from_source), and so has no client.
     pub fn replace_client(&self, client: Client) -> Result<(), SetupError> {
         self.0.client_source()?.replace(client);
         self.0.entries().iter().for_each(|entry| entry.informer.retry_now());
         Ok(())
     }
 
-    /// Has every entry list again now. Readers keep the old view until each new list lands.
+    /// Makes every entry list again now. Readers see the old objects until each new list is complete.
     pub fn relist(&self) {
         self.stores().iter().for_each(Store::relist);
     }
@@ -292,7 +395,7 @@ impl Shared {
         let _changing = self.changing.lock();
         if std::mem::take(&mut *self.running.write()) {
             self.orchestrator.stop();
-            // Closed first, so that subscriptions just end, without a delete for every object.
+            // The hub closes first, so that subscriptions end without receiving a delete for every object.
             self.context.hub.close();
             self.entries().iter().for_each(|entry| entry.informer.stop());
             *self.all_kinds_task.lock() = None;

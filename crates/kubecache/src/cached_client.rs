@@ -1,4 +1,5 @@
-//! A kube client that reads from the cache where it can, and whose writes the cache remembers.
+//! A kube client that reads from the cache where it can, and records its writes so that later reads can wait
+//! for them.
 
 mod read;
 mod record;
@@ -23,26 +24,66 @@ use crate::{Cache, Cause, CauseKind, SetupError, Store, cache::Shared};
 
 type AnyBody = http_body_util::Either<ReplyBody, Body>;
 
-/// How long past its timeout the server may take to say so.
+/// How long after a write's timeout to keep waiting for the server's response.
 const REPLY_OVERTIME: Duration = Duration::from_secs(10);
-/// The server allows a write 34 s at most, whatever it asks for. An aggregated API may allow more.
+/// Caps a write's timeout. The API server itself allows at most 34 s, but an aggregated API may allow more.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(3600);
 
 impl Cache {
-    /// A kube client for the same cluster, which answers gets, lists and watches from the stores. `Api<K>` and all else that
-    /// takes a client works with it.
+    /// Returns a kube client for the same cluster that answers gets, lists and watches from the cache's
+    /// stores. It works with `Api<K>` and with anything else that takes a client.
     ///
-    /// A read is as fresh as the watch, but never from before a write through such a client of this cache. Nor is a
-    /// [consistent](crate::Query::consistent) query. The server gets all else: writes, subresources, other kinds, and any
-    /// read that no ready, untransformed entry can answer in full.
+    /// ```
+    /// # use k8s_openapi::api::core::v1::Pod;
+    /// # use kubecache::{Cache, Entry};
+    /// use kube_client::api::{Api, Patch};
+    /// use serde_json::json;
     ///
-    /// Each write carries the [write timeout](crate::CacheBuilder::write_timeout), and is sent once. But kube's own
-    /// client repeats a write after a 504, so build the cache on `connect`, or with `Config::default_retry` off.
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let api = kubecache_testkit::FakeApi::new();
+    /// # let pod = |namespace: &str, name: &str, node: &str| serde_json::json!({
+    /// #     "apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": node},
+    /// #     "metadata": {"namespace": namespace, "name": name, "labels": {"app": "web"}},
+    /// # });
+    /// # api.load([pod("blog", "web-0", "n1"), pod("shop", "web-0", "n1"), pod("shop", "web-1", "n2")])?;
+    /// # let cache = Cache::builder(api.client()).entry(Entry::of::<Pod>()).build()?;
+    /// # cache.start();
+    /// # cache.all_synced().await?;
+    /// let pods = Api::<Pod>::namespaced(cache.cached_client()?, "shop");
     ///
-    /// A replace of a watched kind first fetches the object, and puts back what was trimmed from the cached copy.
+    /// api.take_requests();
+    /// assert_eq!(pods.list(&Default::default()).await?.items.len(), 2);
+    /// assert!(api.requests().is_empty(), "the list came from memory");
+    ///
+    /// let patch = Patch::Merge(json!({"metadata": {"labels": {"canary": "true"}}}));
+    /// pods.patch("web-0", &Default::default(), &patch).await?;
+    /// let canaries = cache.store::<Pod>()?.query().namespace("shop").labels("canary").consistent().await?;
+    /// assert_eq!(canaries.count()?, 1);
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// # Reads
+    ///
+    /// A read can lag behind other clients' writes, as the watch does. But it always includes the earlier
+    /// writes through any cached client of this cache, and so does a [consistent](crate::Query::consistent)
+    /// query. A plain read of a [`Store`] has no such guarantee.
+    ///
+    /// Everything else goes to the server: writes, subresources, kinds that are not watched, and any read
+    /// that no ready entry without transforms can answer completely.
+    ///
+    /// # Writes
+    ///
+    /// Each write carries the [write timeout](crate::CacheBuilder::write_timeout) and is sent once. However,
+    /// kube's own client repeats a write after a 504. To prevent that, build the cache on a client from
+    /// `connect`, or turn off `default_retry` in kube's `Config`.
+    ///
+    /// Cached objects lack the fields that were trimmed. So that a replace of a watched kind does not delete
+    /// those fields, the client first fetches the object and puts them back.
     ///
     /// # Errors
-    /// If the cache was made from a source.
+    /// If the cache was built [from a source](Self::from_source), and so has no client.
     pub fn cached_client(&self) -> Result<Client, SetupError> {
         let source = self.0.client_source()?.clone();
         let namespace = source.client().default_namespace().to_owned();
@@ -56,7 +97,7 @@ impl Cache {
 #[derive(Clone)]
 struct CachedClient {
     source: Arc<ClientSource>,
-    /// A client does not keep the cache running.
+    /// This is weak, so that a client does not keep the cache running.
     cache: Weak<Shared>,
     reads: ApiServer,
     write_timeout: Duration,
@@ -98,7 +139,8 @@ impl CachedClient {
                     "the write got no reply, and may have taken effect; read before you repeat it",
                 )
             })??;
-        // An entry that has begun meanwhile may have listed before the write took effect.
+        // An entry that was added during the request may have listed before the write took effect, so it must
+        // wait for the write too.
         if !is_dry_run {
             write.include(self.stores_of(&target));
         }
@@ -106,7 +148,7 @@ impl CachedClient {
         Ok(Response::from_parts(head, AnyBody::Right(reply.into())))
     }
 
-    /// Has the server give up on the write in time, unless the request says when. Gives that time.
+    /// Adds the `timeout` parameter unless the request has one, and returns the timeout that applies.
     fn add_timeout(&self, uri: &mut Uri) -> Result<Duration, BoxError> {
         if let Some(own) = target::parameter(uri, "timeout") {
             // To the server, zero means its own limit of a minute.
@@ -119,7 +161,8 @@ impl CachedClient {
         Ok(timeout)
     }
 
-    /// An entry whose resource is not known yet may turn out to hold this one.
+    /// The stores that a write to `target` may affect. That includes entries whose resource has not been
+    /// resolved yet.
     fn stores_of(&self, target: &Target) -> Vec<Store> {
         let stores = self.cache.upgrade().map(|cache| cache.stores()).unwrap_or_default();
         let may_hold = |store: &&Store| {

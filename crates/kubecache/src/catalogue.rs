@@ -3,8 +3,8 @@
 use kubecache_diagnostics::{Resource, Tier};
 use kubecache_lister::Discovery;
 
-/// The key of the entry that stands for all further kinds until discovery has answered. As it is loading, no wait
-/// ends and no search for children says "none" before those kinds are known.
+/// The key of the placeholder entry that `all_kinds` keeps until discovery has answered. It is always
+/// `loading`, so no wait ends early, and no search for children reports "none" before all kinds are known.
 pub(crate) const UNDISCOVERED: &str = "*";
 
 const DEFERRED: [&str; 12] = [
@@ -40,7 +40,7 @@ pub(crate) fn definitions() -> Resource {
     )
 }
 
-/// Whether a CRD may say which columns its objects have.
+/// Whether the kind may be a custom resource, whose CRD defines its table columns.
 #[cfg(any(feature = "persist", feature = "table"))]
 pub(crate) fn may_have_definition(collection: &crate::Collection) -> bool {
     let group = collection.resource().group();
@@ -50,7 +50,7 @@ pub(crate) fn may_have_definition(collection: &crate::Collection) -> bool {
         && !collection.is_metadata_only()
 }
 
-/// The plural, with the group outside the catalogue.
+/// The plural for a built-in kind, and `plural.group` for any other.
 pub(crate) fn default_key(resource: &Resource) -> String {
     if is_builtin(resource) { resource.plural().into() } else { resource.to_string() }
 }
@@ -63,17 +63,17 @@ pub(crate) fn default_tier(resource: &Resource) -> Tier {
     }
 }
 
-/// Whether both are one resource, in whatever version.
+/// Whether both are the same resource, ignoring the API version.
 pub(crate) fn is_same_kind(a: &Resource, b: &Resource) -> bool {
     (a.group(), a.plural()) == (b.group(), b.plural())
 }
 
-/// The name that means this kind and no other, in whatever version: `pods`, `deployments.apps`.
+/// The unambiguous name of a kind, without a version: `pods`, `deployments.apps`.
 pub(crate) fn qualified_name(resource: &Resource) -> String {
     resource.to_string()
 }
 
-/// The name that means just this version of a kind: `deployments.v1.apps`, `pods.v1`.
+/// The unambiguous name of one version of a kind: `deployments.v1.apps`, `pods.v1`.
 pub(crate) fn versioned_name(resource: &Resource) -> String {
     [resource.plural(), resource.version(), resource.group()].join(".").trim_end_matches('.').into()
 }

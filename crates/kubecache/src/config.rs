@@ -15,27 +15,51 @@ use crate::{CacheBuilder, Entry};
 
 const MAX_BYTES: usize = 4 << 20;
 
-/// What an operator wants watched, checked and ready for [`CacheBuilder::config`]. It also deserializes with
-/// serde, as part of a larger configuration.
+/// A validated list of entries from a YAML or JSON file, for [`CacheBuilder::config`]. It can also be
+/// deserialized with serde, as part of a larger configuration.
 ///
 /// ```
-/// let config: kubecache::Config = "
+/// use kubecache::{Cache, Config};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let api = kubecache_testkit::FakeApi::new();
+/// # let pod = |namespace: &str, name: &str, node: &str| serde_json::json!({
+/// #     "apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": node},
+/// #     "metadata": {"namespace": namespace, "name": name, "labels": {"app": "web"}},
+/// # });
+/// # api.load([pod("blog", "web-0", "n1"), pod("shop", "web-0", "n1"), pod("shop", "web-1", "n2")])?;
+/// let config: Config = "
 /// watchedResources:
-///   slices:
-///     apiVersion: discovery.k8s.io/v1
-///     resources: endpointslices
-///     indexBy: [metadata.namespace, 'metadata.labels.kubernetes\\.io/service-name']
+///   web:
+///     apiVersion: v1
+///     resources: pods
+///     labelSelector: app=web
+///     indexBy: [spec.nodeName]
 /// ".parse()?;
-/// assert_eq!(config.entries()[0].key(), "slices");
-/// # Ok::<(), kubecache::ConfigError>(())
+///
+/// let cache = Cache::builder(api.client()).config(&config).build()?;
+/// cache.start();
+/// cache.all_synced().await?;
+/// assert_eq!(cache.store_named("web")?.query().index(Config::INDEX, "n1").count()?, 2);
+///
+/// let error = "watchedResources:\n  web:\n    resorces: pods".parse::<Config>().unwrap_err();
+/// assert_eq!((error.line(), error.entry()), (Some(3), Some("web")));
+/// assert!(error.to_string().contains("did you mean `resources`?"));
+/// # Ok(())
+/// # }
 /// ```
+///
+/// Parsing does not contact the server, so a misspelt resource name passes here. Its entry later has the
+/// state `not_served`, which [`Cache::all_synced`](crate::Cache::all_synced) reports.
 #[derive(Clone, Debug)]
 pub struct Config {
     entries: Vec<Entry>,
     selected_pods: Option<Entry>,
 }
 
-/// What is wrong with a configuration, where, and how to mend it.
+/// An error in a configuration. Its message names the file, the line and the entry where known, and says how
+/// to fix it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConfigError {
     file: Option<String>,
@@ -48,7 +72,8 @@ impl Config {
     /// The name of the index that `indexBy` makes.
     pub const INDEX: &str = "indexBy";
 
-    /// Reads a file of up to 4 MiB, which holds the configuration bare or under `spec`.
+    /// Reads a file of up to 4 MiB. The configuration may be at the top level, or under `spec` as in a custom
+    /// resource.
     ///
     /// # Errors
     /// If it cannot be read, or anything in it is wrong.
@@ -60,14 +85,15 @@ impl Config {
             .map_err(|error| ConfigError { file: Some(path.display().to_string()), ..error })
     }
 
-    /// Gives the entry that `podSelector` adds another key.
+    /// Changes the key of the entry that `podSelector` adds.
     #[must_use]
     pub fn with_selected_pods_key(mut self, key: impl Into<String>) -> Self {
         self.selected_pods = self.selected_pods.map(|entry| entry.with_key(key));
         self
     }
 
-    /// Its entries, in the file's order. That of `podSelector` comes last, in place of any with its key.
+    /// Returns the entries in the order of the file. The entry for `podSelector` comes last, and replaces any
+    /// other with the same key.
     pub fn entries(&self) -> Vec<Entry> {
         let is_replaced =
             |entry: &&Entry| self.selected_pods.as_ref().is_some_and(|pods| pods.key == entry.key);
@@ -108,8 +134,9 @@ impl<'de> serde::Deserialize<'de> for Config {
 }
 
 impl CacheBuilder {
-    /// Watches the entries of a configuration. Those without `namespaces` take the cache's scope, except that
-    /// a 403 never narrows them.
+    /// Adds the entries of a configuration. An entry without `namespaces` uses the cache's scope. If that is
+    /// [`Scope::widest_allowed`](crate::Scope::widest_allowed), the entry watches the whole cluster, and does
+    /// not fall back to single namespaces after a 403.
     pub fn config(self, config: &Config) -> Self {
         self.entries(config.entries())
     }
@@ -120,12 +147,12 @@ impl ConfigError {
         Self { file: None, line, entry: None, problem: problem.to_string() }
     }
 
-    /// The line, counted from 1.
+    /// Returns the line of the error, counted from 1, if it is known.
     pub fn line(&self) -> Option<u64> {
         self.line
     }
 
-    /// The name of the entry.
+    /// Returns the name of the entry that has the error, if it is in one.
     pub fn entry(&self) -> Option<&str> {
         self.entry.as_deref()
     }

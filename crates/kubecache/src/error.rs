@@ -2,7 +2,7 @@ use std::fmt;
 
 use kubecache_diagnostics::{NameError, printable};
 
-/// Why a cache cannot be built, or changed as asked. Nothing was changed.
+/// The reason why a cache cannot be built, or changed as requested. The failed call has changed nothing.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct SetupError {
@@ -18,7 +18,7 @@ pub enum SetupErrorKind {
     InvalidEntry,
     /// A namespace or a list of them is bad, or does not fit the entry.
     InvalidScope,
-    /// The key belongs to an entry with another resource or other rules.
+    /// The key belongs to an entry with another resource, or with other selectors or transforms.
     KeyTaken,
     /// The cache has no such entry.
     NotWatched,
@@ -28,7 +28,7 @@ pub enum SetupErrorKind {
     InvalidName,
     /// The cache was built outside a tokio runtime.
     NoRuntime,
-    /// The cache was made from a source, and has no client to replace.
+    /// The call needs a kube client, and the cache was built from a source.
     NoClient,
     /// The cache was shut down.
     Stopped,
@@ -36,7 +36,7 @@ pub enum SetupErrorKind {
     InvalidTimeout,
     /// The server has no kind of that name, or several.
     UnknownKind,
-    /// The server did not say which kinds it has. Trying again may help.
+    /// Discovery has failed. Trying again may help.
     DiscoveryFailed,
     /// As many kinds are open and in use as `max_open` allows.
     TooManyOpen,
@@ -65,7 +65,7 @@ impl SetupError {
         Self::new(SetupErrorKind::Stopped, "the cache was shut down; build another")
     }
 
-    /// The class of failure.
+    /// Returns the class of failure. Match on this instead of on the message.
     pub fn kind(&self) -> SetupErrorKind {
         self.kind
     }

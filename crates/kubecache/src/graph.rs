@@ -1,25 +1,34 @@
-//! Who uses what. Give [`Relations`] to [`CacheBuilder::relations`], and ask the [`Graph`] of [`Cache::relations`].
+//! Relations between objects, such as which pods use a Secret. Pass [`Relations`] to
+//! [`CacheBuilder::relations`], and query the [`Graph`] that [`Cache::relations`] returns.
 //!
 //! ```
 //! use k8s_openapi::api::core::v1::Secret;
-//! use kubecache::{Cache, Entry, graph::Relations};
+//! use kubecache::{Cache, graph::Relations};
+//! use serde_json::json;
 //!
-//! # #[tokio::main(flavor = "current_thread")]
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let api = kubecache_testkit::FakeApi::new();
-//! # api.load(kubecache_testkit::Generator::new(1, 20).objects())?;
+//! let metadata = |name| json!({"namespace": "shop", "name": name});
+//! let spec = json!({"volumes": [{"name": "tls", "secret": {"secretName": "tls"}}]});
+//! api.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata("tls")}))?;
+//! api.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata("web"), "spec": spec}))?;
+//!
 //! let relations = Relations::built_in();
 //! let cache = Cache::builder(api.client()).related_kinds(&relations).relations(relations).build()?;
 //! cache.start();
 //! cache.all_synced().await?;
 //!
-//! let graph = cache.relations().only(["secret"])?;
-//! for secret in &cache.store::<Secret>()?.list()? {
-//!     println!("{} has {} users", secret.key(), graph.incoming(secret)?.len());
-//! }
+//! let secret = cache.store::<Secret>()?.get("shop", "tls")?.unwrap();
+//! let users = cache.relations().only(["secret"])?.incoming(&secret)?;
+//! assert_eq!(users.len(), 1);
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! [`Graph::incoming`] fails if a kind that could refer to the object is not watched or cannot be read, so
+//! that an object never looks unused by mistake. Watch those kinds with [`CacheBuilder::related_kinds`], or
+//! ask about fewer relations with [`Graph::only`].
 
 use kubecache_graph::internal::{indexes_for_entry, is_stable_built_in, remembering};
 pub use kubecache_graph::{
@@ -30,18 +39,19 @@ use kubecache_informer::internal::{ResourceRef, Selection};
 use crate::{Cache, CacheBuilder, Collection, Entry, Index, Resource, Restricted, Stores};
 
 impl CacheBuilder {
-    /// Keeps these relations, as indexes of every entry that they start from, present and future. It watches no further kind.
+    /// Maintains these relations, as indexes on every current and future entry that one of them starts from.
+    /// This adds no entries; see [`related_kinds`](Self::related_kinds).
     pub fn relations(mut self, relations: Relations) -> Self {
         self.defaults.relations = Some(remembering(&relations));
         self
     }
 
-    /// Watches every kind that is at an end of these relations, so that no answer has a gap for a kind that is not watched.
-    /// The built-in ones include Secrets, of which they need only the [metadata](Entry::metadata_only).
+    /// Watches every kind at either end of these relations, so that no answer has a gap because a kind is not
+    /// watched. The built-in relations involve Secrets, but need only their [metadata](Entry::metadata_only).
     pub fn related_kinds(self, relations: &Relations) -> Self {
         let entry = |kind: Resource| match is_stable_built_in(&kind) {
             true => Entry::resource(kind),
-            // By its name it is found in whatever version the server has.
+            // A named entry is resolved through discovery, so it works with whichever version the server has.
             false => Entry::named(&kind.to_string()),
         };
         self.entries(relations.kinds().into_iter().map(|kind| entry(kind).optional()))
@@ -49,22 +59,28 @@ impl CacheBuilder {
 }
 
 impl Cache {
-    /// The graph over the live stores of the entries that there are now.
+    /// Returns the graph over the live stores of the current entries. See [`graph`](crate::graph) for an
+    /// example.
     pub fn relations(&self) -> Graph {
         self.stores().relations()
     }
 }
 
 impl Restricted {
-    /// The graph as the viewer may read it. A kind that they may not list is a gap, or makes a far end unknown.
+    /// Returns the graph as the viewer may read it. A kind that they may not list appears as a gap, or makes
+    /// the other end of an edge unknown.
     pub fn relations(&self) -> Graph {
         self.stores().relations()
     }
 }
 
 impl Stores {
-    /// The graph over these stores, with the relations of their cache. If that was given none, it has the built-in ones, and can tell
-    /// what an object points at, but of what points at it only the owned objects. For fakes, use [`Graph::new`].
+    /// Returns the graph over these stores, with the relations of their cache. For fake stores, use
+    /// [`Graph::new`].
+    ///
+    /// If the cache was given no relations, the built-in ones are used without their indexes. The graph can
+    /// then tell what an object refers to, but in the other direction it can find only the objects that it
+    /// owns.
     pub fn relations(&self) -> Graph {
         let relations =
             self.iter().find_map(|store| store.relations.clone()).unwrap_or_else(Relations::built_in);

@@ -1,4 +1,4 @@
-//! Where kube's typed resources meet ours.
+//! Connects kube's typed resources with the cache's `Resource` and `Object`.
 
 use std::any::TypeId;
 
@@ -19,7 +19,7 @@ pub trait Kind: kube_client::Resource<DynamicType = ()> + DeserializeOwned + Sen
 
 impl<K: kube_client::Resource<DynamicType = ()> + DeserializeOwned + Send + Sync + 'static> Kind for K {}
 
-/// The resource of a Rust type.
+/// Returns the API version, kind, plural and scope of a Rust type.
 pub fn resource_of<K: Kind>() -> Resource {
     let (api_version, kind, plural) = (K::api_version(&()), K::kind(&()), K::plural(&()));
     if TypeId::of::<K::Scope>() == TypeId::of::<ClusterResourceScope>() {
@@ -41,7 +41,7 @@ pub(crate) fn is_owner_of_kind(owner: &OwnerRef<'_>, resource: &Resource) -> boo
 
 /// Gives an object of any kind its Rust type.
 pub trait ObjectExt: sealed::Sealed {
-    /// The same object, decoding to `K`, if it is of that kind and version.
+    /// Returns the same object with `K` as its type. `None` if it is of another kind or API version.
     fn typed<K: Kind>(&self) -> Option<Object<K>>;
 }
 

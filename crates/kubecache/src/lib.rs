@@ -1,41 +1,102 @@
-//! A live, indexed, in-memory copy of many Kubernetes kinds, which never passes off "don't know" as
-//! "nothing there".
+//! A live, indexed, in-memory copy of many Kubernetes kinds. When the cache does not know an answer, because
+//! a kind is still loading or is forbidden, a read fails and says why. It never returns an empty list
+//! instead.
+//!
+//! # A short tour
+//!
+//! Build a [`Cache`] from a kube `Client`, start it, and read from its stores. The examples in these docs run
+//! against the `FakeApi` of `kubecache-testkit`, which they call `api`. Most use three pods with the label
+//! `app=web`: `blog/web-0` and `shop/web-0` on node `n1`, and `shop/web-1` on node `n2`.
 //!
 //! ```
+//! use futures::StreamExt;
 //! use k8s_openapi::api::core::v1::Pod;
-//! use kubecache::{Cache, Entry, Scope};
+//! use kubecache::{Cache, Entry, Notice, Operation, ReadErrorKind, State};
 //!
-//! # #[tokio::main(flavor = "current_thread")]
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 //! # let api = kubecache_testkit::FakeApi::new();
-//! # api.load(kubecache_testkit::Generator::new(1, 5).objects())?;
+//! # let pod = |namespace: &str, name: &str, node: &str| serde_json::json!({
+//! #     "apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": node},
+//! #     "metadata": {"namespace": namespace, "name": name, "labels": {"app": "web"}},
+//! # });
+//! # api.load([pod("blog", "web-0", "n1"), pod("shop", "web-0", "n1"), pod("shop", "web-1", "n2")])?;
 //! # let client = api.client();
-//! let cache = Cache::builder(client)
-//!     .builtin_kinds()
-//!     .entry(Entry::of::<Pod>().index("node", ["spec.nodeName"]))
-//!     .scope(Scope::widest_allowed(["team-a"]))
-//!     .build()?;
-//! cache.start();
-//! cache.first_paint().await?;
+//! // 1. Say what to watch, and how to index it.
+//! let cache = Cache::builder(client).entry(Entry::of::<Pod>().index("node", ["spec.nodeName"])).build()?;
+//! let pods = cache.store::<Pod>()?;
+//! assert_eq!(pods.list().unwrap_err().kind(), ReadErrorKind::Loading);
 //!
-//! let pods = cache.store::<Pod>()?.query().labels("app.kubernetes.io/name").list()?;
-//! assert_eq!(pods.len(), 5);
-//! assert!(pods[0].decode()?.spec.is_some());
+//! // 2. Start the watches, and wait for the first lists.
+//! cache.start();
+//! cache.all_synced().await?;
+//!
+//! // 3. Query the store. Reads come from memory and never wait.
+//! let on_n2 = pods.query().labels("app=web").index("node", "n2").list()?;
+//! assert_eq!(on_n2.len(), 1);
+//!
+//! // 4. An `Object` is stored compressed. Reading its name or labels is free; the rest needs decoding.
+//! let object = &on_n2[0];
+//! assert_eq!((object.namespace(), object.name()), ("shop", "web-1"));
+//! assert_eq!(object.field("spec.nodeName")?, Some("n2".into()));
+//! assert!(object.decode()?.spec.is_some());
+//!
+//! // 5. A `Subscription` is a stream of notices, most of which carry a `Change`.
+//! let mut subscription = pods.subscribe().start();
+//! api.delete("pods", "shop", "web-1")?;
+//! let change = subscription.next().await.and_then(Notice::into_change).unwrap();
+//! assert_eq!((change.operation(), change.object().name()), (Operation::Delete, "web-1"));
+//!
+//! // 6. The `Status` reports the state of every entry.
+//! let status = cache.status();
+//! assert_eq!(status.entry("pods").map(|entry| (entry.state(), entry.items())), Some((State::Ready, 2)));
+//!
+//! cache.shutdown().await;
 //! # Ok(())
 //! # }
 //! ```
+//!
+//! # Terms
+//!
+//! - An **entry** is one watched resource with its selectors and indexes. Its **key**, such as `pods`, names
+//!   it in the cache, and its **store** holds its objects.
+//! - A **partition** is the part of an entry that one watch fills: either the whole cluster or one namespace.
+//!   Each has its own [`State`].
+//! - An entry's [`Tier`] says when it starts to load: critical entries at once, and the others at **first
+//!   paint**, the moment when enough has loaded to show a user interface.
+//! - An entry is **synced** when it can be read, and **settled** when it is synced, forbidden or not served.
+//! - A **gap** is a part of an answer that is missing, such as a namespace that cannot be read.
+//!
+//! # When a read fails
+//!
+//! | [`ReadErrorKind`] | What to do |
+//! |---|---|
+//! | `Loading` | Call [`Cache::start`], and await [`Store::synced`]. |
+//! | `Overdue` | The first list is taking too long. [`Cache::status`] shows its progress and last error. |
+//! | `Forbidden` | Grant `list` and `watch`, or use [`Scope::widest_allowed`]. The cache keeps retrying. |
+//! | `NotServed` | Install the CRD, or make the entry [optional](Entry::optional) and handle the error. |
+//! | `KindNotWatched` | Add an [`Entry`] for the kind, or [open](Cache::open) it on demand. |
+//! | `NamespaceNotWatched` | Widen the entry's [`Scope`]. |
+//! | `Stopped` | Keep a clone of the [`Cache`] alive. A [`Store`] alone does not keep it running. |
+//!
+//! During an outage, reads still succeed with the last known objects. [`Listing::stale`] says since when.
+//!
+//! # Where to look next
 //!
 //! | To | See |
 //! |---|---|
 //! | Say what to watch | [`CacheBuilder`], [`Entry`], [`Scope`] |
 //! | Watch kinds as they are needed | [`Cache::kinds`], [`Cache::open`], [`CacheBuilder::all_kinds`] |
-//! | Wait for it, and say what is missing | [`Cache::first_paint`], [`Cache::status`] |
-//! | Read it | [`Store`], [`Query`], [`Object`], [`Stores`] |
-//! | Show each viewer only what they may read | [`Cache::restricted`], [`Rights`] |
+//! | Wait for loading, and report what is missing | [`Cache::first_paint`], [`Cache::status`] |
+//! | Read objects | [`Store`], [`Query`], [`Object`], [`Stores`] |
+//! | Read a consistent snapshot | [`Store::freeze`], [`Cache::freeze`] |
+//! | Show each user only what they may read | [`Cache::restricted`], [`Rights`] |
 //! | Find what was just deleted | [`Entry::keep_deleted`], [`Store::with_deleted`] |
-//! | Hear of changes | [`Store::subscribe`], [`changes`] |
+//! | React to changes | [`Store::subscribe`], [`changes`] |
 //! | Write, and read your writes | [`Cache::cached_client`], [`Query::consistent`], [`Store::caught_up`] |
-//! | Fake it in tests | [`Cache::from_source`], [`Store::from_reader`], [`seams`] |
+//! | Use fakes in tests | [`Cache::from_source`], [`Store::from_reader`], [`seams`] |
+//!
+//! # Cargo features
 //!
 //! | Feature | Adds |
 //! |---|---|
@@ -107,7 +168,41 @@ pub use store::{Barrier, CatchUp, CaughtUp, FetchError, Lookup, Sighting, Store,
 pub use stores::{Owned, Stores};
 pub use unique::{Unique, UniqueError, UniqueWatcher};
 
-/// Subscriptions, batches, observers and diffs. They begin at [`Store::subscribe`] or [`Cache::subscribe`].
+/// Subscriptions, batches, observers and diffs. Start with [`Store::subscribe`] or [`Cache::subscribe`].
+///
+/// A subscription delivers single changes. To rebuild something once after a burst of changes, use debounced
+/// batches instead:
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::Pod;
+/// # use kubecache::{Cache, Entry};
+/// use futures::StreamExt;
+/// use kubecache::changes::BatchNotice;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let api = kubecache_testkit::FakeApi::new();
+/// # let pod = |namespace: &str, name: &str, node: &str| serde_json::json!({
+/// #     "apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": node},
+/// #     "metadata": {"namespace": namespace, "name": name, "labels": {"app": "web"}},
+/// # });
+/// # api.load([pod("blog", "web-0", "n1"), pod("shop", "web-0", "n1"), pod("shop", "web-1", "n2")])?;
+/// # let cache = Cache::builder(api.client()).entry(Entry::of::<Pod>()).build()?;
+/// # cache.start();
+/// # cache.all_synced().await?;
+/// let mut batches = cache.subscribe().entries(["pods"]).batches();
+/// api.delete("pods", "shop", "web-0")?;
+/// api.delete("pods", "shop", "web-1")?;
+///
+/// while let Some(notice) = batches.next().await {
+///     if let BatchNotice::Changed(batch) = notice {
+///         assert_eq!((batch.entry.as_str(), batch.deleted), ("pods", 2));
+///         break;
+///     }
+/// }
+/// # Ok(())
+/// # }
+/// ```
 pub mod changes {
     pub use kubecache_fanout::{
         Batch, BatchNotice, Batches, DEFAULT_DEBOUNCE, DEFAULT_QUEUE, Diff, Differ, Dropped, FieldChange,
@@ -124,7 +219,7 @@ pub mod controller {
     };
 }
 
-/// Live tables and derived rows. They begin at [`Store::table`] and [`Store::derive`].
+/// Live tables and derived rows. Start with [`Store::table`] or [`Store::derive`].
 #[cfg(feature = "table")]
 pub mod table {
     pub use kubecache_table::{
@@ -142,7 +237,8 @@ pub mod diagnostics {
     pub use kubecache_sync::{FirstPaint, PaintReason, ProgressStream, SyncProgress};
 }
 
-/// The four traits between the layers, the types in their signatures, and a fake store.
+/// The four traits that connect the cache's layers, the types in their signatures, and a fake store.
+/// Implement or use them to replace a layer in tests.
 pub mod seams {
     pub use kubecache_lister::{ClientSource, Request, Response, Source};
     pub use kubecache_store::{Activity, FakeStore, Filter, Staged, StoreReader, StoreWriter};

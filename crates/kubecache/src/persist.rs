@@ -1,18 +1,22 @@
-//! Warm starts. A cache with a [`StateFile`] shows the last known cluster at once, as stale, and then fetches only what has
-//! changed. [`Cache::offline`] reads such a file with no server.
+//! Warm starts. A cache with a [`StateFile`] shows the last known objects at once, marked as stale, and then
+//! fetches only what has changed. [`Cache::offline`] reads such a file without any server.
 //!
 //! ```
 //! use k8s_openapi::api::core::v1::Pod;
-//! use kubecache::{Cache, Entry, persist::{Identity, SavedState, StateFile}};
+//! use kubecache::persist::{Identity, SavedState, StateFile};
+//! use kubecache::{Cache, Entry};
 //!
-//! # #[tokio::main(flavor = "current_thread")]
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
 //! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! # let (api, folder) = (kubecache_testkit::FakeApi::new(), tempfile::tempdir()?);
+//! # let api = kubecache_testkit::FakeApi::new();
 //! # api.load(kubecache_testkit::Generator::new(1, 5).objects())?;
-//! # let (client, identity, path) = (api.client(), Identity::new("fake", "", "me"), folder.path().join("state"));
-//! let cache = Cache::builder(client).entry(Entry::of::<Pod>()).state_file(StateFile::new(&path, identity)).build()?;
+//! # let folder = tempfile::tempdir()?;
+//! # let (identity, path) = (Identity::new("fake", "", "me"), folder.path().join("state"));
+//! let file = StateFile::new(&path, identity);
+//! let cache = Cache::builder(api.client()).entry(Entry::of::<Pod>()).state_file(file).build()?;
 //! cache.start();
 //! cache.first_paint().await?;
+//! // Shutting down saves the file. Dropping the cache would not.
 //! cache.shutdown().await;
 //!
 //! let offline = Cache::offline(SavedState::read(&path)?).load().await?;
@@ -41,29 +45,32 @@ use tokio::sync::{Notify, OnceCell};
 
 use crate::{Cache, CacheBuilder};
 
-/// A cache's dealings with its state file.
+/// The state that a cache needs to load and save its state file.
 #[derive(Debug)]
 pub(crate) struct Persistence {
     settings: Settings,
     has_read: OnceCell<()>,
     was_read: Notify,
     entry_was_added: Notify,
-    /// Whether this cache has loaded or saved any. Only then may it replace the file with one that has none.
+    /// Whether this cache has loaded or saved any objects. Only then may it replace the file with an empty
+    /// one.
     has_objects_on_disk: AtomicBool,
-    /// By key, what the file has and no entry has finished loading.
+    /// The file's entries that no entry of the cache has finished loading yet, by key.
     unclaimed: Mutex<BTreeMap<String, Arc<SavedEntry>>>,
     descriptions: Mutex<Descriptions>,
-    /// Held from freezing the views until the file is in place, so that a later save is never overtaken.
+    /// Held from taking the snapshots until the file is in place, so that an older save never overwrites a
+    /// newer one.
     turn_to_save: Arc<tokio::sync::Mutex<()>>,
     routine: Mutex<Option<Task>>,
 }
 
 impl CacheBuilder {
-    /// Starts from this file as far as it fits, and saves to it in the background and at [shutdown](Cache::shutdown).
+    /// Loads each entry from this file if it was saved with the same settings. The cache saves to the file in
+    /// the background and at [shutdown](Cache::shutdown).
     ///
-    /// What is loaded reads as stale until the server has confirmed it, and counts as synced for first paint and every other
-    /// wait. Controllers and [consistent](crate::Query::consistent) reads wait for a real list. A file that cannot be read or
-    /// written costs only a warning.
+    /// Loaded objects are stale until the server has confirmed them, but count as synced for first paint and
+    /// every other wait. Controllers and [consistent](crate::Query::consistent) reads wait for a real list
+    /// instead. If the file cannot be read or written, the cache logs a warning and carries on.
     pub fn state_file(mut self, file: StateFile) -> Self {
         let (has_read, was_read, has_objects_on_disk, unclaimed, descriptions, turn_to_save, routine) =
             Default::default();
@@ -88,7 +95,7 @@ impl Cache {
     /// Saves to the [state file](CacheBuilder::state_file) now.
     ///
     /// # Errors
-    /// If it cannot be written, or there is nothing to save. The last file is then as it was.
+    /// If the file cannot be written, or there is nothing to save. The previous file is then unchanged.
     pub async fn save_state(&self) -> Result<(), StateFileError> {
         let persistence = self.0.defaults.persistence.as_ref();
         let persistence = persistence.ok_or_else(|| {

@@ -9,7 +9,49 @@ use crate::{
     Store, WaitError, store::cannot_wait_for_writes,
 };
 
-/// A question to one store, answered from its indexes. Conditions add up.
+/// A query of one store, answered from its indexes. Get one from [`Store::query`]. An object must meet all
+/// the conditions.
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::Pod;
+/// # use kubecache::{Cache, Entry};
+/// use kubecache::ReadErrorKind;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let api = kubecache_testkit::FakeApi::new();
+/// # let pod = |namespace: &str, name: &str, node: &str| serde_json::json!({
+/// #     "apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": node},
+/// #     "metadata": {"namespace": namespace, "name": name, "labels": {"app": "web"}},
+/// # });
+/// # api.load([pod("blog", "web-0", "n1"), pod("shop", "web-0", "n1"), pod("shop", "web-1", "n2")])?;
+/// # let cache = Cache::builder(api.client()).entry(Entry::of::<Pod>()).build()?;
+/// # cache.start();
+/// # cache.all_synced().await?;
+/// let pods = cache.store::<Pod>()?;
+/// let web = pods.query().namespace("shop").labels("app=web");
+/// assert_eq!(web.clone().fields("spec.nodeName=n2").count()?, 1);
+///
+/// let first = web.clone().limit(1).list()?;
+/// let second = web.after(first.next_page().unwrap()).limit(1).list()?;
+/// assert_eq!((first[0].name(), second[0].name(), first.total()), ("web-0", "web-1", 2));
+///
+/// assert_eq!(pods.query().labels("app in web").list().unwrap_err().kind(), ReadErrorKind::InvalidQuery);
+/// # Ok(())
+/// # }
+/// ```
+///
+/// An invalid selector or an unknown index is reported when the query runs. The method that runs it also
+/// decides what happens if a part of the answer is missing:
+///
+/// | Method | A namespace cannot be read | The index has failed on an object |
+/// |---|---|---|
+/// | [`partial`](Self::partial) | Reports a gap | Reports a gap |
+/// | [`list`](Self::list) | Fails | Reports a gap |
+/// | [`exact`](Self::exact), [`count`](Self::count), [`keys`](Self::keys) | Fails | Fails |
+///
+/// Use `exact` before you act on an absence, such as by deleting what seems unused. Each run reads the store
+/// as it is then, so query a [frozen](Store::freeze) store if several pages must agree.
 #[must_use = "end a query with `list`, `exact`, `partial`, `count` or `keys`"]
 pub struct Query<K = Value> {
     store: Store,
@@ -27,58 +69,61 @@ impl<K> Query<K> {
         self
     }
 
-    /// Only this namespace, and any given before. See [`namespaces`](Self::namespaces).
+    /// Searches this namespace, in addition to any given before. See [`namespaces`](Self::namespaces).
     pub fn namespace(self, namespace: &str) -> Self {
         self.namespaces([namespace])
     }
 
-    /// Only these namespaces, and any given before. An empty set finds nothing.
+    /// Searches only these namespaces, in addition to any given before. An empty set finds nothing.
     ///
-    /// This is no way to hold a viewer to their rights: a later call widens the query, and a cluster-scoped kind
-    /// ignores it, so that `namespaces([])` finds every node. Use [`Cache::restricted`](crate::Cache::restricted).
+    /// Do not use this for access control. A later call widens the query, and a cluster-scoped kind ignores
+    /// it, so that `namespaces([])` finds every node. Use [`Cache::restricted`](crate::Cache::restricted)
+    /// instead.
     pub fn namespaces(self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         self.with(|filter| filter.namespaces(namespaces))
     }
 
-    /// Only objects whose labels match.
+    /// Keeps only the objects that match a label selector.
     pub fn labels(mut self, selector: impl IntoSelector) -> Self {
         self.filter = self.filter.and_then(|filter| Ok(filter.labels(selector.into_selector()?)));
         self
     }
 
-    /// Only the pods that `service` selects, which are in its namespace. Without a selector it selects none.
+    /// Keeps only the pods that `service` selects in its namespace. A Service without a selector selects
+    /// none.
     pub fn selected_by(mut self, service: &Service) -> Self {
         let labels = Selector::of_service(service.spec.iter().flat_map(|spec| &spec.selector).flatten());
         self.filter = self.filter.and_then(|filter| Ok(filter.labels(labels?)));
         self.namespace(service.metadata.namespace.as_deref().unwrap_or_default())
     }
 
-    /// Only objects whose fields match, as in `status.phase=Running,spec.nodeName!=node-1`. Any
-    /// [`FieldPath`](crate::FieldPath) will do. A missing field is empty, or `false` or `0` where a built-in kind leaves
-    /// those out.
+    /// Keeps only the objects whose fields match, as in `status.phase=Running,spec.nodeName!=node-1`. Any
+    /// [`FieldPath`](crate::FieldPath) is allowed. A missing field counts as empty, or as `false` or `0`
+    /// where a built-in kind omits those values.
     ///
-    /// This reads each object that meets the other conditions; for a frequent question, add an index.
+    /// This has to read each object that meets the other conditions. For a frequent query, add an index
+    /// instead.
     pub fn fields(mut self, selector: &str) -> Self {
         self.filter = self.filter.and_then(|filter| Ok(filter.fields(selector.parse()?)));
         self
     }
 
-    /// Only the object with this uid. An empty uid finds nothing.
+    /// Keeps only the object with this uid. An empty uid finds nothing.
     pub fn uid(self, uid: &str) -> Self {
         self.with(|filter| filter.uid(uid))
     }
 
-    /// Only objects that name this uid as an owner.
+    /// Keeps only the objects that have this uid in their owner references.
     pub fn owner(self, uid: &str) -> Self {
         self.with(|filter| filter.owner(uid))
     }
 
-    /// Only objects with a key in `index` that starts with these components.
+    /// Keeps only the objects whose key in `index` starts with these components.
     pub fn index(self, index: &str, leading: impl Into<IndexKey>) -> Self {
         self.with(|filter| filter.index(index, leading))
     }
 
-    /// Only objects that have a key in `index` in common with `object`.
+    /// Keeps only the objects that share a key in `index` with `object`, such as the pods on the same node.
     pub fn sharing(self, index: &str, object: &Object<K>) -> Self {
         self.with(|filter| filter.sharing(index, object))
     }
@@ -88,21 +133,23 @@ impl<K> Query<K> {
         self.with(|filter| filter.after(key))
     }
 
-    /// Ends the page after so many objects.
+    /// Returns at most `limit` objects. [`Listing::total`] still counts all matches.
     pub fn limit(self, limit: usize) -> Self {
         self.with(|filter| filter.limit(limit))
     }
 
-    /// The same query, once the store holds every write to its namespaces that has gone through the
-    /// [cached client](crate::Cache::cached_client), however long ago. With no such write outstanding it returns at
-    /// once, and asks the server nothing. If the objects go back to a state file, it first waits for a real list.
+    /// Waits until the store shows every write to the query's namespaces that was made through the [cached
+    /// client](crate::Cache::cached_client), and then returns the query. If no such write is outstanding,
+    /// this returns at once and sends no request. If the objects came from a state file, it first waits for a
+    /// real list.
     ///
-    /// A write whose outcome is unknown is waited out for the [write timeout](crate::CacheBuilder::write_timeout),
-    /// since it may take effect until then. Name the namespace first, so that writes elsewhere do not hold this up.
+    /// A write whose outcome is unknown may take effect until the [write
+    /// timeout](crate::CacheBuilder::write_timeout) has passed, so this waits that long after one. Set the
+    /// namespace before you call this, so that writes to other namespaces do not delay it.
     ///
     /// # Errors
-    /// If it cannot be sure within 30 s more. The writes stay remembered, so a later read waits for them too.
-    /// On a restricted view it always fails.
+    /// If the writes cannot be confirmed within a further 30 s. They stay recorded, so a later call waits for
+    /// them again. On a restricted view this always fails.
     pub async fn consistent(self) -> Result<Self, WaitError> {
         if self.store.is_restricted() {
             return Err(cannot_wait_for_writes(self.store.key()));
@@ -119,16 +166,17 @@ impl<K> Query<K> {
         Ok(self)
     }
 
-    /// The objects, by namespace and then name. An object that the query's index has failed on is left out, and
-    /// named among the [gaps](Listing::gaps); [`exact`](Self::exact) fails instead.
+    /// Returns the matching objects, sorted by namespace and name. If the query's index has failed on an
+    /// object, that object is left out and named among the [gaps](Listing::gaps). Use [`exact`](Self::exact)
+    /// to fail instead.
     ///
     /// # Errors
-    /// If the query is wrong, or a namespace that it is about cannot be read now.
+    /// If the query is invalid, or one of its namespaces cannot be read now.
     pub fn list(&self) -> Result<Listing<K>, ReadError> {
         self.partial()?.complete()
     }
 
-    /// The objects, with no gap of any kind.
+    /// Returns the matching objects, but only if the answer has no gaps.
     ///
     /// # Errors
     /// As [`list`](Self::list), or if the query's index has failed on an object, which might have matched.
@@ -136,10 +184,11 @@ impl<K> Query<K> {
         self.partial()?.exact()
     }
 
-    /// The objects that can be read now, with the [gaps](Listing::gaps).
+    /// Returns the matching objects that can be read now. Check the [gaps](Listing::gaps) to see what is
+    /// missing.
     ///
     /// # Errors
-    /// Only if the query is wrong.
+    /// Only if the query is invalid.
     pub fn partial(&self) -> Result<Listing<K>, ReadError> {
         let invalid = |error| {
             ReadError::new(ReadErrorKind::InvalidQuery, self.store.reader().collection().key(), error)
@@ -147,7 +196,7 @@ impl<K> Query<K> {
         Ok(self.store.reader().select(self.filter.as_ref().map_err(invalid)?)?.cast())
     }
 
-    /// How many objects match, on all pages.
+    /// Returns the number of matching objects, across all pages.
     ///
     /// # Errors
     /// As [`exact`](Self::exact).
@@ -155,7 +204,7 @@ impl<K> Query<K> {
         Ok(self.clone().limit(0).exact()?.total())
     }
 
-    /// The objects' keys.
+    /// Returns the namespaces and names of the matching objects.
     ///
     /// # Errors
     /// As [`exact`](Self::exact).

@@ -14,30 +14,36 @@ pub(crate) use viewer::Viewer;
 
 use crate::{Cache, Kind, Object, Owned, ReadError, Status, Store, Stores};
 
-/// The reading side of a [`Cache`], narrowed to one viewer's [`Rights`]. It shares the cache's stores and tables, and
-/// starts no watch. Clones share the remembered reviews, so keep one for each viewer. Like a clone of the cache, it keeps
-/// that running.
+/// A read-only view of a [`Cache`] that shows only what one viewer's [`Rights`] allow. A viewer is a user of
+/// your program, such as a person who is logged in to a dashboard.
 ///
-/// What is denied reads as forbidden, and what is not reviewed yet as loading: await [`Store::synced_in`] or
-/// [`Store::synced`] first. A read that names no namespace gets the allowed ones, and is told nothing of the others.
+/// The view shares the cache's stores and tables, and starts no watch. Its clones share the results of access
+/// reviews, so keep one view for each viewer instead of creating one for each request. Like a clone of the
+/// cache, it keeps the cache running.
+///
+/// A read that is denied fails as forbidden. A read whose access review has not been answered yet fails as
+/// loading, so await [`Store::synced_in`] or [`Store::synced`] first. A read that names no namespace returns
+/// the objects of the allowed namespaces, and reveals nothing about the others.
 ///
 /// ```
 /// use k8s_openapi::api::core::v1::{Node, Pod};
 /// use kubecache::{Cache, ReadErrorKind, Rights};
 ///
-/// # #[tokio::main(flavor = "current_thread")]
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
 /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// # let api = kubecache_testkit::FakeApi::new();
-/// # for namespace in ["shop", "vault"] {
-/// #     api.apply(serde_json::json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": namespace, "name": "web"}}))?;
-/// # }
+/// # let pod = |namespace: &str, name: &str, node: &str| serde_json::json!({
+/// #     "apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": node},
+/// #     "metadata": {"namespace": namespace, "name": name, "labels": {"app": "web"}},
+/// # });
+/// # api.load([pod("blog", "web-0", "n1"), pod("shop", "web-0", "n1"), pod("shop", "web-1", "n2")])?;
 /// let cache = Cache::builder(api.client()).builtin_kinds().build()?;
 /// cache.start();
 /// cache.all_synced().await?;
 ///
 /// let theirs = cache.restricted(Rights::none().allow(["pods"], ["shop"]));
-/// assert_eq!((cache.store::<Pod>()?.count()?, theirs.store::<Pod>()?.count()?), (2, 1));
-/// assert_eq!(theirs.store::<Pod>()?.get("vault", "web").unwrap_err().kind(), ReadErrorKind::Forbidden);
+/// assert_eq!((cache.store::<Pod>()?.count()?, theirs.store::<Pod>()?.count()?), (3, 2));
+/// assert_eq!(theirs.store::<Pod>()?.get("blog", "web-0").unwrap_err().kind(), ReadErrorKind::Forbidden);
 /// assert_eq!(theirs.store::<Node>()?.count().unwrap_err().kind(), ReadErrorKind::Forbidden);
 /// # Ok(())
 /// # }
@@ -49,19 +55,20 @@ pub struct Restricted {
 }
 
 impl Cache {
-    /// The same reads, narrowed to these rights. Nothing on the result leads back to this cache, or changes it.
+    /// Returns a view that can read only what `rights` allow. The view offers no way to reach the full cache
+    /// or to change it.
     pub fn restricted(&self, rights: Rights) -> Restricted {
         Restricted { cache: self.clone(), viewer: Arc::new(Viewer::new(rights, self)) }
     }
 }
 
 impl Restricted {
-    /// Every entry's store, also those that read as forbidden.
+    /// Returns the stores of all entries, including those that the viewer may not read.
     pub fn stores(&self) -> Stores {
         self.narrow(&self.cache.stores())
     }
 
-    /// As [`Cache::store`].
+    /// Returns the store of `K` as the viewer may read it. See [`Cache::store`].
     ///
     /// # Errors
     /// If no entry watches `K`.
@@ -69,7 +76,7 @@ impl Restricted {
         Ok(self.cache.store::<K>()?.for_viewer(&self.viewer))
     }
 
-    /// As [`Cache::store_named`].
+    /// Returns the store with this key or kind as the viewer may read it. See [`Cache::store_named`].
     ///
     /// # Errors
     /// If there is no such entry.
@@ -77,7 +84,8 @@ impl Restricted {
         Ok(self.cache.store_named(name)?.for_viewer(&self.viewer))
     }
 
-    /// As [`Cache::freeze`]. The objects stand still, but the rights do not: what is revoked can no longer be read there.
+    /// Takes a snapshot, as [`Cache::freeze`] does. Only the objects are frozen: if a right is revoked later,
+    /// the snapshot denies those reads too.
     ///
     /// # Errors
     /// If an entry is not watched.
@@ -85,35 +93,38 @@ impl Restricted {
         Ok(self.narrow(&self.cache.freeze(names)?))
     }
 
-    /// See [`Stores::children_of`].
+    /// Returns the objects that `owner` owns. See [`Stores::children_of`].
     ///
     /// # Errors
-    /// If the viewer may not list one of the kinds there, or the cache cannot tell.
+    /// If the viewer may not list one of the kinds in the owner's namespace, or an entry cannot be searched.
     pub fn children_of<K>(&self, owner: &Object<K>) -> Result<Vec<Object>, ReadError> {
         self.stores().children_of(owner)
     }
 
-    /// See [`Stores::owned_by`].
+    /// Returns the objects that name this uid as an owner, as far as the viewer may read them. See
+    /// [`Stores::owned_by`].
     pub fn owned_by(&self, uid: &str) -> Owned {
         self.stores().owned_by(uid)
     }
 
-    /// See [`Stores::owner_of`].
+    /// Returns the controller or first owner of `object`. See [`Stores::owner_of`].
     ///
     /// # Errors
-    /// If the viewer may not list the owner's kind there, or the cache cannot tell.
+    /// If the viewer may not list the owner's kind in that namespace, or the kind is not watched or cannot be
+    /// read.
     pub fn owner_of<K>(&self, object: &Object<K>) -> Result<Option<Object>, ReadError> {
         self.stores().owner_of(object)
     }
 
-    /// Begins a subscription to what the viewer may list and watch, in every entry. Objects to which the viewer loses
-    /// those rights are deleted with the reason `unwatched`, and those to which they gain them are added.
+    /// Returns a builder for a subscription to everything that the viewer may list and watch. When the viewer
+    /// loses those rights to some objects, it delivers deletes with the reason `unwatched`. When they gain
+    /// the rights, it delivers adds.
     pub fn subscribe(&self) -> Subscribe {
         self.viewer.narrow(self.cache.subscribe())
     }
 
-    /// The status as the viewer may see it: each entry's state and number of objects in the allowed namespaces. This
-    /// asks for their rights to every kind.
+    /// Returns each entry's state and number of objects in the namespaces that the viewer may read. This
+    /// checks the viewer's rights to every kind, which may start many access reviews.
     pub fn status(&self) -> Status {
         let (mut status, stores) = (self.cache.status(), self.stores());
         let narrowed = |full: EntryStatus| {
@@ -126,13 +137,15 @@ impl Restricted {
         status
     }
 
-    /// Calls `read`, waits for the reviews that it has started, and calls it again, until it meets no right that is not
-    /// reviewed yet. Use it for reads of many kinds, such as [`status`](Self::status). It does not wait for a kind to load.
+    /// Calls `read`, waits for the access reviews that it has started, and repeats until a call finds no
+    /// review pending. Use it for reads of many kinds, such as [`status`](Self::status). It does not wait for
+    /// a kind to load.
     pub async fn once_reviewed<T>(&self, read: impl FnMut() -> T) -> T {
         self.viewer.once_reviewed(read).await
     }
 
-    /// Has every right reviewed again before it is next used, as after a change to a RoleBinding.
+    /// Discards the results of all access reviews, so that each right is reviewed again before its next use.
+    /// Call it after a RoleBinding has changed, for example.
     pub fn forget_reviews(&self) {
         self.viewer.forget_reviews();
     }

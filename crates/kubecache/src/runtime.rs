@@ -1,11 +1,38 @@
 //! Runs kube-runtime's `reflector`, `applier` and `Controller` on the cache's watches.
 //!
-//! kube-runtime reconciles only from a store of its own, so **the reconciled kind is held a second time**,
-//! decoded. Owned and related kinds are not. Nor does it know when a store is stale, or remember a write. The feature
-//! `controller` has a runner without these limits.
+//! kube-runtime reconciles only from its own store, so **the reconciled kind is held a second time**, in
+//! decoded form. Owned and related kinds are not duplicated. kube-runtime also cannot tell when a store is
+//! stale, and does not wait for its own writes. The feature `controller` has a runner without these limits.
 //!
 //! When objects stop being watched, because rights were revoked or a scope changed, these streams give an
 //! error and never a `Delete`: clean-up code must not run for objects that still exist.
+//!
+//! ```
+//! # use k8s_openapi::api::core::v1::Pod;
+//! # use kubecache::{Cache, Entry};
+//! use futures::StreamExt;
+//! use kube_runtime::{WatchStreamExt, reflector};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let api = kubecache_testkit::FakeApi::new();
+//! # let pod = |namespace: &str, name: &str, node: &str| serde_json::json!({
+//! #     "apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": node},
+//! #     "metadata": {"namespace": namespace, "name": name, "labels": {"app": "web"}},
+//! # });
+//! # api.load([pod("blog", "web-0", "n1"), pod("shop", "web-0", "n1"), pod("shop", "web-1", "n2")])?;
+//! # let cache = Cache::builder(api.client()).entry(Entry::of::<Pod>()).build()?;
+//! # cache.start();
+//! # cache.all_synced().await?;
+//! let (reader, writer) = reflector::store();
+//! let events = kubecache::runtime::events(&cache.store::<Pod>()?);
+//! tokio::spawn(reflector(writer, events).applied_objects().for_each(async |_| {}));
+//!
+//! reader.wait_until_ready().await?;
+//! assert_eq!(reader.len(), 3);
+//! # Ok(())
+//! # }
+//! ```
 
 mod reflect;
 mod updates;
@@ -29,11 +56,14 @@ use updates::{Follower, Update, objects_of};
 
 use crate::{Change, DeleteReason, Kind, Object, ObjectKey, Store};
 
-/// A store's changes, as kube-runtime's `watcher` would give them.
+/// Returns a store's changes as the events of kube-runtime's `watcher`.
 ///
-/// One `Init` to `InitDone` spans all namespaces, and comes only when all can be read. It comes again after
-/// objects have stopped being watched, and with no objects if the kind is no longer served. An object that does not fit
-/// `K` is an error of its own; when it is deleted, the `Delete` has its last version that did fit.
+/// One sequence from `Init` to `InitDone` covers all namespaces, and is sent only when all of them can be
+/// read. It is sent again after objects have stopped being watched, and is empty if the kind is no longer
+/// served.
+///
+/// An object that cannot be decoded as `K` yields an error. When such an object is deleted, the `Delete`
+/// carries its last version that could be decoded.
 pub fn events<K: Kind>(store: &Store<K>) -> impl Stream<Item = watcher::Result<Event<K>>> + Send + use<K> {
     let rounds = stream::unfold(Follower::new(store), |mut follower| async {
         follower.until_news().await?;
@@ -43,15 +73,17 @@ pub fn events<K: Kind>(store: &Store<K>) -> impl Stream<Item = watcher::Result<E
     yielding(rounds.flatten().flat_map(move |update| stream::iter(events_of(update, &mut last_fitting))))
 }
 
-/// The objects that change, deleted ones included. This decodes nothing.
+/// Yields a reference to each object that changes or is deleted. This decodes nothing.
 pub fn triggers<K: Kind>(changes: Subscribe<K>) -> impl Stream<Item = ObjectRef<K>> + Send + use<K> {
     watched_changes(changes).map(|change| reference(change.object().name(), change.object().namespace()))
 }
 
-/// The owners of kind `O`, before and after, of the objects that change. This decodes nothing.
+/// Yields the owners of kind `O` of each object that changes, from both its old and its new version. This
+/// decodes nothing.
 ///
-/// A child that came and went unread still wakes its owners, since a reconcile may have seen it. For that, the
-/// subscription's filters also run as an [observer](Subscribe::observe)'s.
+/// A child that was created and deleted before the stream was read still triggers its owners, because a
+/// reconcile may have seen it. To achieve that, the subscription's filters also run in an
+/// [observer](Subscribe::observe), so they must not block.
 pub fn owner_triggers<O: Kind, K: 'static>(
     changes: Subscribe<K>,
 ) -> impl Stream<Item = ObjectRef<O>> + Send + use<O, K> {
@@ -63,7 +95,8 @@ pub fn owner_triggers<O: Kind, K: 'static>(
             for_observer.1.wake();
         }
     });
-    // The observer hears nothing of what was deleted before it, which a subscription from an old view does.
+    // Deletes are taken from the subscription too. One that starts from an old view reports deletes from
+    // before the observer existed.
     let owners = watched_changes(changes).flat_map(|change| stream::iter(owners_of::<O, K>(&change)));
     let (mut owners, mut unsent) = (Box::pin(owners.fuse()), Vec::new());
     stream::poll_fn(move |context| {
@@ -88,7 +121,8 @@ fn owners_of<O: Kind, K>(change: &Change<K>) -> HashSet<ObjectKey> {
     of_the_kind.map(|owner| ObjectKey::new(namespace, owner.name())).collect()
 }
 
-/// A `Controller` on [`reflect`]. Add [`owner_triggers`] with its `reconcile_on`.
+/// Creates a kube-runtime `Controller` that is fed by [`reflect`]. Pass [`owner_triggers`] to its
+/// `reconcile_on` to follow owned objects.
 #[cfg(feature = "kube-runtime-unstable")]
 pub fn controller<K: Kind + Clone + std::fmt::Debug>(
     store: &Store<K>,
@@ -113,7 +147,8 @@ fn reference<K: Kind>(name: &str, namespace: &str) -> ObjectRef<K> {
     if namespace.is_empty() { ObjectRef::new(name) } else { ObjectRef::new(name).within(namespace) }
 }
 
-/// `last_fitting` holds, for each object that has stopped fitting `K`, the version that consumers still have.
+/// `last_fitting` holds, for each object that no longer decodes as `K`, the last version that consumers
+/// received.
 fn events_of<K: Kind>(
     update: Update<K>,
     last_fitting: &mut HashMap<ObjectKey, Object<K>>,
@@ -152,7 +187,8 @@ fn events_of<K: Kind>(
     }
 }
 
-/// Lets other tasks run now and then. Decoding a whole kind takes seconds, and its stream is always ready.
+/// Makes the stream yield to other tasks regularly. It is always ready, and decoding a whole kind takes
+/// seconds.
 fn yielding<S: Stream + Send>(stream: S) -> impl Stream<Item = S::Item> + Send + use<S> {
     /// About a millisecond of decoding.
     const ITEMS_PER_TURN: usize = 24;

@@ -2,7 +2,37 @@ use kubecache_informer::internal::{CandidateRules, ResolvedScope};
 
 use crate::{IntoSelector, SelectorError};
 
-/// Where an entry looks for objects. Cluster-scoped kinds ignore it. The default is the whole cluster.
+/// The namespaces that an entry watches. Cluster-scoped kinds ignore it. The default is the whole cluster.
+///
+/// If you do not know what your users may read, use [`widest_allowed`](Self::widest_allowed):
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::Pod;
+/// # use kubecache::{Cache, Entry};
+/// use kubecache::Scope;
+/// use kubecache_testkit::Fault;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let api = kubecache_testkit::FakeApi::new();
+/// # let pod = |namespace: &str, name: &str, node: &str| serde_json::json!({
+/// #     "apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": node},
+/// #     "metadata": {"namespace": namespace, "name": name, "labels": {"app": "web"}},
+/// # });
+/// # api.load([pod("blog", "web-0", "n1"), pod("shop", "web-0", "n1"), pod("shop", "web-1", "n2")])?;
+/// api.inject(Fault::deny().except_namespaces(["shop"]));
+/// let scope = Scope::widest_allowed(["shop", "blog"]);
+/// let cache = Cache::builder(api.client()).entry(Entry::of::<Pod>()).scope(scope).build()?;
+/// cache.start();
+/// cache.all_synced().await?;
+///
+/// // The listing leaves out the forbidden namespace, and its coverage says so.
+/// let listing = cache.store::<Pod>()?.list()?;
+/// assert_eq!(listing.len(), 2);
+/// assert!(listing.coverage().denied.contains("blog"));
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Scope(
     /// `None` is the client's own namespace, which is not known yet.
@@ -16,21 +46,23 @@ impl Default for Scope {
 }
 
 impl Scope {
-    /// All namespaces, through one watch. A 403 makes the entry forbidden.
+    /// Watches all namespaces with one watch. A 403 makes the entry forbidden.
     pub fn cluster() -> Self {
         Self(Some(ResolvedScope::Cluster))
     }
 
-    /// These namespaces, each through a watch of its own. An empty list is an error, and never means all.
+    /// Watches these namespaces, with one watch each. An empty list is an error; it never means all
+    /// namespaces.
     pub fn namespaces(namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         Self(Some(ResolvedScope::Namespaces(namespaces.into_iter().map(Into::into).collect())))
     }
 
-    /// The namespaces whose labels match, each through a watch of its own, as their labels change. This needs `list`
-    /// and `watch` on namespaces.
+    /// Watches the namespaces whose labels match, with one watch each, and follows changes to their labels.
+    /// This needs `list` and `watch` on namespaces.
     ///
-    /// One that is forbidden is left out of listings, and so is one that has only just come to match, until it has
-    /// loaded. The coverage tells. If none match, the entry is ready and empty.
+    /// Listings leave out a namespace that is forbidden, and one that has just started to match and is still
+    /// loading. A listing's coverage says which namespaces it includes. If no namespace matches, the entry is
+    /// ready and empty.
     ///
     /// # Errors
     /// If the selector is bad.
@@ -38,20 +70,21 @@ impl Scope {
         Ok(Self(Some(ResolvedScope::Labelled(selector.into_selector()?))))
     }
 
-    /// The namespace of the kubeconfig's context, or of the pod that this runs in.
+    /// Watches the namespace of the kubeconfig's context, or of the pod that the program runs in.
     pub fn own_namespace() -> Self {
         Self(None)
     }
 
-    /// The whole cluster if that is allowed, and otherwise every candidate namespace that is.
+    /// Watches the whole cluster if that is allowed, and otherwise every candidate namespace that is allowed.
     ///
-    /// The candidates are these, the client's own, and the cluster's if they can be listed. What is denied is
-    /// tried again at least once a minute, so a later grant shows up by itself.
+    /// The candidates are `candidates`, the client's own namespace, and the cluster's namespaces if they can
+    /// be listed. Whatever is denied is tried again at least once a minute, so rights that are granted later
+    /// take effect without a restart.
     pub fn widest_allowed(candidates: impl IntoIterator<Item: Into<String>>) -> Self {
         Self(Some(ResolvedScope::Widest(candidates.into_iter().map(Into::into).collect())))
     }
 
-    /// [`widest_allowed`](Self::widest_allowed), with no candidates but those that the cache finds itself.
+    /// Like [`widest_allowed`](Self::widest_allowed), with only the candidates that the cache finds itself.
     pub fn widest() -> Self {
         Self(Some(ResolvedScope::Widest([].into())))
     }

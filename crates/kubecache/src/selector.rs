@@ -2,10 +2,10 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
 use crate::{Operator, Selector, SelectorError};
 
-/// Anything that means a label selector: text as kubectl takes it, a [`Selector`], or the `selector` field
-/// of a workload.
+/// A value that can be used as a label selector: text in kubectl's syntax, a [`Selector`], or the `selector`
+/// field of a workload.
 pub trait IntoSelector {
-    /// The selector.
+    /// Parses or converts this value.
     ///
     /// # Errors
     /// If the API server would refuse it.

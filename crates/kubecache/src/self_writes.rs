@@ -1,4 +1,5 @@
-//! Writes made with kube's `Api`, whose echoes subscriptions can skip.
+//! Helpers for writes through kube's `Api`, so that subscriptions can skip the watch events that those writes
+//! cause.
 
 use std::fmt::Debug;
 
@@ -16,14 +17,16 @@ mod sealed {
     impl Sealed for kubecache_fanout::SelfWrites {}
 }
 
-/// Brackets a write made with kube's `Api`. Each method is safe to cancel.
+/// Records writes made with kube's `Api` in a [`SelfWrites`]. A subscription with
+/// [`skip_self_writes`](crate::changes::Subscribe::skip_self_writes) then skips the watch events that they
+/// cause. Each method is cancel safe.
 pub trait SelfWritesExt: sealed::Sealed {
-    /// Sends a JSON merge patch, on the condition that the object is still at the version of `base`. Only then is
-    /// the next version sure to be this write's own.
+    /// Sends a JSON merge patch, with the resourceVersion of `base` as a precondition. The precondition
+    /// guarantees that the version in the response comes from this write and not from someone else's.
     ///
     /// # Errors
-    /// 409 if the object has changed meanwhile, which subscribers hear of as usual; or whatever else the request
-    /// fails with.
+    /// 409 if the object has changed in the meantime, in which case subscribers receive that change as usual.
+    /// Any other error of the request is returned too.
     fn patch<K>(
         &self,
         api: &Api<K>,
@@ -46,11 +49,11 @@ pub trait SelfWritesExt: sealed::Sealed {
     where
         K: Resource + Clone + DeserializeOwned + Debug + Send + Sync;
 
-    /// Awaits `write`, a change to `base`, so that subscriptions can skip its echo.
+    /// Awaits `write`, which changes `base`, and records it so that subscriptions can skip its watch event.
     ///
-    /// **`write` must carry the resourceVersion of `base`**, as `Api::replace` does. Without that precondition, a
-    /// patch that changes nothing returns whatever someone else has just written, and their edit is skipped as your
-    /// own. [`patch`](Self::patch) adds the precondition for you.
+    /// **`write` must carry the resourceVersion of `base`**, as `Api::replace` does. Without that
+    /// precondition, a patch that changes nothing returns whatever someone else has just written, and their
+    /// edit is skipped as your own. [`patch`](Self::patch) adds the precondition for you.
     fn around<K, E, F>(
         &self,
         base: &K,

@@ -1,4 +1,4 @@
-//! An entry as the Kubernetes API is served from it.
+//! Adapts an entry's store for `kubecache-server`.
 
 use std::sync::Arc;
 
@@ -33,7 +33,7 @@ impl ServedEntry {
     }
 }
 
-/// Whether `store` is known to hold this resource in this very version.
+/// Whether `store` is known to hold this resource in exactly this API version.
 pub(crate) fn holds(store: &Store, api_version: &str, plural: &str) -> bool {
     let collection = store.live_entry().and_then(|entry| entry.informer.resolved_collection());
     collection
@@ -63,7 +63,8 @@ impl ServedStore for ServedEntry {
         let Some(rules) = self.store.live_entry().map(|entry| &entry.informer.spec().selection.rules) else {
             return false;
         };
-        // An object with that field alone shows whether an ignored path reaches it.
+        // To find out whether an ignored path covers the field, remove the ignored paths from an object that
+        // has only that field.
         let whole = field.rsplit('.').fold(json!("value"), |inner, key| json!({key: inner}));
         let mut kept = whole.clone();
         rules.ignored_fields.iter().for_each(|path| path.remove(&mut kept));

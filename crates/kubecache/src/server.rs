@@ -28,14 +28,16 @@ pub use kubecache_server::{ApiServer, ReplyBody};
 use crate::Cache;
 
 impl Cache {
-    /// Serves the kinds that this cache watches, and refuses the others. It keeps the cache running.
+    /// Returns a service that answers Kubernetes API reads for the kinds that this cache watches, and refuses
+    /// other kinds. The service keeps the cache running.
     ///
-    /// **It lends the cache's rights to whoever can call it**, so put authentication in front of it.
+    /// **Whoever can call the service reads with the cache's rights**, so put authentication in front of it.
     pub fn api_server(&self) -> ApiServer {
         ApiServer::new(CacheBackend::new(self.clone(), false))
     }
 
-    /// Like [`api_server`](Self::api_server), but it [opens](Self::open) any other kind when that is first asked for.
+    /// Like [`api_server`](Self::api_server), but it [opens](Self::open) any other kind when that is first
+    /// asked for.
     pub fn api_server_on_demand(&self) -> ApiServer {
         ApiServer::new(CacheBackend::new(self.clone(), true))
     }

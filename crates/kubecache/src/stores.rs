@@ -16,8 +16,32 @@ use crate::{
     kind::{is_owner_of_kind, resource_of},
 };
 
-/// The stores of several entries: [live](crate::Cache::stores), [frozen](crate::Cache::freeze) or
-/// [fresh](crate::Cache::fresh). It is cheap to clone, and can be collected from fake stores.
+/// The stores of several entries, for reads that span kinds. They are [live](crate::Cache::stores),
+/// [frozen](crate::Cache::freeze) or [fresh](crate::Cache::fresh), and a test can also collect them from fake
+/// stores. This is cheap to clone.
+///
+/// ```
+/// use k8s_openapi::api::core::v1::Pod;
+/// use kubecache::Cache;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let api = kubecache_testkit::FakeApi::new();
+/// # api.load(kubecache_testkit::Generator::new(1, 5).objects())?;
+/// let cache = Cache::builder(api.client()).builtin_kinds().build()?;
+/// cache.start();
+/// cache.all_synced().await?;
+///
+/// let stores = cache.stores().freeze();
+/// let pods = stores.store::<Pod>()?.list()?;
+/// let replica_set = stores.owner_of(&pods[0])?.unwrap();
+/// assert_eq!(replica_set.kind(), "ReplicaSet");
+/// assert!(stores.children_of(&replica_set)?.iter().any(|child| child.uid() == pods[0].uid()));
+/// # Ok(())
+/// # }
+/// ```
+///
+/// The set of stores is fixed. To see an entry that was added later, ask the cache for its stores again.
 #[derive(Clone, Default)]
 pub struct Stores {
     list: Arc<StoreList>,
@@ -46,7 +70,8 @@ impl std::fmt::Debug for StoreList {
     }
 }
 
-/// The objects that name one owner, each uid once, and what could not be searched. It dereferences to a slice.
+/// The result of [`Stores::owned_by`]: the owned objects without duplicates, and the places that could not be
+/// searched. It dereferences to a slice of the objects.
 #[derive(Clone, Debug)]
 pub struct Owned {
     objects: Vec<Object>,
@@ -54,7 +79,7 @@ pub struct Owned {
 }
 
 impl Stores {
-    /// Each store, in the order that its entry was added.
+    /// Iterates over the stores, in the order in which their entries were added.
     pub fn iter(&self) -> std::slice::Iter<'_, Store> {
         self.list.stores.iter()
     }
@@ -69,10 +94,11 @@ impl Stores {
         self.list.positions.get(key).map(|&position| &self.list.stores[position])
     }
 
-    /// The store of `K`'s default entry, or else the first that holds `K`.
+    /// Returns the store of `K`. If several hold `K`, this prefers the one with the default key, and
+    /// otherwise takes the first.
     ///
     /// # Errors
-    /// If none does.
+    /// If no store holds `K`.
     pub fn store<K: Kind>(&self) -> Result<Store<K>, ReadError> {
         let key = catalogue::default_key(&resource_of::<K>());
         match self.with_key(&key).map(Store::typed) {
@@ -86,7 +112,7 @@ impl Stores {
         }
     }
 
-    /// All of them as they are now, for good. The live stores of a cache are frozen at one moment of that cache.
+    /// Takes a snapshot of every store. The live stores of one cache are all frozen at the same moment.
     #[must_use]
     pub fn freeze(&self) -> Self {
         let live: Vec<_> =
@@ -101,24 +127,25 @@ impl Stores {
         Self { frozen_at: revision.or(self.frozen_at), discovery: self.discovery.clone(), ..frozen.collect() }
     }
 
-    /// The revision at which they were [frozen](Self::freeze) together: they show every change to their entries up
-    /// to that one, and none after. `None` for live, fresh, restricted and collected stores.
+    /// The revision at which they were [frozen](Self::freeze) together: they show every change to their
+    /// entries up to that one, and none after. `None` for live, fresh, restricted and collected stores.
     pub fn revision(&self) -> Option<Revision> {
         self.frozen_at
     }
 
-    /// The objects of any kind that name `owner` as an owner, each uid once. What an entry's selectors leave out is
-    /// not searched.
+    /// Returns the objects of any kind that name `owner` in their owner references, without duplicates.
+    /// Objects outside an entry's selectors are not searched.
     ///
     /// # Errors
-    /// If an entry that could hold one cannot be read, does not watch the owner's namespace, or may have left one to another shard. To ask only some
-    /// entries, [freeze](crate::Cache::freeze) those.
+    /// If an entry that could hold a child cannot be read, does not watch the owner's namespace, or is
+    /// sharded so that a child could be in another shard. To search only some entries,
+    /// [freeze](crate::Cache::freeze) those and ask the result.
     pub fn children_of<K>(&self, owner: &Object<K>) -> Result<Vec<Object>, ReadError> {
         let mut children = Vec::new();
         // A kind that the server does not have holds no children.
         let is_absent = |store: &Store| {
             let is_not_served = |partition: &PartitionStatus| partition.health.state() == State::NotServed;
-            // A viewer's rights are asked only for the owner's namespace.
+            // On a restricted view, check only the owner's namespace, to avoid a review of every other one.
             let state = if owner.namespace().is_empty() || !store.is_restricted() {
                 Some(store.state())
             } else {
@@ -139,7 +166,7 @@ impl Stores {
                     .check_every_partition()
                     .and_then(|()| query.list())
                     .map(|found| children.extend(found))?,
-                // What is in a namespace cannot own what is outside it.
+                // A namespaced object cannot own a cluster-scoped one.
                 _ if !collection.resource().is_namespaced() => {}
                 namespace => children.extend(query.namespace(namespace).list()?),
             }
@@ -147,8 +174,9 @@ impl Stores {
         Ok(each_uid_once(children))
     }
 
-    /// The objects of any kind that name this uid as an owner, as far as they can be read. It looks empty while
-    /// kinds load, unless you check its [gaps](Owned::gaps); [`children_of`](Self::children_of) fails instead.
+    /// Returns the objects of any kind that name this uid as an owner, from the stores that can be read now.
+    /// While kinds are loading the result may be empty, so check its [gaps](Owned::gaps), or use
+    /// [`children_of`](Self::children_of), which fails instead.
     pub fn owned_by(&self, uid: &str) -> Owned {
         let mut owned = Owned { objects: Vec::new(), gaps: Vec::new() };
         for store in self.iter() {
@@ -164,8 +192,8 @@ impl Stores {
         Owned { objects: each_uid_once(owned.objects), ..owned }
     }
 
-    /// An object's controller, or else its first owner. `None` if it names none, or that owner is gone; a
-    /// namesake with another uid is not the owner.
+    /// Returns an object's controller, or else its first owner. `None` if it has no owner reference, or the
+    /// owner is gone. An object with the owner's name but another uid is not the owner.
     ///
     /// # Errors
     /// If the owner's kind is not watched or cannot be read there, or a selector might hide the owner.
@@ -209,7 +237,7 @@ impl Stores {
     }
 }
 
-/// Two entries may hold the same object.
+/// Removes duplicates, which arise when two entries hold the same object.
 fn each_uid_once(mut objects: Vec<Object>) -> Vec<Object> {
     let mut seen = HashSet::new();
     objects.retain(|object| object.uid().is_empty() || seen.insert(object.uid().to_owned()));
@@ -234,7 +262,7 @@ impl<'a> IntoIterator for &'a Stores {
 }
 
 impl Owned {
-    /// Each partition that could not be searched.
+    /// Returns an error for each partition or shard that could not be searched.
     pub fn gaps(&self) -> &[ReadError] {
         &self.gaps
     }

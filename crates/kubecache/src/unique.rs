@@ -1,4 +1,4 @@
-//! Each matching object exactly once, from a client alone.
+//! A standalone watcher that delivers each matching object exactly once.
 
 use std::{
     collections::BTreeSet,
@@ -15,11 +15,36 @@ use crate::{Cache, Entry, IntoSelector, Kind, Notice, Object, Scope, SetupError,
 
 type Predicate<K> = Box<dyn Fn(&Object<K>) -> bool + Send + Sync>;
 
-/// Follows one kind, and delivers each matching object once by uid: those that exist, those that live only
-/// for a moment, and those that come to match later.
+/// Watches one kind, and delivers each matching object once, identified by its uid. That covers objects that
+/// already exist, objects that live only for a moment, and objects that start to match later.
 ///
-/// It watches cluster-wide, or on 403 in all the namespaces of [`Scope::widest_allowed`] at once. With a
-/// cache at hand, use [`Subscribe::unique`](crate::changes::Subscribe::unique) instead.
+/// ```
+/// use futures::StreamExt;
+/// use k8s_openapi::api::core::v1::Pod;
+/// use kubecache::UniqueWatcher;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let api = kubecache_testkit::FakeApi::new();
+/// # let pod = |namespace: &str, name: &str, node: &str| serde_json::json!({
+/// #     "apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": node},
+/// #     "metadata": {"namespace": namespace, "name": name, "labels": {"app": "web"}},
+/// # });
+/// # api.load([pod("blog", "web-0", "n1"), pod("shop", "web-0", "n1"), pod("shop", "web-1", "n2")])?;
+/// let watcher = UniqueWatcher::<Pod>::new(api.client()).matching(|pod| pod.namespace() == "blog");
+/// let mut found = watcher.start().await?;
+/// assert_eq!(found.next().await.unwrap()?.name(), "web-0");
+///
+/// // An update to a pod that was delivered is skipped, and a new pod is delivered.
+/// api.load([pod("blog", "web-0", "n2"), pod("blog", "web-1", "n2")])?;
+/// assert_eq!(found.next().await.unwrap()?.name(), "web-1");
+/// # Ok(())
+/// # }
+/// ```
+///
+/// It watches the whole cluster. After a 403 it watches all the allowed namespaces instead, as
+/// [`Scope::widest_allowed`] does. It runs its own watch, so if you already have a cache, use
+/// [`Subscribe::unique`](crate::changes::Subscribe::unique) instead.
 #[must_use]
 pub struct UniqueWatcher<K> {
     client: Client,
@@ -35,14 +60,14 @@ pub struct Unique<K> {
     _cache: Cache,
 }
 
-/// What keeps a [`UniqueWatcher`] from seeing everything.
+/// The reason why a [`UniqueWatcher`] cannot start, or may have missed objects.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum UniqueError {
     /// A selector or namespace is bad.
     #[error(transparent)]
     Setup(#[from] SetupError),
-    /// It may watch neither the cluster nor any of these namespaces.
+    /// Watching is forbidden cluster-wide, and in each of these namespaces.
     #[error("watching is forbidden cluster-wide and in {}; grant `list` and `watch`, or name other namespaces", Vec::from_iter(.0.iter().map(String::as_str)).join(", "))]
     Forbidden(BTreeSet<String>),
     /// The first list has failed for another reason.
@@ -54,34 +79,35 @@ pub enum UniqueError {
 }
 
 impl<K: Kind> UniqueWatcher<K> {
-    /// Every object of the kind.
+    /// Creates a watcher that matches every object of the kind.
     pub fn new(client: Client) -> Self {
         let entry = Entry::of::<K>().tier(crate::Tier::Critical).scope(Scope::widest());
         Self { client, entry, predicates: Vec::new() }
     }
 
-    /// Only objects whose labels match.
+    /// Delivers only the objects that match a label selector.
     pub fn labels(mut self, selector: impl IntoSelector) -> Self {
         self.entry = self.entry.labels(selector);
         self
     }
 
-    /// Only objects for which `matches` holds.
+    /// Delivers only the objects for which `matches` returns true.
     pub fn matching(mut self, matches: impl Fn(&Object<K>) -> bool + Send + Sync + 'static) -> Self {
         self.predicates.push(Box::new(matches));
         self
     }
 
-    /// Where to look if it may not watch the whole cluster.
+    /// Sets the namespaces to try if watching the whole cluster is forbidden.
     pub fn fallback_namespaces(mut self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         self.entry = self.entry.scope(Scope::widest_allowed(namespaces));
         self
     }
 
-    /// Lists, and returns once it knows where it may watch. It is safe to cancel.
+    /// Starts watching, and returns the stream once the first list has succeeded. This is cancel safe.
     ///
     /// # Errors
-    /// If every namespace is forbidden, the kind is not served, or no list has landed after three minutes.
+    /// If every namespace is forbidden, the kind is not served, or no list has completed within three
+    /// minutes.
     pub async fn start(self) -> Result<Unique<K>, UniqueError> {
         let cache = Cache::builder(self.client).patience(None).backstop(std::time::Duration::ZERO).build()?;
         let store = cache.add(self.entry)?.cast::<K>();
@@ -100,7 +126,7 @@ impl<K: Kind> UniqueWatcher<K> {
 }
 
 impl<K> Unique<K> {
-    /// The candidate namespaces that it may not watch now. They are tried again.
+    /// Returns the candidate namespaces that are currently forbidden. The watcher keeps retrying them.
     pub fn forbidden(&self) -> BTreeSet<String> {
         self.store.coverage().denied
     }

@@ -1,4 +1,5 @@
-//! An entry for every kind that the server has, as kinds come and go.
+//! Implements `all_kinds`: keeps an entry for every kind that the server has, as CRDs are installed and
+//! removed.
 
 use std::{
     collections::BTreeMap,
@@ -34,7 +35,7 @@ impl AllKinds {
             patterns.iter().any(|pattern| pattern.matches(&served.resource.to_string()))
                 || named.iter().any(|named| catalogue::is_same_kind(named, &served.resource))
         };
-        // The core group serves the same Events.
+        // Leave out `events.k8s.io`, because the core group serves the same Events.
         let is_duplicate =
             |resource: &Resource| (resource.group(), resource.plural()) == ("events.k8s.io", "events");
         let is_wanted = |served: &&ServedResource| {
@@ -46,7 +47,7 @@ impl AllKinds {
     }
 }
 
-/// If several groups have the name, it means all of them.
+/// The kinds that `name` refers to. If several API groups have a kind of that name, this returns all of them.
 fn kinds_called<'d>(name: &str, discovery: &'d Discovery) -> Vec<&'d Resource> {
     match discovery.resolve(name) {
         Err(cause) if cause.kind() == CauseKind::Ambiguous => {
@@ -59,7 +60,8 @@ fn kinds_called<'d>(name: &str, discovery: &'d Discovery) -> Vec<&'d Resource> {
 }
 
 impl OnDemand {
-    /// What `all_kinds` watches before discovery has answered.
+    /// The entries that `all_kinds` starts with: the built-in kinds, and the placeholder for the undiscovered
+    /// ones.
     pub(crate) fn first_entries(&self) -> Vec<Entry> {
         if !self.all_kinds.is_on {
             return Vec::new();
@@ -86,7 +88,8 @@ impl Cache {
         for (name, resource) in
             now.iter().filter(|(name, kind)| !before.contains_key(*name) && !catalogue::is_builtin(kind))
         {
-            // The closure of `refine_kinds` is the user's code.
+            // This runs the user's `refine_kinds` closure, whose panic must not stop the other kinds from
+            // being added.
             if catch_unwind(AssertUnwindSafe(|| self.watch_kind(name, resource))).is_err() {
                 tracing::error!(
                     kind = name,
@@ -96,15 +99,17 @@ impl Cache {
         }
     }
 
-    /// It acts only on what differs from `before`, so that an entry which the program has removed stays away.
+    /// Adds and removes entries to match `discovery`, and returns the kinds that are now wanted. It acts only
+    /// on the differences from `before`, so that an entry which the program has removed is not added again.
     fn watch_kinds(&self, discovery: &Discovery, before: &Kinds) -> Kinds {
         let mut now = self.0.on_demand.all_kinds.wanted_in(discovery);
         let _changing = self.0.changing.lock();
         self.watch_new_kinds(&now, before);
         let gone: Vec<_> = before.iter().filter(|(name, _)| !now.contains_key(*name)).collect();
         for (name, resource) in gone {
-            // A server that has just started may lack a group for a moment. The entry's own requests tell whether the kind
-            // is gone, and it then runs discovery again.
+            // An API server that has just started may briefly omit a group from discovery, so an entry that
+            // is still synced is kept. If the kind is really gone, the entry's own requests fail and trigger
+            // discovery again.
             if self.stores().with_key(name).is_some_and(|store| store.state().is_synced()) {
                 now.insert(name.clone(), resource.clone());
             } else if self.mark_discovered(name, false) && self.is_transient_without_handles(name) {
@@ -112,7 +117,7 @@ impl Cache {
                 let _ = self.remove(name);
             }
         }
-        // This is there only the first time.
+        // The placeholder entry exists only until the first discovery has answered.
         if self.stores().with_key(UNDISCOVERED).is_some() && self.remove(UNDISCOVERED).is_ok() {
             for (api_version, cause) in discovery.broken() {
                 tracing::warn!(api_version, %cause, "its kinds are left out until it answers");
@@ -152,7 +157,7 @@ async fn follow_discovery(cache: Weak<Shared>, context: Arc<Context>) {
     let mut answer = context.discovery.refreshed().await;
     while !context.discovery.is_stopped() {
         if let (Ok(discovery), Some(cache)) = (answer.result, cache.upgrade().map(Cache)) {
-            // Removing an entry visits its objects.
+            // Removing an entry visits all its objects, so this runs on a blocking thread.
             let watched = context.tasks.spawn_blocking(move || cache.watch_kinds(&discovery, &kinds));
             kinds = watched.await.unwrap_or_default();
         }
@@ -160,7 +165,8 @@ async fn follow_discovery(cache: Weak<Shared>, context: Arc<Context>) {
     }
 }
 
-/// The kinds of a state file are shown even if the server is away, and so cannot say which kinds it has.
+/// Adds entries for the kinds in the state file, so that they can be read even while the server is
+/// unreachable and discovery cannot run.
 #[cfg(feature = "persist")]
 async fn watch_saved_kinds(cache: &Weak<Shared>, context: &Context) -> Option<Kinds> {
     let persistence = cache.upgrade()?.defaults.persistence.clone()?;

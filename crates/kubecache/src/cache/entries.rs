@@ -1,4 +1,4 @@
-//! Entries and namespaces that come and go at run time.
+//! Adding and removing entries and namespaces while the cache runs.
 
 use std::sync::Arc;
 
@@ -7,18 +7,45 @@ use kubecache_informer::internal::{EntrySpec, ResolvedScope, ResourceRef, Select
 use crate::{Cache, Entry, Scope, SetupError, SetupErrorKind, Store, store::LiveEntry};
 
 impl Cache {
-    /// Watches one more entry, which starts as soon as its tier has. No other entry lists again.
+    /// Adds an entry to the cache and returns its store. The entry starts as soon as its tier has started.
+    /// Other entries are not affected.
     ///
-    /// Asking again for an entry with the same key and rules shares its watches, and adds any namespaces and
-    /// indexes that are new. If that widens it to the cluster and the server refuses, it falls back to the namespaces
-    /// that it had, as with [`Scope::widest_allowed`]. An entry that [`open`](Self::open) or `all_kinds` has made is shared
-    /// under any spelling of its kind, and keeps its key and tier.
+    /// ```
+    /// # use k8s_openapi::api::core::v1::Pod;
+    /// # use kubecache::{Cache, Entry};
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let api = kubecache_testkit::FakeApi::new();
+    /// # let pod = |namespace: &str, name: &str, node: &str| serde_json::json!({
+    /// #     "apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": node},
+    /// #     "metadata": {"namespace": namespace, "name": name, "labels": {"app": "web"}},
+    /// # });
+    /// # api.load([pod("blog", "web-0", "n1"), pod("shop", "web-0", "n1"), pod("shop", "web-1", "n2")])?;
+    /// let cache = Cache::builder(api.client()).build()?;
+    /// cache.start();
     ///
-    /// What is added stays until one [`remove`](Self::remove) ends it for all. For kinds that several users come to and
-    /// leave, see [`open`](Self::open).
+    /// let pods = cache.add(Entry::of::<Pod>())?;
+    /// pods.synced().await?;
+    /// assert_eq!(pods.count()?, 3);
+    ///
+    /// cache.remove("pods")?;
+    /// assert!(pods.count().is_err());
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// If an entry with the same key, selectors and transforms exists, it is shared, and gains any new
+    /// namespaces and indexes. If that widens it to the whole cluster and the server forbids that, it falls
+    /// back to the namespaces that it had, as with [`Scope::widest_allowed`]. An entry that
+    /// [`open`](Self::open) or `all_kinds` created is shared under any spelling of its kind, and keeps its
+    /// key and tier.
+    ///
+    /// Entries are not reference-counted: one call to [`remove`](Self::remove) stops the entry for all its
+    /// users. For a kind that should be watched only while somebody uses it, see [`open`](Self::open).
     ///
     /// # Errors
-    /// If the entry is bad, its key is taken by one with other rules, or the cache was shut down.
+    /// If the entry is invalid, its key belongs to an entry with other selectors or transforms, or the cache
+    /// was shut down.
     pub fn add(&self, entry: Entry) -> Result<Store, SetupError> {
         let spec = self.0.defaults.spec_of(entry)?;
         self.check_online(&spec.key)?;
@@ -51,8 +78,8 @@ impl Cache {
         Ok(Store::live(existing))
     }
 
-    /// The entry that `open` or `all_kinds` has made for the kind that `spec` spells otherwise. The program's own
-    /// entries keep the keys that it gave them.
+    /// Finds an entry that `open` or `all_kinds` created for the same kind under another spelling. Entries
+    /// that the program added itself are not considered, because they must keep the keys that it gave them.
     fn spelt_otherwise(&self, spec: &EntrySpec) -> Option<Arc<LiveEntry>> {
         let ResourceRef::Named(name) = &spec.selection.resource else { return None };
         let stores = Some(self.stores()).filter(|_| name.eq_ignore_ascii_case(&spec.key))?;
@@ -65,7 +92,7 @@ impl Cache {
         let (key, held) = (&entry.informer.spec().key, &entry.informer.spec().selection);
         let resource = || match &wanted.resource {
             ResourceRef::Named(name) => self.stores().kind_called(name),
-            // This would keep the entry on one version, which another caller of `add` may not want.
+            // Sharing would pin the entry to one API version, which an earlier caller of `add` may not want.
             ResourceRef::Known(_) if entry.informer.follows_versions() && !self.is_transient(key) => None,
             ResourceRef::Known(resource) => Some(resource.clone()),
             _ => None,
@@ -74,9 +101,11 @@ impl Cache {
             && *held == Selection { resource: held.resource.clone(), ..wanted.clone() }
     }
 
-    /// Stops watching an entry, for all who use it. Subscribers get its objects as deletes with the reason
-    /// `unwatched`, and its stores read as stopped. Like the calls below, it takes a key, or any spelling of the kind
-    /// of an entry that was given no key of its own.
+    /// Stops watching an entry, for all its users. Subscribers receive a delete with the reason `unwatched`
+    /// for each object, and reads of its stores fail as stopped.
+    ///
+    /// `key` is the entry's key. If the entry has its default key, any spelling of its kind works too. The
+    /// same holds for [`set_scope`](Self::set_scope) and the methods that add or remove a namespace.
     ///
     /// This visits every object before it returns. For a very large kind, call it from `spawn_blocking`.
     ///
@@ -94,8 +123,8 @@ impl Cache {
         Ok(())
     }
 
-    /// Changes where an entry looks. Namespaces that stay keep their watches, and the rest lands as one
-    /// relist against what was held.
+    /// Changes the namespaces that an entry watches. Namespaces that stay keep their watches. The others are
+    /// listed and compared with the objects that the entry held, so subscribers see only the differences.
     ///
     /// This visits the objects that move or go before it returns. For a very large kind, call it from
     /// `spawn_blocking`.
@@ -106,7 +135,8 @@ impl Cache {
         self.change_scope(&*self.require(key)?, |_| Ok(scope))
     }
 
-    /// Adds a namespace to an entry's scope, or to its candidates. If it is there already, nothing happens.
+    /// Adds a namespace to an entry's scope, or to the candidates of [`Scope::widest_allowed`]. If it is
+    /// already there, nothing happens.
     ///
     /// # Errors
     /// As [`set_scope`](Self::set_scope), or if the entry is cluster-wide.
@@ -116,7 +146,7 @@ impl Cache {
         })
     }
 
-    /// Takes a namespace out of an entry's scope, or out of the candidates that it was given.
+    /// Removes a namespace from an entry's scope, or from the candidates given to [`Scope::widest_allowed`].
     ///
     /// # Errors
     /// As [`add_namespace`](Self::add_namespace), or if it is the last one.

@@ -1,4 +1,4 @@
-//! Entries that are watched for as long as somebody looks at them.
+//! Implements `Cache::open`: entries that are watched only while they are in use.
 
 use std::{
     fmt,
@@ -20,7 +20,7 @@ use crate::{
 
 type Refine = dyn Fn(&Resource, Entry) -> Entry + Send + Sync;
 
-/// What a builder has decided for the kinds that it does not name.
+/// The builder's settings for the entries that `open` and `all_kinds` create.
 #[derive(Clone)]
 pub(crate) struct OnDemand {
     pub(crate) idle_timeout: Duration,
@@ -29,7 +29,7 @@ pub(crate) struct OnDemand {
     pub(crate) all_kinds: AllKinds,
 }
 
-/// An entry that [`Cache::open`] or `all_kinds` has made, and that ends when neither needs it.
+/// An entry that [`Cache::open`] or `all_kinds` created. It is removed when neither needs it any more.
 pub(super) struct Transient {
     usage: watch::Sender<Usage>,
     _ends_it_when_idle: Task,
@@ -43,34 +43,56 @@ struct Usage {
     last_used: Instant,
 }
 
-/// A [`Store`] that keeps its kind watched, from [`Cache::open`]. Clones count as one.
+/// A [`Store`] from [`Cache::open`]. Its kind stays watched for as long as this handle, or a clone of it,
+/// exists.
 ///
-/// What is taken from it does not count: keep it for as long as you use its tables, subscriptions, or a plain clone
-/// of its store.
+/// Tables, subscriptions and plain `Store` clones that you take from it do not keep the kind watched. Hold
+/// this handle for as long as you use them.
 #[must_use = "the kind stops being watched some time after the last handle is dropped"]
 pub struct OpenStore<K = Value> {
     store: Store<K>,
-    /// `None` if the program has asked for the entry itself.
+    /// `None` if the program added the entry itself, in which case it is never removed for being idle.
     handle: Option<Arc<Handle>>,
 }
 
 struct Handle(watch::Sender<Usage>);
 
 impl Cache {
-    /// The one entry for a kind in any spelling, which begins to load now if it is not watched yet. It returns as soon
-    /// as the name is known: the store reads as loading until it has [synced](Store::synced).
+    /// Returns the store of a kind, and starts to watch the kind if no entry does yet. `name` is any spelling
+    /// that kubectl accepts. This returns as soon as the name is resolved, so await [`Store::synced`] before
+    /// you read.
     ///
-    /// An entry that this has made ends once it has had no handle for the
-    /// [idle timeout](crate::CacheBuilder::idle_timeout), unless [`add`](Self::add) asks for it meanwhile. It is in the
-    /// background tier, so the cache's phase stays as it is.
+    /// ```
+    /// # use kubecache::Cache;
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let api = kubecache_testkit::FakeApi::new();
+    /// # let pod = |namespace: &str, name: &str, node: &str| serde_json::json!({
+    /// #     "apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": node},
+    /// #     "metadata": {"namespace": namespace, "name": name, "labels": {"app": "web"}},
+    /// # });
+    /// # api.load([pod("blog", "web-0", "n1"), pod("shop", "web-0", "n1"), pod("shop", "web-1", "n2")])?;
+    /// let cache = Cache::builder(api.client()).build()?;
+    /// cache.start();
+    ///
+    /// let pods = cache.open("po").await?;
+    /// pods.synced().await?;
+    /// assert_eq!((pods.key(), pods.count()?), ("pods", 3));
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// An entry that is created this way is removed once it has had no handle for the [idle
+    /// timeout](crate::CacheBuilder::idle_timeout), unless it is passed to [`add`](Self::add) in the
+    /// meantime. It belongs to the background tier, so it does not change the cache's start-up phase.
     ///
     /// # Errors
-    /// If the server has no such kind or does not say, [too many](crate::CacheBuilder::max_open) kinds are in use, or
-    /// the cache was shut down.
+    /// If the server has no such kind, discovery fails, [too many](crate::CacheBuilder::max_open) kinds are
+    /// in use, or the cache was shut down.
     pub async fn open(&self, name: &str) -> Result<OpenStore, SetupError> {
         let resource = self.kind_to_open(name).await?;
         let (cache, name) = (self.clone(), name.to_owned());
-        // Making room visits every object of the entry that goes.
+        // This may evict an idle entry, which visits all its objects, so it runs on a blocking thread.
         let opened = self.0.context.tasks.spawn_blocking(move || cache.open_found(&name, resource));
         opened.await.unwrap_or_else(|| {
             let problem = "the closure given to `refine_kinds` panicked, or the runtime is shutting down";
@@ -78,14 +100,14 @@ impl Cache {
         })
     }
 
-    /// A handle on an entry that is there already.
+    /// Returns a handle that keeps an existing entry from being removed as idle.
     #[cfg(feature = "server")]
     pub(crate) fn keep_open(&self, store: &Store) -> OpenStore {
         let handle = self.0.transient.lock().get(store.key()).map(|transient| Handle::on(&transient.usage));
         OpenStore { store: store.clone(), handle }
     }
 
-    /// `None` if `name` is the key of an entry.
+    /// Resolves `name` to a resource. `None` if it is the key of an entry that the program added.
     async fn kind_to_open(&self, name: &str) -> Result<Option<Resource>, SetupError> {
         if let Ok(resource) = Discovery::builtin().resolve(name) {
             return Ok(Some(resource.clone()));
@@ -93,7 +115,8 @@ impl Cache {
         if self.find(name)?.is_some() && !self.is_transient(name) {
             return Ok(None);
         }
-        // A kind that is watched already can be opened during an outage too.
+        // Use the last discovery result first, so that a kind which is already watched can be opened during
+        // an outage.
         let (stores, known) = (self.stores(), self.0.context.discovery.known());
         let kind = known.as_ref().and_then(|known| known.resolve(name).ok());
         if let Some(kind) = kind.filter(|kind| stores.entry_to_share(kind, name).is_some()) {
@@ -142,7 +165,7 @@ impl Cache {
         Ok(self.insert(spec))
     }
 
-    /// Ends the entry that has been idle for longest, if no more may be open.
+    /// If `max_open` has been reached, removes the entry that has been idle for longest.
     fn make_room(&self) -> Result<(), SetupError> {
         let transient = self.0.transient.lock();
         let usages = transient.iter().map(|(key, transient)| (key, *transient.usage.borrow()));
@@ -160,7 +183,8 @@ impl Cache {
         self.remove(&longest_idle.ok_or_else(|| SetupError::new(SetupErrorKind::TooManyOpen, problem))?)
     }
 
-    /// Call it before the entry is inserted, whose observers may `add` it in turn.
+    /// Call this before inserting the entry, because an observer of the insertion may `add` the same entry,
+    /// which clears the mark.
     pub(super) fn mark_transient(&self, key: &str, is_discovered: bool) {
         let usage = watch::Sender::new(Usage { handles: 0, is_discovered, last_used: Instant::now() });
         let timeout = self.0.on_demand.idle_timeout;
@@ -169,7 +193,7 @@ impl Cache {
         self.0.transient.lock().insert(key.into(), transient);
     }
 
-    /// Tells whether the entry is transient.
+    /// Records whether `all_kinds` wants the entry. Returns false if the entry is not transient.
     pub(super) fn mark_discovered(&self, key: &str, is_discovered: bool) -> bool {
         let transient = self.0.transient.lock();
         let usage = transient.get(key).map(|transient| &transient.usage);
@@ -199,7 +223,7 @@ async fn end_when_idle(
         let (context, key, seen) = (cache.0.context.clone(), key.clone(), usage.clone());
         let end = move || {
             let _changing = cache.0.changing.lock();
-            // It may have been opened, added or replaced while this waited for the lock.
+            // The entry may have been opened, added or replaced while this task waited for the lock.
             let is_ours = |transient: &Transient| transient.usage.subscribe().same_channel(&seen);
             let is_untouched = seen.has_changed().is_ok_and(|has_changed| !has_changed);
             if is_untouched && cache.0.transient.lock().get(&key).is_some_and(is_ours) {
@@ -231,11 +255,11 @@ impl Drop for Handle {
 }
 
 impl OnDemand {
-    /// The entry for `resource`, which `name` means.
+    /// Creates the entry for `resource` under the key that `name` gives, and applies `refine_kinds` to it.
     pub(crate) fn entry(&self, name: &str, resource: &Resource) -> Entry {
         let entry = Entry::named(name).optional();
         let key = entry.key.clone();
-        // Under another key it would not be found again.
+        // Restore the key, because the entry could not be found again if `refine` had changed it.
         self.refine.iter().fold(entry, |entry, refine| refine(resource, entry)).with_key(key)
     }
 }
@@ -262,10 +286,10 @@ impl fmt::Debug for OnDemand {
 }
 
 impl<K> OpenStore<K> {
-    /// The same handle, decoding to `T`.
+    /// Returns a handle to the same entry whose objects decode to `T`.
     ///
     /// # Errors
-    /// If it holds another kind or version.
+    /// If the store holds another kind or API version than `T`.
     pub fn typed<T: Kind>(&self) -> Result<OpenStore<T>, ReadError> {
         Ok(OpenStore { store: self.store.typed()?, handle: self.handle.clone() })
     }

@@ -1,4 +1,4 @@
-//! The milestones of start-up.
+//! Waiting for the stages of start-up.
 
 use std::sync::Arc;
 
@@ -7,30 +7,39 @@ use kubecache_sync::{FirstPaint, ProgressStream, Wait, internal::synced_with_cha
 use crate::{Cache, catalogue::UNDISCOVERED};
 
 impl Cache {
-    /// When there is enough to show: every critical entry has settled, or the minimal set has once patience
-    /// has run out, or the backstop has come. It tells which, and what was promoted.
+    /// Waits until enough has loaded to show a user interface. That is the case when one of these holds:
+    ///
+    /// - Every critical entry has settled, which means that it is synced, forbidden or not served.
+    /// - The [patience](crate::CacheBuilder::patience) has run out, and the minimal set has settled.
+    /// - The [backstop](crate::CacheBuilder::backstop) has passed.
+    ///
+    /// The result gives the reason, and names the critical entries that were still loading.
     pub fn first_paint(&self) -> Wait<FirstPaint> {
         self.0.orchestrator.first_paint()
     }
 
-    /// When every critical and deferred entry has settled. It fails once only overdue ones are left.
+    /// Waits until every critical and deferred entry is synced, forbidden or not served. The wait fails once
+    /// all the entries that it still waits for are overdue.
     pub fn deferred_done(&self) -> Wait<()> {
         self.0.orchestrator.deferred_done()
     }
 
-    /// When every entry has settled, for better or worse.
+    /// Waits until every entry is synced, forbidden or not served. Check the [`status`](Self::status) to see
+    /// which.
     pub fn settled(&self) -> Wait<()> {
         self.0.orchestrator.settled()
     }
 
-    /// When every entry can be read, optional ones that are not served aside. It fails, naming entry,
-    /// namespace and cause, as soon as one is forbidden, not served or overdue.
+    /// Waits until every entry can be read, except for optional entries that are not served. The wait fails
+    /// as soon as an entry is forbidden, not served or overdue, and its error names the entry, the namespace
+    /// and the cause.
     pub fn all_synced(&self) -> Wait<()> {
         self.0.orchestrator.all_synced()
     }
 
-    /// When the entry with this key, or of this kind, can be read. It fails as soon as that is forbidden, not
-    /// served or overdue. Awaiting it starts the entry ahead of its tier.
+    /// Waits until the entry with this key, or of this kind, can be read. The wait fails as soon as the entry
+    /// is forbidden, not served or overdue. Awaiting it starts the entry even if its tier has not started
+    /// yet.
     pub fn synced(&self, name: &str) -> Wait<()> {
         self.synced_within(name, None)
     }
@@ -40,7 +49,7 @@ impl Cache {
         self.synced_within(name, Some(namespace))
     }
 
-    /// A stream of start-up's progress, which ends once every entry has settled.
+    /// Returns a stream of progress reports on start-up, which ends once every entry has settled.
     pub fn progress(&self) -> ProgressStream {
         self.0.orchestrator.progress()
     }
@@ -49,7 +58,8 @@ impl Cache {
         if let Ok(store) = self.store_named(name) {
             return self.0.orchestrator.synced(store.key(), namespace);
         }
-        // It waits for the stand-in first, which goes only once all that discovery has found has been added.
+        // The kind may not have been discovered yet. In that case, wait for the placeholder entry first: it
+        // is removed only after all discovered kinds have been added.
         let (shared, name) = (Arc::downgrade(&self.0), name.to_owned());
         let key = move || match shared.upgrade().map(|shared| shared.stores()).unwrap_or_default() {
             stores if stores.may_be_undiscovered(&name) => UNDISCOVERED.into(),

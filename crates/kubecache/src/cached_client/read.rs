@@ -26,10 +26,11 @@ use crate::{
     served_entry::{ServedEntry, holds},
 };
 
-/// A write that a store has not shown by then is quicker read from the server.
+/// How long a read waits for the store to show an earlier write. After that, asking the server is quicker.
 const OWN_WRITE_PATIENCE: Duration = Duration::from_millis(200);
 
-/// The entries that hold objects as the server has them, trimmed metadata aside.
+/// Serves only the entries without transforms or ignored fields, whose objects equal the server's except for
+/// trimmed metadata.
 #[derive(Debug)]
 struct UnalteredEntries(Weak<Shared>);
 
@@ -59,17 +60,18 @@ impl Backend for UnalteredEntries {
 }
 
 impl CachedClient {
-    /// `None` if the server is to be asked.
+    /// Answers a read from the cache. `None` if the request must go to the server.
     pub(super) async fn read(&self, head: &Parts, target: &Target) -> Option<Response<ReplyBody>> {
         let wants_table =
             head.headers.get_all(ACCEPT).iter().any(|it| it.to_str().is_ok_and(|it| it.contains("as=Table")));
-        // Credentials of its own stand for other rights than the cache's.
+        // A request with its own credentials may have different rights than the cache.
         if wants_table || head.headers.contains_key(AUTHORIZATION) || !target.subresource.is_empty() {
             return None;
         }
-        // A later page is of the same moment as the first.
+        // Only the first page waits for writes, because later pages come from the same snapshot.
         if parameter(&head.uri, "continue").is_none_or(|token| token.is_empty()) {
-            // Waiting may cost a barrier, which is of no use to a read that goes to the server anyway.
+            // Check first that the cache can answer. Waiting for writes may cost a request, which is wasted
+            // if the read goes to the server anyway.
             can_answer_in_full(&self.reads, head).await.then_some(())?;
             tokio::time::timeout(OWN_WRITE_PATIENCE, self.until_own_writes_show(target)).await.ok()??;
         }

@@ -1,4 +1,4 @@
-//! From the reply to a write, or from the lack of one, to what each store must show.
+//! Works out, from the response to a write, what each store must show before a consistent read may proceed.
 
 use std::{sync::Arc, time::Duration};
 
@@ -13,13 +13,15 @@ use crate::{ObjectKey, Store};
 /// The server stops waiting for etcd at the write's timeout, and etcd may commit a moment later.
 const COMMIT_MARGIN: Duration = Duration::from_secs(1);
 
-/// The 500s that are known to come before anything is stored. Any other may be etcd's timeout. These would come again
-/// on every retry, and so hold up a namespace for as long as one object is wrong.
+/// Messages of 500 responses that are known to mean that nothing was stored. Any other 500 may be an etcd
+/// timeout, which leaves the outcome unknown. These two recur on every retry, so treating them as unknown
+/// would block a namespace for as long as one object is invalid.
 const FAILURES_BEFORE_COMMIT: [&str; 2] = ["failed calling webhook", "failed to create typed patch object"];
 
 /// A write that has been sent. If it is dropped unfinished, its outcome is unknown.
 pub(super) struct WriteInFlight {
-    /// Each with the uid that it held under the name, before a delete.
+    /// The affected stores. For a delete, each comes with the uid that it held under the object's name before
+    /// the request.
     stores: Vec<(Store, Option<String>)>,
     target: Target,
     is_delete: bool,
@@ -47,7 +49,7 @@ impl WriteInFlight {
         Self { stores: stores.into_iter().map(with_held_uid).collect(), target, is_delete, timeout }
     }
 
-    /// Adds those of `stores` that it does not have yet.
+    /// Adds those of `stores` that are not tracked yet.
     pub(super) fn include(&mut self, mut stores: Vec<Store>) {
         let entry = |store: &Store| store.live_entry().map(Arc::as_ptr);
         stores.retain(|new| self.stores.iter().all(|(known, _)| entry(known) != entry(new)));
@@ -66,7 +68,7 @@ impl WriteInFlight {
         if code.is_server_error() && !is_before_commit {
             return;
         }
-        // Deleting a collection can fail halfway.
+        // Deleting a collection can fail halfway, so even an error may have changed something.
         let may_have_changed = code.is_success() || (self.is_delete && self.target.name.is_empty());
         let name = text(&reply["metadata"]["name"]).filter(|_| self.target.name.is_empty());
         let key = ObjectKey::new(&self.target.namespace, name.as_ref().unwrap_or(&self.target.name));
@@ -76,24 +78,26 @@ impl WriteInFlight {
         }
     }
 
-    /// `None` if the reply does not tell what the store will show.
+    /// What `store` must show to reflect the write. `None` if the response does not say.
     fn expectation(&self, store: &Store, held_uid: Option<String>, reply: &Value) -> Option<Expectation> {
         let (collection, metadata) = (store.collection(), &reply["metadata"]);
         if !is_in(&self.target, collection.resource()) {
             return None;
         }
         if reply["kind"] == "Status" {
-            // Unless the store held the object, its absence may only mean that its add is still to come.
+            // If the store never held the object, its absence proves nothing, because the add event may still
+            // be on its way.
             let removed_uid = held_uid.filter(|uid| reply["details"]["uid"] == **uid)?;
             return Some(Expectation { removed_uid: Some(removed_uid), ..Expectation::default() });
         }
         let is_the_object =
             reply["kind"] == collection.resource().kind() || reply["kind"] == "PartialObjectMetadata";
-        // A Scale has the version of what it scales.
+        // A Scale response is usable too, because it carries the resourceVersion of the scaled object.
         if !is_the_object && reply["kind"] != "Scale" {
             return None;
         }
-        // The reply to a write that removes the object may still have the version from before.
+        // When a write removes the object, the response may still carry the previous resourceVersion. The
+        // store must then show the removal as well.
         let is_removed = (self.is_delete || !metadata["deletionTimestamp"].is_null())
             && metadata["finalizers"][0].is_null()
             && metadata["deletionGracePeriodSeconds"].as_i64().unwrap_or_default() == 0;

@@ -1,7 +1,8 @@
-//! Keeps a replace from deleting the fields that were trimmed from the cached copy.
+//! Keeps a replace (PUT) from deleting the fields that were trimmed from the cached copy.
 //!
-//! There are three versions: the server's `whole` object, the `trimmed` one that a store makes of that, and the one that
-//! is `sent`. Wherever the sent one is still as it was trimmed, the program has changed nothing, and the server's stays.
+//! This is a three-way merge of the server's `whole` object, the `trimmed` object that a store makes of it,
+//! and the object that the program has `sent`. Wherever `sent` equals `trimmed`, the program has changed
+//! nothing, so the value from `whole` is kept.
 
 use bytes::Bytes;
 use kubecache_lister::internal::whole_object;
@@ -11,7 +12,7 @@ use serde_json::{Map, Value};
 use super::target::Target;
 use crate::{Cause, ObjectKey, Store};
 
-/// The body to send in place of `body`.
+/// Returns `body` with the trimmed fields put back.
 pub(super) async fn with_trimmed_fields(
     body: Bytes,
     target: &Target,
@@ -23,7 +24,8 @@ pub(super) async fn with_trimmed_fields(
         (resource.group(), resource.version(), resource.plural())
             == (&target.group, &target.version, &target.plural)
     };
-    // A copy from elsewhere has not been trimmed, and there may be no right to list there.
+    // If the store does not hold this namespace, the object came from elsewhere and was never trimmed. The
+    // cache may also lack the right to list there.
     let is_held = |store: &&Store| store.state_in(&target.namespace).is_some_and(|state| !state.is_failed());
     let informers: Vec<_> = stores
         .iter()
@@ -32,7 +34,7 @@ pub(super) async fn with_trimmed_fields(
         .filter_map(|store| Some(&store.live_entry()?.informer))
         .collect();
     let Some(lister) = informers.iter().find_map(|informer| informer.lister()) else { return Ok(body) };
-    // Other subresources, such as a Scale, are not the object.
+    // The body of a subresource such as Scale is of another kind, and has nothing to restore.
     let is_the_object = |sent: &Value| sent["kind"] == informers[0].resource().kind();
     let Some(mut sent) = serde_json::from_slice(&body).ok().filter(is_the_object) else { return Ok(body) };
     let Some(mut whole @ Value::Object(_)) =
@@ -91,7 +93,8 @@ fn restore_fields(
 ) -> Map<String, Value> {
     let none = Value::Object(Map::new());
     let restore_field = |key: &String| {
-        // Removing the last annotation that the program could see must not remove those that it could not.
+        // If the program removes the last annotation that it could see, the trimmed annotations must still be
+        // kept.
         let sent =
             sent.get(key).or((key == "annotations" && trimmed.get(key) != whole.get(key)).then_some(&none));
         Some((key.clone(), restore(sent, trimmed.get(key), whole.get(key))?))

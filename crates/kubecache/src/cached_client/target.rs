@@ -1,4 +1,4 @@
-//! What a write is aimed at.
+//! Classifies the path and options of a write request.
 
 use http::{Method, request::Parts};
 pub(super) use kubecache_server::internal::{Target, parameter};
@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use crate::Resource;
 
-/// In whatever version.
+/// Whether `target` addresses this resource, in any API version.
 pub(super) fn is_in(target: &Target, resource: &Resource) -> bool {
     // Two groups serve the same Events.
     let has_events = |group| target.plural == "events" && matches!(group, "" | "events.k8s.io");
@@ -14,7 +14,7 @@ pub(super) fn is_in(target: &Target, resource: &Resource) -> bool {
         && (resource.group() == target.group || (has_events(resource.group()) && has_events(&target.group)))
 }
 
-/// Whether it leads into a pod or a node, and changes no object.
+/// Whether the request opens a connection to a pod, a node or a service, and so changes no object.
 pub(super) fn is_stream(target: &Target) -> bool {
     target.group.is_empty()
         && matches!(target.subresource.as_str(), "proxy" | "exec" | "attach" | "portforward")

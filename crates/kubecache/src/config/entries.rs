@@ -1,4 +1,4 @@
-//! What the keys of a configuration mean.
+//! Turns the keys of a configuration into entries.
 
 use kubecache_diagnostics::parse_duration;
 
@@ -23,10 +23,10 @@ const ENTRY_KEYS: [&str; 17] = [
     "store",
     "optional",
     "tier",
-    // HAPTIC's ways to write `namespaces`.
+    // Alternatives to `namespaces`, accepted for compatibility with HAPTIC's configuration.
     "namespace",
     "namespaceSelector",
-    // HAPTIC's keys that have no bearing on what is watched, and are ignored.
+    // Keys of HAPTIC's configuration that do not affect what is watched. They are accepted and ignored.
     "enableValidationWebhook",
     "statusPatch",
     "cacheTTL",
@@ -65,7 +65,8 @@ pub(super) fn read(document: &Node) -> Result<Config, ConfigError> {
     }
     let is_haproxy =
         document.get("kind").is_some_and(|kind| kind.text("kind") == Ok("HAProxyTemplateConfig"));
-    // In another program's resource, such a key may be that program's own.
+    // In any other custom resource, such a key may belong to the program that defines it, so it is refused
+    // only here.
     if let Some((key, value)) =
         NARROWING_KEYS.iter().find_map(|key| Some((key, given(key)?))).filter(|_| is_haproxy)
     {
@@ -93,7 +94,7 @@ fn read_entry(name: &str, at: &Node, node: &Node) -> Result<Entry, ConfigError> 
     let fields = node.fields("an entry", Some(&ENTRY_KEYS))?;
     let mut entry = Entry::served_in(api_versions(at, node)?, plural(at, node)?).with_key(name);
     let mut fields: Vec<_> = fields.into_iter().filter(|(_, _, value)| !value.is_null()).collect();
-    // Which fields an on-demand entry keeps follows from its other keys.
+    // Apply `store` last, because an on-demand entry keeps the fields that its indexes and selectors need.
     fields.sort_by_key(|(key, ..)| *key == "store");
     for (key, _, value) in fields {
         entry = apply(entry, key, value)?;
@@ -102,7 +103,7 @@ fn read_entry(name: &str, at: &Node, node: &Node) -> Result<Entry, ConfigError> 
     Ok(entry)
 }
 
-/// Only its metadata, and what it is indexed and filtered by.
+/// Makes the entry keep only metadata, and the fields that its indexes and field selector read.
 fn on_demand(entry: Entry) -> Entry {
     let filtered = entry.selection.local_fields.terms().map(|(path, ..)| path);
     let needed: Vec<_> =
@@ -117,7 +118,8 @@ fn within(entry: Entry, scope: Scope, at: &Node, key: &str) -> Result<Entry, Con
     Ok(entry.scope(scope))
 }
 
-/// In any form of `labelSelector`, or as `matchNames`. An empty one changes nothing.
+/// Applies `namespaceSelector`, which has `matchNames` or any form that `labelSelector` accepts. An empty
+/// selector changes nothing.
 fn with_namespace_selector(entry: Entry, node: &Node, key: &str) -> Result<Entry, ConfigError> {
     if let Some(names) = node.get("matchNames") {
         if ["matchLabels", "matchExpressions"].iter().any(|key| node.get(key).is_some()) {
@@ -126,7 +128,8 @@ fn with_namespace_selector(entry: Entry, node: &Node, key: &str) -> Result<Entry
         node.fields("`namespaceSelector`", Some(&["matchNames"]))?;
         return within(entry, namespaces(names, "matchNames")?, names, "matchNames");
     }
-    // The Prometheus operator's way to say "all" would pass for a label that no namespace has.
+    // The Prometheus operator writes `any: true` for all namespaces. Here that would be read as a label, and
+    // silently match none.
     if let Some(any) = node.get("any") {
         return Err(any.error(
             "`any` is not known in `namespaceSelector`; leave the selector out to watch all namespaces",

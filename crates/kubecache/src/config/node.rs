@@ -1,5 +1,5 @@
-//! A document as a tree that knows its lines, and whose scalars are the text that was written. So a bare
-//! `1.10` means what `"1.10"` does.
+//! A parsed document whose nodes know their line numbers. Scalars keep the text as it was written, so an
+//! unquoted `1.10` means the same as `"1.10"`.
 
 use std::{collections::HashSet, fmt};
 
@@ -23,7 +23,7 @@ enum Shape {
     Map(Vec<(Node, Node)>),
 }
 
-/// A map's keys, each with its own node for errors, and their values.
+/// The fields of a map: each key as text, the key's node for error positions, and the value.
 pub(super) type Fields<'n> = Vec<(&'n str, &'n Node, &'n Node)>;
 
 pub(super) fn short(text: &str) -> String {
@@ -31,7 +31,7 @@ pub(super) fn short(text: &str) -> String {
 }
 
 impl Node {
-    /// The documents that are not empty.
+    /// Parses every document in `text`, and drops the empty ones.
     pub(super) fn parse(text: &str) -> Result<Vec<Self>, ConfigError> {
         let documents = kubecache_yaml::internal::documents::<Spanned<Parsed>>(text, |options| {
             options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
@@ -124,7 +124,7 @@ impl Node {
         }
     }
 
-    /// Null is an empty map. With `known` keys, any other is an error.
+    /// Returns the fields of a map. Null is an empty map. If `known` is given, any other key is an error.
     pub(super) fn fields(&self, what: &str, known: Option<&[&str]>) -> Result<Fields<'_>, ConfigError> {
         let pairs = match &self.shape {
             Shape::Null => &[][..],
@@ -147,9 +147,11 @@ impl Node {
         Ok(fields)
     }
 
-    /// For a map that may hold other people's keys beside the `known` ones.
+    /// Refuses only the keys that look like a misspelling of a `known` one. This is for maps that may also
+    /// hold other programs' keys.
     pub(super) fn refuse_misspellings(&self, what: &str, known: &[&str]) -> Result<(), ConfigError> {
-        // Any other key is allowed here, and `nodeSelector` is only two edits from `podSelector`.
+        // Be stricter about `podSelector`, because the legitimate key `nodeSelector` is only two edits away
+        // from it.
         let is_one_slip =
             |name: &str, key: &str| strsim::osa_distance(&name.to_lowercase(), &key.to_lowercase()) <= 1;
         let is_misspelt = |name: &str| {
@@ -171,7 +173,7 @@ impl Node {
     }
 }
 
-/// The known key that `name` is a slip of the fingers away from.
+/// The known key that is closest to `name`, if it is at most two edits away.
 fn nearest<'k>(name: &str, known: &[&'k str]) -> Option<&'k str> {
     let name = short(name).to_lowercase();
     let distance = |key: &&str| strsim::osa_distance(&key.to_lowercase(), &name);

@@ -94,7 +94,7 @@ pub(crate) fn check(entry: &Entry) -> Result<(), String> {
     check_held(selection, entry.indexes.iter().flat_map(Index::paths).chain(filtered))
 }
 
-/// A path outside the metadata would quietly find nothing in a metadata-only entry.
+/// Refuses paths that a metadata-only entry does not hold, because they would silently match nothing.
 pub(crate) fn check_held<'p>(
     selection: &Selection,
     paths: impl IntoIterator<Item = &'p FieldPath>,

@@ -1,4 +1,5 @@
-//! What a reader of the file needs beside the objects, and cannot ask a server for: the names of kinds, and their columns.
+//! Fetches the discovery data and CRD columns that are saved in the state file, because an offline reader
+//! cannot ask a server for them.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -14,13 +15,13 @@ use crate::{
     Cause, CauseKind, Collection, Discovery, ObjectKey, Resource, ServedResource, Store, Stores, catalogue,
 };
 
-/// They seldom change, and only an offline reader depends on them.
+/// How long fetched descriptions are reused. They seldom change, and only an offline reader depends on them.
 const LIFETIME: Duration = Duration::from_secs(3600);
-/// A save goes on without those that have not come by then.
+/// How long a save waits for descriptions before it goes on without them.
 const PATIENCE: Duration = Duration::from_secs(5);
 const REQUESTS_AT_ONCE: usize = 8;
 
-/// Each with the time when it was learnt.
+/// The known kinds and columns, each with the time at which it was fetched.
 #[derive(Debug, Default)]
 pub(super) struct Descriptions {
     kinds: Option<(Arc<Discovery>, Instant)>,
@@ -58,7 +59,7 @@ impl Descriptions {
 }
 
 impl Persistence {
-    /// Asks the server for those that are missing or old.
+    /// Fetches the descriptions that are missing or have expired.
     pub(super) async fn describe(&self, context: &Context, stores: Stores) {
         if !super::save::has_heard_from_server(&stores) {
             return;
@@ -104,7 +105,7 @@ async fn printer_columns(context: &Context, resource: &Resource) -> Result<Optio
     let is_final = |cause: &Cause| matches!(cause.kind(), CauseKind::Forbidden | CauseKind::NotServed);
     let definition = match lister.get("", &name).await {
         Ok(found) => found.and_then(|definition| definition.held_json().ok()),
-        // Some users may list and not get.
+        // A user may be allowed to list CRDs but not to get one, so try a list by name.
         Err(cause) if is_final(&cause) => whole_object(&lister, &ObjectKey::new("", name))
             .await
             .or_else(|cause| is_final(&cause).then_some(None).ok_or(cause))?,

@@ -13,7 +13,7 @@ use crate::{
     Cache, Cause, CauseKind, Discovery, Entry, Health, Resource, Scope, ServedResource, State, Store, Tier,
 };
 
-/// Puts together a cache that has no server. It begins at [`Cache::offline`].
+/// A builder for a cache that has no server. Get one from [`Cache::offline`].
 #[derive(Debug)]
 #[must_use]
 pub struct Offline {
@@ -29,10 +29,11 @@ struct NoServer {
 }
 
 impl Cache {
-    /// Begins a cache that shows the cluster as a state file has it, and sends nothing.
+    /// Returns a builder for a cache that shows the cluster as a state file has it, and sends no requests.
+    /// See [`persist`](crate::persist) for an example.
     ///
-    /// It has the file's entries, under their keys and with their selectors, and all are stale. Any other kind or namespace is
-    /// not watched, and cannot be added. Controllers and consistent reads refuse it.
+    /// The cache has the file's entries, with their keys and selectors, and all of them are stale. No other
+    /// kind or namespace can be added. Controllers and consistent reads refuse to work with it.
     pub fn offline(saved: SavedState) -> Offline {
         Offline {
             saved,
@@ -44,26 +45,27 @@ impl Cache {
 }
 
 impl Offline {
-    /// Gives the indexes of `entry` to the file's entry with its key, if there is one.
+    /// Adds the indexes of `entry` to the file's entry with the same key, if there is one. The file itself
+    /// holds no indexes.
     pub fn indexes_of(mut self, entry: Entry) -> Self {
         self.indexed.push(entry);
         self
     }
 
-    /// As [`CacheBuilder::relations`](crate::CacheBuilder::relations).
+    /// Maintains these relations, as [`CacheBuilder::relations`](crate::CacheBuilder::relations) does.
     #[cfg(feature = "graph")]
     pub fn relations(mut self, relations: crate::graph::Relations) -> Self {
         self.relations = Some(relations);
         self
     }
 
-    /// The kinds that the server had, without loading any object.
+    /// Returns the kinds that the server had when the file was saved, without loading any object.
     pub fn kinds(self) -> Discovery {
         let (header, saved) = parts_of(self.saved);
         kinds(discovery_of(&header.kinds), &saved).preferred()
     }
 
-    /// The cache, filled and started.
+    /// Loads the objects, and returns the cache, already started.
     ///
     /// # Errors
     /// If an entry of the file is damaged, or an index does not fit it.
@@ -96,7 +98,8 @@ impl Offline {
     }
 }
 
-/// The server may not have told its kinds before the file was saved.
+/// The kinds from discovery plus those of the saved entries. The file may have been saved before discovery
+/// answered.
 fn kinds(told: Discovery, saved: &[SavedEntry]) -> Discovery {
     let told = if told.resources().is_empty() { Discovery::builtin() } else { &told };
     let held = saved
@@ -115,7 +118,7 @@ fn is_not_served(saved: &SavedEntry) -> bool {
     saved.partitions.iter().any(|partition| partition.state() == PartitionState::NotServed)
 }
 
-/// `None` if the file knows nothing of it in any namespace.
+/// Recreates a saved entry. `None` if the file has no usable partition of it.
 fn entry_for(saved: &SavedEntry) -> Result<Option<Entry>, StateFileError> {
     let collection = saved.record.collection().map_err(|error| unusable_entry(&saved.record.key, error))?;
     let known_state = if is_not_served(saved) { PartitionState::NotServed } else { PartitionState::Synced };

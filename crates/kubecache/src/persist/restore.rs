@@ -1,4 +1,4 @@
-//! Loading the state file into the entries that it fits.
+//! Loads the state file into the entries whose settings match the saved ones.
 
 use std::sync::{Arc, atomic::Ordering};
 
@@ -11,7 +11,7 @@ use super::{Persistence, SavedState, StateFileError, StateFileErrorKind};
 use crate::{CauseKind, Discovery, Resource, ServedResource, store::LiveEntry};
 
 impl Persistence {
-    /// Has `entry` load what the file has for it, before it asks the server.
+    /// Makes `entry` load its objects from the file before it contacts the server.
     pub(crate) fn adopt(self: &Arc<Self>, entry: &Arc<LiveEntry>) {
         self.entry_was_added.notify_one();
         if self.settings.starts_cold {
@@ -36,13 +36,13 @@ impl Persistence {
         self.has_read.get_or_init(async || _ = tasks.spawn_blocking(move || reader.read()).await).await;
     }
 
-    /// All kinds that the server had, if the file has been read and tells.
+    /// All kinds that the server had, if the file has been read and includes them.
     #[cfg(feature = "server")]
     pub(crate) fn saved_kinds(&self) -> Option<Arc<Discovery>> {
         Some(self.descriptions.lock().kinds()).filter(|kinds| !kinds.resources().is_empty())
     }
 
-    /// The kinds that the file has objects of, and no entry has taken yet.
+    /// The kinds that have objects in the file which no entry has loaded yet.
     pub(crate) async fn unclaimed_kinds(self: &Arc<Self>, tasks: &Tasks) -> Discovery {
         if !self.settings.starts_cold {
             self.read_once(tasks).await;
@@ -72,7 +72,8 @@ impl Persistence {
         *self.unclaimed.lock() = allowed.map(|entry| (entry.record.key.clone(), Arc::new(entry))).collect();
     }
 
-    /// The entry with its key, or else any that fits, as one does that was spelt otherwise.
+    /// Finds the saved entry with the same key. If there is none, any saved entry with the same settings will
+    /// do, because the kind may have been saved under another spelling.
     fn saved_for(&self, informer: &EntryInformer) -> Option<Arc<SavedEntry>> {
         let (key, unclaimed) = (&informer.spec().key, self.unclaimed.lock().clone());
         if informer.context().state_file.is_distrusted() {
@@ -133,7 +134,7 @@ fn tell_misfit(key: &str, difference: &str) {
     tracing::info!(key, difference, "the state file's entry does not fit, and is ignored");
 }
 
-/// Loads the partitions that both have, and tells how many those are. This blocks.
+/// Loads the partitions that exist in both the entry and the file, and returns their number. This blocks.
 pub(super) fn fill(entry: &LiveEntry, saved: &SavedEntry) -> Result<usize, StateFileError> {
     let (record, resource) = (&saved.record, Resource::from(&saved.record.resource));
     if let Some(columns) = &record.printer_columns {

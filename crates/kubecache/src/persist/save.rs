@@ -1,4 +1,4 @@
-//! Saving the cache: now and then, and at shutdown.
+//! Saves the cache periodically and at shutdown.
 
 use std::{
     sync::{Arc, Weak, atomic::Ordering},
@@ -12,9 +12,11 @@ use tokio::{sync::OwnedMutexGuard, time::sleep};
 use super::{Persistence, StateFileError, StateFileErrorKind, describe::records_of};
 use crate::{Store, Stores, cache::Shared, catalogue::UNDISCOVERED, diagnostics::PartitionStatus};
 
-/// For this long, an entry that is added or opened can still start from the file.
+/// How long the file's entries stay in memory, so that an entry which is added or opened later can still
+/// start from them.
 const UNCLAIMED_LIFETIME: Duration = Duration::from_secs(300);
-/// Only a kind that has objects is described. One that takes longer is at the next routine save.
+/// How long a new entry gets to load before descriptions are fetched, since only kinds with objects are
+/// described. A slower entry is described at the next periodic save.
 const TIME_TO_LOAD: Duration = Duration::from_secs(3);
 const STOPPED: &str = "the cache was shut down";
 
@@ -31,7 +33,8 @@ impl Persistence {
                 let _ = settled_later.await;
                 this.unclaimed.lock().clear();
             };
-            // Shutdown asks the server nothing, and may come before the first routine save.
+            // Fetch descriptions early: the save at shutdown sends no requests, and may come before the first
+            // periodic save.
             let describe_early = async {
                 let _ = settled_at_first.await;
                 loop {
@@ -67,7 +70,7 @@ impl Persistence {
                 Some(Ok(saving)) => saving.await.err(),
                 _ => continue,
             };
-            // The same trouble would fill the log with a line a minute.
+            // Log a recurring failure only once, instead of at every save.
             if let Some(error) = failure.as_ref().filter(|error| Some(error.kind()) != last_failure) {
                 tracing::warn!("{error}");
             }
@@ -89,7 +92,7 @@ impl Persistence {
         self.turn_to_save.clone().lock_owned().await
     }
 
-    /// Freezes the views now, and writes them on another thread, whether or not the result is awaited.
+    /// Takes the snapshots now, and writes them on a blocking thread, whether or not the result is awaited.
     pub(super) fn begin_saving(
         &self,
         cache: &Shared,
@@ -104,7 +107,8 @@ impl Persistence {
     }
 
     fn contents(&self, cache: &Shared) -> Result<Contents, StateFileError> {
-        // These come first, since an entry leaves them only once its store has its objects.
+        // Copy these before taking the snapshots. An entry leaves `unclaimed` only after its store has the
+        // objects, so this order cannot miss both.
         let mut unclaimed = self.unclaimed.lock().clone();
         let (saved_at, live) = (SystemTime::now(), cache.stores());
         let views = live.freeze();
@@ -128,7 +132,8 @@ impl Persistence {
         if live.with_key(UNDISCOVERED).is_some() {
             entries.extend(unclaimed.into_values().map(EntryContents::Saved));
         }
-        // Objects whose rights were revoked must leave the disk, but a misspelt kind must not cost a good file.
+        // An empty file must be written when access was revoked, to remove those objects from disk. But a run
+        // that never had any objects, perhaps because of a misspelt kind, must not overwrite a good file.
         if !self.has_objects_on_disk.fetch_or(!entries.is_empty(), Ordering::Relaxed) && entries.is_empty() {
             return Err(nothing_to_save(
                 "no kind can be read, or only sensitive ones, which are saved only if Secrets are included",
@@ -146,7 +151,7 @@ impl Persistence {
 
     fn contents_of(&self, store: &Store, view: &Store) -> Option<EntryContents> {
         let (informer, collection) = (&store.live_entry()?.informer, view.collection());
-        // Until its kind is found, a name stands in for that.
+        // An unresolved entry has only a name in place of its resource, so it cannot be saved.
         if !informer.is_resolved() || (collection.is_sensitive() && !self.settings.includes_secrets) {
             return None;
         }
@@ -166,7 +171,8 @@ impl Persistence {
 
 pub(super) fn has_heard_from_server(stores: &Stores) -> bool {
     let mut partitions = stores.iter().flat_map(|store| store.reader().partitions());
-    // Beside single namespaces, the partition for all only repeats a refusal, which may come from the file too.
+    // After a fallback to single namespaces, the cluster-wide partition only records the 403. That may have
+    // come from the file too, so it does not prove that the server has answered.
     let is_refusal = |partition: &PartitionStatus| partition.excluded && partition.namespace.is_none();
     partitions.any(|partition| {
         partition.health.state().is_settled() && !is_unconfirmed(&partition) && !is_refusal(&partition)

@@ -65,7 +65,7 @@ impl Grants {
         })
     }
 
-    /// The namespaces that are named for `resource`.
+    /// The namespaces in which `resource` is granted explicitly.
     pub(super) fn namespaces(&self, resource: &Resource) -> BTreeSet<String> {
         self.on(resource).flat_map(|grant| &grant.namespaces).flatten().cloned().collect()
     }

@@ -1,10 +1,10 @@
-//! One viewer's SubjectAccessReviews: asked on demand, and remembered briefly.
+//! One viewer's SubjectAccessReviews, which are sent on demand and cached briefly.
 //!
-//! | Age of a decision | A read gets | And |
+//! | Age of the cached decision | What a read gets | Whether a new review starts |
 //! |---|---|---|
-//! | Under one period | It | |
-//! | Under two periods | It | A new review starts |
-//! | Older, or there is none | "Pending" | A new review starts |
+//! | Under one review period | The decision | No |
+//! | Under two periods | The decision | Yes |
+//! | Older, or there is none | "Pending" | Yes |
 
 mod memory;
 mod request;
@@ -37,8 +37,8 @@ pub(super) struct Reviews {
     permits: Arc<Semaphore>,
     runtime: Handle,
     pub(super) memory: Mutex<Memory>,
-    /// Changes when a decision does that a read has asked for by name, when no question is queued any more, and now and then
-    /// while many are.
+    /// Notifies waiting readers. It fires when a decision changes that is cluster-wide or for a namespace
+    /// that a read has named, when the queues run empty, and once a second while they do not.
     changes: watch::Sender<()>,
 }
 
@@ -68,7 +68,7 @@ impl Reviews {
         decision
     }
 
-    /// Calls `read` until it has met no pending review.
+    /// Calls `read` repeatedly, until a call finds no review pending.
     pub(super) async fn once_reviewed<T>(&self, mut read: impl FnMut() -> T) -> T {
         loop {
             let (mut changes, before) = (self.changes.subscribe(), self.memory.lock().pending_answers);
@@ -77,7 +77,7 @@ impl Reviews {
                 return answer;
             }
             drop(answer);
-            // One read may have started thousands of reviews, and is not repeated for each.
+            // One read may have started thousands of reviews, so let many finish before reading again.
             let began = Instant::now();
             while changes.changed().await.is_ok()
                 && self.memory.lock().is_anything_queued()
@@ -88,7 +88,7 @@ impl Reviews {
 
     pub(super) fn changed(&self) -> impl Future<Output = ()> + use<> {
         let mut changes = self.changes.subscribe();
-        // Whoever waits holds the viewer, and so the sender.
+        // This cannot fail, because the waiter holds the viewer, which owns the sender.
         async move { drop(changes.changed().await) }
     }
 
@@ -100,7 +100,7 @@ impl Reviews {
     }
 }
 
-/// Ends when the queue is empty, or the viewer has gone.
+/// Sends queued reviews until the queues are empty or the viewer has been dropped.
 async fn work(reviews: Weak<Reviews>) -> Option<()> {
     let (reviewer, permits) =
         reviews.upgrade().map(|reviews| (reviews.reviewer.clone(), reviews.permits.clone()))?;

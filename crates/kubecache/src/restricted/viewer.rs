@@ -1,4 +1,4 @@
-//! One viewer's rights, at work on one cache.
+//! Applies one viewer's rights to one cache.
 
 use std::{
     collections::BTreeSet,
@@ -60,13 +60,14 @@ impl Viewer {
         }
     }
 
-    /// The cluster's namespaces, if the cache watches them. With those, an allowed namespace that has no object of some
-    /// kind reads as empty.
+    /// The store of the cluster's namespaces, if the cache watches them. Knowing them lets an allowed
+    /// namespace read as empty when it has no objects of some kind.
     fn cluster_namespaces(&self) -> Option<Store> {
         self.cache.upgrade()?.stores().with_key("namespaces").cloned()
     }
 
-    /// Completes when the cluster's namespaces have loaded or failed, if they are loading now. Otherwise it never does.
+    /// Completes when the cluster's namespaces have loaded or failed, if they are loading now. Otherwise it
+    /// never does.
     pub(crate) fn namespaces_settled(&self) -> BoxFuture<'static, ()> {
         match self.cluster_namespaces().filter(|store| store.state() == State::Loading) {
             Some(store) => async move { drop(store.synced().await) }.boxed(),

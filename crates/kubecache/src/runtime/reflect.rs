@@ -1,4 +1,4 @@
-//! Keeps kube's own store equal to one of ours, and names the objects to reconcile.
+//! Mirrors one of our stores into kube-runtime's store, and yields the objects to reconcile.
 
 use std::sync::Arc;
 
@@ -16,13 +16,16 @@ use super::{
 };
 use crate::{Kind, Notice, Object, Store};
 
-/// What `applier` needs: kube's store of `K`, and a stream that fills it and names the objects to reconcile.
+/// Returns the two things that kube-runtime's `applier` needs: a reflector store of `K`, and a stream that
+/// fills that store and yields the objects to reconcile.
 ///
-/// `triggers` is a subscription to `store`. Its filters and quieting drop triggers only: kube's store follows
-/// every change, and is up to date before each trigger. Every object is triggered after each `InitDone`.
+/// `triggers` is a subscription to `store`. Its filters only decide which changes trigger a reconcile. The
+/// reflector store receives every change, and is up to date before each trigger. Every object is triggered
+/// after each `InitDone`.
 ///
-/// An object that is no longer watched, or does not fit `K`, leaves kube's store, so that it is not reconciled from its
-/// past. One that does not fit is logged, and is no error of the stream, which would pause every other trigger.
+/// An object that is no longer watched, or cannot be decoded as `K`, is removed from the reflector store, so
+/// that it is not reconciled from an old version. A decoding failure is only logged, because an error in the
+/// stream would pause all other triggers.
 pub fn reflect<K: Kind + Clone>(
     store: &Store<K>,
     triggers: Subscribe<K>,
@@ -31,7 +34,8 @@ pub fn reflect<K: Kind + Clone>(
     let copy = KubeStore { reader: reader.clone(), writer };
     let state = (Follower::new(store), triggers.skip_initial().start(), copy);
     let rounds = stream::unfold(state, |(mut follower, mut triggers, mut copy)| async {
-        // The triggers are taken first, so the changes that are taken next include theirs. Only those are written.
+        // Take the triggers before the changes. The changes then include those behind the triggers, so kube's
+        // store is up to date when a trigger is yielded.
         let triggered = take_triggers(&mut follower, &mut triggers).await?;
         let mut requests = Vec::new();
         for update in follower.take_round().await {
@@ -43,7 +47,7 @@ pub fn reflect<K: Kind + Clone>(
     (reader, yielding(rounds.flatten()))
 }
 
-/// Waits until either has news. `None` once the store has gone.
+/// Waits for a trigger or a change, and returns all waiting triggers. `None` once the store has stopped.
 async fn take_triggers<K: Kind>(
     follower: &mut Follower<K>,
     triggers: &mut Subscription<K>,
@@ -101,7 +105,8 @@ impl<K: Kind + Clone> KubeStore<K> {
         tokio::task::consume_budget().await;
     }
 
-    /// kube's store removes by a whole object, which only it is sure to have in a form that fits `K`.
+    /// kube's store needs a decoded object to remove one. Ours may not decode as `K`, so this passes kube's
+    /// own copy.
     fn remove(&mut self, object: &Object<K>) {
         if let Some(held) = self.reader.get(&reference_to(object)) {
             self.writer.apply_watcher_event(&Event::Delete(Arc::unwrap_or_clone(held)));

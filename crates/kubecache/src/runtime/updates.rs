@@ -1,4 +1,4 @@
-//! What a second store must do to follow one of ours, in kube-runtime's terms but not yet decoded.
+//! Turns a store's changes into the updates that a kube-runtime store needs, without decoding them yet.
 
 use std::time::Duration;
 
@@ -10,11 +10,12 @@ use crate::{Change, DeleteReason, Notice, Object, State, Store};
 const PAGE: usize = 256;
 
 pub(super) enum Update<K> {
-    /// With a frozen view that can be read as a whole, or whose kind is not served.
+    /// Replace all objects with those of this frozen view. It is either fully readable, or its kind is not
+    /// served.
     Reset(Store<K>),
     /// An add, an update, or a real deletion.
     Change(Change<K>),
-    /// The object may well exist still.
+    /// The object is no longer watched, but may still exist.
     Unwatched(Object<K>),
     Lost {
         code: u16,
@@ -33,7 +34,7 @@ struct Round<K> {
     has_reset: bool,
     needs_reset: bool,
     has_complained: bool,
-    /// Those of the round that is under way.
+    /// The updates collected in the current round.
     updates: Vec<Update<K>>,
     has_lost_objects: bool,
 }
@@ -51,12 +52,12 @@ impl<K: 'static> Follower<K> {
         Self { notices: store.subscribe().states().start(), round }
     }
 
-    /// `None` once the store has gone. It is safe to cancel.
+    /// Waits for the next notice. `None` once the store has stopped. This is cancel safe.
     pub(super) async fn until_news(&mut self) -> Option<()> {
         self.notices.next().await.map(|notice| self.round.take_in(notice))
     }
 
-    /// All that waits is one round, so that a lost namespace is one error and one reset.
+    /// Takes all waiting notices as one round, so that a lost namespace causes only one error and one reset.
     pub(super) async fn take_round(&mut self) -> Vec<Update<K>> {
         // What is reconciled must never come from a state file.
         if let Some(entry) = self.round.store.live_entry()
@@ -67,7 +68,8 @@ impl<K: 'static> Follower<K> {
         for_each_waiting(&mut self.notices, |notice| self.round.take_in(notice)).await;
         let updates = self.round.end();
         if let Some(Update::Reset(view)) = updates.last() {
-            // The view may hold an object whose add is still unread, and would cancel against its delete.
+            // Subscribe again from the view. It may hold an object whose add is still unread in the old
+            // subscription, where that add and a later delete would cancel out.
             self.notices = self.round.store.subscribe().states().since(view.reader()).start();
         }
         updates
@@ -123,7 +125,8 @@ impl<K> Round<K> {
                     self.has_complained = true;
                     updates.push(Update::Lost { code: error.http_hint(), message: error.to_string() });
                 }
-                // Unlike rights that are revoked, a CRD that is deleted takes its objects along.
+                // When a CRD is deleted its objects are really gone, so the store is reset to empty. When
+                // rights are revoked they still exist.
                 let is_not_served = |partition: &crate::diagnostics::PartitionStatus| {
                     partition.health.state() == State::NotServed
                 };

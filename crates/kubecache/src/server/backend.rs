@@ -25,7 +25,8 @@ use crate::{
 
 /// How long a request waits for the real server to say which kinds it has.
 const PATIENCE: Duration = Duration::from_secs(3);
-/// A cluster is upgraded while it is served.
+/// How long the server's `/version` is reused. It expires because the cluster may be upgraded while the cache
+/// runs.
 const VERSION_LIFETIME: Duration = Duration::from_secs(300);
 
 #[derive(Debug)]
@@ -33,7 +34,7 @@ pub(super) struct CacheBackend {
     cache: Cache,
     opens_kinds: bool,
     columns: Arc<ColumnsByEntry>,
-    /// With the time when the real server was last asked.
+    /// The server's `/version`, and the time at which it was last requested.
     version: Mutex<Option<(Value, Instant)>>,
     /// Started by the first client that asks for discovery.
     keeps_discovery_current: OnceLock<Arc<Task>>,
@@ -59,7 +60,7 @@ impl CacheBackend {
         Self { cache, opens_kinds, columns, version, keeps_discovery_current }
     }
 
-    /// The last answer, unless that is not `good_enough`.
+    /// Returns the last discovery result if it is `good_enough`, and otherwise runs discovery again.
     async fn discovery(&self, good_enough: impl Fn(&Discovery) -> bool) -> Result<Arc<Discovery>, Cause> {
         let discovery = &self.cache.0.context.discovery;
         if let Some(known) = discovery.known().filter(|known| good_enough(known)) {
@@ -72,7 +73,7 @@ impl CacheBackend {
             .map_err(|cause| not_yet(format!("the real server does not say which kinds it has: {cause}")))
     }
 
-    /// What the state file tells, for while the server is away.
+    /// The kinds in the state file, which are used while the server is unreachable.
     fn saved_discovery(&self) -> Option<Arc<Discovery>> {
         #[cfg(feature = "persist")]
         return self.cache.0.defaults.persistence.as_ref()?.saved_kinds();
@@ -109,7 +110,8 @@ impl CacheBackend {
     async fn open_new(&self, kind: &Resource) -> Result<OpenStore, Cause> {
         let known = self.cache.0.context.discovery.known();
         let preferred = known.as_deref().unwrap_or(Discovery::builtin()).preferred_version_of(kind);
-        // The entry without a version is the one that the program, `all_kinds` and a state file share.
+        // For the preferred version, open the entry without a version in its name, which the program,
+        // `all_kinds` and the state file also use.
         let opened = match preferred.is_some_and(|preferred| preferred.resource == *kind) {
             true => self.open(&catalogue::qualified_name(kind)).await?,
             false => self.open(&catalogue::versioned_name(kind)).await?,
@@ -125,7 +127,8 @@ impl CacheBackend {
         self.cache.stores().iter().filter(|store| holds(store, api_version, plural)).cloned().collect()
     }
 
-    /// The entries that were given by name, and have yet to look that up. Any of them may hold the kind that is asked for.
+    /// The entries that were given by name and are still waiting for discovery. Any of them may turn out to
+    /// hold the requested kind.
     fn unresolved(&self) -> Vec<Store> {
         let is_unresolved = |store: &&Store| {
             store.state() == State::Loading
@@ -148,14 +151,14 @@ impl CacheBackend {
     }
 }
 
-/// Or for a short while.
+/// Waits until the store's resource is known, for at most `PATIENCE`.
 async fn until_resolved(store: &Store) {
     let Some(informer) = store.live_entry().map(|entry| &entry.informer) else { return };
     let mut writes = informer.writes();
     let resolved = async {
         while !informer.is_resolved() && store.state() == State::Loading && writes.changed().await.is_ok() {}
     };
-    // The caller looks at the outcome.
+    // A timeout is ignored here, because the caller checks whether the resource is known.
     let _ = timeout(PATIENCE, resolved).await;
 }
 

@@ -21,7 +21,8 @@ use crate::{Object, ReadError, store::LiveEntry};
 /// After a request for a Table, its CRD is watched for this long.
 const LIFETIME: Duration = Duration::from_secs(300);
 
-/// By the entry's address, which stays taken for as long as the task that sends holds the entry.
+/// The current columns of each entry, keyed by the entry's address. The task that updates them holds the
+/// entry, so the address cannot be reused while that task runs.
 #[derive(Debug, Default)]
 pub(crate) struct ColumnsByEntry(Mutex<HashMap<usize, watch::Receiver<Option<Columns>>>>);
 
@@ -47,7 +48,7 @@ fn follow(entry: &Arc<LiveEntry>) -> watch::Receiver<Option<Columns>> {
         }
         drop(sender);
     };
-    // The cache's shutdown must not wait for it.
+    // This is not one of the cache's own tasks, because shutdown must not wait for it.
     tokio::spawn(task);
     latest
 }

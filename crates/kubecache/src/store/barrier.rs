@@ -10,10 +10,11 @@ use super::{LiveEntry, cannot_wait_for_writes};
 use crate::{Object, ReadErrorKind, Store, WaitError};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
-/// As good as for ever, and safe to add to the present.
+/// Effectively unlimited, but small enough to add to an `Instant` without overflow.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
-/// A wait until a store has all that the server had when the wait began. Await it.
+/// A future from [`Store::caught_up`]. It completes when the store has everything that the server had when
+/// the wait began.
 #[derive(Debug)]
 #[must_use = "this does nothing until it is awaited"]
 pub struct Barrier {
@@ -23,19 +24,22 @@ pub struct Barrier {
 }
 
 impl<K> Store<K> {
-    /// Waits until the store shows every write that anyone has finished by now. It costs one small list. If the kind is
-    /// quiet, it also takes a second or so, and for Events or before Kubernetes 1.31 perhaps a relist.
+    /// Waits until the store shows every write that any client has completed by now. This costs one small
+    /// list request. If the kind rarely changes, it also takes about a second. For Events, or before
+    /// Kubernetes 1.31, it may cause a relist.
     ///
-    /// A frozen, fresh or fake store has no server to catch up with, and returns at once. On a restricted view it fails.
+    /// A frozen, fresh or fake store has no server to catch up with, so the wait ends at once. On a
+    /// restricted view it fails.
     pub fn caught_up(&self) -> Barrier {
         Barrier { store: self.untyped(), namespace: None, timeout: DEFAULT_TIMEOUT }
     }
 
-    /// Like [`get`](Self::get), once the store holds the writes to this object that went through the
-    /// [cached client](crate::Cache::cached_client). See [`Query::consistent`](crate::Query::consistent).
+    /// Like [`get`](Self::get), but first waits until the store shows the writes to this object that were
+    /// made through the [cached client](crate::Cache::cached_client). See
+    /// [`Query::consistent`](crate::Query::consistent).
     ///
     /// # Errors
-    /// If that cannot be made sure of, or the namespace cannot be read.
+    /// If those writes cannot be confirmed in time, or the namespace cannot be read.
     pub async fn get_consistent(&self, namespace: &str, name: &str) -> Result<Option<Object<K>>, WaitError> {
         if self.is_restricted() {
             return Err(cannot_wait_for_writes(self.key()));
@@ -64,7 +68,7 @@ impl LiveEntry {
         self.informer.until_own_writes_show(namespace, name, DEFAULT_TIMEOUT).await
     }
 
-    /// Has a real list replace whatever comes from a state file, and waits for that.
+    /// If any objects came from a state file, triggers a real list and waits for it.
     pub(crate) async fn until_listed(
         &self,
         namespace: Option<&str>,
@@ -78,7 +82,7 @@ impl LiveEntry {
 }
 
 impl Barrier {
-    /// Only in this namespace.
+    /// Waits only for this namespace.
     pub fn namespace(mut self, namespace: &str) -> Self {
         self.namespace = Some(namespace.into());
         self
@@ -104,7 +108,7 @@ impl IntoFuture for Barrier {
             let (namespace, deadline) = (self.namespace.as_deref(), Instant::now() + self.timeout);
             entry.until_listed(namespace, self.timeout).await?;
             if !self.store.state().is_settled() {
-                // This also starts it ahead of its tier.
+                // This also starts the entry if its tier has not started yet.
                 entry
                     .orchestrator
                     .synced(self.store.key(), namespace)

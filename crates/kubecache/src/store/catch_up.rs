@@ -17,18 +17,19 @@ use tokio::time::Instant;
 
 use crate::{Collection, FieldPath, FieldSelector, ObjectKey, State, Store, WaitError};
 
-/// The entry's own watch often gets there within this long, and then the server need not be asked.
+/// How long to wait before asking the server. The entry's own watch often delivers the write within this
+/// time.
 const BEFORE_ASKING: Duration = Duration::from_millis(50);
 const BETWEEN_ASKS: Duration = Duration::from_secs(1);
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// A wait for a store to reflect a write. Await it.
+/// A future from [`Store::caught_up_with`] that completes when the store reflects a write.
 #[derive(Debug)]
 #[must_use = "this does nothing until it is awaited"]
 pub struct CatchUp {
     store: Store,
     key: ObjectKey,
-    /// The written object's `apiVersion` and `kind`, if it tells them.
+    /// The written object's `apiVersion` and `kind`, if it has them.
     written_type: Option<(String, String)>,
     uid: String,
     version: String,
@@ -48,14 +49,16 @@ pub enum CaughtUp {
 }
 
 impl<K> Store<K> {
-    /// Waits until the store has reached `written`, the server's response to a write.
+    /// Waits until the store shows `written` or a later version. `written` is the server's response to a
+    /// write.
     ///
-    /// If it times out, nothing remembers the write, and a retry may read the store from before. A reconciler should
-    /// write through the [cached client](crate::Cache::cached_client) instead, and read
-    /// [consistently](crate::Query::consistent).
+    /// If the wait times out, the write is not recorded anywhere, so a retry may read the state from before
+    /// it. A reconciler should instead write through the [cached client](crate::Cache::cached_client), and
+    /// read [consistently](crate::Query::consistent).
     ///
-    /// If the write leaves the object outside the entry's selectors, no event need ever come. The server is then
-    /// asked whether an earlier one is still on its way, which takes a second or so.
+    /// If the written object does not match the entry's selectors, the watch may never send an event for it.
+    /// The cache then asks the server whether an earlier event is still on its way, which takes about a
+    /// second.
     pub fn caught_up_with<T: kube_client::Resource + Serialize>(&self, written: &T) -> CatchUp {
         let collection = self.collection();
         let namespace = written.namespace().filter(|_| collection.resource().is_namespaced());
@@ -75,7 +78,8 @@ impl<K> Store<K> {
         }
     }
 
-    /// Whether an object passes the entry's selectors, and is in its shard. In doubt this says no.
+    /// Whether an object matches the entry's selectors and is in its shard. Returns false when that is
+    /// uncertain.
     pub(crate) fn selects(&self, object: &Value) -> bool {
         let lister = self.live.as_ref().and_then(|entry| entry.informer.lister());
         let (collection, by_server) =
@@ -92,7 +96,8 @@ impl<K> Store<K> {
     }
 }
 
-/// `by_server` are those of the local fields that the server applies. In doubt this says no, and the server is asked.
+/// Whether `json` matches the field selectors. `by_server` holds the local terms that the server applies.
+/// Returns false when that is uncertain, which makes the caller ask the server.
 fn matches_fields(collection: &Collection, by_server: &FieldSelector, json: &Value) -> bool {
     let values_at = |path: &FieldPath| path.find(json).into_iter().cloned().collect();
     // To the server, a missing field has its zero value.
@@ -117,11 +122,13 @@ impl CatchUp {
         self
     }
 
-    /// The inner error says why it is too early. Once the store has reached `last_event`, it has had all events about
-    /// the object up to the write.
+    /// Checks whether the store reflects the write. The outer error is final, and the inner one means "not
+    /// yet". Once the store has reached the version `last_event`, it has received every event about the
+    /// object up to the write.
     fn verdict(&self, last_event: &str) -> Result<Result<CaughtUp, WaitError>, WaitError> {
         let (entry, namespace) = (self.store.key(), self.key.namespace());
-        // The version is read first, so that the object is at least as new as it says.
+        // Read the partition's version before the object, so that the object is at least as new as that
+        // version.
         let partition = self
             .store
             .partition_for(namespace)
@@ -148,7 +155,8 @@ impl CatchUp {
         self.store.partition_for(self.key.namespace())?.resource_version
     }
 
-    /// Versions of two kinds cannot be compared, so waiting would give an answer by chance.
+    /// Fails if the write was to another kind. The resourceVersions of different kinds cannot be compared, so
+    /// the wait would end at an arbitrary time.
     fn check_kind(&self) -> Result<(), WaitError> {
         let Some((api_version, kind)) = &self.written_type else { return Ok(()) };
         let (entry, collection) = (self.store.key(), self.store.collection());
@@ -176,8 +184,8 @@ impl CatchUp {
         explained(WaitError::of_partition(self.store.key(), partition), problem)
     }
 
-    /// Asks the server for the version that the store must reach, to have had every event about the object that
-    /// precedes the write.
+    /// Asks the server for the version that the store must reach, to have had every event about the object
+    /// that precedes the write.
     async fn ask_for_last_event(&self, informer: &EntryInformer) -> String {
         tokio::time::sleep(BEFORE_ASKING).await;
         loop {
@@ -206,7 +214,8 @@ impl IntoFuture for CatchUp {
             if entry.informer.is_resolved() {
                 self.check_kind()?;
             }
-            // The versions in a state file may be those of another cluster.
+            // Wait for a real list first, because the resourceVersions in a state file may be those of
+            // another cluster.
             let began = Instant::now();
             entry.until_listed(Some(self.key.namespace()), self.timeout).await?;
             let mut writes = entry.informer.writes();

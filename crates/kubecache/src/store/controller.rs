@@ -1,4 +1,4 @@
-//! A store, as a controller needs it.
+//! Adapts a store to the `Input` trait of `kubecache-controller`.
 
 use std::{sync::Arc, time::Duration};
 
@@ -12,7 +12,9 @@ use tokio::{sync::watch, time::Instant};
 
 use crate::{Object, ObjectKey, Store, WaitError};
 
-/// One kind that fails must not hold a controller up for good. Those that it has declared still do.
+/// How long a controller waits for real lists to replace the state file. It is limited so that one failing
+/// kind cannot block the controller for ever. The stores that the controller has declared are still waited
+/// for.
 const LISTS_PATIENCE: Duration = Duration::from_secs(30);
 
 impl<K> Watched<K> for Store<K> {
@@ -86,7 +88,7 @@ impl Input for StoreInput {
     }
 
     fn client(&self) -> Option<Client> {
-        // Each request takes the cache's client anew, since that can be replaced.
+        // Look the client up for each request, because `Cache::replace_client` may have changed it.
         let source = self.0.live_entry()?.client.clone()?;
         let namespace = source.client().default_namespace().to_owned();
         let send = move |request| {

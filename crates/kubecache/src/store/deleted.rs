@@ -12,26 +12,55 @@ use serde_json::Value;
 use super::Restriction;
 use crate::{IndexKey, Object, ObjectKey, ReadError, ReadErrorKind, Store, Verb};
 
-/// A store together with its lately deleted objects, from [`Store::with_deleted`]. A living object always comes before a deleted one.
+/// Lookups in a store that also find recently deleted objects. Get one from [`Store::with_deleted`]. An
+/// existing object always takes precedence over a deleted one.
 ///
-/// An object counts as deleted if the watch has said so, if it has left the entry's selectors, or if a relist did not find it. One
-/// that is merely no longer watched does not, and the deleted objects of a namespace go with the right to read it.
+/// ```
+/// # use k8s_openapi::api::core::v1::Pod;
+/// # use kubecache::{Cache, Entry};
+/// use std::time::Duration;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let api = kubecache_testkit::FakeApi::new();
+/// # let pod = |namespace: &str, name: &str, node: &str| serde_json::json!({
+/// #     "apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": node},
+/// #     "metadata": {"namespace": namespace, "name": name, "labels": {"app": "web"}},
+/// # });
+/// # api.load([pod("blog", "web-0", "n1"), pod("shop", "web-0", "n1"), pod("shop", "web-1", "n2")])?;
+/// let entry = Entry::of::<Pod>().keep_deleted(Duration::from_secs(60));
+/// let cache = Cache::builder(api.client()).entry(entry).build()?;
+/// cache.start();
+/// cache.all_synced().await?;
+///
+/// let pods = cache.store::<Pod>()?;
+/// api.delete("pods", "shop", "web-0")?;
+/// pods.caught_up().await?;
+/// assert!(pods.get("shop", "web-0")?.is_none());
+/// assert!(pods.with_deleted()?.get("shop", "web-0")?.unwrap().is_deleted());
+/// # Ok(())
+/// # }
+/// ```
+///
+/// An object counts as deleted if the watch reported its deletion, if it stopped matching the entry's
+/// selectors, or if a relist did not find it. An object that is only no longer watched does not count. When a
+/// namespace can no longer be read, neither can its deleted objects.
 pub struct WithDeleted<K = Value> {
     store: Store<K>,
     deleted: Arc<DeletedObjects>,
 }
 
-/// An object that is living or deleted.
+/// An object that a [`WithDeleted`] lookup has found, which either exists or was recently deleted.
 #[non_exhaustive]
 pub struct Sighting<K = Value> {
     /// The object, or its last known state.
     pub object: Object<K>,
-    /// When the cache heard that it is gone. `None` if it is living, as one that is still terminating is.
+    /// When the cache learned of the deletion. `None` if the object still exists, even if it is terminating.
     pub gone_since: Option<SystemTime>,
 }
 
 impl<K> Sighting<K> {
-    /// Whether it is gone.
+    /// Whether the object has been deleted.
     pub fn is_deleted(&self) -> bool {
         self.gone_since.is_some()
     }
@@ -46,10 +75,11 @@ impl<K> Sighting<K> {
 }
 
 impl<K> Store<K> {
-    /// Lookups that also find the objects which its entry [keeps after their deletion](crate::Entry::keep_deleted).
+    /// Returns lookups that also find the objects which the entry [keeps after their
+    /// deletion](crate::Entry::keep_deleted).
     ///
     /// # Errors
-    /// If the entry keeps none, or the store is frozen, fresh or fake.
+    /// If the entry was not given `keep_deleted`, or the store is frozen, fresh or fake.
     pub fn with_deleted(&self) -> Result<WithDeleted<K>, ReadError> {
         let problem = "it keeps no deleted objects; give its entry `keep_deleted`, and ask the live store";
         let deleted = self.entry_behind().and_then(|entry| entry.informer.deleted().cloned());
@@ -59,10 +89,11 @@ impl<K> Store<K> {
     }
 }
 
-// Each lookup asks the store first, so that an object which is deleted meanwhile is among the deleted ones. It asks again after
-// a miss, for one that has come back to the entry's selectors meanwhile.
+// Each lookup checks the store before the deleted objects, so that an object which is deleted between the two
+// checks is still found. After a miss it checks the store again, for an object that has just started to match
+// the entry's selectors again.
 impl<K> WithDeleted<K> {
-    /// The living object of this name, or else the last one that had it.
+    /// Returns the existing object with this name, or else the last deleted one that had the name.
     ///
     /// # Errors
     /// As [`Store::get`].
@@ -76,7 +107,7 @@ impl<K> WithDeleted<K> {
         }
     }
 
-    /// The object with this uid, living or deleted.
+    /// Returns the object with this uid, whether it exists or was deleted.
     ///
     /// # Errors
     /// As [`Store::by_uid`], if there is no deleted one either.
@@ -90,9 +121,11 @@ impl<K> WithDeleted<K> {
         }
     }
 
-    /// The objects with a key in `index` that starts with these components: the living ones by namespace and name, and then
-    /// the deleted ones, the latest first. A pod that has finished is living until it is deleted, and still has
-    /// the address that it had.
+    /// Returns the objects whose key in `index` starts with these components. Existing objects come first,
+    /// sorted by namespace and name, and then deleted ones, the most recent first.
+    ///
+    /// If you index pods by IP, note that a completed pod still exists and still has its old address, which
+    /// another pod may have by now.
     ///
     /// # Errors
     /// As [`Query::exact`](crate::Query::exact), also if the index fails on a deleted object.
@@ -113,7 +146,7 @@ impl<K> WithDeleted<K> {
             .collect())
     }
 
-    /// The deleted objects alone, the latest first.
+    /// Returns only the deleted objects, the most recent first.
     ///
     /// # Errors
     /// As [`Store::list`].
@@ -129,8 +162,8 @@ impl<K> WithDeleted<K> {
             .collect())
     }
 
-    /// Tells whether a deleted object's namespace can be read now. A restricted store's own coverage would not do, since it may
-    /// lack a namespace that has no living object.
+    /// Returns a test for whether a deleted object's namespace can be read now. It does not use a restricted
+    /// store's own coverage, which may lack a namespace that has only deleted objects.
     fn readability(&self) -> impl Fn(&Object) -> bool {
         let coverage =
             self.store.entry_behind().map(|entry| entry.informer.store().coverage()).unwrap_or_default();

@@ -1,4 +1,4 @@
-//! Bodies on demand.
+//! Fetches whole objects on demand, for stores that hold only metadata.
 
 use futures::StreamExt;
 use kubecache_informer::internal::BodyError;
@@ -8,7 +8,7 @@ use crate::{Cause, CauseKind, Object, ObjectKey, ReadError, Store};
 
 const FETCHES_AT_ONCE: usize = 8;
 
-/// Why an object's body could not be had.
+/// The reason why [`Store::fetch`] could not return an object.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum FetchError {
@@ -19,9 +19,9 @@ pub enum FetchError {
     #[error("cannot fetch {}: {cause}; {}", kubecache_diagnostics::printable(&object.to_string()), remedy(cause))]
     #[non_exhaustive]
     Request {
-        /// Which object it is.
+        /// The object's namespace and name.
         object: ObjectKey,
-        /// What went wrong.
+        /// The reason why the request failed.
         cause: Cause,
     },
 }
@@ -42,12 +42,16 @@ impl FetchError {
 }
 
 impl<K> Store<K> {
-    /// One object with its body. A metadata-only store asks the server, unless it remembers the body of
-    /// the watched version or a later one; concurrent calls share a request. So a frozen one may give a body that
-    /// is newer than its metadata, or `None` if the object is gone by now. Any other store just [gets](Self::get) it.
+    /// Returns one whole object, even if the store holds only metadata.
+    ///
+    /// A metadata-only store requests the object from the server, unless it has already fetched the watched
+    /// version or a later one. Concurrent calls share one request. A frozen metadata-only store may therefore
+    /// return a version that is newer than its metadata, or `None` if the object is gone by now. For any
+    /// other store this is the same as [`get`](Self::get).
     ///
     /// # Errors
-    /// If the store cannot be read, or the request fails. On a restricted view, also if the viewer may not `get` there.
+    /// If the store cannot be read, or the request fails. On a restricted view, also if the viewer may not
+    /// `get` there.
     pub async fn fetch(&self, namespace: &str, name: &str) -> Result<Option<Object<K>>, FetchError> {
         if let Some(restriction) = &self.restriction {
             restriction.check_get(namespace).await?;
@@ -64,8 +68,9 @@ impl<K> Store<K> {
         }
     }
 
-    /// [Fetches](Self::fetch) many, eight at a time, ahead of code that cannot wait. The results are in the
-    /// order of the keys, and keep their bodies whatever the budget.
+    /// [Fetches](Self::fetch) many objects, eight at a time. Use it to prepare for synchronous code, such as
+    /// a template. The results are in the order of `keys`, and stay whole even if they exceed the entry's
+    /// body budget.
     pub async fn fetch_all(
         &self,
         keys: impl IntoIterator<Item = ObjectKey>,

@@ -1,4 +1,4 @@
-//! What a live store has besides its objects.
+//! The state that all live stores of one entry share.
 
 use std::sync::Arc;
 
@@ -17,7 +17,7 @@ pub(crate) struct LiveEntry {
     pub(super) relations: Option<crate::graph::Relations>,
     #[cfg(feature = "table")]
     pub(super) tables: parking_lot::Mutex<Vec<super::table::SharedTable>>,
-    /// What a state file has told of its CRD.
+    /// The parts of the kind's CRD that were loaded from a state file.
     #[cfg(any(feature = "persist", feature = "table"))]
     pub(crate) saved_definition: std::sync::OnceLock<serde_json::Value>,
     /// Only a named cache has metrics.
@@ -47,7 +47,7 @@ impl LiveEntry {
         }
     }
 
-    /// Checks that all of them could be added.
+    /// Checks that all these indexes could be added, without adding any.
     pub(crate) fn check_indexes(&self, new: &[Index]) -> Result<(), SetupError> {
         let view = self.informer.store().view();
         for index in new.iter().filter(|index| !view.indexes().contains(index)) {

@@ -1,4 +1,4 @@
-//! A get that tells how far it can be trusted.
+//! A `get` that also reports whether the answer is stale.
 
 use std::fmt;
 
@@ -6,17 +6,17 @@ use serde_json::Value;
 
 use crate::{Health, Object, ReadError, Store};
 
-/// What a store knew of one name at one moment.
+/// The result of [`Store::lookup`]: an object or its absence, and whether that answer is stale.
 #[non_exhaustive]
 pub struct Lookup<K = Value> {
-    /// `None` if the entry does not hold it.
+    /// The object, or `None` if the entry does not hold it.
     pub object: Option<Object<K>>,
-    /// Since when and why the answer may be out of date. `None` if its namespace was being watched.
+    /// Since when and why the answer may be out of date. `None` if the namespace's watch was healthy.
     pub stale: Option<Health>,
 }
 
 impl<K> Store<K> {
-    /// Like [`get`](Self::get), and tells whether the answer is stale, be it an object or its absence.
+    /// Like [`get`](Self::get), but also reports whether the answer is stale. An absence can be stale too.
     ///
     /// # Errors
     /// As [`get`](Self::get).

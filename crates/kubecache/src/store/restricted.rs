@@ -12,7 +12,8 @@ use kubecache_sync::internal::{explained, start_now};
 use super::LiveEntry;
 use crate::{ReadError, State, Store, Verb, WaitError, restricted::Viewer};
 
-/// A restricted store is never `live` itself, so whatever is not written for it here finds no way to the cache.
+/// The extra state of a restricted store. Such a store has `live` set to `None`, so a method that does not
+/// handle restrictions explicitly cannot reach the full cache by accident.
 pub(super) struct Restriction {
     pub(super) reader: Arc<RestrictedReader>,
     pub(super) viewer: Arc<Viewer>,
@@ -21,7 +22,7 @@ pub(super) struct Restriction {
 }
 
 impl<K> Store<K> {
-    /// This must be one of a cache's own stores, or a frozen copy of one.
+    /// Restricts this store to `viewer`. It must be one of a cache's own stores, or a frozen copy of one.
     pub(crate) fn for_viewer(&self, viewer: &Arc<Viewer>) -> Self {
         let reader = RestrictedReader::new(self.reader.clone(), viewer.clone());
         let reader = Arc::new(if self.live.is_some() { reader } else { reader.frozen() });
@@ -85,7 +86,8 @@ impl Restriction {
     }
 }
 
-/// Such a wait may have the entry list again, and how long it takes tells of writes that are not the viewer's.
+/// The error for a wait for writes on a restricted view. Such a wait could trigger a relist, and its duration
+/// would reveal other users' writes.
 pub(crate) fn cannot_wait_for_writes(key: &str) -> WaitError {
     let problem = format!(
         "a restricted view of {key} cannot wait for writes; wait on the cache's own store, and then read this one"

@@ -16,7 +16,8 @@ use kubecache_table::{
 use super::{LiveEntry, Restriction};
 use crate::{CallbackError, Object, Store};
 
-/// A table that somebody may still hold. This keeps neither it nor its columns' closures alive.
+/// A weak reference to a table, so that callers who ask for the same columns can share it. It keeps neither
+/// the table nor its columns' closures alive.
 pub(super) struct SharedTable {
     /// The columns that were asked for beside the kind's own.
     added: Weak<[Column]>,
@@ -25,24 +26,51 @@ pub(super) struct SharedTable {
 
 #[cfg(feature = "server")]
 impl LiveEntry {
-    /// Yields its kind's columns, and again whenever they differ.
+    /// Yields the kind's columns, and yields them again whenever they change.
     pub(crate) fn follow_columns(self: &Arc<Self>) -> futures::stream::BoxStream<'static, Columns> {
         columns::follow(self.clone()).boxed()
     }
 }
 
 impl<K> Store<K> {
-    /// Its table, with the columns that `kubectl get -o wide` shows. Await it to have its rows made.
+    /// Returns a live table of this store, with the columns that `kubectl get -o wide` shows. Await the table
+    /// to wait until its rows have been computed.
     ///
-    /// All who ask a live store for its table share one, which is kept up to date until the last of them drops it. The
-    /// columns of a custom resource come from its CRD, which needs the rights to `list` and `watch` that. Without them, and
-    /// for a frozen or fake store, it has only [Name and Age](Columns::why_incomplete).
+    /// ```
+    /// # use k8s_openapi::api::core::v1::Pod;
+    /// # use kubecache::{Cache, Entry};
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let api = kubecache_testkit::FakeApi::new();
+    /// # let pod = |namespace: &str, name: &str, node: &str| serde_json::json!({
+    /// #     "apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": node},
+    /// #     "metadata": {"namespace": namespace, "name": name, "labels": {"app": "web"}},
+    /// # });
+    /// # api.load([pod("blog", "web-0", "n1"), pod("shop", "web-0", "n1"), pod("shop", "web-1", "n2")])?;
+    /// # let cache = Cache::builder(api.client()).entry(Entry::of::<Pod>()).build()?;
+    /// # cache.start();
+    /// # cache.all_synced().await?;
+    /// let table = cache.store::<Pod>()?.table().await?;
+    ///
+    /// let page = table.rows().namespace("shop").sort_by_desc("Node").limit(1).list()?;
+    /// assert_eq!((page[0].object().name(), page.total()), ("web-1", 2));
+    /// assert_eq!(page[0].cell("Node"), Some("n2".into()));
+    /// # Ok(())
+    /// # }
+    /// ```
+    ///
+    /// All callers share one table for each live store, which is kept up to date until the last of them drops
+    /// it. Hold on to the table between queries, or its rows are computed again each time.
+    ///
+    /// The columns of a custom resource come from its CRD, which needs `list` and `watch` on CRDs. Without
+    /// those rights, or on a frozen or fake store, such a table has only [Name and
+    /// Age](Columns::why_incomplete).
     pub fn table(&self) -> Table {
         self.table_with([])
     }
 
-    /// Its [`table`](Self::table) with further columns. One that has the name of an earlier column takes its place.
-    /// All who ask for [equal](Column#impl-PartialEq-for-Column) columns share one table.
+    /// Returns the [`table`](Self::table) with additional columns. A column with the same name as an earlier
+    /// one replaces it. Callers who pass [equal](Column#impl-PartialEq-for-Column) columns share one table.
     pub fn table_with(&self, columns: impl IntoIterator<Item = Column>) -> Table {
         let added: Arc<[Column]> = columns.into_iter().collect();
         if let Some(restriction) = &self.restriction {
@@ -71,12 +99,35 @@ impl<K> Store<K> {
         table
     }
 
-    /// Keeps the result of `make` for each object. Await it to have the rows made.
+    /// Computes a value for each object with `make`, and keeps the values up to date. Await the result to
+    /// wait until they have been computed.
     ///
-    /// `make` runs once for each version, on a task of its own, and skips versions that are replaced before their turn. It
-    /// must not block, and must depend on the object alone. If it fails or panics, that object is a named gap.
+    /// ```
+    /// # use k8s_openapi::api::core::v1::Pod;
+    /// # use kubecache::{Cache, Entry};
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+    /// # let api = kubecache_testkit::FakeApi::new();
+    /// # let pod = |namespace: &str, name: &str, node: &str| serde_json::json!({
+    /// #     "apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": node},
+    /// #     "metadata": {"namespace": namespace, "name": name, "labels": {"app": "web"}},
+    /// # });
+    /// # api.load([pod("blog", "web-0", "n1"), pod("shop", "web-0", "n1"), pod("shop", "web-1", "n2")])?;
+    /// # let cache = Cache::builder(api.client()).entry(Entry::of::<Pod>()).build()?;
+    /// # cache.start();
+    /// # cache.all_synced().await?;
+    /// let nodes = cache.store::<Pod>()?.derive(|pod| Ok(pod.field("spec.nodeName")?)).await?;
+    /// assert_eq!(*nodes.get("shop", "web-1")?.unwrap(), Some("n2".into()));
+    /// # Ok(())
+    /// # }
+    /// ```
     ///
-    /// On a restricted view it sees only the viewer's objects, and each read first makes the rows that are due.
+    /// `make` runs on a background task, at most once for each version of an object: a version that is
+    /// replaced before its turn is skipped. It must not block, and must depend only on the object. If it
+    /// fails or panics, the object is reported as a gap.
+    ///
+    /// On a restricted view, `make` sees only the viewer's objects, and each read first computes the rows
+    /// that are out of date.
     pub fn derive<R: Send + Sync + 'static>(
         &self,
         make: impl Fn(&Object<K>) -> Result<R, CallbackError> + Send + Sync + 'static,
@@ -97,7 +148,8 @@ impl<K> Store<K> {
             let table = full.table_with(added.to_vec());
             return shared_table(self.as_restricted_store(restriction, Some(table.clone())), table);
         }
-        // The shared table only tells the kind's own columns.
+        // The user's closures must see only the viewer's objects, so the shared table is used only to learn
+        // the kind's columns.
         let table = full.table();
         let store = self.as_restricted_store(restriction, Some(table.clone()));
         viewers_table(store, move || Some(table.columns()?.with(added.to_vec())))
@@ -110,7 +162,7 @@ impl<K> Store<K> {
                 (store.clone(), full_table.clone(), namespace.map(str::to_owned));
             async move {
                 let is_readable = store.settled(namespace.as_deref()).await;
-                // The rows tell of a failure themselves.
+                // A failure is ignored here, because reading the rows reports it.
                 match (full_table.filter(|_| is_readable), namespace) {
                     (Some(table), Some(namespace)) => drop(table.synced_in(&namespace).await),
                     (Some(table), None) => drop(table.synced().await),
@@ -122,7 +174,7 @@ impl<K> Store<K> {
         RestrictedStore { reader: restriction.reader.clone(), settled: Box::new(settled) }
     }
 
-    /// Tells whether it can be read.
+    /// Waits until the store is synced or has failed, and returns whether it can be read.
     async fn settled(&self, namespace: Option<&str>) -> bool {
         match namespace {
             Some(namespace) => self.synced_in(namespace).await.is_ok(),
@@ -137,7 +189,7 @@ impl<K> Store<K> {
             subscribe: store.subscribe(),
             settled: Box::new(move |namespace| {
                 let (store, namespace) = (store.clone(), namespace.map(str::to_owned));
-                // The rows tell of a failure themselves.
+                // A failure is ignored here, because reading the rows reports it.
                 async move { _ = store.settled(namespace.as_deref()).await }.boxed()
             }),
             spawn: Box::new(move |task| informer.context().tasks.detach(task)),

@@ -9,8 +9,9 @@ use crate::{
 };
 
 impl Stores {
-    /// The store with this key, or else one of the kind that `name` means in any spelling that kubectl takes: `Pod`,
-    /// `po`, `deployments.apps`. Where several entries watch the kind, give the key.
+    /// Returns the store with this key, or else a store of the kind that `name` refers to in any spelling
+    /// that kubectl accepts: `Pod`, `po`, `deployments.apps`. If several entries watch the kind, pass the key
+    /// of the one you want.
     ///
     /// Outside the 28 built-in kinds, short names are known once the cache has run discovery.
     ///
@@ -41,8 +42,9 @@ impl Stores {
         self.with_key(UNDISCOVERED).is_some() && Discovery::builtin().resolve(name).is_err()
     }
 
-    /// The key of the entry that a call which changes or follows entries means by `name`, whether or not it exists yet.
-    /// An entry with a key of the user's choosing is never meant by its kind, so that `remove("pods")` cannot end it.
+    /// Resolves `name` to an entry's key, for calls that change or subscribe to entries. The entry need not
+    /// exist yet. An entry with a custom key never matches the name of its kind, so that `remove("pods")`
+    /// cannot remove it by accident.
     pub(crate) fn key_meant_by(&self, name: &str) -> String {
         let main_key = || {
             let kind = self.kind_called(name)?;
@@ -54,7 +56,8 @@ impl Stores {
         self.with_key(name).map(|store| store.key().into()).or_else(main_key).unwrap_or_else(|| name.into())
     }
 
-    /// The entry of `kind` whose key is just a name of that kind. If `name` has a version, the entry must be on it.
+    /// Finds the entry of `kind` that has no custom key. If `name` includes a version, the entry must have
+    /// that version.
     pub(crate) fn main_entry_of(&self, kind: &Resource, name: &str) -> Option<&Store> {
         self.main_entries_of(kind, name).next()
     }
@@ -63,7 +66,7 @@ impl Stores {
         let is_keyed_by_its_name = move |store: &&Store| {
             let resource = store.entry_behind().map(|entry| &entry.informer.spec().selection.resource);
             let Some(ResourceRef::Named(given)) = resource else { return false };
-            // An entry that was asked for in one version is not the one for the kind as such.
+            // An entry that was requested in a specific version does not match a name without a version.
             given.eq_ignore_ascii_case(store.key())
                 && (names_a_version(name, kind) || !names_a_version(given, &self.resource_of(store)))
         };
@@ -72,7 +75,8 @@ impl Stores {
         candidates.filter(move |store| self.holds(store, kind, name))
     }
 
-    /// The same, for a caller who is to keep the entry. If `name` has a version, the entry must also stay on it.
+    /// Like `main_entry_of`, for a caller that will keep using the entry. If `name` includes a version, an
+    /// entry that may move to another version does not match.
     pub(crate) fn entry_to_share(&self, kind: &Resource, name: &str) -> Option<&Store> {
         let may_move = |store: &Store| {
             store
@@ -87,7 +91,7 @@ impl Stores {
         }
     }
 
-    /// What `name` means, as far as that is known without a request.
+    /// Resolves `name` to a resource, as far as that is possible without a request.
     pub(crate) fn kind_called(&self, name: &str) -> Option<Resource> {
         let resolve = |discovery: &Discovery| discovery.resolve(name).ok().cloned();
         let watched = |store: &Store| ServedResource::new(store.collection().resource().clone(), &[]);
@@ -101,7 +105,7 @@ impl Stores {
         is_same_kind(&held, kind) && (held.version() == kind.version() || !names_a_version(name, kind))
     }
 
-    /// What the store holds, or will once its entry has looked its name up.
+    /// The resource that the store holds, or will hold once its entry has resolved its name.
     fn resource_of(&self, store: &Store) -> Resource {
         let unresolved =
             store.entry_behind().map(|entry| &entry.informer).filter(|informer| !informer.is_resolved());

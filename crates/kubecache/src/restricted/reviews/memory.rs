@@ -1,4 +1,4 @@
-//! The decisions that one viewer's reviews have brought, and the questions that wait.
+//! One viewer's cached access decisions, and the reviews that are waiting to be sent.
 
 use std::{
     collections::{BTreeMap, HashMap, VecDeque},
@@ -11,7 +11,8 @@ use tokio::time::Instant;
 use super::request::Question;
 use crate::{Resource, Verb};
 
-/// A viewer can name any number of namespaces. New questions beyond this stay pending, and are queued when they are asked again.
+/// Bounds a queue, because a viewer can name any number of namespaces. A question that does not fit stays
+/// pending, and is queued when it is asked again.
 const MOST_QUEUED: usize = 4096;
 const IN_USE: usize = 0;
 const NAMED: usize = 1;
@@ -22,14 +23,14 @@ pub(in crate::restricted) struct Memory {
     period: Duration,
     /// By resource, verb and namespace, where the empty name stands for cluster-wide.
     decisions: HashMap<Resource, HashMap<Verb, BTreeMap<Box<str>, Remembered>>>,
-    /// By verb and entry, when every namespace was last decided.
+    /// By verb and entry, the last time at which every namespace had a decision.
     all_tried_at: HashMap<(Verb, String), Instant>,
     swept_at: Instant,
-    /// Each goes before the next: the rights that are in use, the namespaces that the viewer has named, and those that are
-    /// merely tried.
+    /// In order of priority: rights that are in use, namespaces that the viewer has named, and namespaces
+    /// that are only being tried for a read that named none.
     queues: [VecDeque<Question>; 3],
     last_news: Instant,
-    /// The questions in the queue, and those that are being reviewed.
+    /// The number of questions that are queued or being reviewed.
     pub(super) unanswered: usize,
     pub(super) workers: usize,
     /// How often a question has been answered with "pending".
@@ -39,10 +40,12 @@ pub(in crate::restricted) struct Memory {
 struct Remembered {
     decision: Decision,
     at: Instant,
-    /// When the viewer last named this namespace, to within one period. Being [tried](Place::Tried) does not count.
+    /// When the viewer last named this namespace, to within one period. Being [tried](Place::Tried) does not
+    /// count.
     named_at: Option<Instant>,
     is_being_reviewed: bool,
-    /// Whether the review that is under way began before all was to be forgotten.
+    /// Whether the review in flight was sent before `forget` was called, in which case its result is
+    /// discarded.
     is_review_outdated: bool,
 }
 
@@ -61,7 +64,7 @@ impl Remembered {
         self.at.elapsed() >= 2 * period
     }
 
-    /// Takes note of a question, and tells whether a review should start.
+    /// Records that this right was asked for, and returns whether a review should start.
     fn ask(&mut self, place: Place<'_>, period: Duration) -> bool {
         let is_named_within = |age| self.named_at.is_some_and(|at| at.elapsed() < age);
         let (is_named, is_known_to_viewer) = (matches!(place, Place::Named(_)), is_named_within(2 * period));
@@ -98,7 +101,7 @@ impl Memory {
         }
     }
 
-    /// What is remembered. This queues a review if one is due.
+    /// Returns the cached decision, and queues a review if one is due.
     pub(super) fn ask(&mut self, verb: Verb, resource: &Resource, place: Place<'_>) -> Decision {
         self.sweep_if_due();
         let namespace = place.namespace().unwrap_or_default();
@@ -110,7 +113,8 @@ impl Memory {
         let (is_due, decision) = (known.ask(place, self.period), known.decision.clone());
         if decision == Decision::Pending {
             self.pending_answers += 1;
-            // It must not pass for a new namespace, which a listing leaves out.
+            // An expired permission must not be mistaken for a new namespace, which listings leave out while
+            // its review is pending.
             if was_allowed {
                 self.all_tried_at.clear();
             }
@@ -145,7 +149,8 @@ impl Memory {
         question
     }
 
-    /// True once a second. Those who wait must look again even if other readers never let the queues run empty.
+    /// Returns true at most once a second. Waiting readers must check again even if other readers keep the
+    /// queues from running empty.
     pub(super) fn is_time_for_news(&mut self) -> bool {
         let is_time = self.last_news.elapsed() >= Duration::from_secs(1);
         if is_time {
@@ -154,11 +159,13 @@ impl Memory {
         is_time
     }
 
-    /// Tells whether a read that has named the place would now get another answer.
+    /// Stores the result of a review. Returns whether a read that named this namespace would now get a
+    /// different answer.
     pub(super) fn record(&mut self, question: &Question, decision: Decision) -> bool {
         self.unanswered -= 1;
         let (by_namespace, is_cluster_wide) = (self.by_namespace(question), question.namespace.is_empty());
-        // Nobody asks for single namespaces from now on, so their decisions would be outdated when the wide right is lost.
+        // While the cluster-wide right holds, nobody asks about single namespaces. Drop their decisions,
+        // which would be outdated by the time that right is lost.
         if is_cluster_wide && decision == Decision::Allowed {
             by_namespace.retain(|_, known| known.is_being_reviewed);
         }
@@ -167,7 +174,8 @@ impl Memory {
         if std::mem::take(&mut known.is_review_outdated) {
             return true;
         }
-        // A failure denies what was denied anyway, and must not take the rights in single namespaces along.
+        // Keep the denial. Replacing a cluster-wide denial with a failure would also block the namespaces in
+        // which the viewer is allowed.
         if matches!((&known.decision, &decision), (Decision::Denied(_), Decision::Failed(_))) {
             return false;
         }

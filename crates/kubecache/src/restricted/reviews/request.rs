@@ -31,7 +31,7 @@ impl Reviewer {
     }
 
     pub(super) async fn review(&self, question: &Question) -> Decision {
-        // With its groups alone, it would have the rights of anybody who is logged in.
+        // A review with groups but no user name would grant the rights of any authenticated user.
         if self.user.username.as_deref().unwrap_or_default().is_empty() {
             return Decision::Failed("the viewer has no user name, so all is denied; give one".into());
         }
@@ -42,7 +42,8 @@ impl Reviewer {
                 None => "the reply was no review, so check what answers at the server's address",
             },
             Ok(Err(error)) => {
-                // The server's own words name the program's user, so the viewer does not get them.
+                // The server's message names the program's own user, so it is logged and not shown to the
+                // viewer.
                 tracing::warn!(%error, resource = %question.resource, "a SubjectAccessReview has failed, which denies");
                 match error {
                     kube_client::Error::Api(status) if status.code == 403 => {
@@ -77,7 +78,7 @@ impl Reviewer {
     }
 }
 
-/// Impersonation adds these groups, and a review does not.
+/// Adds the groups that the server adds by itself for impersonation, but not for a SubjectAccessReview.
 fn add_implied_groups(name: &str, groups: &mut Vec<String>) {
     const AUTHENTICATED: &str = "system:authenticated";
     const UNAUTHENTICATED: &str = "system:unauthenticated";

@@ -12,7 +12,7 @@ use crate::{CacheBuilder, Entry, ReadErrorKind, Resource, Tier, catalogue, store
 /// If the CRD has not been read by then, the table starts without its columns.
 const CRD_READ_TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Yields once the entry's resource is known, and again whenever its columns differ.
+/// Yields the columns once the entry's resource is known, and again whenever they change.
 pub(super) fn follow(entry: Arc<LiveEntry>) -> impl Stream<Item = Columns> + Send {
     let (sender, mut receiver) = mpsc::channel(1);
     let sending = stream::once(send_columns(entry, sender)).filter_map(|()| async { None });
@@ -27,7 +27,8 @@ async fn send_columns(entry: Arc<LiveEntry>, found: mpsc::Sender<Columns>) {
     if matches!(informer.spec().selection.resource, ResourceRef::Known(_)) {
         return send_columns_of_resource(&entry, &found).await;
     }
-    // An entry that was given by name gets its resource from discovery, and another if its kind is installed anew.
+    // An entry that was given by name gets its resource from discovery, and may get a different one if its
+    // CRD is reinstalled.
     let (mut writes, mut known_resource) = (informer.writes(), None);
     loop {
         let current = || informer.resolved_collection().map(|collection| collection.resource().clone());
@@ -49,7 +50,7 @@ async fn send_columns_of_resource(entry: &LiveEntry, found: &mpsc::Sender<Column
     let Some(collection) = entry.informer.resolved_collection() else { return };
     let built_in = Columns::of(&collection);
     if built_in.why_incomplete().is_none() || !catalogue::may_have_definition(&collection) {
-        // Nobody listens only if the table is gone, and this with it.
+        // Sending fails only if the table has been dropped, which also drops this future.
         return drop(found.send(built_in).await);
     }
     if entry.informer.context().is_offline() {
@@ -66,7 +67,8 @@ fn saved_columns(entry: &LiveEntry, resource: &Resource) -> Option<Columns> {
     entry.saved_definition.get().map(|definition| Columns::of_definition(definition, resource.version()))
 }
 
-/// Watches the one CRD, in a cache of its own so that the user's has no entry that they did not ask for.
+/// Watches the kind's CRD. It uses a separate cache, so that the user's cache gains no entry that they did
+/// not ask for.
 async fn follow_definition(
     live: &LiveEntry,
     resource: &Resource,
@@ -86,7 +88,7 @@ async fn follow_definition(
     let mut notices = store.subscribe().states().start();
     cache.start();
     if live.saved_definition.get().is_none() {
-        // A failure to read it shows in the columns.
+        // A timeout is ignored here. The loop below reports an unreadable CRD as incomplete columns.
         let _ = cache.settled().timeout(CRD_READ_TIMEOUT).await;
     }
     loop {
