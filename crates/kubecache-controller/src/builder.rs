@@ -13,21 +13,70 @@ use crate::{
     triggers::{Related, Relation},
 };
 
-/// A store of `K` that a controller can follow. kubecache's `Store<K>` is the only one.
+/// A store of `K` that a controller can watch. The only implementation is kubecache's `Store<K>`.
 pub trait Watched<K> {
-    /// Outside the compatibility promise.
+    /// Internal to kubecache. It may change in any release.
     #[doc(hidden)]
     fn input(&self) -> Arc<dyn Input>;
 }
 
-/// Reconciles the objects of one store whenever they, or objects that are related to them, change.
+/// Reconciles the objects of one store whenever they, or objects related to them, change.
 ///
-/// - One reconcile runs for each key at a time. Changes go ahead of requeues, and those ahead of the first pass and
-///   of resyncs.
-/// - A key is reconciled only while all the controller's stores are `ready` in its namespace. After one has been
-///   `stale`, it must have caught up with the server too. No trigger is lost meanwhile.
-/// - The object is read when its turn comes, with the program's own writes to it. One that is gone, or no longer
-///   watched, is not reconciled.
+/// This controller keeps a ConfigMap for every Deployment:
+///
+/// ```
+/// use std::{sync::Arc, time::Duration};
+///
+/// use k8s_openapi::api::{apps::v1::Deployment, core::v1::ConfigMap};
+/// use kube_client::api::{Api, Patch, PatchParams};
+/// use kube_client::{Client, Resource, ResourceExt};
+/// use kubecache::controller::{Controller, Requeue};
+/// use kubecache::{Cache, Entry};
+/// use serde_json::json;
+///
+/// async fn reconcile(owner: Arc<Deployment>, client: Arc<Client>) -> kube_client::Result<Requeue> {
+///     let maps = Api::<ConfigMap>::namespaced(Client::clone(&client), &owner.namespace().unwrap());
+///     let metadata = json!({"ownerReferences": [owner.controller_owner_ref(&())]});
+///     let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": metadata});
+///     maps.patch(&owner.name_any(), &PatchParams::apply("example"), &Patch::Apply(map)).await?;
+///     Ok(Requeue::await_change())
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let api = kubecache_testkit::FakeApi::new();
+/// # let metadata = json!({"namespace": "shop", "name": "web"});
+/// # api.apply(json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": metadata}))?;
+/// let entries = [Entry::of::<Deployment>(), Entry::of::<ConfigMap>()];
+/// let cache = Cache::builder(api.client()).entries(entries).build()?;
+/// cache.start();
+///
+/// Controller::of(&cache.store::<Deployment>()?)
+///     .owns(&cache.store::<ConfigMap>()?)
+///     .shutdown_on(tokio::time::sleep(Duration::from_secs(10)))
+///     .run(reconcile, Arc::new(cache.cached_client()?))
+///     .await?;
+/// assert!(api.get("configmaps", "shop", "web").is_some());
+/// # Ok(())
+/// # }
+/// ```
+///
+/// # Guarantees
+///
+/// - At most one reconcile runs for each key at a time. Changes have priority over requeues, and requeues
+///   over the first pass and resyncs.
+/// - A key is reconciled only while all the controller's stores are `ready` in its namespace. A store that
+///   was `stale` must also have caught up with the server. Triggers that arrive in the meantime are kept.
+/// - The object is read just before its reconcile starts, and includes the program's own writes through the
+///   cache's `cached_client`. Writes through any other client may not show yet.
+/// - An object that is gone, or no longer watched, is not reconciled. See [`on_delete`](Self::on_delete) and
+///   [`finalizer`](crate::finalizer).
+///
+/// # If nothing is reconciled
+///
+/// Check that the cache was started, and that its `status` shows every store of the controller as `ready`. A
+/// store that is forbidden, or not served and not optional, pauses the reconciles that depend on it, and the
+/// controller logs a warning. With leader election, check who holds the Lease.
 #[must_use = "nothing is reconciled until `run` is awaited"]
 pub struct Controller<K> {
     plan: Plan,
@@ -38,7 +87,7 @@ pub struct Controller<K> {
 
 type OnFailure = Box<dyn Fn(&Failure) + Send + Sync>;
 
-/// All that does not depend on the reconciled type.
+/// The controller's settings that do not depend on the reconciled type.
 pub(crate) struct Plan {
     pub(crate) name: String,
     pub(crate) primary: Arc<dyn Input>,
@@ -54,7 +103,7 @@ pub(crate) struct Plan {
 }
 
 impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
-    /// Begins a controller for the objects of `store`.
+    /// Creates a controller that reconciles the objects of `store`.
     pub fn of(store: &impl Watched<K>) -> Self {
         let primary = store.input();
         let plan = Plan {
@@ -73,7 +122,7 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
         Self { plan, on_delete: None, election: None, reconciles: PhantomData }
     }
 
-    /// Its name in logs and metrics. Default: the kind, in lower case.
+    /// Sets the controller's name in logs and metrics. Default: the kind, in lower case.
     pub fn name(mut self, name: impl Into<String>) -> Self {
         self.plan.name = name.into();
         self
@@ -84,26 +133,32 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
         self
     }
 
-    /// A change in `children` wakes the owners that the child names, before and after the change.
+    /// When an object in `children` changes, reconciles the owners in its owner references, from both before
+    /// and after the change.
     pub fn owns<T>(self, children: &impl Watched<T>) -> Self {
         self.with(children, Relation::Owned)
     }
 
-    /// A change in `others` wakes the objects whose key in `index` begins with the changed object's name. If both
-    /// kinds have namespaces, only those in the same one. `index` belongs to the reconciled store.
+    /// When an object in `others` changes, reconciles the objects that refer to it by name. `index` is an
+    /// index of the reconciled store whose first component is that name. If both kinds are namespaced, only
+    /// objects in the same namespace are reconciled.
     pub fn watches_index<T>(self, others: &impl Watched<T>, index: &str) -> Self {
         self.with(others, Relation::NamedIn(index.into()))
     }
 
-    /// A change in `others` wakes the objects that the cache's relation of this name joins with the changed one, either way,
-    /// before and after the change. With `secret`, a Secret wakes the Deployments that use it; with `service-selector`, a
-    /// pod wakes the Services that select it. This needs kubecache's feature `graph`, and `relations` on its builder.
+    /// When an object in `others` changes, reconciles the objects that the cache's relation of this name
+    /// connects it with, in either direction, both before and after the change.
+    ///
+    /// With `secret`, a change to a Secret reconciles the Deployments that use it. With `service-selector`, a
+    /// change to a pod reconciles the Services that select it. This needs kubecache's feature `graph`, and a
+    /// call to `relations` on the cache's builder.
     pub fn watches_relation<T>(self, others: &impl Watched<T>, relation: &str) -> Self {
         self.with(others, Relation::InGraph(relation.into()))
     }
 
-    /// A change in `others` wakes the keys that `wakes` gives for the object, before and after the change. It must
-    /// not block. If it fails or panics, every object is woken, so that none is missed.
+    /// When an object in `others` changes, reconciles the keys that `wakes` returns for its old and its new
+    /// version. `wakes` must not block. If it fails or panics, every object is reconciled, so that none is
+    /// missed.
     pub fn watches<T: 'static, Keys: IntoIterator<Item = ObjectKey>>(
         self,
         others: &impl Watched<T>,
@@ -113,19 +168,22 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
         self.with(others, Relation::Custom(Box::new(wakes)))
     }
 
-    /// The reconciler reads `store`, so it must be ready too. Its changes wake nothing.
+    /// Declares that the reconciler reads `store`, so that reconciles wait until it is ready. Its changes
+    /// trigger nothing.
     pub fn reads<T>(self, store: &impl Watched<T>) -> Self {
         self.with(store, Relation::OnlyRead)
     }
 
-    /// Wakes the keys that come from outside the cluster, as from a webhook or a timer.
+    /// Reconciles each key that `keys` yields. Use it for triggers from outside the cluster, such as a
+    /// webhook or a timer.
     pub fn reconcile_on(mut self, keys: impl Stream<Item = ObjectKey> + Send + 'static) -> Self {
         self.plan.outside_triggers.push(keys.boxed());
         self
     }
 
-    /// An update of a reconciled object that changes only its `status` wakes nothing. Labels, annotations, finalizers
-    /// and deletion still do, and so does the status of related objects.
+    /// Ignores updates to a reconciled object that change only its `status`. Changes to labels, annotations,
+    /// finalizers and the deletion timestamp still trigger a reconcile, and so do changes to the status of
+    /// related objects.
     pub fn skip_status_only(mut self) -> Self {
         self.plan.skips_status_only = true;
         self
@@ -137,23 +195,25 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
         self
     }
 
-    /// How many keys are reconciled at once. Default: 8. Zero counts as one.
+    /// Sets how many keys are reconciled at once. Default: 8. Zero counts as one.
     pub fn concurrency(mut self, limit: usize) -> Self {
         self.plan.concurrency = limit.max(1);
         self
     }
 
-    /// A key that fails is tried again after `first`, doubling to `longest`, or at once if it is woken.
-    /// Default: 100 ms and 5 min.
+    /// Sets the delay before a failed key is retried. It starts at `first`, and doubles with each failure up
+    /// to `longest`. A new trigger retries the key at once. Default: 100 ms and 5 min.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
         self.plan.backoff = Backoff::new(first, longest);
         self
     }
 
-    /// Calls `handle` with the last state of each object that is deleted, or leaves the entry's selectors, while the
-    /// controller runs and leads; never for one that has merely stopped being watched. It takes the key's turn, and is tried
-    /// again if it fails. What is deleted at other times goes unheard: use a [`finalizer`](crate::finalizer)
-    /// for what must be cleaned up.
+    /// Calls `handle` with the last state of each object that is deleted or stops matching the entry's
+    /// selectors. It is not called for an object that is only no longer watched. It never runs at the same
+    /// time as a reconcile of the same key, and is retried if it fails.
+    ///
+    /// Deletions are missed while the controller is not running or is not the leader. For clean-up that must
+    /// happen, use a [`finalizer`](crate::finalizer).
     pub fn on_delete<Done, E>(mut self, handle: impl Fn(Object<K>) -> Done + Send + Sync + 'static) -> Self
     where
         Done: Future<Output = Result<(), E>> + Send + 'static,
@@ -170,20 +230,22 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
         self
     }
 
-    /// When `signal` completes, no more reconciles begin. [`run`](Self::run) returns when those under way have ended.
+    /// Stops starting reconciles when `signal` completes. [`run`](Self::run) then returns once the running
+    /// ones have finished.
     pub fn shutdown_on(mut self, signal: impl Future<Output: Send> + Send + 'static) -> Self {
         self.plan.shutdown = signal.map(drop).boxed();
         self
     }
 
-    /// How long a shutdown may take, after which the reconciles that are left are cancelled. Default: 25 s, which is
-    /// within a pod's grace period.
+    /// Sets how long a shutdown waits for running reconciles before it cancels them. Default: 25 s, which is
+    /// within a pod's default grace period.
     pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
         self.plan.shutdown_timeout = timeout.min(LONGEST_DELAY);
         self
     }
 
-    /// Reconciles only while this process holds that Lease, with [`LeaderElection`]'s defaults and the cache's client.
+    /// Reconciles only while this process holds the Lease `name` in `namespace`. This uses the defaults of
+    /// [`LeaderElection`] and the cache's client.
     pub fn leader_election(mut self, namespace: &str, name: &str) -> Self {
         let problem = "the cache has no client to hold a Lease with; build it with one, or use `elected_by`";
         let client = self
@@ -195,18 +257,20 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
         self
     }
 
-    /// Reconciles only while `election` is won. Several controllers can share one.
+    /// Reconciles only while this process is the leader of `election`. Several controllers can share one
+    /// election.
     pub fn elected_by(mut self, election: &LeaderElection) -> Self {
         self.election = Some(Ok(election.clone()));
         self
     }
 
-    /// Runs until it is [shut down](Self::shutdown_on). Each reconcile is a task of its own; dropping this future
-    /// cancels them. The cache must be started, before or after.
+    /// Runs the controller until it is [shut down](Self::shutdown_on). Each reconcile runs as a separate
+    /// task, and dropping this future cancels them all. You must start the cache yourself, either before or
+    /// after this call.
     ///
     /// # Errors
-    /// If it was put together wrongly, if the cache stops, or if it loses its lease. The reconciles under way are then
-    /// cancelled. A former leader should exit, and be restarted as a standby.
+    /// If the controller is misconfigured, the cache stops, or the lease is lost. Running reconciles are then
+    /// cancelled. A former leader should exit, so that it is restarted as a standby.
     pub async fn run<Context, Done, E>(
         self,
         reconcile: impl Fn(Arc<K>, Arc<Context>) -> Done + Send + Sync + 'static,
@@ -217,7 +281,8 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
         Done: Future<Output = Result<Requeue, E>> + Send + 'static,
         E: Into<CallbackError>,
     {
-        // `view` remembers nothing, so a pass over all objects does not fill the decode budget.
+        // `view` does not cache the decoded object, so a pass over all objects does not fill the decode
+        // budget.
         let reconcile = move |object: Object| {
             let done = reconcile(Arc::new(object.view::<K>()?), context.clone());
             Ok(done.map(|done| done.map_err(Into::into)).boxed())

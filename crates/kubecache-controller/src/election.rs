@@ -1,8 +1,9 @@
-//! Leader election on a Lease, by client-go's protocol, so that Go and Rust replicas can share one.
+//! Leader election on a Lease. It follows client-go's protocol, so Go and Rust replicas can share one Lease.
 //!
-//! The leader writes the Lease every `retry_period`. A standby takes it over when it has seen no change for the
-//! Lease's duration, by its own monotonic clock: the times in the Lease are never trusted. The leader gives up
-//! `renew_deadline` after it began its last renewal that succeeded, which is sooner.
+//! The leader renews the Lease every `retry_period`. A standby takes over once it has seen no change for the
+//! Lease's duration. It measures that on its own monotonic clock, and never trusts the timestamps in the
+//! Lease. The leader stops acting `renew_deadline` after the start of its last successful renewal. That is
+//! shorter than the Lease's duration, so it has stopped before a standby can take over.
 
 mod lease;
 
@@ -24,9 +25,36 @@ use crate::{ControllerError, ControllerErrorKind, metrics::show_leadership};
 
 const LONGEST_LEASE: Duration = Duration::from_secs(24 * 3600);
 
-/// One process's candidacy for a Lease. Clones share it, and lead together.
+/// Elects one leader among the processes that use the same Lease. Clones count as the same candidate, and
+/// lead together. Pass it to [`Controller::elected_by`](crate::Controller::elected_by), or use it on its own:
 ///
-/// It needs `get`, `create` and `update` on `leases` in `coordination.k8s.io`.
+/// ```
+/// use std::time::Duration;
+///
+/// use kubecache::controller::LeaderElection;
+/// use tokio::time::timeout;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let api = kubecache_testkit::FakeApi::new();
+/// let candidate = |identity| LeaderElection::new(api.client(), "shop", "operator").identity(identity);
+/// let leadership = candidate("first").acquire().await?;
+///
+/// // The second candidate waits for as long as the first renews the Lease.
+/// let second = candidate("second");
+/// assert!(timeout(Duration::from_secs(60), second.acquire()).await.is_err());
+///
+/// leadership.release().await;
+/// assert!(second.acquire().await?.is_held());
+/// # Ok(())
+/// # }
+/// ```
+///
+/// The client needs `get`, `create` and `update` on `leases` in `coordination.k8s.io`. Without those rights,
+/// [`acquire`](Self::acquire) logs a warning and keeps waiting.
+///
+/// Leadership can be lost at any time, such as during an outage. Run your work in a `select!` with
+/// [`Leadership::lost`], and stop the work when that completes.
 #[derive(Clone)]
 #[must_use]
 pub struct LeaderElection {
@@ -37,11 +65,13 @@ pub struct LeaderElection {
     lease_duration: Duration,
     renew_deadline: Duration,
     retry_period: Duration,
-    /// Locked during a campaign, so that clones wait for the same one.
+    /// The current term of leadership. It is locked while a clone tries to acquire the Lease, so that the
+    /// other clones wait for that attempt.
     term: Arc<Mutex<Weak<Term>>>,
 }
 
-/// The lease is renewed while this lives. Dropping it leaves the lease to run out.
+/// Proof that this process has won a [`LeaderElection`]. The lease is renewed for as long as this value
+/// exists. If you drop it, standbys must wait for the lease to expire, so prefer [`release`](Self::release).
 #[derive(Debug)]
 #[must_use = "dropping it stops renewing the lease"]
 pub struct Leadership(Arc<Term>);
@@ -50,14 +80,14 @@ pub struct Leadership(Arc<Term>);
 struct Term {
     /// The Lease's namespace and name.
     lease: (String, String),
-    /// Until when this process may act.
+    /// The time until which this process may act as the leader.
     valid_until: watch::Receiver<Instant>,
     ask_to_release: Option<oneshot::Sender<()>>,
     renewing: AbortOnDropHandle<()>,
 }
 
 impl LeaderElection {
-    /// For the Lease `name` in `namespace`, which is created if need be.
+    /// Creates a candidate for the Lease `name` in `namespace`. The Lease is created if it does not exist.
     pub fn new(client: Client, namespace: &str, name: &str) -> Self {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| "kubecache".into());
         Self {
@@ -72,14 +102,19 @@ impl LeaderElection {
         }
     }
 
-    /// The Lease's `holderIdentity`, which no other process may have. Default: `$HOSTNAME`, and a random suffix.
+    /// Sets the `holderIdentity` that this process writes to the Lease. It must be unique to the process.
+    /// Default: `$HOSTNAME` with a random suffix.
     pub fn identity(mut self, identity: impl Into<String>) -> Self {
         self.identity = identity.into();
         self
     }
 
-    /// How long standbys wait for a silent leader, how long the leader acts without a renewal, and how often both
-    /// try. Each must be shorter than the one before. Default: 15 s, 10 s and 2 s.
+    /// Sets the three durations of the protocol. Each must be shorter than the one before it.
+    ///
+    /// - `lease_duration`: how long standbys wait after the last renewal before they take over. Default:
+    ///   15 s.
+    /// - `renew_deadline`: how long the leader keeps acting without a successful renewal. Default: 10 s.
+    /// - `retry_period`: how often the leader renews, and standbys try to acquire. Default: 2 s.
     pub fn timing(
         mut self,
         lease_duration: Duration,
@@ -91,10 +126,10 @@ impl LeaderElection {
         self
     }
 
-    /// Waits until this process leads. Requests that fail are logged, and tried again.
+    /// Waits until this process is the leader. Failed requests are logged and retried.
     ///
     /// # Errors
-    /// If the names, the identity or the timing cannot work.
+    /// If the Lease's namespace or name, the identity or the timing is invalid.
     pub async fn acquire(&self) -> Result<Leadership, ControllerError> {
         self.check().map_err(|problem| ControllerError::new(ControllerErrorKind::Invalid, problem))?;
         let mut shared = self.term.lock().await;
@@ -109,7 +144,7 @@ impl LeaderElection {
             if candidate.try_to_hold(began + self.renew_deadline / 2).await == Attempt::Held {
                 break began;
             }
-            // Standbys that started together should not all ask at once.
+            // Add jitter, so that standbys that started together do not all ask at once.
             sleep(self.retry_period.mul_f64(1.0 + 0.2 * fastrand::f64())).await;
         };
         tracing::info!(lease = self.name, identity = self.identity, "leading");
@@ -150,7 +185,8 @@ impl LeaderElection {
         }
     }
 
-    /// Ending drops `valid_until`, which tells that the term is over.
+    /// Renews the lease until it is lost or released. Returning drops `valid_until`, which signals that the
+    /// term is over.
     async fn lead(
         self,
         mut candidate: Candidate,
@@ -164,7 +200,7 @@ impl LeaderElection {
                 if began >= deadline {
                     return;
                 }
-                // One request that hangs must leave time for another.
+                // Limit each attempt, so that a request that hangs leaves time for another.
                 match candidate.try_to_hold(deadline.min(began + self.renew_deadline / 2)).await {
                     Attempt::Held if Instant::now() < deadline => {
                         _ = valid_until.send_replace(began + self.renew_deadline)
@@ -191,7 +227,7 @@ impl Leadership {
         self.0.valid_until.has_changed().is_ok() && Instant::now() < *self.0.valid_until.borrow()
     }
 
-    /// Returns as soon as it may not, which is before any standby can take over.
+    /// Waits until leadership is lost. This completes before any standby can take over.
     pub async fn lost(&self) -> ControllerError {
         let mut valid_until = self.0.valid_until.clone();
         while self.is_held() {
@@ -210,11 +246,11 @@ impl Leadership {
         ControllerError::new(ControllerErrorKind::LeadershipLost, problem)
     }
 
-    /// Gives the lease up, so that a standby need not wait for it to run out. If clones of the election lead too, the
-    /// last of them does that. Stop all work first.
+    /// Gives up the lease, so that a standby need not wait for it to expire. Stop all work first. If clones
+    /// of the election hold the leadership too, the lease is given up when the last of them releases it.
     pub async fn release(self) {
         if let Some(mut term) = Arc::into_inner(self.0) {
-            // The task has ended if the lease was lost.
+            // Sending fails if the lease was lost, because the renewing task has then ended.
             let _ = term.ask_to_release.take().map(|ask| ask.send(()));
             let _ = (&mut term.renewing).await;
         }

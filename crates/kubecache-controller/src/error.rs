@@ -3,7 +3,7 @@ use std::fmt;
 use kubecache_diagnostics::printable;
 use kubecache_store::{CallbackError, ObjectKey};
 
-/// Why a controller has ended without being asked to.
+/// The reason why a controller or a leader election has ended without being asked to.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct ControllerError {
@@ -15,11 +15,11 @@ pub struct ControllerError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ControllerErrorKind {
-    /// It was put together wrongly, as with an index that its store lacks.
+    /// The configuration is invalid, for example because it names an index that the store does not have.
     Invalid,
     /// Its cache was shut down, or one of its entries was removed.
     Stopped,
-    /// It could not renew its lease, or another has taken it.
+    /// The lease could not be renewed, or another process has taken it.
     LeadershipLost,
 }
 
@@ -28,13 +28,14 @@ impl ControllerError {
         Self { kind, message: printable(&problem.to_string()).into() }
     }
 
-    /// The class of failure.
+    /// Returns the class of failure. Match on this instead of on the message.
     pub fn kind(&self) -> ControllerErrorKind {
         self.kind
     }
 }
 
-/// What went wrong for one key. The other keys are not affected.
+/// A failed reconcile of one key, as passed to [`Controller::on_failure`](crate::Controller::on_failure).
+/// Other keys are not affected.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Failure {
@@ -50,13 +51,14 @@ pub struct Failure {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum FailureKind {
-    /// The reconciler, or the handler of a deletion, returned an error. It is tried again after a pause.
+    /// The reconciler or the deletion handler returned an error. The key is retried with backoff.
     Error,
-    /// One of them panicked. It is tried again after a pause.
+    /// The reconciler or the deletion handler panicked. The key is retried with backoff.
     Panic,
-    /// The object does not fit its Rust type. It is tried again when it changes.
+    /// The object cannot be decoded into its Rust type. It is retried when it changes.
     IllTyped,
-    /// The store could not be shown to hold the program's last write to the object. It is tried again after a pause.
+    /// The controller could not confirm that the store shows the program's last write to the object. The key
+    /// is retried with backoff.
     NotCaughtUp,
 }
 
@@ -66,7 +68,7 @@ impl fmt::Display for Failure {
         for source in
             std::iter::successors(self.error.source(), |&error| error.source()).map(ToString::to_string)
         {
-            // Many errors repeat their source.
+            // Many errors already include their source in their own message, so do not print it twice.
             if !text.contains(&source) {
                 text = format!("{text}: {source}");
             }

@@ -10,13 +10,13 @@ use serde_json::{Value, json};
 
 use crate::Requeue;
 
-/// What the closure of [`finalizer`] is to do.
+/// Tells the closure of [`finalizer`] whether to reconcile the object or to clean up after it.
 #[derive(Debug)]
 pub enum FinalizerEvent<K> {
-    /// The object has the finalizer, so whatever is made for it will be cleaned up.
+    /// Reconcile the object. It already has the finalizer, so whatever you create for it will be cleaned up.
     Apply(Arc<K>),
-    /// The object is being deleted. [`Requeue::await_change`] says that all is clean, and removes the finalizer;
-    /// [`Requeue::after`] keeps it, and asks again.
+    /// The object is being deleted. Return [`Requeue::await_change`] when the clean-up is complete, which
+    /// removes the finalizer. Return [`Requeue::after`] to keep the finalizer and be called again.
     Cleanup(Arc<K>),
 }
 
@@ -35,12 +35,50 @@ pub enum FinalizerError {
     Remove(#[source] kube_client::Error),
 }
 
-/// Keeps `object` from going until it has been cleaned up. It adds the finalizer `name` before the first
-/// [`Apply`](FinalizerEvent::Apply), and removes it after the [`Cleanup`](FinalizerEvent::Cleanup), which may run more
-/// than once. Other finalizers are left alone.
+/// Manages the finalizer `name`, so that `object` is not removed until you have cleaned up after it. Call it
+/// from your reconciler.
+///
+/// It adds the finalizer before the first [`Apply`](FinalizerEvent::Apply), and removes it after a successful
+/// [`Cleanup`](FinalizerEvent::Cleanup). The clean-up may run more than once, so it must be idempotent. Other
+/// finalizers are left alone.
+///
+/// ```
+/// use std::sync::Arc;
+///
+/// use k8s_openapi::api::core::v1::Pod;
+/// use kube_client::{Api, ResourceExt};
+/// use kubecache::CallbackError;
+/// use kubecache::controller::{FinalizerEvent, Requeue, finalizer};
+///
+/// async fn handle(event: FinalizerEvent<Pod>) -> Result<Requeue, CallbackError> {
+///     match event {
+///         FinalizerEvent::Apply(_pod) => { /* Create its DNS record. */ }
+///         FinalizerEvent::Cleanup(_pod) => { /* Delete the record, if it exists. */ }
+///     }
+///     Ok(Requeue::await_change())
+/// }
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let api = kubecache_testkit::FakeApi::new();
+/// # let metadata = serde_json::json!({"namespace": "shop", "name": "web"});
+/// # api.apply(serde_json::json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}))?;
+/// let pods = Api::<Pod>::namespaced(api.client(), "shop");
+/// let _ = finalizer(&pods, "example.com/dns", Arc::new(pods.get("web").await?), handle).await?;
+///
+/// pods.delete("web", &Default::default()).await?;
+/// let terminating = pods.get("web").await?;
+/// assert_eq!(terminating.finalizers(), ["example.com/dns"]);
+///
+/// let _ = finalizer(&pods, "example.com/dns", Arc::new(terminating), handle).await?;
+/// assert!(pods.get_opt("web").await?.is_none());
+/// # Ok(())
+/// # }
+/// ```
 ///
 /// # Errors
-/// If the closure fails, or the object has changed in a way that matters; the next reconcile then sees that change.
+/// If the closure fails, or the patch that adds or removes the finalizer does. The patch fails if the
+/// object's finalizers have changed or the object was recreated; the next reconcile then sees that change.
 pub async fn finalizer<K, Done, E>(
     api: &Api<K>,
     name: &str,
@@ -83,7 +121,7 @@ where
     }
 }
 
-/// The patch fails if another object has taken the name.
+/// The patch tests the uid, so that it fails if the object was deleted and recreated under the same name.
 async fn patch<K>(api: &Api<K>, object: &K, [test, change]: [Value; 2]) -> Result<K, kube_client::Error>
 where
     K: Resource + Clone + DeserializeOwned + Debug,

@@ -1,9 +1,13 @@
-//! Whether the stores are fit to act on in a namespace.
+//! Decides whether the stores are current enough to reconcile in a namespace.
 //!
-//! A partition must be `ready`. But a watch that resumes is ready before its backlog has arrived, and a standby's stores
-//! may lack its predecessor's last writes. So each stretch of being ready must first pass a barrier. A stretch is known
-//! by the time at which it began, so a state that came and went unnoticed still shuts the gate. A barrier also waits for a
-//! real list in place of what a state file has brought.
+//! Every partition that the reconciler may read must be `ready`, but that is not enough. A resumed watch is
+//! `ready` before its backlog has arrived, and a new leader's stores may lack the previous leader's last
+//! writes. So each time a partition becomes ready, it must first pass a *barrier*: a wait until the store has
+//! everything that the server had when the wait began. A barrier also waits for a real list to replace
+//! objects from a state file. Only a first list without errors, and without leader election, needs none.
+//!
+//! A passed barrier is recorded with the time at which the partition became ready. If the partition fails and
+//! recovers between two checks, that time changes, so the gate still closes.
 
 use std::{
     collections::HashMap,
@@ -18,7 +22,8 @@ use crate::internal::Input;
 
 const BETWEEN_BARRIERS: Duration = Duration::from_secs(1);
 const BETWEEN_WARNINGS: Duration = Duration::from_secs(30);
-/// A first list and the state that it brings are stamped one after the other.
+/// A first list and the change to `ready` get separate timestamps. Within this tolerance they count as the
+/// same event.
 const SAME_MOMENT: Duration = Duration::from_secs(1);
 
 /// An input's position, and the namespace of one of its partitions.
@@ -28,12 +33,12 @@ type PartitionKey = (usize, Option<String>);
 enum Trust {
     NeedsBarrier,
     InBarrier,
-    /// For the stretch that began then.
+    /// The partition has passed a barrier since it became ready at this time.
     Trusted(SystemTime),
 }
 
 pub(crate) struct Gate {
-    /// The first is the reconciled one.
+    /// The first is the store of the reconciled kind.
     inputs: Arc<[Arc<dyn Input>]>,
     /// Whether even a partition that has never failed needs a barrier.
     follows_a_leader: bool,
@@ -46,7 +51,8 @@ impl Gate {
         Self { inputs, follows_a_leader, trust: HashMap::new(), barriers: JoinSet::new() }
     }
 
-    /// It also begins the barriers that are needed, all at once.
+    /// Whether keys in `namespace` may be reconciled now. This also starts every barrier that is needed, so
+    /// that they run in parallel.
     pub(crate) fn is_open(&mut self, namespace: &str) -> bool {
         let mut is_open = true;
         for position in 0..self.inputs.len() {
@@ -61,7 +67,8 @@ impl Gate {
         let input = &self.inputs[position];
         match partition.health.state() {
             State::Ready => {}
-            // A reconciled kind that is not served has no objects, but its deletions must still be heard.
+            // A reconciled kind that is not served has no objects, but the deletions of its former objects
+            // must still be handled.
             State::NotServed => return position == 0 || input.is_optional(),
             _ => return false,
         }
@@ -89,7 +96,7 @@ impl Gate {
         *trust == trusted
     }
 
-    /// Returns when a barrier has ended. It is safe to cancel.
+    /// Waits for a barrier to end, and records its result. This is cancel safe.
     pub(crate) async fn barrier_ended(&mut self) {
         match self.barriers.join_next().await {
             Some(Ok((key, trust))) => _ = self.trust.insert(key, trust),
@@ -98,8 +105,8 @@ impl Gate {
     }
 }
 
-/// Those that a reconcile in `namespace` may read. Where the input does not watch that namespace, or the reconciled
-/// kind has none, it may read any.
+/// The partitions that a reconcile in `namespace` may read. That is all of them if the input does not watch
+/// that namespace, or the reconciled kind is cluster-scoped.
 fn partitions_for(input: &dyn Input, namespace: &str) -> Vec<PartitionStatus> {
     match input.partition_for(namespace).filter(|_| !namespace.is_empty()) {
         Some(partition) => vec![partition],
@@ -107,7 +114,8 @@ fn partitions_for(input: &dyn Input, namespace: &str) -> Vec<PartitionStatus> {
     }
 }
 
-/// When each partition that matters in `namespace` came into its state. While that stays the same, so does the gate.
+/// The time at which each partition that matters in `namespace` entered its current state. While these times
+/// stay the same, so does the gate's answer.
 pub(crate) fn stretches(inputs: &[Arc<dyn Input>], namespace: &str) -> Vec<SystemTime> {
     inputs
         .iter()
@@ -117,7 +125,8 @@ pub(crate) fn stretches(inputs: &[Arc<dyn Input>], namespace: &str) -> Vec<Syste
 }
 
 async fn pass_barrier(input: &dyn Input, namespace: Option<&str>, errors_before: u64) -> Trust {
-    // It has no deadline: starting again would need a later version, and so perhaps another long relist.
+    // The barrier has no deadline. Restarting it would wait for a later resourceVersion, which might take
+    // another long relist.
     let mut barrier = input.caught_up(namespace);
     let passed = loop {
         match tokio::time::timeout(BETWEEN_WARNINGS, &mut barrier).await {
@@ -134,8 +143,8 @@ async fn pass_barrier(input: &dyn Input, namespace: Option<&str>, errors_before:
         tokio::time::sleep(BETWEEN_BARRIERS).await;
         return Trust::NeedsBarrier;
     }
-    // A failure meanwhile calls for another barrier. Being stale during a long relist, which the barrier itself may
-    // have caused, does not.
+    // If a request failed in the meantime, another barrier is needed. Being stale during a long relist does
+    // not count, because the barrier itself may have caused that relist.
     match input.partition_for(namespace.unwrap_or_default()) {
         Some(now) if now.errors == errors_before && now.health.state() == State::Ready => {
             Trust::Trusted(now.health.since())

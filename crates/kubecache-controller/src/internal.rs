@@ -15,16 +15,16 @@ pub use crate::metrics::encode_metrics;
 /// One entry of a cache. The methods are those of kubecache's `Store`.
 #[async_trait]
 pub trait Input: Send + Sync + 'static {
-    /// Its objects.
+    /// Returns the reader of the entry's objects.
     fn reader(&self) -> &Arc<dyn StoreReader>;
 
-    /// Its changes.
+    /// Returns a builder for a subscription to the entry's changes.
     fn subscribe(&self) -> Subscribe;
 
     /// The partition that answers for `namespace`, if that is watched.
     fn partition_for(&self, namespace: &str) -> Option<PartitionStatus>;
 
-    /// Whether not being served is no failure.
+    /// Whether the entry is optional, so that it is no failure if its kind is not served.
     fn is_optional(&self) -> bool;
 
     /// Whether it shows only what one viewer may read.
@@ -32,12 +32,13 @@ pub trait Input: Send + Sync + 'static {
         false
     }
 
-    /// Whether it comes from a state file alone.
+    /// Whether the store belongs to an offline cache.
     fn is_offline(&self) -> bool {
         false
     }
 
-    /// Has real lists replace whatever any entry of its cache has from a state file, and waits a while for those.
+    /// Triggers a real list for every entry of the cache that was loaded from a state file, and waits a
+    /// limited time for those lists.
     async fn replace_state_file(&self) {}
 
     /// Checks that its cache keeps a relation of this name between its kind and `other`.
@@ -50,27 +51,30 @@ pub trait Input: Send + Sync + 'static {
         Err(ReadError::new(ReadErrorKind::InvalidQuery, self.reader().collection().key(), problem))
     }
 
-    /// Its objects that `relation` joins with `other`. `None` if that cannot be told.
+    /// Returns the keys of the objects that `relation` connects with `other`. `None` if that cannot be
+    /// determined.
     fn related_keys(&self, relation: &str, other: &Object) -> Option<Vec<ObjectKey>> {
         let _ = (relation, other);
         None
     }
 
-    /// Its cache's client, if that has one.
+    /// Returns the cache's client, if it has one.
     fn client(&self) -> Option<Client>;
 
-    /// Changes whenever anything is stored, even a list that differs in nothing. `None` unless it is live.
+    /// Returns a channel that is notified of every write to the store, even a relist that changes nothing.
+    /// `None` unless the store is live.
     fn commits(&self) -> Option<watch::Receiver<()>>;
 
-    /// When the last write of unknown outcome, in one namespace or in any, can no longer take effect.
+    /// Returns the time after which no write with an unknown outcome can still take effect, in one namespace
+    /// or in any.
     fn writes_are_over_at(&self, namespace: Option<&str>) -> Option<Instant>;
 
-    /// Starts it ahead of its tier, and waits until it can be read.
+    /// Starts the entry even if its tier has not started, and waits until it can be read.
     async fn synced(&self) -> Result<(), WaitError>;
 
     /// Waits until it has all that the server has now, however long that takes.
     async fn caught_up(&self, namespace: Option<&str>) -> Result<(), WaitError>;
 
-    /// The object, once the program's own writes to it show.
+    /// Returns the object, once the store shows the program's own writes to it.
     async fn get_consistent(&self, key: &ObjectKey) -> Result<Option<Object>, WaitError>;
 }

@@ -1,4 +1,4 @@
-//! One key's turn.
+//! Processes one key: handles its deletions, reads the object and calls the reconciler.
 
 use std::{
     panic::AssertUnwindSafe,
@@ -13,23 +13,24 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{FailureKind, gate::stretches, internal::Input};
 
-/// When to reconcile an object again, even if nothing changes. A later reconcile's answer replaces this one.
+/// A reconciler's result, which says when to reconcile the object again even if nothing changes. It replaces
+/// any requeue that an earlier reconcile of the object asked for.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[must_use]
 pub struct Requeue(Option<Duration>);
 
 impl Requeue {
-    /// Only when something changes.
+    /// Reconcile again only when something changes.
     pub fn await_change() -> Self {
         Self(None)
     }
 
-    /// After this long, or sooner if something changes.
+    /// Reconcile again after `delay`, or sooner if something changes.
     pub fn after(delay: Duration) -> Self {
         Self(Some(delay))
     }
 
-    /// The delay, if there is one.
+    /// Returns the delay, or `None` for [`await_change`](Self::await_change).
     pub fn delay(self) -> Option<Duration> {
         self.0
     }
@@ -49,7 +50,8 @@ pub(crate) enum Outcome {
     Reconciled(Requeue),
     /// There is no such object, or it is not watched any more.
     Absent,
-    /// The stores changed their state during the job, so it must pass the gate again; or the controller is ending.
+    /// The controller is shutting down, or a store changed its state during the job, so the key must pass the
+    /// gate again.
     Interrupted,
     Failed(FailureKind, CallbackError),
 }
@@ -58,10 +60,10 @@ pub(crate) struct Job {
     pub(crate) key: ObjectKey,
     /// The last states of objects under this key whose deletion has not been handled, oldest first.
     pub(crate) deleted: Vec<Object>,
-    /// The first is the reconciled one.
+    /// The first is the store of the reconciled kind.
     pub(crate) inputs: Arc<[Arc<dyn Input>]>,
     pub(crate) handlers: Arc<Handlers>,
-    /// The [`stretches`] that the gate let it through on.
+    /// The [`state_change_times`] at the moment when the gate let this job through.
     pub(crate) admitted_in: Vec<SystemTime>,
     pub(crate) shutdown: CancellationToken,
 }
@@ -69,7 +71,8 @@ pub(crate) struct Job {
 type Failed = (FailureKind, CallbackError);
 
 impl Job {
-    /// A deletion that cannot be handled holds up neither the next, nor a new object under the name.
+    /// Handles the pending deletions, and then reconciles. A deletion that fails blocks neither the next one,
+    /// nor the reconcile of a new object with the same name.
     pub(crate) async fn run(&mut self) -> Outcome {
         let mut failed_deletion = None;
         if let Some(on_delete) = &self.handlers.on_delete {
@@ -83,7 +86,8 @@ impl Job {
             }
         }
         match (guarded(self.reconcile()).await, failed_deletion) {
-            // Unlike an ill-typed object, a failed deletion is tried again.
+            // A failed deletion takes precedence over an ill-typed object, because only the deletion is
+            // retried.
             (Ok(_) | Err((FailureKind::IllTyped, _)), Some((kind, error))) | (Err((kind, error)), _) => {
                 Outcome::Failed(kind, error)
             }
@@ -104,13 +108,14 @@ impl Job {
             Err(error) if primary.reader().get(namespace, self.key.name()).is_ok() => {
                 return Err((FailureKind::NotCaughtUp, error.into()));
             }
-            // If it can be read again, it comes as an add.
+            // The namespace cannot be read. When it becomes readable again, the object arrives as an add.
             Err(_) => return Ok(Outcome::Absent),
         };
         let mut reconciling =
             (self.handlers.reconcile)(object).map_err(|error| (FailureKind::IllTyped, error.into()))?;
-        // A reconcile can wait out a whole outage, in a request or in a consistent read. Its object may be long gone by
-        // then, and its children with it, which it would create again. So it is never resumed after a failure.
+        // A reconcile can be suspended for a whole outage, in a request or a consistent read. By the time it
+        // resumes, its object and that object's children may have been deleted, and it would create the
+        // children again. So it is cancelled once its store has failed.
         let mut is_first_poll = true;
         std::future::poll_fn(|context| {
             if !std::mem::take(&mut is_first_poll) && has_failed_since(before.as_ref(), &**primary, namespace) {
@@ -124,8 +129,8 @@ impl Job {
     }
 }
 
-/// Whether the partition has recorded an error and changed its state since `before`, or has been replaced. An error
-/// that left it `ready` does not count, and neither does being stale during a long relist.
+/// Whether the partition has recorded an error and changed its state since `before`, or has been replaced. An
+/// error that left it `ready` does not count, and neither does being stale during a long relist.
 fn has_failed_since(before: Option<&PartitionStatus>, input: &dyn Input, namespace: &str) -> bool {
     match (before, input.partition_for(namespace)) {
         (Some(before), Some(now))
@@ -138,7 +143,7 @@ fn has_failed_since(before: Option<&PartitionStatus>, input: &dyn Input, namespa
 }
 
 async fn guarded<T>(work: impl Future<Output = Result<T, Failed>>) -> Result<T, Failed> {
-    // The panic's message may quote a Secret, and the panic hook has shown it already.
+    // Do not include the panic's message. It may quote a Secret, and the panic hook has already shown it.
     let panicked = |_| Err((FailureKind::Panic, "the reconciler panicked".into()));
     AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(panicked)
 }

@@ -1,12 +1,12 @@
-//! Which key goes next. It has no I/O, and reads no clock.
+//! The work queue, which decides which key is reconciled next. It does no I/O and reads no clock.
 //!
 //! ```text
-//! (unknown) ─add→ waiting ─pop→ running ─finish→ (unknown), or resting until a timer or the next add
+//! (unknown) ─add→ waiting ─pop→ running ─finish→ (unknown), or delayed until a timer or the next add
 //!                    ↑             │
 //!                    └─ parked ←───┘ its namespace is not ready
 //! ```
 //!
-//! A key that is added while it runs waits again as soon as it has finished.
+//! A key that is added while it is running is queued again as soon as it finishes.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap},
@@ -16,13 +16,14 @@ use std::{
 use kubecache_store::ObjectKey;
 use tokio::time::Instant;
 
-/// As good as for ever, and safe to add to the present.
+/// Effectively unlimited, but small enough to add to an `Instant` without overflow.
 pub(crate) const LONGEST_DELAY: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
-/// One turn in so many goes to the key that has waited longest, so that urgent ones cannot starve the others.
+/// Once in this many turns, the key that has waited longest goes first, so that urgent keys cannot starve the
+/// others.
 const TURNS_PER_OLDEST: u64 = 16;
 
-/// Why a key waits, the most urgent first.
+/// The reason why a key is queued. The most urgent comes first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Priority {
     Change,
@@ -45,7 +46,7 @@ impl Backoff {
     }
 }
 
-/// What follows a key's turn.
+/// What happens to a key after it has been processed.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Next {
     AwaitChange,
@@ -53,13 +54,13 @@ pub(crate) enum Next {
     BackOff,
 }
 
-/// A place in the line: by priority, and then by arrival.
+/// A position in the queue, which is ordered by priority and then by arrival.
 type Place = (Priority, u64);
 
 #[derive(Clone, Copy, Debug)]
 enum Stage {
     Waiting(Place, Instant),
-    /// With the priority of what has woken it meanwhile.
+    /// Holds the priority of any trigger that has arrived while the key was running.
     Running(Option<Priority>),
     Parked(Priority),
     Resting(Instant),
@@ -71,7 +72,7 @@ struct Item {
     failures: u32,
 }
 
-/// A key whose turn has come.
+/// A key that has been taken from the queue to be processed.
 #[derive(Debug)]
 pub(crate) struct Turn {
     pub(crate) key: ObjectKey,
@@ -82,7 +83,7 @@ pub(crate) struct Turn {
 #[derive(Debug)]
 pub(crate) struct WorkQueue {
     backoff: Backoff,
-    /// Only the keys that have something ahead of them.
+    /// Only the keys that are waiting, running, parked or delayed.
     items: HashMap<ObjectKey, Item>,
     line: BTreeMap<Place, ObjectKey>,
     timers: BTreeSet<(Instant, ObjectKey)>,
@@ -104,7 +105,7 @@ impl WorkQueue {
         self.line.len() + self.parked
     }
 
-    /// How often a key has joined the line.
+    /// How many times a key has been queued, in total.
     #[cfg(feature = "prometheus")]
     pub(crate) fn arrivals(&self) -> u64 {
         self.arrivals
@@ -135,7 +136,8 @@ impl WorkQueue {
         self.items.entry(key).or_insert(Item { stage, failures: 0 }).stage = stage;
     }
 
-    /// The key is then running, until it is [parked](Self::park) or [finished](Self::finish).
+    /// Takes the next key. It counts as running until it is [parked](Self::park), [postponed](Self::postpone)
+    /// or [finished](Self::finish).
     pub(crate) fn pop(&mut self, now: Instant) -> Option<Turn> {
         while self.next_timer().is_some_and(|due| due <= now) {
             let (_, key) = self.timers.pop_first()?;
@@ -168,7 +170,7 @@ impl WorkQueue {
         self.set_stage(key, Stage::Parked(priority));
     }
 
-    /// Puts off a turn that has not begun. Its failures still count.
+    /// Delays a key that was popped but not started. Its failure count is kept.
     pub(crate) fn postpone(&mut self, key: ObjectKey, until: Instant) {
         self.timers.insert((until, key.clone()));
         self.set_stage(key, Stage::Resting(until));

@@ -1,4 +1,4 @@
-//! The loop that feeds the work queue, and gives its keys their turns.
+//! The controller's main loop, which feeds the work queue and starts a job for each key that is due.
 
 use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
@@ -34,7 +34,8 @@ pub(crate) async fn run(
     triggers::check_indexes(&plan)?;
     let related = plan.related.iter().map(|related| related.input.clone());
     let inputs: Arc<[_]> = [plan.primary.clone()].into_iter().chain(related).collect();
-    // Waiting for an entry starts it ahead of its tier, also on a standby. The gate deals with how that ends.
+    // Waiting for an entry starts it ahead of its tier, which a standby needs too. The results are ignored,
+    // because the gate checks the stores' states.
     let _starting: JoinSet<_> = inputs
         .iter()
         .cloned()
@@ -49,8 +50,9 @@ pub(crate) async fn run(
     };
     let lead = async {
         let ended = reconcile(plan, handlers, inputs.clone(), Some(&leadership)).await;
-        // The next leader's barrier must come after this one's last write. If that is too far off, the lease is left
-        // to run out, which is the longest that the next can be kept waiting.
+        // The next leader's barrier must come after this leader's last write, so wait for any write whose
+        // outcome is unknown before releasing the lease. If that would outlast the shutdown, let the lease
+        // expire instead, which delays the next leader for as long as is possible.
         let over_at = inputs.iter().filter_map(|input| input.writes_are_over_at(None)).max();
         let deadline = ended.clone().unwrap_or_else(|_| Instant::now());
         let may_release = over_at.is_none_or(|moment| moment <= deadline);
@@ -81,19 +83,20 @@ struct Runner<'a> {
     deleted: HashMap<ObjectKey, Vec<Object>>,
     jobs: JoinSet<(Job, Outcome, Duration)>,
     shutdown: CancellationToken,
-    /// The state of each input that the log last told of.
+    /// The last logged state of each input.
     logged_states: Vec<State>,
     metrics: Metrics,
 }
 
-/// Gives the moment by which the shutdown must be over.
+/// Runs the loop until shutdown. Returns the deadline by which the shutdown must be complete.
 async fn reconcile(
     mut plan: Plan,
     handlers: Handlers,
     inputs: Arc<[Arc<dyn Input>]>,
     leadership: Option<&Leadership>,
 ) -> Result<Instant, ControllerError> {
-    // A reconciler can read stores that it has not declared, which the gate knows nothing of.
+    // Replace the state file's objects in all stores first. A reconciler may read stores that it has not
+    // declared, which the gate does not check.
     tokio::select! {
         biased;
         _ = join_all(inputs.iter().map(|input| input.replace_state_file())) => {}
@@ -125,16 +128,17 @@ async fn reconcile(
                 runner.deleted.entry(last.key()).or_default().push(last);
             }
             () = runner.gate.barrier_ended() => runner.unpark(),
-            // Before the jobs, so that a change is in the line when the next turn is given.
+            // Events are polled before finished jobs, so that a change is already queued when the next key is
+            // chosen.
             Some(event) = events.next() => if let Err(error) = runner.take_in(event, &mut triggers) {
-                // Only once they have ended are the writes that they cut short known.
+                // Wait for the jobs to be cancelled. Only then are their interrupted writes recorded.
                 runner.jobs.shutdown().await;
                 return Err(error);
             },
             Some(Ok(ended)) = runner.jobs.join_next() => runner.finish(ended),
             () = sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() => {}
         }
-        // Events that never pause must keep neither finished jobs waiting, nor other tasks.
+        // A constant stream of events must not starve finished jobs or other tasks.
         while let Some(Ok(ended)) = runner.jobs.try_join_next() {
             runner.finish(ended);
         }
@@ -156,16 +160,17 @@ async fn reconcile(
     Ok(deadline)
 }
 
-/// An observer hears every deletion, which a subscription that has overflowed would not.
+/// Collects deletions through an observer, which sees all of them. A subscription would lose some if it
+/// overflowed.
 fn hear_deletions(primary: &dyn Input, is_wanted: bool) -> (Option<Observer>, UnboundedReceiver<Object>) {
     let (sender, deletions) = unbounded_channel();
     let observer = is_wanted.then(|| {
         primary.subscribe().observe(move |change| {
-            // An object that only a state file has told of may be another cluster's.
+            // An object that is known only from a state file may belong to another cluster.
             if change.reason().is_some_and(|reason| reason != DeleteReason::Unwatched)
                 && !follows_state_file(change)
             {
-                // The controller may be ending.
+                // Sending fails only if the controller is ending.
                 let _ = sender.send(change.object().clone());
             }
         })
@@ -199,7 +204,8 @@ impl Runner<'_> {
         Ok(())
     }
 
-    /// To a cache a denial is ordinary, and goes unsaid. To a controller it is the reason why nothing happens.
+    /// Warns when a store is forbidden or not served. The cache treats that as normal, but for a controller
+    /// it explains why nothing is reconciled.
     fn log_state(&mut self, position: usize) {
         let (input, controller) = (&self.inputs[position], &self.plan.name);
         let state = input.reader().summary().state;
@@ -224,7 +230,8 @@ impl Runner<'_> {
     }
 
     fn has_room(&self) -> bool {
-        // After a pause of the whole process, this may run before the news that the lease is lost.
+        // Check the lease here too. If the whole process was suspended, this may run before the loss of the
+        // lease is noticed.
         self.jobs.len() < self.plan.concurrency && self.leadership.is_none_or(Leadership::is_held)
     }
 
@@ -238,7 +245,8 @@ impl Runner<'_> {
                 self.queue.park(turn);
                 continue;
             }
-            // A reconcile would wait for such a write too, but with a worker, and with an object that grows old.
+            // Postpone the key while a write with an unknown outcome may still take effect. A reconcile would
+            // wait for that too, but would occupy a worker while its object grew stale.
             let only = Some(namespace).filter(|name| !name.is_empty());
             let writes_are_over = self.inputs.iter().filter_map(|input| input.writes_are_over_at(only)).max();
             if let Some(moment) = writes_are_over.filter(|&moment| moment > Instant::now()) {

@@ -1,4 +1,4 @@
-//! From changes to the keys that they wake.
+//! Maps changes to the keys that must be reconciled.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -21,7 +21,7 @@ use crate::{ControllerError, ControllerErrorKind, builder::Plan, internal::Input
 
 type Wakes = Box<dyn Fn(&Object) -> Result<Vec<ObjectKey>, CallbackError> + Send + Sync>;
 
-/// How another store's objects bear on the reconciled ones.
+/// How the objects of another store relate to the reconciled ones.
 pub(crate) enum Relation {
     Owned,
     /// An index of the reconciled store holds their names.
@@ -38,17 +38,18 @@ pub(crate) struct Related {
 }
 
 pub(crate) enum Event {
-    /// From the related store at this position, or else from the reconciled one.
+    /// A notice from the related store at this position, or from the reconciled store if `None`.
     Notice(Option<usize>, Notice),
     /// A partition of the related store at this position has listed again.
     Relisted(usize, Option<String>),
     Outside(ObjectKey),
-    /// The entry with this key has gone.
+    /// The entry with this key was removed, or its cache has stopped.
     Ended(String),
 }
 
 impl Event {
-    /// Whether it belongs to the first pass or a resync, or may stand for a part of them that was missed.
+    /// Whether the event belongs to the first pass or a resync, or reports missed changes that may have
+    /// belonged to one.
     fn is_routine(&self) -> bool {
         match self {
             Self::Notice(_, Notice::Change(change)) => change.is_initial() || change.is_resync(),
@@ -62,11 +63,12 @@ pub(crate) struct Triggers {
     primary: Arc<dyn Input>,
     related: Vec<Related>,
     skips_status_only: bool,
-    /// The partitions of related stores that were last heard to hold data.
+    /// The partitions of related stores that were synced according to their last notice.
     readable: HashSet<(usize, Option<String>)>,
 }
 
-/// A reconciler would take the children that another shard holds for missing, and one leader would serve one shard.
+/// Refuses restricted, offline and sharded stores. With a shard, for example, a reconciler would take
+/// children in other shards for missing, and the single leader would serve only one shard.
 pub(crate) fn refuse_partial_stores(plan: &Plan) -> Result<(), ControllerError> {
     for input in [&plan.primary].into_iter().chain(plan.related.iter().map(|related| &related.input)) {
         let collection = input.reader().collection();
@@ -95,7 +97,8 @@ pub(crate) fn refuse_partial_stores(plan: &Plan) -> Result<(), ControllerError> 
     Ok(())
 }
 
-/// An index or a relation that the reconciled store lacks would fail only when it is first needed.
+/// Checks up front that the indexes and relations exist. Otherwise a mistake would show only when one is
+/// first needed.
 pub(crate) fn check_indexes(plan: &Plan) -> Result<(), ControllerError> {
     for related in &plan.related {
         if let Relation::InGraph(name) = &related.relation {
@@ -113,15 +116,16 @@ pub(crate) fn check_indexes(plan: &Plan) -> Result<(), ControllerError> {
 impl Triggers {
     /// Subscribes now. The events begin with an add for each reconciled object.
     pub(crate) fn start(plan: &mut Plan) -> (Self, SelectAll<BoxStream<'static, Event>>) {
-        // Coalescing would let a child's add and delete cancel, although a reconcile may have seen it in between.
+        // Use `every_change`, because coalescing lets a child's add and delete cancel out, although a
+        // reconcile may have seen the child in between.
         let follow = |origin, input: &Arc<dyn Input>, subscribe: kubecache_fanout::Subscribe| {
             let ended = Event::Ended(input.reader().collection().key().into());
             let notices = subscribe.states().every_change(DEFAULT_QUEUE).start();
             notices.map(move |notice| Event::Notice(origin, notice)).chain(stream::iter([ended])).boxed()
         };
         let mut events = SelectAll::new();
-        // In one subscription, a change would arrive behind all of the first pass or a resync. The one for changes
-        // starts first, so that none falls between the two.
+        // Changes get their own subscription, so that they do not queue behind the first pass or a resync. It
+        // starts first, so that no change falls between the two subscriptions.
         let changes = follow(None, &plan.primary, plan.primary.subscribe().skip_initial());
         let routine = follow(None, &plan.primary, plan.primary.subscribe().replay().resync(plan.resync));
         events.push(changes);
@@ -147,7 +151,8 @@ impl Triggers {
         )
     }
 
-    /// A cluster-scoped object has no namespace, whatever a closure or a stream says.
+    /// Clears the namespace if the reconciled kind is cluster-scoped, whatever a closure or a stream has put
+    /// there.
     pub(crate) fn normalized(&self, key: ObjectKey) -> ObjectKey {
         if self.resource().is_namespaced() { key } else { ObjectKey::new("", key.name()) }
     }
@@ -178,7 +183,8 @@ impl Triggers {
         }
     }
 
-    /// What happened in a partition while it could not be read has left no changes, so all that it may bear on is woken.
+    /// When a related partition becomes readable, returns every key that it may affect. What happened there
+    /// while it was unreadable has produced no change events.
     fn after_state_change(&mut self, position: usize, state: &StateChange) -> Vec<ObjectKey> {
         let partition = (position, state.namespace().map(Into::into));
         if !state.health().state().is_synced() {
@@ -192,7 +198,7 @@ impl Triggers {
         }
     }
 
-    /// Every key that an object in `namespace` of a related store might wake.
+    /// Every key that an object in `namespace` of a related store might trigger.
     pub(crate) fn all_related(&self, position: usize, namespace: Option<&str>) -> Vec<ObjectKey> {
         match &self.related[position].relation {
             Relation::Owned | Relation::NamedIn(_) => self.all_keys(namespace),
@@ -201,7 +207,7 @@ impl Triggers {
         }
     }
 
-    /// `None` if it cannot be told.
+    /// The keys that `change` affects. `None` if they cannot be determined.
     fn related_keys(&self, relation: &Relation, change: &Change) -> Option<Vec<ObjectKey>> {
         let object = change.object();
         let before_and_after = change.previous().into_iter().chain([object]);
@@ -226,7 +232,8 @@ impl Triggers {
                     .select(&self.filter_in(namespace).index(index, object.name()))
                     .ok()?;
                 let mut keys: Vec<_> = found.iter().map(Object::key).collect();
-                // A namespace that cannot be read comes back as adds, and one that is not watched has nothing to wake.
+                // Only gaps in the index matter. An unreadable namespace is delivered as adds when it
+                // recovers, and an unwatched one has nothing to reconcile.
                 let is_about_index = |gap: &&ReadError| {
                     matches!(gap.kind(), ReadErrorKind::IndexBuilding | ReadErrorKind::IndexFailed)
                 };
@@ -255,7 +262,7 @@ impl Triggers {
         }
     }
 
-    /// Those that can be read. The others come as adds when they can.
+    /// The keys of all readable objects. The others arrive as adds once they can be read.
     fn all_keys(&self, namespace: Option<&str>) -> Vec<ObjectKey> {
         let found = self.primary.reader().select(&self.filter_in(namespace));
         found.iter().flat_map(|listing| listing.iter().map(Object::key)).collect()
@@ -273,10 +280,10 @@ impl Triggers {
     }
 }
 
-/// A child that came and went while its watch was down leaves no change when the kind lists again, although the
-/// reconcile that created it counts on hearing of its end.
+/// Yields an event whenever a partition relists. A child that was created and deleted while its watch was
+/// down produces no change, but the reconcile that created it relies on learning of its deletion.
 fn relists(position: usize, input: Arc<dyn Input>) -> BoxStream<'static, Event> {
-    /// Looking costs a visit to every partition, so a busy store is not looked at for each change.
+    /// Each check visits every partition, so a busy store is checked at most this often.
     const BETWEEN_LOOKS: Duration = Duration::from_secs(1);
     let counts = |input: &dyn Input| -> HashMap<_, _> {
         input
@@ -315,7 +322,7 @@ fn is_status_only(change: &Change) -> bool {
         metadata.retain(|field, _| field != "resourceVersion" && field != "managedFields");
         Some(json)
     };
-    // Of a store that holds only metadata, nothing but the generation tells of a change to the spec.
+    // In a metadata-only store, the generation is the only sign that the spec has changed.
     let can_tell = !after.collection().is_metadata_only() || after.generation().is_some();
     can_tell
         && before.generation() == after.generation()

@@ -1,4 +1,5 @@
-//! Reads and writes the Lease. Every update names the resourceVersion that it has read, so two cannot both win.
+//! Reads and writes the Lease. Every update carries the resourceVersion that was read, so two candidates
+//! cannot both win.
 
 use std::time::Duration;
 
@@ -22,9 +23,9 @@ pub(super) struct Candidate {
     name: String,
     identity: String,
     lease_seconds: i32,
-    /// The Lease as last seen, and since when its spec has been so.
+    /// The Lease as it was last seen, and the time since which its spec has not changed.
     observed: Option<(Lease, Instant)>,
-    /// So that a failure that goes on is a warning only once.
+    /// Whether the last attempt failed, so that a lasting failure is logged only once.
     is_failing: bool,
 }
 
@@ -48,7 +49,7 @@ impl Candidate {
                 self.is_failing = false;
                 return attempt;
             }
-            // Another was faster. The next attempt sees who.
+            // Another candidate wrote first. The next attempt reads who that was.
             Ok(Err(Error::Api(status))) if status.code == 409 => return Attempt::Failed,
             Ok(Err(Error::Api(status))) => format!("{}: {}", status.code, status.message),
             Ok(Err(error)) => error.to_string(),
@@ -74,7 +75,8 @@ impl Candidate {
         if let Some(lease) = &found {
             self.observe(lease.clone());
         }
-        // If the Lease has been deleted, its last holder may not know yet.
+        // This checks the last Lease seen even if it has been deleted since, because its holder may not have
+        // noticed that yet.
         if self.is_validly_held_by_another() {
             return Ok(Attempt::HeldByAnother);
         }
@@ -106,7 +108,7 @@ impl Candidate {
 
     /// Empties the holder, as client-go does.
     pub(super) async fn release(&self) -> Result<(), Error> {
-        // A renewal that was cut short may have changed the Lease.
+        // Read the Lease again, because a renewal that was cancelled may still have changed it.
         let mut lease = self.api.get(&self.name).await?;
         if self.is_holder_of(&lease) {
             let spec = lease.spec.get_or_insert_default();
