@@ -82,7 +82,7 @@ fn integer(name: &'static str, cell: FromJson) -> Column {
     typed(name, ColumnType::Integer, cell)
 }
 
-/// Reads JSON as Go does, to which a missing field has its zero value.
+/// Reads JSON fields as Go does: a missing field has its zero value.
 trait Field {
     fn text(&self) -> &str;
     fn integer(&self) -> i64;
@@ -124,14 +124,14 @@ fn first_with_text(candidates: [&Value; 2]) -> &Value {
     if candidates[0].text().is_empty() { candidates[1] } else { candidates[0] }
 }
 
-/// An empty cell if there are no parts.
+/// Joins `parts` into one cell, which is empty if there are none.
 fn joined(parts: impl IntoIterator<Item: AsRef<str>>, separator: &str) -> Cell<'static> {
     let parts: Vec<_> = parts.into_iter().collect();
     let text = parts.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(separator);
     Some(text).filter(|text| !text.is_empty()).into()
 }
 
-/// `a,b,c + 2 more...`
+/// Joins at most `most` parts, as in `a,b,c + 2 more...`.
 fn abridged(parts: Vec<String>, most: usize, separator: &str) -> Cell<'static> {
     match parts.split_at_checked(most) {
         Some((shown, hidden @ [_, ..])) => {
@@ -141,12 +141,12 @@ fn abridged(parts: Vec<String>, most: usize, separator: &str) -> Cell<'static> {
     }
 }
 
-/// `app=web,tier=front`
+/// Formats a map of labels, as in `app=web,tier=front`.
 fn labels(map: &Value) -> Cell<'static> {
     joined(members(map).map(|(key, value)| format!("{key}={}", value.text())).collect::<BTreeSet<_>>(), ",")
 }
 
-/// `app=web,tier in (back,front),!canary`
+/// Formats a label selector, as in `app=web,tier in (back,front),!canary`.
 fn label_selector(selector: &Value) -> Cell<'static> {
     let mut terms: Vec<_> = members(&selector["matchLabels"])
         .map(|(key, value)| (key.as_str(), format!("{key}={}", value.text())))

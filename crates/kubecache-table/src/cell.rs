@@ -17,8 +17,8 @@ use serde::{Serialize, Serializer};
 pub use text::jsonpath_text;
 pub(crate) use text::{parse_age, parse_time};
 
-/// One typed value. It prints as kubectl prints it, and compares by what it means: 10 comes after 9, `node-10` after
-/// `node-9`, and 1Gi after 900Mi. An empty cell comes before all others.
+/// One typed value in a table. It prints as kubectl prints it, and compares by value: 10 comes after 9,
+/// `node-10` after `node-9`, and 1Gi after 900Mi. An empty cell comes before all others.
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub enum Cell<'a> {
@@ -33,20 +33,20 @@ pub enum Cell<'a> {
     Number(f64),
     /// True or false.
     Boolean(bool),
-    /// Such as `900Mi` or `250m`.
+    /// A Kubernetes quantity, such as `900Mi` or `250m`.
     Quantity(Quantity<'a>),
     /// A moment that prints as the time since then, such as `5m`. The youngest comes first.
     Age(SystemTime),
     /// A moment that prints as a date and time. The earliest comes first.
     Time(SystemTime),
-    /// A length of time that no longer grows, as that of a finished job.
+    /// A fixed length of time, such as the duration of a finished job.
     Duration(Duration),
-    /// How often a pod's containers have restarted, and when they last did. It compares as its number.
+    /// How often a pod's containers have restarted, and when they last did. It compares by the count.
     Restarts(i64, SystemTime),
 }
 
 impl Cell<'_> {
-    /// The same, borrowing nothing.
+    /// Converts the cell into one that owns its text.
     pub fn into_owned(self) -> Cell<'static> {
         match self {
             Self::Empty => Cell::Empty,
@@ -62,7 +62,8 @@ impl Cell<'_> {
         }
     }
 
-    /// How it prints when the time is `now`. The text is as the cluster has it, so escape it for a terminal or a page.
+    /// Formats the cell, with ages measured up to `now`. Text from the cluster is not escaped, so escape it
+    /// before you show it in a terminal or on a web page.
     pub fn text_at(&self, now: SystemTime) -> Cow<'_, str> {
         match self {
             Self::Empty => "".into(),
@@ -79,7 +80,7 @@ impl Cell<'_> {
         }
     }
 
-    /// What a text search looks at.
+    /// The text that a search looks at. Cells of other types are not searched.
     pub(crate) fn searched_text(&self) -> Option<&str> {
         match self {
             Self::Text(text) => Some(text),
@@ -89,7 +90,7 @@ impl Cell<'_> {
     }
 }
 
-/// The server writes such a number without a fraction, and kubectl then takes it for an integer.
+/// Whether the server would write this number without a fraction, so that kubectl takes it for an integer.
 pub(crate) fn is_whole(number: f64) -> bool {
     number.fract() == 0.0 && number.abs() < i64::MAX as f64
 }
@@ -100,7 +101,8 @@ impl fmt::Display for Cell<'_> {
     }
 }
 
-/// An age or a time is written as in RFC 3339, a duration in seconds, restarts as their number, and an empty cell as null.
+/// An age or a time is written as in RFC 3339, a duration in seconds, restarts as their number, and an empty
+/// cell as null.
 impl Serialize for Cell<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match self {

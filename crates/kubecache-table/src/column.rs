@@ -13,7 +13,8 @@ use crate::{
     jsonpath_text,
 };
 
-/// What a column holds. It says how a value at a path is read, and how text is read in a condition.
+/// The type of a column's cells. It determines how a value at a path is parsed, and how the text in a filter
+/// is parsed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
@@ -26,7 +27,7 @@ pub enum ColumnType {
     Number,
     /// `true` or `false`.
     Boolean,
-    /// Such as `900Mi`.
+    /// A Kubernetes quantity, such as `900Mi`.
     Quantity,
     /// A timestamp, shown as the time since then. In a condition, a duration such as `90m` or `2d`.
     Age,
@@ -35,7 +36,7 @@ pub enum ColumnType {
 }
 
 impl ColumnType {
-    /// The cell that `text` stands for in a column of this type, if any.
+    /// Parses `text` as a cell of this type. `None` if it is not valid for the type.
     pub fn parse(self, text: &str) -> Option<Cell<'static>> {
         match self {
             Self::Text => Some(text.to_owned().into()),
@@ -56,7 +57,7 @@ type MakeCell = dyn Fn(&Object) -> Result<Cell<'static>, CallbackError> + Send +
 #[derive(Clone)]
 pub(crate) enum Source {
     Name,
-    /// From what an object has at hand.
+    /// Computed from the object's header, without decoding.
     Header(fn(&Object) -> Cell<'static>),
     /// From the whole object, which is decoded once for all of a row's cells.
     Json(fn(&Value) -> Cell<'_>),
@@ -67,7 +68,24 @@ pub(crate) enum Source {
     Closure(Arc<MakeCell>),
 }
 
-/// One column of a table.
+/// The definition of one column of a table. Create one to add it to the columns that a kind already has.
+///
+/// ```
+/// use kubecache_table::{Column, ColumnType, Columns, Table};
+/// # use kubecache_store::{FakeStore, Resource};
+/// # let pods = FakeStore::new(Resource::namespaced("v1", "Pod", "pods"));
+/// # let metadata = serde_json::json!({"namespace": "shop", "name": "web-0"});
+/// # pods.sync([serde_json::json!({"metadata": metadata, "spec": {"priority": 1000}})])?;
+///
+/// let priority = Column::from_path("Priority", ColumnType::Integer, "spec.priority")?;
+/// let columns = Columns::of(&pods.reader().collection()).with([priority]);
+/// let page = Table::of_reader(pods.reader(), columns).rows().list()?;
+/// assert_eq!(page[0].cell("Priority"), Some(1000.into()));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// A path that matches nothing gives empty cells, not an error. If a built-in kind can never have the path,
+/// the table logs a warning.
 #[derive(Clone)]
 pub struct Column {
     name: Cow<'static, str>,
@@ -86,17 +104,18 @@ impl Column {
         Self { name, column_type, is_wide: false, placeholder: Some(""), is_served_as_text: false, source }
     }
 
-    /// The value at a [`FieldPath`]. Several values are joined by commas as text, and a value that is not of
-    /// `column_type` is shown as text too. With none, the cell is empty.
+    /// Creates a column that shows the value at a [`FieldPath`]. If the path matches several values, they are
+    /// joined with commas as text. A value that is not of `column_type` is shown as text too. If the path
+    /// matches nothing, the cell is empty.
     ///
     /// # Errors
-    /// If `path` is no field path.
+    /// If `path` is not a valid field path.
     pub fn from_path(name: &str, column_type: ColumnType, path: &str) -> Result<Self, PathError> {
         Ok(Self::new(name.to_owned(), column_type, Source::Path(path.parse()?)).or("<none>"))
     }
 
-    /// Cells from a closure, which must not block and must depend on the object alone. If it fails or panics, that
-    /// object's row is a gap.
+    /// Creates a column whose cells a closure computes. The closure must not block, and must depend only on
+    /// the object. If it fails or panics, the object has no row and is reported as a gap.
     pub fn from_fn<K, C: Into<Cell<'static>>>(
         name: &str,
         column_type: ColumnType,
@@ -106,7 +125,7 @@ impl Column {
         Self::new(name.to_owned(), column_type, source).or("<none>")
     }
 
-    /// Marks it as one that kubectl shows only under `-o wide`.
+    /// Marks the column as wide, like those that kubectl shows only with `-o wide`.
     #[must_use]
     pub fn wide(mut self) -> Self {
         self.is_wide = true;
@@ -123,12 +142,12 @@ impl Column {
         self
     }
 
-    /// As the server spells it, such as `Nominated Node`.
+    /// Returns the column's name as the server spells it, such as `Nominated Node`.
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    /// What it holds.
+    /// Returns the type of the column's cells.
     pub fn column_type(&self) -> ColumnType {
         self.column_type
     }
@@ -138,7 +157,8 @@ impl Column {
         self.is_wide
     }
 
-    /// How one of its cells prints at `now`. Unlike [`Cell::text_at`], this gives the column's placeholder for an empty one.
+    /// Formats one of this column's cells, with ages measured up to `now`. Unlike [`Cell::text_at`], this
+    /// gives the column's placeholder, such as `<none>`, for an empty cell.
     pub fn text_at<'c>(&self, cell: &'c Cell<'_>, now: SystemTime) -> Cow<'c, str> {
         match cell {
             Cell::Empty => self.placeholder.unwrap_or_default().into(),
@@ -156,7 +176,8 @@ impl Column {
     }
 }
 
-/// Columns are equal if they are defined alike, from the same path or the very same closure.
+/// Columns are equal if they have the same name, type and wide flag, and the same path or the same closure.
+/// Two calls to [`Column::from_fn`] never give equal columns, so clone the column instead.
 impl PartialEq for Column {
     fn eq(&self, other: &Self) -> bool {
         let has_same_source = match (&self.source, &other.source) {

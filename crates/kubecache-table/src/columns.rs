@@ -1,4 +1,4 @@
-//! The columns of one table, and making a row of them.
+//! The columns of one table, and how a row is computed from them.
 
 mod printer;
 
@@ -23,8 +23,9 @@ pub struct Columns {
 }
 
 impl Columns {
-    /// The columns that the API server gives a built-in kind. Any other kind, and one of which only the metadata is held,
-    /// gets Name and Age, which are [incomplete](Self::why_incomplete).
+    /// Returns the columns that the API server gives a built-in kind. Any other kind gets only Name and Age,
+    /// and is marked as [incomplete](Self::why_incomplete). So does a metadata-only store whose columns would
+    /// need more than metadata.
     pub fn of(collection: &Collection) -> Self {
         match built_in::columns(collection.resource()) {
             Some(list) if !collection.is_metadata_only() || list.iter().all(needs_only_the_header) => {
@@ -35,7 +36,7 @@ impl Columns {
         }
     }
 
-    /// The columns of one `version` of a custom resource, from its CustomResourceDefinition as JSON.
+    /// Returns the columns of one `version` of a custom resource, given its CustomResourceDefinition as JSON.
     pub fn of_definition(definition: &Value, version: &str) -> Self {
         let versions = definition["spec"]["versions"].as_array();
         let Some(served) = versions.into_iter().flatten().find(|served| served["name"] == version) else {
@@ -48,7 +49,7 @@ impl Columns {
             list.push(built_in::age());
             return Self { list: list.into(), why_incomplete: None };
         };
-        // The server too gives up at the first column whose path it cannot read.
+        // Stop at the first column with an invalid path, as the server does.
         let added = printed
             .iter()
             .try_for_each(|definition| printer::column(definition).map(|column| list.push(column)));
@@ -59,7 +60,7 @@ impl Columns {
         Self { list: [built_in::name(), built_in::age()].into(), why_incomplete: Some(reason.into()) }
     }
 
-    /// These, and then `more`. One that has the name of an earlier column takes its place.
+    /// Appends `more` to these columns. A column with the same name as an earlier one replaces it.
     #[must_use]
     pub fn with(self, more: impl IntoIterator<Item = Column>) -> Self {
         let mut list = self.list.to_vec();
@@ -83,18 +84,19 @@ impl Columns {
         }
     }
 
-    /// Why the server may have columns that these lack, as when the CRD may not be read.
+    /// Returns the reason why some of the server's columns may be missing, such as that reading the CRD is
+    /// forbidden. `None` if the columns are complete.
     pub fn why_incomplete(&self) -> Option<&str> {
         self.why_incomplete.as_deref()
     }
 
-    /// Where the column of this name is. Case does not matter.
+    /// Returns the index of the column with this name, ignoring case.
     pub fn position(&self, name: &str) -> Option<usize> {
         let exact = self.list.iter().position(|column| column.name() == name);
         exact.or_else(|| self.list.iter().position(|column| column.name().eq_ignore_ascii_case(name)))
     }
 
-    /// The row of one object, outside any table.
+    /// Computes the row of one object, without a table.
     ///
     /// # Errors
     /// If the object cannot be read, or a column's closure fails.
@@ -107,7 +109,8 @@ fn needs_only_the_header(column: &Column) -> bool {
     matches!(column.source, Source::Name | Source::Header(_))
 }
 
-/// A packed row starts with the namespace, so that a query can treat that as a column. The columns' cells follow.
+/// A packed row starts with the namespace, so that a query can treat that as a column. The columns' cells
+/// follow.
 pub(crate) const NAMESPACE_SLOT: usize = 0;
 pub(crate) const FIRST_COLUMN_SLOT: usize = 1;
 
@@ -142,7 +145,7 @@ impl RowMaker for Columns {
         self == other
     }
 
-    /// The reason may quote the server, which names the program's own user.
+    /// Hides the reason, which may quote a server message that names the program's own user.
     fn censor(&mut self) {
         self.why_incomplete =
             self.why_incomplete.as_ref().map(|_| "the program does not know all of them".into());

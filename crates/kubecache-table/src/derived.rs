@@ -9,7 +9,8 @@ use kubecache_store::{
 
 use crate::engine::{CoverageAndStaleness, Engine, ReadSnapshot, RowMaker};
 
-/// One object, and the value that was made from it, to which it dereferences. It is cheap to clone.
+/// A value together with the object that it was computed from. It dereferences to the value, and is cheap to
+/// clone.
 pub struct DerivedRow<R>(Arc<(Object, R)>);
 
 impl<R> DerivedRow<R> {
@@ -77,14 +78,41 @@ impl<R: Send + Sync + 'static> RowMaker for Closure<R> {
     }
 }
 
-/// One `R` for each object of a store, made once for each version. Clones share the rows, which go with the last of them.
+/// One value of type `R` for each object of a store, computed once for each version of the object. Clones
+/// share the rows, which are freed when the last clone is dropped.
 ///
-/// The rows of a live store are made by a task of their own, and so follow it a moment later. Await this to have them
-/// [`synced`](Self::synced).
+/// ```
+/// use kubecache_store::{Object, ReadErrorKind};
+/// use kubecache_table::Derived;
+/// # use kubecache_store::{FakeStore, Resource};
+/// # use serde_json::json;
+/// # let pods = FakeStore::new(Resource::namespaced("v1", "Pod", "pods"));
+///
+/// let nodes = Derived::of_reader(pods.reader(), |pod: &Object| {
+///     Ok(pod.field("spec.nodeName")?.ok_or("it is not scheduled")?)
+/// });
+/// assert_eq!(nodes.list().unwrap_err().kind(), ReadErrorKind::Loading);
+///
+/// pods.sync([
+///     json!({"metadata": {"namespace": "shop", "name": "web-0"}, "spec": {"nodeName": "n1"}}),
+///     json!({"metadata": {"namespace": "shop", "name": "web-1"}}),
+/// ])?;
+/// assert_eq!(*nodes.get("shop", "web-0")?.unwrap(), "n1");
+///
+/// // An object for which the closure fails has no row, and is reported as a gap.
+/// let rows = nodes.list()?;
+/// assert_eq!((rows.len(), rows.gaps().len()), (1, 1));
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// For a live store, get one from `Store::derive`. A background task then computes the rows, so they lag
+/// slightly behind the store. Await the `Derived`, or call [`synced`](Self::synced), to wait until they have
+/// caught up.
 pub struct Derived<R: Send + Sync + 'static>(pub(crate) Arc<Engine<Closure<R>>>);
 
 impl<R: Send + Sync + 'static> Derived<R> {
-    /// Rows of any reader, such as a frozen or fake store. Each read first makes those that are due, on its caller's thread.
+    /// Derives rows from any reader, such as a frozen or fake store. There is no background task: each read
+    /// first updates the rows on the caller's thread.
     pub fn of_reader<K>(
         reader: Arc<dyn StoreReader>,
         make: impl Fn(&Object<K>) -> Result<R, CallbackError> + Send + Sync + 'static,
@@ -95,18 +123,20 @@ impl<R: Send + Sync + 'static> Derived<R> {
     /// Waits until the store can be read, and the rows show all that it holds now.
     ///
     /// # Errors
-    /// If a namespace cannot be read. The rows of the others have caught up all the same.
+    /// If a namespace cannot be read. The rows of the other namespaces have still caught up.
     pub async fn synced(&self) -> Result<(), ReadError> {
         self.0.synced(None).await
     }
 
-    /// The revision up to which the rows show every change. `None` until they are made, and if the store has no revisions.
+    /// Returns the revision up to which the rows show every change. `None` until the rows have been computed,
+    /// or if the store has no revisions.
     pub fn revision(&self) -> Option<Revision> {
         self.0.revision()
     }
 
-    /// Yields at once, and then whenever rows or states have changed since it was last polled. It ends with the cache, and
-    /// at once if the store is not live, or is restricted.
+    /// Returns a stream that yields once at the start, and then whenever rows or states have changed since it
+    /// was last polled. It ends when the cache stops. If the store is not live, or is restricted, it ends at
+    /// once.
     pub fn changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<R> {
         let mut changes = self.0.changes();
         changes.iter_mut().for_each(|changes| changes.mark_changed());
@@ -117,7 +147,8 @@ impl<R: Send + Sync + 'static> Derived<R> {
         futures::stream::unfold(changes, next).boxed()
     }
 
-    /// One row, or `None` if there is known to be no such object. Cluster-scoped kinds ignore `namespace`.
+    /// Returns the row of one object, or `None` if the object is known not to exist. Cluster-scoped kinds
+    /// ignore `namespace`.
     ///
     /// # Errors
     /// If that namespace cannot be read, or the object's row could not be made.
@@ -132,7 +163,8 @@ impl<R: Send + Sync + 'static> Derived<R> {
         }
     }
 
-    /// Every row. An object whose row could not be made is left out, and named among the gaps.
+    /// Returns every row. An object whose row could not be computed is left out, and named among the
+    /// [gaps](DerivedRows::gaps).
     ///
     /// # Errors
     /// If a namespace cannot be read.
@@ -140,7 +172,7 @@ impl<R: Send + Sync + 'static> Derived<R> {
         self.rows_in(None)?.complete()
     }
 
-    /// [`list`](Self::list) for these namespaces.
+    /// Like [`list`](Self::list), but only for these namespaces.
     ///
     /// # Errors
     /// If one of them cannot be read.
@@ -151,10 +183,10 @@ impl<R: Send + Sync + 'static> Derived<R> {
         self.rows_in(Some(&namespaces.into_iter().map(Into::into).collect()))?.complete()
     }
 
-    /// The rows that can be read now, with the gaps.
+    /// Returns the rows that can be read now. Check the [gaps](DerivedRows::gaps) to see what is missing.
     ///
     /// # Errors
-    /// Only if the store's reader refuses to be asked.
+    /// Only if the store's reader rejects the query itself. An unreadable namespace is a gap, not an error.
     pub fn partial(&self) -> Result<DerivedRows<R>, ReadError> {
         self.rows_in(None)
     }
@@ -193,7 +225,8 @@ impl<R: Send + Sync + 'static> fmt::Debug for Derived<R> {
     }
 }
 
-/// The rows that a read found, by namespace and then name, and what it could not see. It dereferences to a slice of them.
+/// The result of reading a [`Derived`]: its rows, sorted by namespace and name, and what is missing from
+/// them. It dereferences to a slice of the rows.
 #[derive(Debug)]
 pub struct DerivedRows<R> {
     rows: Vec<DerivedRow<R>>,
@@ -207,22 +240,23 @@ impl<R> DerivedRows<R> {
         worst_partition_gap(&self.gaps).map_or(Ok(self), Err)
     }
 
-    /// The revision up to which they show every change.
+    /// Returns the revision up to which these rows show every change.
     pub fn revision(&self) -> Option<Revision> {
         self.revision
     }
 
-    /// What is missing: each partition that cannot be read, and each object whose row could not be made.
+    /// Returns an error for each partition that cannot be read, and for each object whose row could not be
+    /// computed.
     pub fn gaps(&self) -> &[ReadError] {
         &self.gaps
     }
 
-    /// Since when and why some of them may be out of date.
+    /// Returns since when and why some rows may be out of date. `None` if all are current.
     pub fn stale(&self) -> Option<&Health> {
         self.extent.stale.as_ref()
     }
 
-    /// The namespaces and selectors that they speak for.
+    /// Returns the namespaces and selectors that these rows cover.
     pub fn coverage(&self) -> &Coverage {
         &self.extent.coverage
     }

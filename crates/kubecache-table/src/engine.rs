@@ -1,4 +1,4 @@
-//! Keeps one row for each object of a store. Tables and derived rows are both made of this.
+//! Keeps one row for each object of a store. Both `Table` and `Derived` are built on this.
 //!
 //! ```text
 //!   store ── subscription ──▶ task: make rows ──▶ Built ◀── a read copies its pointers
@@ -8,7 +8,7 @@
 //!                                                 └ states   the store's partitions at that revision
 //! ```
 //!
-//! Only the task writes. A store that is not live has no task, and its rows are brought up to date by each read.
+//! Only the task writes the rows. A store that is not live has no task, so each read updates its rows first.
 
 mod follower;
 mod order;
@@ -37,13 +37,14 @@ use crate::DerivedRow;
 pub(crate) trait RowMaker: Clone + Send + Sync + 'static {
     type Value: Send + Sync + 'static;
 
-    /// This may run the user's code, so no lock that a writer or a live read needs may be held.
+    /// Computes one row. This may run the user's code, so the caller must not hold a lock that a writer or a
+    /// live read needs.
     fn make(&self, object: &Object) -> Result<Self::Value, CallbackError>;
 
-    /// Whether the rows that `other` has made can be kept.
+    /// Whether both compute the same rows, so that the rows from `other` can be kept.
     fn makes_the_same_as(&self, other: &Self) -> bool;
 
-    /// Takes out whatever it says that a restricted viewer must not read.
+    /// Removes any information about itself that a restricted viewer must not see.
     fn censor(&mut self) {}
 }
 
@@ -54,18 +55,18 @@ pub(crate) fn make_row<M: RowMaker>(maker: &M, object: Object) -> Result<Derived
     }
 }
 
-/// Waits for one namespace of a store, or for all.
+/// Waits until one namespace of a store, or the whole store, is synced or has failed.
 pub(crate) type Settled = Box<dyn Fn(Option<&str>) -> BoxFuture<'static, ()> + Send + Sync>;
 
 /// One entry of a running cache.
 pub struct LiveStore {
-    /// Its objects.
+    /// The entry's objects.
     pub store: Arc<EntryStore>,
-    /// Its changes.
+    /// A builder for subscriptions to the entry's changes.
     pub subscribe: Subscribe,
-    /// Starts it ahead of its tier, and waits until it can be read or has failed.
+    /// Starts the entry even if its tier has not started, and waits until it is synced or has failed.
     pub settled: Settled,
-    /// Runs a task among the cache's.
+    /// Spawns a task that belongs to the cache, so that shutdown waits for it.
     pub spawn: Box<dyn FnOnce(BoxFuture<'static, ()>)>,
 }
 
@@ -80,7 +81,8 @@ pub(crate) struct Built<M: RowMaker> {
     pub(crate) maker: M,
     pub(crate) rows: Rows<M::Value>,
     pub(crate) revision: Option<Revision>,
-    /// Says what could be read at that revision. If the store is live, this holds no objects.
+    /// The partitions' states at that revision. For a live store this holds no objects, because holding a
+    /// view would make every write copy its path.
     states: Arc<dyn StoreReader>,
 }
 
@@ -108,11 +110,11 @@ pub(crate) struct Engine<M: RowMaker> {
 }
 
 enum UpdateMode<M: RowMaker> {
-    /// The task ends when nobody can receive the stage any more.
+    /// The task ends when the last receiver of `stage` is dropped.
     Task {
         stage: watch::Receiver<BuildState<M>>,
         new_orders: mpsc::Sender<Order<M::Value>>,
-        /// Cuts short the task's rest between two updates.
+        /// Wakes the task from its pause between two updates, when a caller is waiting for it.
         is_awaited: Arc<Notify>,
         settled: Settled,
     },
@@ -120,17 +122,17 @@ enum UpdateMode<M: RowMaker> {
     Restricted(RestrictedRows<M>),
 }
 
-/// What a read finds.
+/// The snapshot that one read works on.
 pub(crate) struct ReadSnapshot<M: RowMaker> {
-    /// `None` if nothing that was asked about can be read.
+    /// `None` if none of the requested namespaces can be read.
     pub(crate) built: Option<Built<M>>,
-    /// The namespaces to look in, unless that is all.
+    /// The namespaces to look in, or `None` for all.
     pub(crate) namespaces: Option<BTreeSet<String>>,
     pub(crate) gaps: Vec<ReadError>,
     pub(crate) extent: CoverageAndStaleness,
 }
 
-/// What an answer speaks for, and how far it can be trusted.
+/// Which namespaces and selectors an answer covers, and whether it is stale.
 #[derive(Clone, Debug)]
 pub(crate) struct CoverageAndStaleness {
     pub(crate) coverage: Coverage,
@@ -197,7 +199,8 @@ impl<M: RowMaker> Engine<M> {
         if let BuildState::Built(built) = self.stage() { built.revision } else { None }
     }
 
-    /// Tells of every later change to the rows or the states. `None` if there is no task to tell of any.
+    /// A channel that is notified of every later change to the rows or the states. `None` if there is no
+    /// task.
     pub(crate) fn changes(&self) -> Option<watch::Receiver<BuildState<M>>> {
         match &self.update_mode {
             UpdateMode::Task { stage, .. } => Some(stage.clone()),
@@ -206,7 +209,8 @@ impl<M: RowMaker> Engine<M> {
         }
     }
 
-    /// Completes when a review has changed the viewer's rights, counting from this call. `None` unless it is restricted.
+    /// Completes when a review has changed the viewer's rights, counting from this call. `None` unless it is
+    /// restricted.
     pub(crate) fn rights_changed(&self) -> Option<BoxFuture<'static, ()>> {
         if let UpdateMode::Restricted(rows) = &self.update_mode { Some(rows.rights_changed()) } else { None }
     }
@@ -218,7 +222,8 @@ impl<M: RowMaker> Engine<M> {
         let (stage, current) = (self.stage(), self.reader.freeze());
         let collection = current.collection();
         let asked = asked.filter(|_| collection.resource().is_namespaced());
-        // While nothing has changed, the store's own states fit the rows too, and have the latest causes and progress.
+        // If the rows are up to date, use the store's current states, which have the latest causes and
+        // progress.
         let states = match (&stage, &self.update_mode) {
             (BuildState::Built(built), UpdateMode::OnEachRead(_)) => &built.states,
             (BuildState::Built(built), _) if current.revision() > built.revision => &built.states,
@@ -228,7 +233,8 @@ impl<M: RowMaker> Engine<M> {
         let listing = states.select(&only_states)?;
         let mut gaps = listing.gaps().to_vec();
         if !gaps.is_empty() && !Arc::ptr_eq(states, &current) {
-            // A new cause, or a list's progress, is no change that the task hears of.
+            // The task is not notified of a new cause or of a list's progress, so take those from the store
+            // if it has the same gaps.
             let latest = current.select(&only_states)?;
             let place = |gap: &ReadError| (gap.kind(), gap.namespace().map(str::to_owned));
             if latest.gaps().iter().map(place).eq(gaps.iter().map(place)) {
@@ -262,7 +268,7 @@ impl<M: RowMaker> Engine<M> {
     /// Hands a sorted order to the task, which keeps it up to date.
     pub(crate) fn offer(&self, order: Order<M::Value>) {
         match &self.update_mode {
-            // If many wait, this one is dropped, and made again when it is next needed.
+            // If the channel is full, the order is dropped. It is sorted again when it is next needed.
             UpdateMode::Task { new_orders, .. } => drop(new_orders.try_send(order)),
             UpdateMode::OnEachRead(built) => built.lock().rows.adopt(order),
             UpdateMode::Restricted(rows) => rows.offer(order),
@@ -273,7 +279,7 @@ impl<M: RowMaker> Engine<M> {
         if let UpdateMode::Task { stage, is_awaited, settled, .. } = &self.update_mode {
             settled(namespace).await;
             let wanted = self.reader.revision();
-            // A kind that the server does not have may never get columns, and so never rows.
+            // A kind that the server does not have may never get columns, so do not wait for its rows.
             let may_never_start = covers_nothing(&self.reader.coverage());
             let has_reached = |stage: &BuildState<M>| match stage {
                 BuildState::Starting => may_never_start,
@@ -283,7 +289,7 @@ impl<M: RowMaker> Engine<M> {
             if !has_reached(&stage.borrow()) {
                 is_awaited.notify_one();
             }
-            // If the task has gone, the read below says so.
+            // If the task has ended, the read below reports that.
             drop(stage.clone().wait_for(has_reached).await);
         }
         if let UpdateMode::Restricted(rows) = &self.update_mode {

@@ -11,7 +11,8 @@ pub use crate::{
     page::json::{definition, served_cell},
 };
 
-/// A table that follows `store`. It has no rows until `columns` has yielded, and makes them anew whenever that does.
+/// Creates a table that follows `store`. It has no rows until `columns` yields, and recomputes them each time
+/// that yields again.
 pub fn live_table(store: LiveStore, columns: BoxStream<'static, Columns>) -> Table {
     let objects = store.store.clone();
     let columns =
@@ -19,7 +20,7 @@ pub fn live_table(store: LiveStore, columns: BoxStream<'static, Columns>) -> Tab
     Table(Engine::following(store, columns.boxed()))
 }
 
-/// Rows that follow `store`.
+/// Creates derived rows that follow `store`.
 pub fn live_rows<K, R: Send + Sync + 'static>(
     store: LiveStore,
     make: impl Fn(&Object<K>) -> Result<R, CallbackError> + Send + Sync + 'static,
@@ -27,12 +28,13 @@ pub fn live_rows<K, R: Send + Sync + 'static>(
     Derived(Engine::following(store, futures::stream::iter([Closure::new(make)]).boxed()))
 }
 
-/// The part of `full`, the full store's table, that a viewer may read.
+/// Creates a view of the shared table `full` that shows only what a viewer may read.
 pub fn shared_table(store: RestrictedStore, full: Table) -> Table {
     Table(Engine::sharing(store, full.0))
 }
 
-/// A table whose rows are made of the viewer's objects alone. It has none until `columns` gives some.
+/// Creates a table whose rows are computed only from the viewer's objects. It has no rows until `columns`
+/// returns `Some`.
 pub fn viewers_table(
     store: RestrictedStore,
     columns: impl Fn() -> Option<Columns> + Send + Sync + 'static,
@@ -40,7 +42,7 @@ pub fn viewers_table(
     Table(Engine::of_own_rows(store, columns))
 }
 
-/// Rows that are made of the viewer's objects alone.
+/// Creates derived rows that are computed only from the viewer's objects.
 pub fn viewers_rows<K, R: Send + Sync + 'static>(
     store: RestrictedStore,
     make: impl Fn(&Object<K>) -> Result<R, CallbackError> + Send + Sync + 'static,
@@ -49,22 +51,22 @@ pub fn viewers_rows<K, R: Send + Sync + 'static>(
     Derived(Engine::of_own_rows(store, move || Some(maker.clone())))
 }
 
-/// Whether the user's code makes its cells.
+/// Whether a closure computes the column's cells.
 pub fn is_from_closure(column: &Column) -> bool {
     matches!(column.source, Source::Closure(_))
 }
 
-/// Only Name and Age, because of `reason`.
+/// Returns just Name and Age, marked as incomplete for this `reason`.
 pub fn incomplete_columns(reason: String) -> Columns {
     Columns::incomplete(reason)
 }
 
-/// A table, for as long as somebody else holds it.
+/// A weak reference to a table.
 #[derive(Debug)]
 pub struct WeakTable(Weak<Engine<Columns>>);
 
 impl WeakTable {
-    /// It does not keep `table` alive.
+    /// Creates a reference that does not keep `table` alive.
     pub fn new(table: &Table) -> Self {
         Self(Arc::downgrade(&table.0))
     }

@@ -1,4 +1,4 @@
-//! The answers of a table.
+//! The results of table queries.
 
 pub(crate) mod json;
 
@@ -8,7 +8,8 @@ use kubecache_store::{Coverage, Health, ReadError, Revision};
 
 use crate::{Cell, Column, Columns, Row, engine::CoverageAndStaleness};
 
-/// A window of a table's rows, and what it could not see. It dereferences to a slice of them.
+/// The result of [`TableQuery::list`](crate::TableQuery::list): a window of the matching rows, and what is
+/// missing from them. It dereferences to a slice of the rows.
 #[derive(Clone, Debug)]
 pub struct Page {
     pub(crate) columns: Option<Columns>,
@@ -20,42 +21,43 @@ pub struct Page {
 }
 
 impl Page {
-    /// One for each cell of a row. There are none if nothing could be read.
+    /// Returns the columns, in the order of each row's cells. There are none if nothing could be read.
     pub fn columns(&self) -> &[Column] {
         self.columns.as_deref().unwrap_or_default()
     }
 
-    /// Why the server may have columns that it lacks. See [`Columns::why_incomplete`].
+    /// Returns the reason why some of the server's columns may be missing. See [`Columns::why_incomplete`].
     pub fn why_columns_are_incomplete(&self) -> Option<&str> {
         self.columns.as_ref()?.why_incomplete()
     }
 
-    /// How many rows match, in this window and outside it.
+    /// Returns the number of matching rows, including those outside this window.
     pub fn total(&self) -> usize {
         self.total
     }
 
-    /// The revision up to which it shows every change.
+    /// Returns the revision up to which the page shows every change.
     pub fn revision(&self) -> Option<Revision> {
         self.revision
     }
 
-    /// What is missing: each partition that cannot be read, and each object whose row could not be made.
+    /// Returns an error for each partition that cannot be read, and for each object whose row could not be
+    /// computed.
     pub fn gaps(&self) -> &[ReadError] {
         &self.gaps
     }
 
-    /// Since when and why some of it may be out of date.
+    /// Returns since when and why some rows may be out of date. `None` if all are current.
     pub fn stale(&self) -> Option<&Health> {
         self.extent.stale.as_ref()
     }
 
-    /// The namespaces and selectors that it speaks for.
+    /// Returns the namespaces and selectors that the page covers.
     pub fn coverage(&self) -> &Coverage {
         &self.extent.coverage
     }
 
-    /// Whether a screen that shows one need not be drawn again for the other.
+    /// Whether both pages look the same, so that a screen need not be redrawn.
     pub(crate) fn renders_the_same_as(&self, other: &Self) -> bool {
         let stale_since = |page: &Self| page.stale().map(Health::since);
         (&self.columns, self.total, &self.gaps, self.coverage(), stale_since(self), self.len())
@@ -81,8 +83,8 @@ impl<'a> IntoIterator for &'a Page {
     }
 }
 
-/// How many rows have each value of a column, the most first, and what could not be counted. It dereferences to a
-/// slice of values with their counts.
+/// The result of [`TableQuery::count_by`](crate::TableQuery::count_by): the number of rows with each value of
+/// a column, the most frequent first. It dereferences to a slice of values with their counts.
 pub struct Counts {
     pub(crate) counts: Vec<(Cell<'static>, usize)>,
     pub(crate) gaps: Vec<ReadError>,
@@ -90,17 +92,18 @@ pub struct Counts {
 }
 
 impl Counts {
-    /// What is missing: each partition that cannot be read, and each object whose row could not be made.
+    /// Returns an error for each partition that cannot be read, and for each object whose row could not be
+    /// computed.
     pub fn gaps(&self) -> &[ReadError] {
         &self.gaps
     }
 
-    /// Since when and why some of it may be out of date.
+    /// Returns since when and why the counts may be out of date. `None` if they are current.
     pub fn stale(&self) -> Option<&Health> {
         self.extent.stale.as_ref()
     }
 
-    /// The namespaces and selectors that it speaks for.
+    /// Returns the namespaces and selectors that the counts cover.
     pub fn coverage(&self) -> &Coverage {
         &self.extent.coverage
     }
@@ -114,7 +117,7 @@ impl Deref for Counts {
     }
 }
 
-/// It shows no value, since a column may hold a Secret's.
+/// Omits the values, because a column may hold data from a Secret.
 impl std::fmt::Debug for Counts {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Counts")

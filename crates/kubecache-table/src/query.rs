@@ -1,4 +1,4 @@
-//! A question to a table.
+//! The builder for table queries.
 
 mod answer;
 mod condition;
@@ -13,9 +13,31 @@ use kubecache_store::{ReadError, Selector, SelectorError, internal::worst_partit
 
 use crate::{Cell, Columns, Counts, Page, engine::Engine};
 
-/// A question to a [`Table`](crate::Table). Conditions add up.
+/// A query of a [`Table`](crate::Table) that filters, sorts and pages its rows. A row must meet all the
+/// conditions.
 ///
-/// A column is named in any case. `Namespace` is one too, although rows have no cell for it.
+/// ```
+/// use kubecache_table::Comparison;
+/// # use kubecache_store::{FakeStore, Resource};
+/// # use kubecache_table::{Columns, Table};
+/// # let pods = FakeStore::new(Resource::namespaced("v1", "Pod", "pods"));
+/// # pods.sync([("db-0", "n1"), ("web-9", "n1"), ("web-10", "n2")].map(|(name, node)| serde_json::json!({
+/// #     "metadata": {"namespace": "shop", "name": name}, "spec": {"nodeName": node},
+/// # })))?;
+/// # let table = Table::of_reader(pods.reader(), Columns::of(&pods.reader().collection()));
+///
+/// // The table has the pods db-0 and web-9 on node n1, and web-10 on n2.
+/// let page = table.rows().search("web").sort_by_desc("Name").limit(1).list()?;
+/// assert_eq!((page[0].object().name(), page.total()), ("web-10", 2));
+///
+/// assert_eq!(table.rows().filter("Node", Comparison::Equal, "n1").count()?, 2);
+/// assert_eq!(table.rows().count_by("Node")?[0], ("n1".into(), 2));
+/// assert!(table.rows().sort_by("Nod").list().is_err());
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+///
+/// Column names ignore case. You can also use `Namespace` as a column, although rows have no cell for it. An
+/// unknown column is reported when the query runs, with a list of the known ones.
 #[derive(Clone)]
 #[must_use = "end a query with `list`, `count`, `count_by` or `follow`"]
 pub struct TableQuery {
@@ -49,93 +71,97 @@ impl TableQuery {
         }
     }
 
-    /// Only this namespace, and any given before.
+    /// Searches this namespace, in addition to any given before.
     pub fn namespace(self, namespace: &str) -> Self {
         self.namespaces([namespace])
     }
 
-    /// Only these namespaces, and any given before. An empty set finds nothing. Cluster-scoped kinds ignore this.
+    /// Searches only these namespaces, in addition to any given before. An empty set finds nothing.
+    /// Cluster-scoped kinds ignore this.
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         self.namespaces.get_or_insert_default().extend(namespaces.into_iter().map(Into::into));
         self
     }
 
-    /// Only objects whose labels match, given as text or as a [`Selector`].
+    /// Keeps only the objects that match a label selector, given as text or as a [`Selector`].
     pub fn labels(mut self, selector: impl fmt::Display) -> Self {
         self.labels = self.labels.and_then(|labels| Ok(labels.and(selector.to_string().parse()?)));
         self
     }
 
-    /// Only rows whose cell in `column` compares so with `value`. Text is read as the column's type, so `"1Gi"` will do for
-    /// a quantity and `"2d"` for an age. An empty cell is equal to `""` and to its placeholder, and neither less nor
-    /// greater than anything.
+    /// Keeps only the rows whose cell in `column` satisfies `comparison` with `value`. Text is parsed as the
+    /// column's type, so you can pass `"1Gi"` for a quantity and `"2d"` for an age. An empty cell equals `""`
+    /// and the column's placeholder, and is neither less nor greater than anything.
     pub fn filter<'v>(mut self, column: &str, comparison: Comparison, value: impl Into<Cell<'v>>) -> Self {
         self.conditions.push((column.into(), comparison, value.into().into_owned()));
         self
     }
 
-    /// Only rows that have every word of `text`, in any case, in their namespace or in a cell of text. Wide columns count.
+    /// Keeps only the rows that contain every word of `text`, ignoring case, in their namespace or in a text
+    /// cell. Wide columns are searched too.
     pub fn search(mut self, text: &str) -> Self {
         self.words.extend(text.split_whitespace().map(str::to_lowercase));
         self
     }
 
-    /// Sorts by this column, among the rows that the columns given before leave equal. Rows that are still equal go by
-    /// namespace and name, whichever way the columns go.
+    /// Sorts by this column in ascending order. Each further call adds a column that breaks ties. Remaining
+    /// ties are always in ascending order of namespace and name.
     pub fn sort_by(mut self, column: &str) -> Self {
         self.sort.push((column.into(), false));
         self
     }
 
-    /// [`sort_by`](Self::sort_by), with the largest first.
+    /// Like [`sort_by`](Self::sort_by), but in descending order.
     pub fn sort_by_desc(mut self, column: &str) -> Self {
         self.sort.push((column.into(), true));
         self
     }
 
-    /// Starts the window after so many rows.
+    /// Skips the first `offset` matching rows.
     pub fn offset(mut self, offset: usize) -> Self {
         self.offset = offset;
         self
     }
 
-    /// Ends the window after so many rows.
+    /// Returns at most `limit` rows.
     pub fn limit(mut self, limit: usize) -> Self {
         self.limit = limit;
         self
     }
 
-    /// Has [`list`](Self::list), [`count_by`](Self::count_by) and [`follow`](Self::follow) give what can be read now, instead
-    /// of failing for a namespace that cannot. Show the answer's gaps, or it will pass for the whole.
+    /// Makes [`list`](Self::list), [`count_by`](Self::count_by) and [`follow`](Self::follow) return what can
+    /// be read now, instead of failing if a namespace cannot be read. Show the result's gaps to the user, or
+    /// they will take it for complete.
     pub fn allow_gaps(mut self) -> Self {
         self.allows_gaps = true;
         self
     }
 
-    /// The least time between two pages of [`follow`](Self::follow). Default: 200 ms.
+    /// Sets the minimum time between two pages of [`follow`](Self::follow). Default: 200 ms.
     pub fn interval(mut self, interval: Duration) -> Self {
         self.interval = interval;
         self
     }
 
-    /// The window. An object whose row could not be made is left out, and named among the [gaps](Page::gaps).
+    /// Runs the query. An object whose row could not be computed is left out, and named among the
+    /// [gaps](Page::gaps).
     ///
     /// # Errors
-    /// If the query is wrong, or a namespace that it is about cannot be read now.
+    /// If the query is invalid, or one of its namespaces cannot be read now.
     pub fn list(&self) -> Result<Page, ReadError> {
         answer::page(self)
     }
 
-    /// How many rows match, in the window and outside it.
+    /// Returns the number of matching rows, ignoring the offset and the limit.
     ///
     /// # Errors
-    /// If the query is wrong, or there is any gap, since a number cannot tell of one.
+    /// If the query is invalid, or there is any gap, because a plain number cannot report one.
     pub fn count(&self) -> Result<usize, ReadError> {
         let page = Self { sort: Vec::new(), limit: 0, allows_gaps: false, ..self.clone() }.list()?;
         page.gaps.first().cloned().map_or(Ok(page.total), Err)
     }
 
-    /// How many of the rows that match have each value of `column`. The order and the window play no part.
+    /// Counts the matching rows for each value of `column`. Sorting, the offset and the limit are ignored.
     ///
     /// # Errors
     /// As [`list`](Self::list).
@@ -143,7 +169,8 @@ impl TableQuery {
         answer::counts(self, column)
     }
 
-    /// Yields what [`list`](Self::list) gives, at once, and again whenever that has changed.
+    /// Returns a stream that yields the result of [`list`](Self::list) at once, and again whenever it
+    /// changes.
     pub fn follow(self) -> Follow {
         Follow::new(self)
     }
@@ -153,7 +180,7 @@ impl TableQuery {
     }
 }
 
-/// It shows no value or word that is looked for, since that may be a Secret's.
+/// Omits filter values and search words, because they may be data from a Secret.
 impl fmt::Debug for TableQuery {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("TableQuery")

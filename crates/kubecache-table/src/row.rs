@@ -4,7 +4,8 @@ use kubecache_store::Object;
 
 use crate::{Cell, Columns, DerivedRow, cell::packed::PackedCells, columns::FIRST_COLUMN_SLOT};
 
-/// One object's cells. It is cheap to clone. `Debug` shows the object's identity, and no cell.
+/// The cells of one object. It is cheap to clone. Its `Debug` output shows only the object's identity,
+/// because cells may hold sensitive data.
 #[derive(Clone)]
 pub struct Row {
     derived: DerivedRow<PackedCells>,
@@ -21,7 +22,7 @@ impl Row {
         self.derived.object()
     }
 
-    /// One cell for each column, wide ones included.
+    /// Iterates over the cells, one for each column, including wide ones.
     pub fn cells(&self) -> impl Iterator<Item = Cell<'_>> {
         self.derived.iter().skip(FIRST_COLUMN_SLOT)
     }
@@ -31,12 +32,13 @@ impl Row {
         Some(self.derived.get(FIRST_COLUMN_SLOT + self.columns.position(column)?))
     }
 
-    /// Its cells as kubectl would print them now. The text is as the cluster has it, so escape it for a terminal or a page.
+    /// Formats the cells as kubectl would print them now. Text from the cluster is not escaped, so escape it
+    /// before you show it in a terminal or on a web page.
     pub fn texts(&self) -> Vec<String> {
         self.texts_at(SystemTime::now())
     }
 
-    /// [`texts`](Self::texts) when the time is `now`.
+    /// Like [`texts`](Self::texts), with ages measured up to `now`.
     pub fn texts_at(&self, now: SystemTime) -> Vec<String> {
         self.columns
             .iter()
@@ -45,7 +47,8 @@ impl Row {
             .collect()
     }
 
-    /// Whether both show the same of the same object, whichever versions they are from.
+    /// Whether both rows belong to the same object and have the same cells, even if they come from different
+    /// versions.
     pub(crate) fn renders_the_same_as(&self, other: &Self) -> bool {
         let (ours, theirs) = (self.object(), other.object());
         (ours.name(), ours.uid()) == (theirs.name(), theirs.uid()) && *self.derived == *other.derived

@@ -1,4 +1,4 @@
-//! HorizontalPodAutoscalers.
+//! The columns of HorizontalPodAutoscalers.
 
 use serde_json::Value;
 
@@ -31,7 +31,7 @@ fn targets(scaler: &Value) -> Cell<'_> {
     )
 }
 
-/// `cpu: 40%/80%`
+/// Formats a metric's current value and its target, as in `cpu: 40%/80%`.
 fn describe(metric: &Value, status: &Value) -> String {
     let source = match metric["type"].text() {
         "External" => "external",
@@ -43,7 +43,8 @@ fn describe(metric: &Value, status: &Value) -> String {
     };
     let (target, current) = (&metric[source]["target"], &status[source]["current"]);
     let against_target = |field: &str| {
-        // Except for the averages of external and object metrics, the server prints a missing value in a status as Go does.
+        // If a status lacks the value, the server prints Go's `<nil>`, except for the averages of external
+        // and object metrics.
         let has_nil = !current.is_null() && (field == "value" || !matches!(source, "external" | "object"));
         let current = current[field].as_str().unwrap_or(if has_nil { "<nil>" } else { UNKNOWN });
         format!("{current}/{}", target[field].as_str().unwrap_or("<nil>"))

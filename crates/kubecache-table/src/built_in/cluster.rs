@@ -1,4 +1,4 @@
-//! Nodes, namespaces, Events, and what governs them.
+//! The columns of nodes, namespaces, Events, service accounts, quotas, leases and role bindings.
 
 use std::collections::BTreeSet;
 
@@ -108,7 +108,7 @@ pub(super) fn events() -> Vec<Column> {
     ]
 }
 
-/// A field of an Event, by its names in the core group and in `events.k8s.io`.
+/// Reads a field of an Event that has different names in the core group and in `events.k8s.io`.
 fn either<'v>(event: &'v Value, core: &str, newer: &str) -> &'v Value {
     event.get(core).unwrap_or(&event[newer])
 }
@@ -130,7 +130,7 @@ pub(super) fn quotas() -> Vec<Column> {
     ]
 }
 
-/// `pods: 3/10, requests.cpu: 500m/2`
+/// Formats usage and limits, as in `pods: 3/10, requests.cpu: 500m/2`.
 fn quota_use(quota: &Value, of_limits: bool) -> Cell<'static> {
     let chosen = members(&quota["status"]["hard"])
         .filter(|(resource, _)| resource.starts_with("limits.") == of_limits);

@@ -1,4 +1,4 @@
-//! Services, and the ways to them.
+//! The columns of Services, EndpointSlices, Ingresses, IngressClasses and NetworkPolicies.
 
 use std::collections::BTreeSet;
 
@@ -29,7 +29,7 @@ fn service_port(port: &Value) -> String {
     format!("{}{node_port}/{}", port["port"].integer(), port["protocol"].as_str().unwrap_or("TCP"))
 }
 
-/// Sorted, and each once.
+/// The load balancer's IPs and host names, sorted and without duplicates.
 fn load_balancer_addresses(object: &Value) -> impl Iterator<Item = &str> {
     let points = object["status"]["loadBalancer"]["ingress"].items().iter();
     let addresses = points.map(|point| first_with_text([&point["ip"], &point["hostname"]]).text());
@@ -86,7 +86,8 @@ pub(super) fn ingresses() -> Vec<Column> {
     ]
 }
 
-/// The server counts rules without a host among the "more", once any rule follows the third host.
+/// Lists up to three hosts. If any rule follows the third host, the server's "+ N more" also counts rules
+/// without a host, and so does this.
 fn hosts(ingress: &Value) -> Cell<'_> {
     let rules = ingress["spec"]["rules"].items();
     let named = rules.iter().map(|rule| rule["host"].text()).enumerate().filter(|(_, host)| !host.is_empty());

@@ -1,4 +1,4 @@
-//! Volumes, claims and their classes, and the two kinds that hold data themselves.
+//! The columns of volumes, claims, storage classes, ConfigMaps and Secrets.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +9,7 @@ use serde_json::Value;
 use super::{Field, UNSET, age, is_terminating, joined, name, text, typed};
 use crate::{Cell, Column, ColumnType, Quantity};
 
-/// The values, which may be large or secret, are never copied.
+/// The keys of a ConfigMap or Secret. The values may be large or secret, so they are never copied.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Keys {

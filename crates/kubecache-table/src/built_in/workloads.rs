@@ -1,4 +1,4 @@
-//! The kinds that make pods, and their disruption budgets.
+//! The columns of workloads and PodDisruptionBudgets.
 
 use serde_json::Value;
 
@@ -69,7 +69,7 @@ pub(super) fn replica_sets() -> Vec<Column> {
     ]
 }
 
-/// Those of a ReplicaSet, but its selector is a plain map.
+/// The same columns as for a ReplicaSet, except that the selector is a plain map.
 pub(super) fn replication_controllers() -> Vec<Column> {
     let selector = text("Selector", |controller| labels(&controller["spec"]["selector"])).or(NONE).wide();
     replica_sets().into_iter().filter(|column| column.name() != "Selector").chain([selector]).collect()

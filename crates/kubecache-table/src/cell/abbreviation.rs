@@ -1,13 +1,14 @@
-//! A cell in eight bytes, which decide most comparisons without a look at the cell itself.
+//! Abbreviated sort keys: eight bytes that decide most comparisons without unpacking the cells.
 
 use std::time::SystemTime;
 
 use super::Cell;
 
-/// If two of these differ, their cells differ the same way. If they are equal, only the cells can tell, unless they
-/// [are whole](Self::is_whole).
+/// A sort key for a cell. If two abbreviations differ, their cells compare the same way. If they are equal,
+/// the cells themselves must be compared, unless the abbreviation [is whole](Self::is_whole).
 ///
-/// From the top: three bits for the cell's class, sixty for the start of its value, and one that says whether more follows.
+/// From the most significant bit: three bits for the cell's class, sixty for the start of its value, and one
+/// that is set if the value did not fit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Abbreviation(u64);
 
@@ -44,7 +45,8 @@ fn unix_seconds(time: SystemTime) -> f64 {
     since.map_or_else(|before| -before.duration().as_secs_f64(), |after| after.as_secs_f64())
 }
 
-/// Its first seven bytes, up to the first digit. Digits compare as a number, which may be longer than what fits here.
+/// Abbreviates text to its first seven bytes, stopping at the first digit. A run of digits compares as a
+/// number, which may be too long to fit.
 fn of_text(text: &str) -> (u64, bool) {
     const DIGIT: u8 = 1;
     const LOWEST_OTHER: u8 = 2;

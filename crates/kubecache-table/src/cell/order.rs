@@ -33,7 +33,8 @@ impl Cell<'_> {
         }
     }
 
-    /// The second part tells apart the integers that are too large for a float.
+    /// The cell's numeric value. The integer breaks ties between integers that are too large for a float to
+    /// tell apart.
     pub(super) fn number(&self) -> Option<(f64, i64)> {
         // Adding zero turns -0 into 0.
         let of_float = |number: f64| (number + 0.0, number as i64);
@@ -76,7 +77,7 @@ impl PartialEq for Cell<'_> {
 
 impl Eq for Cell<'_> {}
 
-/// A run of digits counts as one number, which comes before any other character.
+/// Compares in natural order: a run of digits counts as one number, which sorts before any other character.
 fn naturally(left: &str, right: &str) -> Ordering {
     let (mut left, mut right) = (left.as_bytes(), right.as_bytes());
     loop {
@@ -98,7 +99,8 @@ fn naturally(left: &str, right: &str) -> Ordering {
     }
 }
 
-/// How many significant digits it has, those digits, and its length with the leading zeros.
+/// For the number at the start of `text`, returns the count of its significant digits, those digits, and its
+/// length including leading zeros.
 fn leading_number(text: &[u8]) -> (usize, &[u8], usize) {
     let length = text.iter().take_while(|byte| byte.is_ascii_digit()).count();
     let zeros = text.iter().take_while(|&&byte| byte == b'0').count();

@@ -1,7 +1,8 @@
 //! A row's cells in one small allocation.
 //!
-//! Each cell is a tag, then its numbers, and then its text. A number takes six bits of each byte, and the seventh bit
-//! says that more follow. So all but the texts is ASCII, the whole is a `str`, and a text is read without being checked.
+//! Each cell is a tag, followed by its numbers and then its text. A number uses six bits of each byte, and
+//! the seventh bit says that more bytes follow. Everything except the texts is therefore ASCII, so the row is
+//! a valid `str`, and a text can be sliced out of it without UTF-8 validation.
 
 use std::time::{Duration, SystemTime};
 
@@ -36,7 +37,7 @@ impl PackedCells {
         cells.next().unwrap_or_default()
     }
 
-    /// Every text is somewhere in this, among other things.
+    /// The raw packed row. It contains every cell's text, so a search can rule out most rows with one scan.
     pub(crate) fn as_str(&self) -> &str {
         &self.0
     }
@@ -49,7 +50,8 @@ impl Packer {
         Self(String::with_capacity(256))
     }
 
-    /// A copy, since shrinking in place would leave a small hole beside every row.
+    /// This copies the buffer, because shrinking it in place would leave a small hole in the heap beside
+    /// every row.
     pub(crate) fn finish(self) -> PackedCells {
         PackedCells(self.0.as_str().into())
     }
@@ -143,7 +145,7 @@ impl<'a> Iterator for Unpacker<'a> {
     }
 }
 
-/// Since 1970, in two's complement.
+/// Microseconds since 1970, in two's complement.
 fn to_microseconds(time: SystemTime) -> u64 {
     let saturated = |distance: Duration| i64::try_from(distance.as_micros()).unwrap_or(i64::MAX);
     match time.duration_since(SystemTime::UNIX_EPOCH) {

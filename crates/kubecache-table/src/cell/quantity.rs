@@ -8,7 +8,7 @@ pub struct Quantity<'a> {
 }
 
 impl<'a> Quantity<'a> {
-    /// `None` if the text is no quantity.
+    /// Parses a quantity. `None` if the text is not one.
     pub fn parse(text: impl Into<Cow<'a, str>>) -> Option<Self> {
         let text = text.into();
         let suffix_start = text.find(char::is_alphabetic).unwrap_or(text.len());
@@ -18,7 +18,7 @@ impl<'a> Quantity<'a> {
             ["n", "u", "m", "", "k", "M", "G", "T", "P", "E"].iter().position(|known| *known == suffix);
         let value: f64 = match (binary, decimal) {
             (Some(position), _) => number.parse::<f64>().ok()? * 1024_f64.powi(position as i32 + 1),
-            // Multiplying would round, and make 100m differ from 0.1.
+            // Parse with an exponent. Multiplying would round, and make 100m differ from 0.1.
             (_, Some(position)) => format!("{number}e{}", 3 * position as i32 - 9).parse().ok()?,
             _ if suffix.starts_with(['e', 'E']) => text.parse().ok()?,
             _ => return None,
@@ -26,12 +26,12 @@ impl<'a> Quantity<'a> {
         value.is_finite().then_some(Self { text, value })
     }
 
-    /// As it was written.
+    /// Returns the quantity as it was written.
     pub fn text(&self) -> &str {
         &self.text
     }
 
-    /// In bytes, cores or whatever it counts.
+    /// Returns the value in base units, such as bytes or cores.
     pub fn value(&self) -> f64 {
         self.value
     }

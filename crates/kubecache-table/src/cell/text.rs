@@ -15,7 +15,8 @@ const HOUR: Unit = (3600, 'h');
 const DAY: Unit = (24 * HOUR.0, 'd');
 const YEAR: Unit = (365 * DAY.0, 'y');
 
-/// Below so many seconds, a duration is printed in this unit, and perhaps a smaller one.
+/// For durations below each limit in seconds: the unit to print, and an optional smaller unit for the
+/// remainder.
 const PRECISIONS: [(u64, Unit, Option<Unit>); 8] = [
     (2 * MINUTE.0, SECOND, None),
     (10 * MINUTE.0, MINUTE, Some(SECOND)),
@@ -28,7 +29,7 @@ const PRECISIONS: [(u64, Unit, Option<Unit>); 8] = [
 ];
 
 pub(super) fn duration(duration: Duration) -> String {
-    // Go's durations end after 292 years.
+    // Clamp to about 292 years, the longest duration that Go can represent.
     let seconds = duration.as_secs().min(i64::MAX as u64 / 1_000_000_000);
     let precision = PRECISIONS.into_iter().find(|(limit, ..)| seconds < *limit);
     let (_, (length, letter), smaller) = precision.unwrap_or((0, YEAR, None));
@@ -42,7 +43,7 @@ pub(super) fn duration(duration: Duration) -> String {
 pub(super) fn age(time: SystemTime, now: SystemTime) -> String {
     match now.duration_since(time) {
         Ok(age) => duration(age),
-        // Clocks differ a little.
+        // Tolerate a little clock skew, as the server does.
         Err(ahead) if ahead.duration() < Duration::from_secs(2) => "0s".into(),
         Err(_) => "<invalid>".into(),
     }
@@ -69,7 +70,7 @@ pub(crate) fn parse_time(text: &str) -> Option<SystemTime> {
     text.parse::<Timestamp>().ok().map(Into::into)
 }
 
-/// Go's `%v`.
+/// Formats a float as Go's `%v` does.
 pub(super) fn float(number: f64) -> String {
     let scientific = format!("{number:e}");
     let parts =
@@ -80,13 +81,14 @@ pub(super) fn float(number: f64) -> String {
     }
 }
 
-/// A value as `kubectl -o jsonpath` and a printer column of type `string` show it: text as it is, and a map or a list
-/// as JSON.
+/// Formats a value as `kubectl -o jsonpath` and printer columns of type `string` do: text as it is, and a map
+/// or a list as JSON.
 pub fn jsonpath_text(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
         Value::Number(number) if number.is_f64() => float(number.as_f64().unwrap_or_default()),
-        // In JSON these can only be inside strings, where Go escapes them.
+        // Go escapes these characters in JSON. They can occur only inside strings, so a plain replace is
+        // safe.
         other => other.to_string().replace('<', r"\u003c").replace('>', r"\u003e").replace('&', r"\u0026"),
     }
 }

@@ -20,7 +20,7 @@ pub(super) fn column(definition: &Value) -> Result<Column, PathError> {
     Ok(if definition["priority"].as_i64().unwrap_or_default() == 0 { column } else { column.wide() })
 }
 
-/// Only the first value counts, and only if it is of the column's type.
+/// As on the server, only the first matching value is used, and only if it has the column's type.
 pub(super) fn cell(column_type: ColumnType, path: &FieldPath, object: &Value) -> Cell<'static> {
     let found = path.find_like_kubectl(object).unwrap_or_default();
     let Some(&value) = found.first() else { return Cell::Empty };
@@ -33,7 +33,8 @@ pub(super) fn cell(column_type: ColumnType, path: &FieldPath, object: &Value) ->
         (_, Value::String(text)) if matches!(text.as_str(), "" | "null" | "0001-01-01T00:00:00Z") => {
             "<unknown>".into()
         }
-        // Ours would also take forms that RFC 3339 does not have, such as a space for the `T`.
+        // Our parser also accepts forms that RFC 3339 does not, such as a space for the `T`, which the server
+        // rejects.
         (_, Value::String(text)) => match parse_time(text).filter(|_| text.get(10..11) == Some("T")) {
             Some(time) => Cell::Age(time),
             None => "<invalid>".into(),

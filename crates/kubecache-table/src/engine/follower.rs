@@ -1,4 +1,4 @@
-//! The task that keeps the rows of a live store.
+//! The task that keeps the rows of a live store up to date.
 
 use std::{sync::Arc, task::Poll, time::Duration};
 
@@ -15,12 +15,14 @@ use tokio::{
 
 use super::{BuildState, Built, Order, RowMaker, Rows, make_row, rank_hints::RankHints};
 
-/// A larger batch is written to a copy, which costs several times as much but holds up no reader.
+/// A larger batch is applied to a copy of the rows. That costs several times as much, but does not block
+/// readers.
 const MOST_WRITTEN_IN_PLACE: usize = 256;
 const ROWS_PER_YIELD: usize = 64;
 const OBJECTS_PER_PAGE: usize = 2048;
-/// Waking up for a change costs several times as much as making its row, so changes that come close together are taken
-/// together. The first after a quiet spell is taken at once, and so is what a caller of `synced` waits for.
+/// The pause between updates. Waking the task costs several times as much as computing a row, so changes that
+/// come close together are applied as one batch. The first change after a quiet period is applied at once,
+/// and so are changes that a caller of `synced` is waiting for.
 const BETWEEN_UPDATES: Duration = Duration::from_millis(150);
 
 pub(super) async fn run<M: RowMaker>(
@@ -33,7 +35,7 @@ pub(super) async fn run<M: RowMaker>(
 ) {
     let mut makers = makers.chain(futures::stream::pending());
     let follow = async {
-        // Until there are columns, this only hears whether the cache ends.
+        // Until the columns are known, this subscription serves only to notice that the cache has stopped.
         let mut until_end = subscribe.clone().skip_initial().start().count();
         let mut maker = tokio::select! {
             maker = makers.next() => maker?,
@@ -74,7 +76,7 @@ pub(super) async fn run<M: RowMaker>(
         () = stage.closed() => None,
         ended = follow => ended,
     };
-    // Handles that outlive the cache must not keep its objects.
+    // Free the rows, so that handles which outlive the cache do not keep its objects in memory.
     stage.send_replace(BuildState::Ended);
 }
 
@@ -109,8 +111,8 @@ struct Follower<'a, M: RowMaker> {
 }
 
 impl<M: RowMaker> Follower<'_, M> {
-    /// The next notice, or `Some(None)` if the store has moved on without one, as when an add and a delete cancel.
-    /// `None` if the subscription has ended.
+    /// Returns the next notice. `Some(None)` means that the store has advanced without a notice, as when an
+    /// add and a delete cancel out. `None` means that the subscription has ended.
     async fn next_news(&mut self) -> Option<Option<Notice>> {
         std::future::poll_fn(|context| match self.subscription.poll_next_unpin(context) {
             Poll::Ready(notice) => Poll::Ready(notice.map(Some)),
@@ -120,11 +122,11 @@ impl<M: RowMaker> Follower<'_, M> {
         .await
     }
 
-    /// Adds changes to `batch` until it leads to the store as it is now. Gives the revision there and, if they have
-    /// changed, the states. `None` if the store has stopped.
+    /// Adds changes to `batch` until it has caught up with the store. Returns the revision that it reached,
+    /// and the partitions' states if they have changed. `None` if the store has stopped.
     ///
-    /// Stopping earlier would show a moment that the store never had, since the subscription merges later changes into
-    /// earlier ones. A namespace that has lost its rows could then pass for an empty one.
+    /// Stopping earlier could show a state that the store never had, because the subscription merges later
+    /// changes into earlier ones. A namespace that has become unreadable could then appear to be empty.
     async fn drain_into(&mut self, batch: &mut Batch) -> Option<(Revision, Option<Arc<dyn StoreReader>>)> {
         loop {
             for_each_waiting(&mut self.subscription, |notice| batch.push(notice)).await;
@@ -140,7 +142,7 @@ impl<M: RowMaker> Follower<'_, M> {
         }
     }
 
-    /// Until it is done, reads get the rows from before, if there are any.
+    /// Computes all rows from `view`. Until that is done, reads get the previous rows, if there are any.
     async fn rebuild(&mut self, view: Arc<EntryView>) -> Option<()> {
         if view.summary().state == State::Stopped {
             return None;
@@ -187,7 +189,7 @@ impl<M: RowMaker> Follower<'_, M> {
         }
         let mut made = Vec::with_capacity(batch.objects.len());
         for objects in batch.objects.chunks(ROWS_PER_YIELD) {
-            // Making rows does not count against tokio's budget.
+            // Yield explicitly, because computing rows does not consume tokio's cooperative budget.
             if !made.is_empty() {
                 tokio::task::yield_now().await;
             }
@@ -217,7 +219,7 @@ impl<M: RowMaker> Follower<'_, M> {
         rows
     }
 
-    /// No row changes by this, so nobody is woken.
+    /// Starts to maintain `order`. No row changes, so no receiver is woken.
     fn adopt(&self, order: Order<M::Value>) {
         let BuildState::Built(mut built) = self.stage.borrow().clone() else { return };
         built.rows.adopt(order);

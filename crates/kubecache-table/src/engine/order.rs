@@ -1,7 +1,8 @@
 //! The rows sorted by some of their cells.
 //!
-//! The first read that needs an order sorts a snapshot, and offers the result to the table's task. That brings it up to
-//! date, and keeps it so while it is in use. A later window of it then costs only its rows.
+//! The first read that needs an order sorts a snapshot, and offers the result to the table's task. The task
+//! applies the changes that happened in the meantime, and maintains the order for as long as it is used.
+//! Later reads then cost only the rows in their window.
 
 use std::{cmp::Ordering, sync::Arc, time::Duration};
 
@@ -17,7 +18,8 @@ use crate::{Cell, cell::abbreviation::Abbreviation};
 
 pub(super) const MOST_ORDERS: usize = 8;
 const KEPT_UNUSED: Duration = Duration::from_secs(300);
-/// An order that has missed more changes than this while it was made would hold up the task, and is made again instead.
+/// If more rows than this changed while an order was being sorted, catching up would block the task for too
+/// long. The order is then discarded, and sorted again by a later read.
 const MOST_MISSED: usize = 2048;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -40,7 +42,8 @@ pub(crate) struct Order<V: Send + Sync + 'static> {
     keys: Arc<[SortKey]>,
     cell_at: CellAt<V>,
     rows: RowList<V, Abbreviation>,
-    /// The rows that it was made from, until it is adopted.
+    /// The snapshot that was sorted. It is kept until the task adopts the order, to find what has changed
+    /// since.
     made_from: Option<RowList<V>>,
     last_used: Arc<Mutex<Instant>>,
 }
@@ -101,7 +104,7 @@ impl<V: Send + Sync + 'static> Order<V> {
         self.rows.0.partition_point(|other| self.compare(other, listed).is_lt())
     }
 
-    /// Both rows, if there are two, are of one name.
+    /// Replaces `old` with `new`. If both are given, they must have the same namespace and name.
     pub(super) fn replace(&mut self, old: Option<&Named<V>>, new: Option<&Named<V>>) {
         let vacated = old.and_then(|old| {
             let position = self.position_of(&self.listed(old));
@@ -114,8 +117,8 @@ impl<V: Send + Sync + 'static> Order<V> {
         }
     }
 
-    /// Applies what has changed since it was made, which is every row if the columns have. Tells whether that was
-    /// little enough.
+    /// Applies the changes since the order was sorted. Returns false if there were too many. If the columns
+    /// have changed, every row counts as changed.
     pub(super) fn catch_up_with(&mut self, by_name: &RowList<V>) -> bool {
         let Some(made_from) = self.made_from.take() else { return true };
         let (mut before, mut now) = (made_from.iter().peekable(), by_name.iter().peekable());

@@ -1,4 +1,4 @@
-//! Finds a row without comparing names, each of which would miss the processor's cache.
+//! Finds a row without comparing names, because each comparison of names would be a CPU cache miss.
 
 use std::hash::BuildHasher;
 
@@ -7,8 +7,9 @@ use kubecache_store::Object;
 
 use super::rows::{Made, Rows, key_of};
 
-/// The [rank](super::rows::Listed) of each row, by the hash of its name. Only the table's task has this, so it need not be
-/// persistent. A hint is checked before it is trusted.
+/// Maps the hash of each row's name to its [rank](super::rows::Listed). Only the table's task uses this, so
+/// it can be an ordinary map that is not part of any snapshot. Hashes can collide, so a hint is verified
+/// before use.
 #[derive(Default)]
 pub(super) struct RankHints(HashMap<u64, u64>);
 
@@ -25,7 +26,7 @@ impl RankHints {
         self.0.insert(self.hash(object), rank);
     }
 
-    /// [`Rows::set`], with the hint for `object`, which is then brought up to date.
+    /// Calls [`Rows::set`] with the hint for `object`, and then updates the hint.
     pub(super) fn set<V: Send + Sync>(&mut self, rows: &mut Rows<V>, object: &Object, made: Option<Made<V>>) {
         let hash = self.hash(object);
         match rows.set(object, made, self.0.get(&hash).copied()) {

@@ -17,7 +17,7 @@ use super::{
 
 /// One entry of a restricted view.
 pub struct RestrictedStore {
-    /// What its viewer may read.
+    /// The reader that shows only what the viewer may read.
     pub reader: Arc<RestrictedReader>,
     /// Waits until the viewer's rights are known, and the store can be read or has failed.
     pub settled: Settled,
@@ -29,9 +29,10 @@ pub(super) struct RestrictedRows<M: RowMaker> {
 }
 
 enum RowSource<M: RowMaker> {
-    /// Those of the full store, which all viewers share.
+    /// The rows of the full store, which all viewers share.
     Shared(Arc<Engine<M>>),
-    /// The user's closures must not see other objects than the viewer's, so each read makes the rows that it needs.
+    /// Rows for this viewer alone, because the user's closures must not see objects that the viewer may not
+    /// read. Each read computes the rows that it needs.
     Own { maker: Box<dyn Fn() -> Option<M> + Send + Sync>, built: Mutex<Option<Built<M>>> },
 }
 
@@ -40,7 +41,7 @@ impl<M: RowMaker> Engine<M> {
         Self::restricted(store, RowSource::Shared(full))
     }
 
-    /// `maker` gives `None` until it is known how rows are made.
+    /// `maker` returns `None` until the columns are known.
     pub(crate) fn of_own_rows(
         store: RestrictedStore,
         maker: impl Fn() -> Option<M> + Send + Sync + 'static,

@@ -13,18 +13,18 @@ use super::{
 };
 use crate::{DerivedRow, cell::abbreviation::Abbreviation};
 
-/// The room that is left between the ranks of rows that arrive in order. It is used up by 40 rows that each come right after
-/// the one before.
+/// The distance between the ranks of rows that are appended in order. An insertion takes the midpoint of its
+/// neighbours, so the distance is used up after 40 insertions at the same place.
 const RANK_STEP: u64 = 1 << 40;
 
-/// A row in a sorted list, with what decides most comparisons. Following the pointer to the row would miss the
-/// processor's cache at every step of a search.
+/// A row in a sorted list, stored with the keys that decide most comparisons. Following the pointer to the
+/// row instead would be a CPU cache miss at every step of a search.
 pub(crate) struct Listed<V, K> {
     pub(crate) row: DerivedRow<V>,
     /// What the list is sorted by first.
     pub(super) key: K,
-    /// A row with a lower rank has an earlier namespace and name. Rows may share a rank, and then their names must be
-    /// compared; so adding a row never changes another's rank.
+    /// A number that orders rows by namespace and name. Rows may share a rank, in which case their names must
+    /// be compared. Adding a row therefore never has to change another row's rank.
     pub(super) name_rank: u64,
 }
 
@@ -37,7 +37,8 @@ impl<V, K: Clone> Clone for Listed<V, K> {
     }
 }
 
-/// Whoever drops the last copy of a long list does not have to free it.
+/// A sorted list of rows. When the last copy of a long list is dropped, it is freed on another thread, so
+/// that a reader is not delayed.
 pub(crate) struct RowList<V: Send + Sync + 'static, K: Send + Sync + 'static = Object>(
     pub(crate) SortedList<Listed<V, K>>,
 );
@@ -68,10 +69,11 @@ pub(crate) fn key_of(object: &Object) -> (&str, &str) {
     (object.namespace(), object.name())
 }
 
-/// What has become of an object: its row, or why it has none.
+/// The result of computing an object's row.
 pub(crate) type Made<V> = Result<DerivedRow<V>, ReadError>;
 
-/// All parts are persistent, so a clone is a snapshot, and a write beside no clone copies nothing.
+/// The rows of a table. All parts are copy-on-write, so a clone is a cheap snapshot, and a write copies
+/// nothing unless a clone exists.
 pub(crate) struct Rows<V: Send + Sync + 'static> {
     pub(crate) by_name: RowList<V>,
     failed: SortedList<Object, ReadError>,
@@ -106,7 +108,7 @@ impl<V: Send + Sync + 'static> Rows<V> {
         }
     }
 
-    /// Where the row is, or else where it belongs.
+    /// Returns the row's position, or else the position at which it would be inserted.
     fn find(&self, key: (&str, &str)) -> Result<usize, usize> {
         search(&self.by_name.0, key, |listed| &listed.key)
     }
@@ -120,8 +122,8 @@ impl<V: Send + Sync + 'static> Rows<V> {
         search(&self.failed, key, |object| object)
     }
 
-    /// Replaces whatever is kept under the name of `object`. `None` stands for its deletion. Gives the rank of
-    /// its row, if it has one now.
+    /// Replaces the row or failure that is stored under the name of `object`. `None` deletes it. Returns the
+    /// rank of the object's row, if it has one now.
     pub(crate) fn set(
         &mut self,
         object: &Object,
@@ -154,7 +156,8 @@ impl<V: Send + Sync + 'static> Rows<V> {
         Some(name_rank)
     }
 
-    /// Adds the rows of objects that are sorted, and come after all so far. No order may be kept yet.
+    /// Appends rows for objects that are sorted and come after all existing ones. This does not update
+    /// `orders`, so there must be none yet.
     pub(super) fn append(&mut self, made: impl Iterator<Item = (Object, Made<V>)>, hints: &mut RankHints) {
         let (mut name_rank, mut rows) = (self.rank_for(self.by_name.0.len()), Vec::new());
         for (object, made) in made {
@@ -177,8 +180,8 @@ impl<V: Send + Sync + 'static> Rows<V> {
         rank_at(position).map_or(before.saturating_add(RANK_STEP), |after| before.midpoint(after))
     }
 
-    /// Leaves one row for each of `objects`, which are sorted, and makes only those whose version is new. With
-    /// `namespaces`, the rows of all others stay as they are.
+    /// Makes the rows match `objects`, which must be sorted, computing only those whose object has changed.
+    /// If `namespaces` is given, rows in other namespaces are left alone.
     pub(crate) fn match_objects(
         &mut self,
         objects: &[Object],
@@ -201,12 +204,13 @@ impl<V: Send + Sync + 'static> Rows<V> {
         }
     }
 
-    /// The rows in this order, if that is kept.
+    /// The rows sorted by `keys`, if that order is being maintained.
     pub(crate) fn ordered_by(&self, keys: &[SortKey]) -> Option<&RowList<V, Abbreviation>> {
         self.orders.iter().find(|order| order.keys() == keys).map(Order::rows_and_mark_used)
     }
 
-    /// Brings `order` up to date and keeps it, perhaps in place of the one that was used longest ago.
+    /// Brings `order` up to date and maintains it from now on. If there are too many orders, the least
+    /// recently used is dropped.
     pub(crate) fn adopt(&mut self, mut order: Order<V>) {
         if self.orders.iter().any(|kept| kept.keys() == order.keys()) || !order.catch_up_with(&self.by_name) {
             return;
@@ -216,7 +220,7 @@ impl<V: Send + Sync + 'static> Rows<V> {
         self.orders.push(order);
     }
 
-    /// Each order costs every change a little.
+    /// Drops the orders that have not been used for a while, because each one slows down every change.
     pub(crate) fn drop_unused_orders(&mut self) {
         self.orders.retain(|order| !order.is_unused());
     }
@@ -228,7 +232,7 @@ fn search<K, V>(
     object_of: impl Fn(&K) -> &Object,
 ) -> Result<usize, usize> {
     let key_at = |position| list.get(position).map(|(item, _)| key_of(object_of(item)));
-    // A first list arrives sorted.
+    // Check the end first, because the objects of an initial list arrive in sorted order.
     if list.len().checked_sub(1).and_then(key_at) < Some(key) {
         return Err(list.len());
     }

@@ -8,8 +8,9 @@ use serde_json::{Value, json};
 
 use crate::{Cell, Column, ColumnType, Counts, Page, Row, cell::is_whole, engine::CoverageAndStaleness};
 
-/// `columns`, each with `name`, `type` and `wide`; `rows`; `total`; `revision`; `whyColumnsAreIncomplete`; and `coverage`,
-/// `stale` and `gaps`, which say how far it can be trusted.
+/// Serializes to an object with `columns` (each with `name`, `type` and `wide`), `rows`, `total`, `revision`
+/// and `whyColumnsAreIncomplete`. The fields `coverage`, `stale` and `gaps` say how complete and current the
+/// page is.
 impl Serialize for Page {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let column = |column: &Column| json!({"name": column.name(), "type": column.column_type(), "wide": column.is_wide()});
@@ -23,7 +24,8 @@ impl Serialize for Page {
     }
 }
 
-/// `namespace`, `name`, `uid`, the values as `cells`, and how they print now as `texts`.
+/// Serializes to an object with `namespace`, `name`, `uid`, `cells` (the values) and `texts` (the values as
+/// they print now).
 impl Serialize for Row {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let object = self.object();
@@ -35,7 +37,8 @@ impl Serialize for Row {
     }
 }
 
-/// `counts`, each with `value` and `count`; and `coverage`, `stale` and `gaps`, as for a [`Page`].
+/// Serializes to an object with `counts` (each with `value` and `count`), and with `coverage`, `stale` and
+/// `gaps` as for a [`Page`].
 impl Serialize for Counts {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut counts = trust(&self.extent, &self.gaps);
@@ -61,8 +64,9 @@ fn trust(CoverageAndStaleness { coverage, stale }: &CoverageAndStaleness, gaps: 
 }
 
 impl Page {
-    /// The page as a `Table` of `meta.k8s.io/v1`, with each object's metadata, and the cells that the API server would send at `now`.
-    /// That form has no place for [gaps](Self::gaps) or the total.
+    /// Converts the page to a `Table` of `meta.k8s.io/v1`, with each object's metadata and the cells that the
+    /// API server would send at `now`. That format cannot express [gaps](Self::gaps) or the total, so they
+    /// are lost.
     pub fn to_meta_table(&self, now: SystemTime) -> Value {
         let row = |row: &Row| {
             let cells =
@@ -84,7 +88,7 @@ impl Page {
     }
 }
 
-/// A column as a `Table` of `meta.k8s.io/v1` defines it.
+/// Returns a column's entry in the `columnDefinitions` of a `meta.k8s.io/v1` Table.
 pub fn definition(column: &Column) -> Value {
     let column_type = match column.column_type() {
         _ if column.is_served_as_text => "string",

@@ -1,7 +1,7 @@
 //! Answers a query from one snapshot of the rows.
 //!
-//! A query about all rows reads an order that the table keeps. Any other tests the rows of its namespaces, and sorts
-//! only as many of those that match as its window needs.
+//! A query without conditions reads its window from a sorted order that the table maintains. Any other query
+//! tests each row in its namespaces, and sorts only as many matches as its window needs.
 
 use std::{
     cmp::Ordering,
@@ -64,7 +64,7 @@ pub(super) fn counts(query: &TableQuery, column: &str) -> Result<Counts, ReadErr
     };
     let mut counts = Vec::new();
     if resolved.takes_every_row() {
-        // Equal cells lie together, so each run is measured by bisection.
+        // Equal cells are adjacent in the sorted order, so a binary search finds the end of each run.
         let (ordered, mut start) = (resolved.every_row_by(&[SortKey { slot, is_descending: false }]), 0);
         while let Some((first, ())) = ordered.0.get(start) {
             let cell = first.row.get(slot);
@@ -92,7 +92,7 @@ fn invalid(query: &TableQuery, problem: impl Display) -> ReadError {
     ReadError::new(ReadErrorKind::InvalidQuery, query.engine.reader.collection().key(), problem)
 }
 
-/// A query whose columns have been found in one snapshot.
+/// A query whose column names have been resolved against one snapshot.
 struct ResolvedQuery<'a> {
     query: &'a TableQuery,
     built: &'a Built<Columns>,
@@ -117,7 +117,7 @@ impl<'a> ResolvedQuery<'a> {
         Ok(resolved)
     }
 
-    /// Its slot in a packed row, and its definition.
+    /// Returns the column's slot in a packed row, and its definition.
     fn find_column(&self, name: &str) -> Result<(usize, Column), ReadError> {
         let columns = &self.built.maker;
         match columns.position(name) {
@@ -134,7 +134,7 @@ impl<'a> ResolvedQuery<'a> {
         }
     }
 
-    /// The objects without a row that might have matched.
+    /// The errors of the objects that have no row, but might have matched the query.
     fn failures(&self) -> impl Iterator<Item = ReadError> {
         let failures = self.built.rows.failures().filter(|(object, _)| {
             self.namespaces.as_ref().is_none_or(|asked| asked.contains(object.namespace()))
@@ -150,7 +150,7 @@ impl<'a> ResolvedQuery<'a> {
             && self.query.words.is_empty()
     }
 
-    /// By namespace and name.
+    /// The matching rows, sorted by namespace and name.
     fn hits(&self) -> impl Iterator<Item = &PackedRow> {
         self.built.rows.in_namespaces(self.namespaces.as_ref()).filter(|row| {
             self.query.words.iter().all(|word| has_word(row, word))
@@ -175,7 +175,7 @@ fn compare(keys: &[SortKey], left: &PackedCells, right: &PackedCells) -> Orderin
     orders.find(|order| order.is_ne()).unwrap_or(Ordering::Equal)
 }
 
-/// At least the first `count` of `rows` in the order of `keys`. Equal rows stay in the order in which they came.
+/// Sorts `rows` by `keys`, and returns at least the first `count`. Equal rows keep their order.
 fn first_sorted<'r>(rows: Vec<&'r PackedRow>, keys: &[SortKey], count: usize) -> Vec<&'r PackedRow> {
     let Some((first, others)) = keys.split_first().filter(|_| count > 0) else { return rows };
     // The first cell decides most comparisons, so it is unpacked only once.

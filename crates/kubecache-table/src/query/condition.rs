@@ -4,23 +4,23 @@ use std::time::SystemTime;
 
 use crate::{Cell, Column, ColumnType, cell::packed::PackedCells};
 
-/// How a cell must compare with a value.
+/// The operator of a [`TableQuery::filter`](crate::TableQuery::filter).
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Comparison {
-    /// `==`
+    /// The cell equals the value.
     Equal,
-    /// `!=`
+    /// The cell differs from the value.
     NotEqual,
-    /// `<`
+    /// The cell is less than the value.
     Less,
-    /// `<=`
+    /// The cell is less than or equal to the value.
     AtMost,
-    /// `>`
+    /// The cell is greater than the value.
     Greater,
-    /// `>=`
+    /// The cell is greater than or equal to the value.
     AtLeast,
-    /// Its printed text has the value's in it. Case matters.
+    /// The cell's printed text contains the value's text. This is case-sensitive.
     Contains,
 }
 

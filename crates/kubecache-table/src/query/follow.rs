@@ -18,20 +18,21 @@ use tokio::{
 use super::TableQuery;
 use crate::{Columns, Page, engine::BuildState};
 
-/// How often to look at what changes without notice: an age in a condition, a list's progress, a viewer's rights, or a
-/// fake store.
+/// The polling interval for things that change without a notification: an age in a filter, a list's progress,
+/// a viewer's rights, or a fake store.
 const TICK: Duration = Duration::from_secs(1);
 /// A query of more rows than this may take a millisecond, and runs on a blocking thread.
 const MOST_ROWS_IN_PLACE: usize = 2048;
 
 type Answer = Result<Page, ReadError>;
 
-/// A `Stream` of the pages of one query. After the first, it yields only when the rows in the window, the total, the
-/// columns, the gaps or the staleness have changed, and at most once in the query's
-/// [`interval`](TableQuery::interval). Ages that merely grow are no change.
+/// A `Stream` of the pages of one query, from [`TableQuery::follow`]. After the first page, it yields only
+/// when the rows in the window, the total, the columns, the gaps or the staleness have changed, and at most
+/// once per [`interval`](TableQuery::interval). It does not yield just because ages have grown, so redraw
+/// those on a timer.
 ///
-/// An error is not the end: a table that is loading or forbidden may become readable. It ends after it has told that
-/// the cache has stopped. Cancelling a `next()` loses nothing.
+/// The stream continues after an error, because a table that is loading or forbidden may become readable. It
+/// ends after reporting that the cache has stopped. `next()` is cancel safe.
 #[must_use = "a stream does nothing until it is polled"]
 pub struct Follow(BoxStream<'static, Answer>);
 
@@ -42,7 +43,7 @@ struct PageStream {
     rights_changed: Option<BoxFuture<'static, ()>>,
     last: Option<Answer>,
     last_looked: Instant,
-    /// Whether the last look came after the table's task had ended.
+    /// Whether the table's task had already ended when the query last ran.
     is_final: bool,
 }
 
@@ -79,7 +80,7 @@ impl PageStream {
                 (Some(Err(last)), Err(error)) => last == error,
                 _ => false,
             };
-            // Kept in any case, so that old versions of the objects are let go.
+            // Store the answer even if it looks the same, so that the old versions of its objects are freed.
             self.last = Some(answer.clone());
             if !is_as_before {
                 return Some(answer);
@@ -99,7 +100,7 @@ impl PageStream {
         let is_ticking = has_gap || has_age_condition || self.rights_changed.is_some();
         let rows_changed = async {
             match &mut self.changes {
-                // If the task has ended, the next look says so.
+                // If the task has ended, the next run of the query reports that.
                 Some(changes) if is_ticking => drop(timeout(TICK, changes.changed()).await),
                 Some(changes) => drop(changes.changed().await),
                 None => sleep(TICK).await,
@@ -114,13 +115,14 @@ impl PageStream {
         sleep(self.query.interval.saturating_sub(self.last_looked.elapsed())).await;
     }
 
-    /// `None` if the runtime is shutting down.
+    /// Runs the query. `None` if the runtime is shutting down.
     async fn look(&mut self) -> Option<Answer> {
         let is_large = |stage: &BuildState<Columns>| matches!(stage, BuildState::Built(built) if built.rows.by_name.0.len() > MOST_ROWS_IN_PLACE);
         let query = self.query.clone();
         self.rights_changed = query.engine.rights_changed();
         self.is_final = self.changes.as_ref().is_some_and(|changes| changes.has_changed().is_err());
-        // A restricted table with no task makes its rows as it is read, and there may be any number of them.
+        // A restricted table without a task computes its rows during the read, which can take arbitrarily
+        // long.
         let may_be_long = self
             .changes
             .as_mut()

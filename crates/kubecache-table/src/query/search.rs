@@ -1,10 +1,11 @@
-//! Looking for a word in a row, in any case.
+//! Case-insensitive search for a word in a row.
 
 use crate::cell::packed::PackedCells;
 
 /// `word` is in lower case, and not empty.
 pub(super) fn has_word(cells: &PackedCells, word: &str) -> bool {
-    // Most rows lack the word, and one pass over the whole row shows that. A hit may lie between the texts, though.
+    // One scan of the packed row rules out most rows. A match there may span tags and numbers, so it is
+    // confirmed cell by cell.
     contains(cells.as_str(), word)
         && cells.iter().any(|cell| cell.searched_text().is_some_and(|text| contains(text, word)))
 }
