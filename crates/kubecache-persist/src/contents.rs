@@ -1,4 +1,5 @@
-//! What is about to be written: frozen views, and entries of the last file that have not been loaded yet.
+//! The contents of a file that is about to be written: snapshots of stores, and entries of the previous file
+//! that have not been loaded yet.
 
 use std::{
     io::{self, Write},
@@ -21,26 +22,27 @@ use crate::{
     saved::SavedEntry,
 };
 
-/// A whole file.
+/// Everything that goes into one file.
 #[derive(Debug)]
 pub struct Contents {
-    /// What holds for all of it.
+    /// The information that applies to the whole file.
     pub header: HeaderRecord,
-    /// Each has a key of its own.
+    /// The entries, whose keys must all differ.
     pub entries: Vec<EntryContents>,
 }
 
-/// One entry.
+/// The data of one entry that is about to be written.
 #[derive(Debug)]
 pub enum EntryContents {
-    /// A frozen view, and those of its partitions that are saved.
+    /// A frozen view of a store, and the partitions of it that are to be saved.
     Viewed(Box<EntryRecord>, Arc<dyn StoreReader>, Vec<PartitionStatus>),
-    /// From an earlier file, unchanged.
+    /// An entry of the previous file, which is copied unchanged.
     Saved(Arc<SavedEntry>),
 }
 
 impl EntryContents {
-    /// `None` if nothing is known of it yet, or it is still looking for its namespaces. `complete` adds what a view does not tell.
+    /// Prepares a frozen view for saving. `None` if no partition has loaded yet, or the entry is still
+    /// finding its namespaces. `complete` fills in the fields of the record that the view does not provide.
     pub fn of_view(
         view: Arc<dyn StoreReader>,
         selection: SelectionRecord,
@@ -48,7 +50,8 @@ impl EntryContents {
     ) -> Option<Self> {
         let mut partitions = view.partitions();
         partitions.retain(|partition| partition.namespace.as_deref() != Some(NO_NAMESPACE));
-        // Beside single namespaces, a partition for all only tells why the others cannot be read.
+        // If there are partitions for single namespaces, the cluster-wide one holds no objects. It only
+        // records why the remaining namespaces cannot be read.
         let refusal = partitions
             .iter()
             .position(|partition| partition.namespace.is_none())
@@ -85,18 +88,18 @@ fn state_of(partition: &PartitionStatus) -> PartitionState {
 }
 
 impl Contents {
-    /// Puts a file with these contents at `path`, in one step. This blocks.
+    /// Atomically replaces the file at `path` with these contents. This blocks.
     ///
     /// # Errors
-    /// If that fails, or what is there may not be overwritten.
+    /// If writing fails, or the existing file is not one that may be overwritten.
     pub fn save(&self, path: &Path) -> Result<(), StateFileError> {
         replace(path, |file| self.write(io::BufWriter::new(file))).map_err(|problem| problem.at(path))
     }
 
-    /// Writes them anywhere.
+    /// Writes the contents to `out`, in the format of a state file.
     ///
     /// # Errors
-    /// Those of `out`.
+    /// If writing to `out` fails, or an object is too large for the format.
     pub fn write(&self, out: impl Write) -> io::Result<()> {
         let mut out = FrameWriter::begin(out)?;
         out.json(FrameType::Header, &self.header)?;
@@ -162,7 +165,7 @@ mod tests {
     use crate::SavedState;
 
     const OBJECTS: usize = 500;
-    /// Set in the processes that the test below starts of itself.
+    /// The test below starts copies of itself as writers. This variable gives them the path to write to.
     const WRITES_TO: &str = "KUBECACHE_TEST_WRITES_TO";
 
     fn contents_with(value: &str) -> Contents {

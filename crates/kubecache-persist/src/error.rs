@@ -2,7 +2,7 @@ use std::{fmt::Display, io, path::Path};
 
 use kubecache_diagnostics::printable;
 
-/// Why a state file cannot be read or written. The file is as it was.
+/// The reason why a state file cannot be read or written. The existing file is unchanged.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct StateFileError {
@@ -16,21 +16,22 @@ pub struct StateFileError {
 pub enum StateFileErrorKind {
     /// There is no such file, or it is empty.
     Missing,
-    /// It is no state file, and is never overwritten.
+    /// The file is not a state file. It is never overwritten, so choose another path or remove it.
     Foreign,
-    /// It was cut short or changed. The next save replaces it.
+    /// The file is truncated or corrupt. The next save replaces it.
     Damaged,
-    /// A later release has written it, in a format that this one does not know. It is never overwritten.
+    /// A later release wrote the file, in a format that this one does not know. It is never overwritten, so
+    /// upgrade or choose another path.
     Newer,
-    /// It has no entry with that key.
+    /// The file has no entry with that key.
     NoSuchEntry,
     /// The cache has no state file, is stopped, or has not heard from the server yet.
     NothingToSave,
-    /// The operating system has refused, as when the disk is full.
+    /// The operating system reported an error, such as a full disk or missing permissions.
     Io,
 }
 
-/// What is wrong with a file, before it is said which file.
+/// A problem with a file. [`at`](Self::at) adds the path, to make a `StateFileError`.
 #[derive(Debug)]
 pub(crate) enum Problem {
     Missing,
@@ -84,18 +85,18 @@ impl StateFileError {
         Self { kind, message: printable(&message.to_string()).into() }
     }
 
-    /// The class of failure.
+    /// Returns the class of failure. Match on this instead of on the message.
     pub fn kind(&self) -> StateFileErrorKind {
         self.kind
     }
 }
 
-/// The error of a cache that has nothing to write, for this reason.
+/// Creates the error for a cache that has nothing to save.
 pub fn nothing_to_save(reason: &str) -> StateFileError {
     StateFileError::new(StateFileErrorKind::NothingToSave, format_args!("nothing was saved: {reason}"))
 }
 
-/// The error for an entry whose checksums are right, and whose content is not.
+/// Creates the error for an entry whose checksums are correct, but whose content is invalid.
 pub fn unusable_entry(key: &str, problem: impl Display) -> StateFileError {
     let message = format_args!("`{key}` cannot be loaded from the state file ({problem}); save it again");
     StateFileError::new(StateFileErrorKind::Damaged, message)

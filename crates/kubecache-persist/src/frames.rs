@@ -5,7 +5,8 @@
 //!   frame   type (u8), length (u32), that many bytes, checksum
 //! ```
 //!
-//! Each checksum is the CRC-32 of all bytes before it but the earlier checksums, so frames cannot be lost or swapped unseen.
+//! Each checksum is the CRC-32 of all bytes before it, except for the earlier checksums. A missing or
+//! reordered frame is therefore detected.
 
 use std::io::{self, Read, Write};
 
@@ -17,7 +18,7 @@ const MAGIC: &[u8; 16] = b"kubecache state\n";
 const VERSION: u32 = 1;
 /// Twice the largest object that a server can send.
 const LARGEST_FRAME: usize = 128 << 20;
-/// Parsed, JSON takes many times its size.
+/// JSON frames have a lower limit, because parsed JSON takes many times its size in memory.
 const LARGEST_JSON_FRAME: usize = 16 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -83,13 +84,14 @@ impl<W: Write> FrameWriter<W> {
 
 pub(crate) struct FrameReader<R> {
     input: R,
-    /// The bytes that the file has yet to give.
+    /// The number of bytes in the file that have not been read yet.
     left: u64,
     checksum: Hasher,
 }
 
 impl<R: Read> FrameReader<R> {
-    /// Reads up to the first frame. That much is the same in every version of the format.
+    /// Reads and checks everything before the first frame. That part is the same in every version of the
+    /// format.
     pub(crate) fn begin(input: R, length: u64) -> Result<Self, Problem> {
         let mut reader = Self { input, left: length, checksum: Hasher::new() };
         match reader.bytes(length.min(MAGIC.len() as u64) as usize)? {
@@ -106,7 +108,7 @@ impl<R: Read> FrameReader<R> {
         }
     }
 
-    /// `None` after the last.
+    /// Reads the next frame. `None` at the end of the file.
     pub(crate) fn next(&mut self) -> Result<Option<(FrameType, Vec<u8>)>, Problem> {
         let ([frame_type], length) = (self.array()?, u32::from_le_bytes(self.array()?) as usize);
         let frame_type = FrameType::of(frame_type).filter(|known| length <= known.largest_length());
@@ -131,7 +133,8 @@ impl<R: Read> FrameReader<R> {
         self.bytes(N)?.try_into().map_err(|_| Problem::Damaged("it was cut short"))
     }
 
-    /// No memory is taken for bytes that the file does not have.
+    /// Checks `length` against the size of the file before allocating, so that a corrupt length cannot
+    /// exhaust memory.
     fn bytes(&mut self, length: usize) -> Result<Vec<u8>, Problem> {
         self.left = self.left.checked_sub(length as u64).ok_or(Problem::Damaged("it was cut short"))?;
         let mut bytes = vec![0; length];
@@ -141,7 +144,8 @@ impl<R: Read> FrameReader<R> {
     }
 }
 
-/// `file` with its checksums made right, as far as its frames can be found. A fuzzer would otherwise never get past them.
+/// Returns `file` with correct checksums, as far as its frames can be found. Without this, a fuzzer's inputs
+/// would never get past the checksums.
 pub fn with_right_checksums(file: &[u8]) -> Vec<u8> {
     let (mut mended, mut checksum) = (file.to_vec(), Hasher::new());
     let (mut rest, mut length) = (&mut mended[..], MAGIC.len() + 4);

@@ -1,16 +1,36 @@
-//! The state file: the objects of a cache on disk, with the versions from which their watches can go on.
+//! The state file: a cache's objects on disk, together with the resourceVersions from which their watches can
+//! resume. Use it through `kubecache::persist`, with the feature `persist`.
 //!
-//! A [`StateFile`] says where a cache saves itself, and a [`SavedState`] is such a file, read. The manual's page on state files
-//! describes the format.
+//! A [`StateFile`] says where a cache saves itself. A [`SavedState`] is such a file after it has been read,
+//! and needs neither a cache nor a server:
 //!
-//! ```no_run
-//! # fn main() -> Result<(), Box<dyn std::error::Error>> {
-//! let saved = kubecache_persist::SavedState::read("cluster.state")?;
-//! for pod in saved.objects("pods")? {
-//!     println!("{}", pod.key());
-//! }
-//! # Ok(()) }
 //! ```
+//! use kubecache_persist::{SavedState, StateFileErrorKind};
+//! # use k8s_openapi::api::core::v1::Pod;
+//! # use kubecache::{Cache, Entry};
+//! # use kubecache_persist::{Identity, StateFile};
+//!
+//! # #[tokio::main(flavor = "current_thread", start_paused = true)]
+//! # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+//! # let api = kubecache_testkit::FakeApi::new();
+//! # api.load(kubecache_testkit::Generator::new(1, 5).objects())?;
+//! # let folder = tempfile::tempdir()?;
+//! # let path = folder.path().join("cluster.state");
+//! # let file = StateFile::new(&path, Identity::new("fake", "", "me"));
+//! # let cache = Cache::builder(api.client()).entry(Entry::of::<Pod>()).state_file(file).build()?;
+//! # cache.start();
+//! # cache.all_synced().await?;
+//! # cache.shutdown().await;
+//! // A cache with five pods has saved itself at `path`.
+//! let saved = SavedState::read(&path)?;
+//! assert_eq!(saved.objects("pods")?.len(), 5);
+//! assert_eq!(saved.objects("nodes").unwrap_err().kind(), StateFileErrorKind::NoSuchEntry);
+//! # Ok(())
+//! # }
+//! ```
+//!
+//! [`StateFileErrorKind`] lists what can be wrong with a file. The manual's page on state files describes the
+//! format. A save passes through these modules:
 //!
 //! ```text
 //! stores → contents ─┬─ records (JSON)       ─┬─ frames (checksums) → replace (a new file, renamed)

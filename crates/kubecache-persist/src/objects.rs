@@ -1,11 +1,12 @@
-//! A partition's objects, as a sequence of two kinds of items. None spans two frames.
+//! Encodes a partition's objects as a sequence of two kinds of items. An item never spans two frames.
 //!
 //! ```text
 //!   block    'B', dictionary (u32), length (u32), stored length (u32), the stored bytes
 //!   object   'J', 'P' or 'M', block (u32)
 //! ```
 //!
-//! Blocks are numbered from 1 within a partition, and come before their first use. The dictionary 0 is none.
+//! A block holds compressed bytes, and may name another block as its dictionary; 0 means none. Blocks are
+//! numbered from 1 within a partition, and come before their first use.
 
 use std::{
     collections::HashMap,
@@ -26,7 +27,7 @@ use crate::frames::{FrameType, FrameWriter};
 const BLOCK: u8 = b'B';
 const JSON: u8 = b'J';
 const PROTOBUF: u8 = b'P';
-/// JSON, of an object whose transform has failed.
+/// The metadata, as JSON, of an object whose transform has failed.
 const METADATA: u8 = b'M';
 const USUAL_FRAME: usize = 1 << 20;
 
@@ -58,12 +59,14 @@ pub(crate) fn write<'o>(
 struct Items {
     frame: Vec<u8>,
     blocks: u32,
-    /// By address. The objects outlive this, so no address is used twice.
+    /// The number of each written block, by its address. The objects outlive this map, so no address is
+    /// reused.
     numbers: HashMap<usize, u32>,
 }
 
 impl Items {
-    /// Writes the block, unless that has been done.
+    /// Returns the block's number. If the block has not been written yet, this writes it, after its
+    /// dictionary.
     fn number_of(&mut self, block: &Block) -> u32 {
         if let Some(&number) = self.numbers.get(&block.address()) {
             return number;
@@ -96,7 +99,7 @@ fn metadata_of(object: &Object) -> Value {
     }})
 }
 
-/// Passes each object to `take`. An error says what is wrong with the items.
+/// Decodes the objects in `frames`, and passes each to `take`. An error says what is wrong with the items.
 pub(crate) fn read(
     frames: &[Vec<u8>],
     collection: Arc<Collection>,

@@ -1,4 +1,5 @@
-//! The parts of the format that are JSON. Their names are fixed by version 1.
+//! The parts of the format that are JSON. Their field names are part of format version 1, and must not
+//! change.
 
 use std::sync::LazyLock;
 
@@ -11,25 +12,26 @@ use kubecache_store::{
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-/// Stands for the protobuf fields that this release knows.
+/// A checksum of the table of protobuf fields that this release knows.
 pub(crate) static OWN_PROTOBUF_TABLE: LazyLock<u32> =
     LazyLock::new(|| crc32fast::hash(PROTOBUF_TABLE.as_bytes()));
 
-/// What holds for the whole file.
+/// The information that applies to the whole file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct HeaderRecord {
-    /// When it was written.
+    /// When the file was written.
     pub saved_at: Timestamp,
-    /// Whose it is.
+    /// The cluster and the user that the file was saved for.
     pub identity: IdentityParts,
-    /// That of the client's context.
+    /// The default namespace of the client's context.
     pub namespace: String,
-    /// All that the server had, whether or not they are saved. Empty if it has not said.
+    /// All kinds that the server had, whether or not their objects are saved. Empty if discovery had not
+    /// answered.
     pub kinds: Vec<KindRecord>,
 }
 
-/// A resource with its other names.
+/// A resource as discovery describes it, with its short names, categories and verbs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 #[expect(missing_docs, reason = "the fields are those of discovery")]
@@ -42,7 +44,7 @@ pub struct KindRecord {
     pub verbs: Vec<String>,
 }
 
-/// A [`Resource`].
+/// The serialized form of a [`Resource`].
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ResourceRecord {
@@ -52,29 +54,31 @@ pub struct ResourceRecord {
     namespaced: bool,
 }
 
-/// One entry. Its partitions follow it.
+/// Describes one entry. Its partitions follow it in the file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct EntryRecord {
-    /// Its key in the cache.
+    /// The entry's key in the cache.
     pub key: String,
-    /// What it held.
+    /// The resource that the entry watched.
     pub resource: ResourceRecord,
-    /// Which of those, and in what shape.
+    /// The entry's selectors, and how its objects were trimmed and transformed.
     pub selection: SelectionRecord,
-    /// Set if it chose its namespaces by their labels.
+    /// The label selector for namespaces, if the entry's scope had one.
     pub namespace_selector: Option<String>,
-    /// Whether it had fallen back to single namespaces.
+    /// Whether the entry had fallen back to single namespaces after a cluster-wide 403.
     pub cluster_wide_forbidden: bool,
-    /// Those that were over the limit.
+    /// The namespaces that were not watched because of the limit on partitions.
     pub skipped_namespaces: Vec<String>,
     /// The `additionalPrinterColumns` of its CRD, if that could be read.
     pub printer_columns: Option<Vec<Value>>,
-    /// Its objects have no protobuf field that a release with this table does not know.
+    /// The checksum of the writer's protobuf table. A reader with the same table need not check the objects
+    /// for unknown fields.
     pub(crate) protobuf_table: u32,
 }
 
-/// All that decides which objects an entry holds in a namespace, and in what shape.
+/// The settings that decide which objects an entry holds in a namespace, and which of their fields. A saved
+/// entry is loaded only if these match.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SelectionRecord {
@@ -98,20 +102,20 @@ struct ShardRecord {
     by: String,
 }
 
-/// One partition. Its objects follow it.
+/// Describes one partition. Its objects follow it in the file.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct PartitionRecord {
     pub(crate) namespace: Option<String>,
     pub(crate) state: PartitionState,
-    /// Empty if no watch can go on from it.
+    /// Empty if a watch cannot resume from the saved objects, as after an etcd restore.
     pub(crate) resource_version: String,
-    /// When it was last known to be current.
+    /// The last time at which the partition was known to be current.
     pub(crate) as_of: Timestamp,
     pub(crate) objects: usize,
 }
 
-/// What was known of a partition.
+/// The state of a partition when it was saved.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum PartitionState {
@@ -119,7 +123,7 @@ pub enum PartitionState {
     Synced,
     /// The server had no such resource.
     NotServed,
-    /// It was left out of the entry's listings, as a candidate that is forbidden is.
+    /// It was left out of the entry's listings, like a forbidden candidate namespace.
     Excluded,
     /// It could not be read.
     Unknown,
@@ -144,7 +148,8 @@ impl From<&ResourceRecord> for Resource {
 }
 
 impl SelectionRecord {
-    /// `None` if a transform has no version.
+    /// Records an entry's settings. `None` if a transform has no version, because a reader could not tell
+    /// whether it has changed.
     pub fn of(collection: &Collection, rules: &Rules) -> Option<Self> {
         let shard = |shard: Shard| ShardRecord {
             index: shard.index(),
@@ -171,7 +176,7 @@ impl SelectionRecord {
         self.sensitive
     }
 
-    /// The names of the fields in which they differ.
+    /// Returns the names of the settings that differ between the two.
     pub fn differences_from(&self, other: &Self) -> Vec<String> {
         let [ours, theirs] = [self, other].map(|record| serde_json::to_value(record).unwrap_or_default());
         let fields = ours.as_object().into_iter().flatten();
@@ -180,10 +185,10 @@ impl SelectionRecord {
 }
 
 impl EntryRecord {
-    /// What its store held.
+    /// Rebuilds the description of the entry's store.
     ///
     /// # Errors
-    /// If a selector, a path or the shard is none.
+    /// If a saved selector, path or shard is invalid.
     pub fn collection(&self) -> Result<Collection, CallbackError> {
         let selection = &self.selection;
         let mut collection = Collection::new(&self.key, (&self.resource).into())

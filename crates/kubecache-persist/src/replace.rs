@@ -1,4 +1,5 @@
-//! Replaces a file in one step, so that a crash, a full disk or a second writer leaves a whole file in its place.
+//! Replaces a file atomically, by writing a temporary *draft* and renaming it. A crash, a full disk or a
+//! second writer therefore always leaves a complete file.
 
 use std::{
     ffi::OsString,
@@ -12,12 +13,13 @@ use tempfile::NamedTempFile;
 use crate::{error::Problem, frames::FrameReader};
 
 const DRAFT_SUFFIX: &str = ".kubecache-draft";
-/// Leaves room in a name of 255 bytes for the draft's own parts.
+/// The draft's name includes at most this many characters of the file's name, so that it stays within 255
+/// bytes.
 const LONGEST_NAME_IN_DRAFT: usize = 48;
 
-/// Opens a state file, and reads as far as it takes to tell that it is one.
+/// Opens a file, and reads just enough to verify that it is a state file.
 pub(crate) fn open(path: &Path) -> Result<FrameReader<io::BufReader<File>>, Problem> {
-    // Opening a named pipe would wait for its writer.
+    // Check the type first, because opening a named pipe would block until it has a writer.
     if !fs::metadata(path).map_err(Problem::of_reading)?.is_file() {
         return Err(Problem::Foreign);
     }
@@ -33,7 +35,7 @@ fn check_replaceable(path: &Path) -> Result<(), Problem> {
     }
 }
 
-/// Whether [`replace`] can be expected to work.
+/// Checks that [`replace`] can be expected to work, without changing the file.
 pub(crate) fn check(path: &Path) -> Result<(), Problem> {
     check_replaceable(path)?;
     Place::of(path).draft().map(drop).map_err(Problem::Unwritable)
@@ -45,10 +47,10 @@ pub(crate) fn replace(path: &Path, write: impl FnOnce(&File) -> io::Result<()>) 
     place.remove_abandoned_drafts();
     let draft = place.draft().map_err(Problem::Unwritable)?;
     write(draft.as_file()).and_then(|()| draft.as_file().sync_all()).map_err(Problem::Unwritable)?;
-    // Writing takes a while, in which something else may have been put there.
+    // Check again, because another file may have been put there during the write.
     check_replaceable(path)?;
     draft.persist(&place.file).map_err(|failed| Problem::Unwritable(failed.error))?;
-    // Not every system can flush a folder. After a power cut, the last file may then be back in place of this one.
+    // Not every system can sync a directory. At worst, a power cut then brings back the previous file.
     let _ = File::open(&place.folder).and_then(|folder| folder.sync_all());
     Ok(())
 }
@@ -61,7 +63,7 @@ struct Place {
 
 impl Place {
     fn of(path: &Path) -> Self {
-        // A symbolic link stays one, and the file that it leads to is replaced.
+        // Follow a symbolic link, so that its target is replaced and the link stays.
         let target = |link: PathBuf| path.with_file_name("").join(link);
         let file = fs::canonicalize(path)
             .or_else(|_| fs::read_link(path).map(target))
@@ -77,18 +79,20 @@ impl Place {
         Self { file, folder, draft_prefix: format!(".{name}.").into() }
     }
 
-    /// A new file of mode 0600, which is removed if it is dropped.
+    /// Creates and locks a temporary file with mode 0600, which is removed when it is dropped.
     fn draft(&self) -> io::Result<NamedTempFile> {
         let draft = tempfile::Builder::new()
             .prefix(&self.draft_prefix)
             .suffix(DRAFT_SUFFIX)
             .tempfile_in(&self.folder)?;
-        // Where files cannot be locked, nobody takes a draft for abandoned either.
+        // A failure is harmless: if the file system has no locks, no other writer can lock this draft and
+        // take it for abandoned.
         let _ = draft.as_file().lock();
         Ok(draft)
     }
 
-    /// A writer that was killed has left its draft. One that lives has locked its own before writing to it.
+    /// Removes the drafts of writers that were killed. A running writer locks its draft before writing, so a
+    /// draft that has content and no lock is abandoned.
     fn remove_abandoned_drafts(&self) {
         for entry in fs::read_dir(&self.folder).into_iter().flatten().flatten() {
             let name = entry.file_name().into_encoded_bytes();
@@ -98,7 +102,7 @@ impl Place {
                 && entry.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() > 0)
                 && File::open(entry.path()).is_ok_and(|draft| draft.try_lock().is_ok())
             {
-                // Another writer may have been quicker.
+                // Another writer may have removed it first.
                 let _ = fs::remove_file(entry.path());
             }
         }

@@ -14,19 +14,20 @@ use crate::{
     records::{EntryRecord, HeaderRecord, OWN_PROTOBUF_TABLE, PartitionRecord, PartitionState},
 };
 
-/// A state file in memory, whose checksums are right. `Cache::offline` makes a cache of it.
+/// A state file that has been read into memory, and whose checksums have been verified. Pass it to
+/// `Cache::offline` to query it like a cache, or take its [`objects`](Self::objects) directly.
 #[derive(Debug)]
 pub struct SavedState {
     header: HeaderRecord,
     entries: Vec<SavedEntry>,
 }
 
-/// An entry whose objects are still as the file has them.
+/// One entry of a state file, whose objects have not been unpacked yet.
 #[derive(Debug)]
 pub struct SavedEntry {
-    /// What it held.
+    /// The entry's key, resource and settings.
     pub record: EntryRecord,
-    /// Either one for all namespaces, or one for each of some.
+    /// Either one cluster-wide partition, or one partition for each namespace.
     pub partitions: Vec<SavedPartition>,
 }
 
@@ -40,7 +41,7 @@ impl SavedState {
     /// Reads the whole file. This blocks.
     ///
     /// # Errors
-    /// If it is missing, damaged, from a later release, or no state file.
+    /// If the file is missing, damaged, written by a later release, or not a state file.
     pub fn read(path: impl AsRef<Path>) -> Result<Self, StateFileError> {
         crate::replace::open(path.as_ref())
             .and_then(Self::of_frames)
@@ -70,30 +71,31 @@ impl SavedState {
         if is_sound { Ok(state) } else { Err(Problem::Damaged("it has an entry or a namespace twice")) }
     }
 
-    /// When it was written. An entry that was stale then is older.
+    /// Returns when the file was written. The objects of an entry that was stale at that time are older.
     pub fn saved_at(&self) -> SystemTime {
         self.header.saved_at.into()
     }
 
-    /// Who has written it.
+    /// Returns the cluster and the user that the file was saved for.
     pub fn identity(&self) -> Identity {
         self.header.identity.clone().into_identity()
     }
 
-    /// The namespace of that client's context.
+    /// Returns the default namespace of the client that saved the file.
     pub fn default_namespace(&self) -> &str {
         &self.header.namespace
     }
 
-    /// The keys of its entries.
+    /// Iterates over the keys of the saved entries, such as `pods`.
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.entries.iter().map(|entry| entry.record.key.as_str())
     }
 
-    /// The objects that it has of one entry. Which namespaces and labels those cover, only an offline cache tells.
+    /// Returns the saved objects of one entry. They may cover only some namespaces or labels. To find out
+    /// which, load the file as an offline cache.
     ///
     /// # Errors
-    /// If it has no such entry, or that is damaged.
+    /// If the file has no such entry, or the entry is damaged.
     pub fn objects(&self, key: &str) -> Result<Vec<Object>, StateFileError> {
         let entry = self.entries.iter().find(|entry| entry.record.key == key).ok_or_else(|| {
             let problem = format_args!("the state file has no entry `{key}`; use one of its keys");
@@ -109,10 +111,11 @@ impl SavedState {
 }
 
 impl SavedEntry {
-    /// Fills `partition` with what the file has of its namespace, if it has all of that. This blocks.
+    /// Fills `partition` from the saved partition for the same namespace. Returns false if there is none, or
+    /// it was not synced. This blocks.
     ///
     /// # Errors
-    /// If that is damaged. The partition is then as it was.
+    /// If the saved objects are damaged. The partition is then unchanged.
     pub fn restore_into(&self, partition: &Partition) -> Result<bool, StateFileError> {
         let fits = |saved: &&SavedPartition| {
             saved.namespace() == partition.namespace() && saved.state() == PartitionState::Synced
@@ -157,33 +160,33 @@ impl SavedEntry {
 }
 
 impl SavedPartition {
-    /// `None` for all.
+    /// Returns the partition's namespace, or `None` if it is cluster-wide.
     pub fn namespace(&self) -> Option<&str> {
         self.record.namespace.as_deref()
     }
 
-    /// What was known of it.
+    /// Returns the state that the partition had when it was saved.
     pub fn state(&self) -> PartitionState {
         self.record.state
     }
 }
 
-/// It shows no content, which may be a Secret's.
+/// Omits the objects, because they may be Secrets.
 impl fmt::Debug for SavedPartition {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.record.fmt(f)
     }
 }
 
-/// The header and the entries.
+/// Splits a saved state into its header and its entries.
 pub fn parts_of(state: SavedState) -> (HeaderRecord, Vec<SavedEntry>) {
     (state.header, state.entries)
 }
 
-/// As [`SavedState::read`], of a file that is in memory.
+/// Like [`SavedState::read`], for a file that is already in memory.
 ///
 /// # Errors
-/// The same.
+/// As [`SavedState::read`].
 pub fn read_bytes(file: &[u8]) -> Result<SavedState, StateFileError> {
     FrameReader::begin(file, file.len() as u64)
         .and_then(SavedState::of_frames)
