@@ -22,7 +22,8 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(3);
 pub(crate) const NO_SECRETS: &str = "this cache does not serve Secrets or sensitive entries; ask the real server, or start it with --include-secrets";
 
-/// A store, and one moment of it. Each read is answered by one partition, so the cluster's own versions can be served.
+/// The store that answers a read, with a snapshot of it. Each read is answered from a single partition, so
+/// the response can carry the cluster's own resourceVersion.
 pub(crate) struct Answering {
     pub(crate) store: Arc<dyn ServedStore>,
     pub(crate) view: Arc<dyn StoreReader>,
@@ -77,7 +78,8 @@ impl ApiServer {
                     }
                 }
             };
-            // A store that is still loading may yet answer what a narrower one never will.
+            // Prefer a temporary refusal. A store that is still loading may soon answer a read that a
+            // narrower store never will.
             if first_refusal.is_none() || matches!(refusal.code, 503 | 504) {
                 first_refusal = Some(refusal);
             }
@@ -104,7 +106,7 @@ impl ApiServer {
         }
         let is_held = || matches!(view.get(&target.namespace, &target.name), Ok(Some(_)));
         match lacking(&collection, read) {
-            // An object that is there is known, whatever else is left out.
+            // A get of an object that the store holds can be answered, whatever else the store leaves out.
             Some(_) if matches!(read.verb, Verb::Get) && is_held() => {}
             Some(lack) => {
                 return Err(Refusal::new(
@@ -162,7 +164,7 @@ pub(crate) fn too_old(version: u64) -> Refusal {
     )
 }
 
-/// The partition that has all of one namespace, or of the cluster.
+/// Finds the partition that holds all objects of `namespace`, or of the whole cluster if that is `None`.
 pub(crate) fn partition_for(
     view: &dyn StoreReader,
     namespace: Option<&str>,
@@ -183,7 +185,8 @@ pub(crate) fn partition_for(
     }
 }
 
-/// What the collection leaves out of all that `read` is about, if anything.
+/// Describes how the collection's selectors or shard leave out objects that `read` asks for. `None` if they
+/// do not.
 fn lacking(collection: &Collection, read: &Read) -> Option<String> {
     let key = collection.key();
     let is_asked_for = |term| read.fields.terms().any(|asked| asked == term);

@@ -1,4 +1,4 @@
-//! What a server answers from.
+//! The traits through which the server gets its kinds and stores.
 
 use std::{fmt::Debug, sync::Arc, time::SystemTime};
 
@@ -10,35 +10,41 @@ use kubecache_store::{Object, ReadError, StoreReader};
 use serde_json::Value;
 use tokio::sync::watch;
 
-/// The kinds and stores behind an [`ApiServer`](crate::ApiServer). An error's status code, or else 503, goes to the client.
+/// Provides the kinds and stores that an [`ApiServer`](crate::ApiServer) answers from. If a method fails, the
+/// client gets the error's status code. An error without one, or with 401, becomes a 503.
 #[async_trait]
 pub trait Backend: Debug + Send + Sync + 'static {
-    /// What discovery tells of. Groups, and the versions within each, come in the order in which they are preferred.
+    /// Returns the kinds to list in discovery. Groups, and the versions within each group, must be in order
+    /// of preference.
     ///
     /// # Errors
-    /// If that is not known.
+    /// If the kinds are not known.
     async fn kinds(&self) -> Result<Vec<ServedResource>, Cause>;
 
-    /// The versions, such as `metrics.k8s.io/v1beta1`, that the cluster has, and whose kinds it does not tell.
+    /// Returns the API versions, such as `metrics.k8s.io/v1beta1`, that are registered in the cluster but
+    /// whose discovery fails.
     fn broken_versions(&self) -> Vec<String> {
         Vec::new()
     }
 
-    /// The stores that hold this resource in this very version. The first that can answer a request in full does.
+    /// Returns the stores that hold this resource in exactly this API version. The first one that can answer
+    /// a request completely is used.
     ///
     /// # Errors
-    /// If there is none. The code must be 404 only if the cluster has no such resource, since clients take that for an absence.
+    /// If there is no such store. Use the code 404 only if the cluster has no such resource, because clients
+    /// take it to mean that the objects do not exist.
     async fn stores_of(&self, api_version: &str, plural: &str) -> Result<Vec<Arc<dyn ServedStore>>, Cause>;
 
-    /// The cluster's `/version`, if that is known.
+    /// Returns the cluster's `/version` document, if it is known.
     async fn version(&self) -> Option<Value> {
         None
     }
 
-    /// Sends one of the few `GET`s that are passed on to the cluster.
+    /// Forwards a `GET` to the cluster. The server does this only for pod logs, OpenAPI documents and the
+    /// metrics API.
     ///
     /// # Errors
-    /// If there is no response, as by default.
+    /// If there is no response. The default implementation always fails.
     async fn pass_on(&self, request: Request) -> Result<Response, Cause> {
         let _ = request;
         Err(Cause::new(CauseKind::Unsupported, "there is no server to pass it on to"))
@@ -48,29 +54,32 @@ pub trait Backend: Debug + Send + Sync + 'static {
 /// One store of a [`Backend`]. It is held for as long as a request or a watch uses it.
 #[async_trait]
 pub trait ServedStore: Debug + Send + Sync + 'static {
-    /// Its objects.
+    /// Returns the reader of the store's objects.
     fn reader(&self) -> &Arc<dyn StoreReader>;
 
-    /// Its changes.
+    /// Returns a builder for a subscription to the store's changes, which feeds watches.
     fn subscribe(&self) -> Subscribe;
 
-    /// Changes whenever its state or its version may have. Without it, no request waits.
+    /// Returns a channel that is notified whenever the store's state or resourceVersion may have changed.
+    /// Without one, a request for a store that is loading is refused at once instead of waiting.
     fn writes(&self) -> Option<watch::Receiver<()>> {
         None
     }
 
-    /// Whether the objects that it gets from now on are stored as protobuf.
+    /// Whether objects that arrive from now on are stored as protobuf. Only then can a watch be served as
+    /// protobuf.
     fn stores_protobuf(&self) -> bool {
         false
     }
 
-    /// Whether this field, as a field selector spells it, may differ from the cluster's in its objects.
+    /// Whether this field, spelt as in a field selector, may differ between the stored objects and the
+    /// cluster's. Requests that select by such a field are refused.
     fn alters(&self, field: &str) -> bool {
         let _ = field;
         false
     }
 
-    /// Without any, it is not served as a `Table`.
+    /// Returns the columns for `Table` responses. With `None`, the store is not served as a `Table`.
     async fn columns(&self) -> Option<Arc<dyn PrinterColumns>> {
         None
     }
@@ -78,16 +87,16 @@ pub trait ServedStore: Debug + Send + Sync + 'static {
 
 /// The columns of a `Table` of `meta.k8s.io/v1`.
 pub trait PrinterColumns: Debug + Send + Sync + 'static {
-    /// Its `columnDefinitions`.
+    /// Returns the Table's `columnDefinitions`.
     fn definitions(&self) -> Value;
 
-    /// The `cells` of an object's row.
+    /// Returns the `cells` of an object's row, with ages measured up to `now`.
     ///
     /// # Errors
     /// If the object cannot be read.
     fn cells(&self, object: &Object, now: SystemTime) -> Result<Value, ReadError>;
 
-    /// Why the cluster may have more, which the client is warned of.
+    /// Returns the reason why some of the cluster's columns may be missing. The client gets it as a warning.
     fn why_incomplete(&self) -> Option<&str> {
         None
     }

@@ -1,4 +1,4 @@
-//! The documents of discovery.
+//! Builds the discovery documents.
 
 use kubecache_lister::ServedResource;
 use serde_json::{Value, json};
@@ -7,10 +7,10 @@ use serde_json::{Value, json};
 #[derive(Debug, Default)]
 pub struct Groups<'a>(Vec<(&'a str, Versions<'a>)>);
 
-/// Each with its resources, or `None` if it does not answer.
+/// The versions of a group, each with its resources, or with `None` if its discovery fails.
 type Versions<'a> = Vec<(&'a str, Option<Vec<&'a ServedResource>>)>;
 
-/// The value for `key`, which is added last if it is new.
+/// Returns the value for `key`, after appending a default one if the key is new.
 fn entry<'l, 'a, T: Default>(list: &'l mut Vec<(&'a str, T)>, key: &'a str) -> &'l mut T {
     let position = list.iter().rposition(|(other, _)| *other == key).unwrap_or(list.len());
     if position == list.len() {
@@ -20,7 +20,7 @@ fn entry<'l, 'a, T: Default>(list: &'l mut Vec<(&'a str, T)>, key: &'a str) -> &
 }
 
 impl<'a> Groups<'a> {
-    /// Groups and versions stay in the order in which they first come.
+    /// Groups `kinds` by API group and version, keeping the order in which those first appear.
     pub fn of(kinds: impl IntoIterator<Item = &'a ServedResource>) -> Self {
         let mut groups = Self::default();
         for served in kinds {
@@ -31,12 +31,12 @@ impl<'a> Groups<'a> {
         groups
     }
 
-    /// Adds a version that is registered, and does not answer.
+    /// Adds a version that is registered, but whose discovery fails.
     pub fn add_broken(&mut self, group: &'a str, version: &'a str) {
         *entry(entry(&mut self.0, group), version) = None;
     }
 
-    /// `/api` if `is_core`, and otherwise `/apis`.
+    /// Returns the document for `/api` if `is_core`, and otherwise for `/apis`.
     pub fn root(&self, is_core: bool, is_aggregated: bool) -> Value {
         let groups = self.0.iter().filter(|(name, _)| name.is_empty() == is_core);
         if is_aggregated {
@@ -52,7 +52,7 @@ impl<'a> Groups<'a> {
         }
     }
 
-    /// `/apis/GROUP`
+    /// Returns the document for `/apis/GROUP`.
     pub fn group(&self, name: &str) -> Option<Value> {
         let mut group = self
             .0
@@ -63,7 +63,7 @@ impl<'a> Groups<'a> {
         Some(group)
     }
 
-    /// `/api/VERSION` or `/apis/GROUP/VERSION`
+    /// Returns the document for `/api/VERSION` or `/apis/GROUP/VERSION`.
     pub fn resources(&self, api_version: &str) -> Option<Value> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
         let (_, versions) = self.0.iter().find(|(name, _)| *name == group)?;

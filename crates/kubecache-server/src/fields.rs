@@ -2,7 +2,7 @@
 
 use kubecache_store::FieldPath;
 
-/// Beside `metadata.name` and `metadata.namespace`, by group and plural.
+/// The group, the plural, and the selectable fields other than `metadata.name` and `metadata.namespace`.
 const SELECTABLE: [(&str, &str, &str); 12] = [
     (
         "",
@@ -33,7 +33,8 @@ const SELECTABLE: [(&str, &str, &str); 12] = [
     ("resource.k8s.io", "resourceslices", "spec.nodeName spec.driver"),
 ];
 
-/// `None` for a custom resource, whose definition may declare any field selectable.
+/// Whether the API server can select this resource by `path`. `None` for a custom resource, whose CRD may
+/// declare any field selectable.
 pub fn is_selectable(group: &str, plural: &str, path: &FieldPath) -> Option<bool> {
     let path = path.to_string();
     if matches!(path.as_str(), "metadata.name" | "metadata.namespace") {

@@ -1,4 +1,5 @@
-//! Objects as a client has asked for them: JSON, protobuf, metadata or the rows of a Table.
+//! Encodes objects in the format that the client has asked for: JSON, protobuf, metadata only, or the rows of
+//! a Table.
 
 use std::{sync::Arc, time::SystemTime};
 
@@ -16,13 +17,13 @@ const META: &str = "meta.k8s.io/v1";
 pub(crate) enum Accepted {
     Json,
     Protobuf,
-    /// As JSON.
+    /// `PartialObjectMetadata`, as JSON.
     Metadata,
     Table,
 }
 
 impl Accepted {
-    /// Those that can be served, in order.
+    /// Returns the media ranges in `header` that this server supports, in the header's order.
     pub(crate) fn all_in(header: &str) -> Vec<Self> {
         let of_range = |range: &str| {
             let mut parts = range.split(';').map(str::trim);
@@ -49,7 +50,7 @@ impl Accepted {
     }
 }
 
-/// What comes with each row of a Table.
+/// The `includeObject` parameter: how much of the object comes with each row of a Table.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum IncludeObject {
     None,
@@ -69,7 +70,7 @@ impl IncludeObject {
     }
 }
 
-/// The form of one reply.
+/// The format that was chosen for one response.
 pub(crate) struct Form {
     pub(crate) shape: Accepted,
     collection: Arc<Collection>,
@@ -80,7 +81,8 @@ pub(crate) struct Form {
 }
 
 impl Form {
-    /// The first that is accepted and can be made. Protobuf is served only from objects that are stored so.
+    /// Chooses the first accepted format that can be produced. Protobuf is served only if the objects are
+    /// stored as protobuf.
     pub(crate) async fn choose(
         read: &Read,
         answering: &Answering,
@@ -143,7 +145,7 @@ impl Form {
         }
     }
 
-    /// One object as a whole reply, or as a watch sends it.
+    /// Encodes one object as the response to a get, or as the object of a watch event.
     pub(crate) fn single(&self, object: &Object) -> Result<Vec<u8>, Refusal> {
         let (mut out, (api_version, kind)) = (Vec::new(), self.type_names());
         match self.shape {
@@ -176,7 +178,8 @@ impl Form {
         }
     }
 
-    /// What comes before `items`. `next` is the continue token, and how many objects remain if that may be told.
+    /// Encodes the part of a list that comes before its items. `next` holds the continue token, and the
+    /// number of remaining objects if that is to be reported.
     pub(crate) fn list_start(
         &self,
         version: &str,
@@ -224,7 +227,7 @@ impl Form {
         match &self.columns {
             Some(columns) => self.write_row(out, object, &**columns),
             None if self.shape == Accepted::Metadata => write_metadata(out, object),
-            // The items of built-in kinds do not say what they are.
+            // The API server omits `apiVersion` and `kind` from the list items of built-in kinds.
             None => self.write_json(out, object, !self.object_type.reads_protobuf()),
         }
     }
@@ -280,7 +283,7 @@ fn block_of(object: &Object) -> Result<Block, Refusal> {
     Block::of(object).ok_or_else(|| unreadable(object))
 }
 
-/// It quotes nothing, since the object may be a Secret.
+/// The error quotes nothing from the object, because that may be a Secret.
 fn unreadable(object: &Object) -> Refusal {
     Refusal::new(
         500,
@@ -288,7 +291,7 @@ fn unreadable(object: &Object) -> Refusal {
     )
 }
 
-/// One event of a watch, around an object that is in its envelope if it is protobuf.
+/// Wraps an encoded object in a watch event. A protobuf object must already be in its envelope.
 pub fn watch_frame(encoding: Encoding, event_type: &str, object: &[u8]) -> Vec<u8> {
     match encoding {
         Encoding::Protobuf => server::watch_frame(event_type, object),

@@ -1,8 +1,11 @@
 //! The recent changes of a partition, which all its watches share.
 //!
-//! Within one partition and between two lists, the cluster's versions only grow. So every version from the `oldest` on has one
-//! exact place among the events, and a watch is just a version. A list breaks that order, since it brings old versions and
-//! skips others. The history then begins a new *epoch*, and the watches of the last one get 410.
+//! Between two lists of a partition, the resourceVersions of its events only increase. Every version from
+//! `oldest` on therefore has an exact position among the events, and a watch needs to remember only the last
+//! version that it has seen.
+//!
+//! A relist breaks that order, because it delivers old versions and skips others. The history then starts a
+//! new *epoch*, and the watches of the previous epoch get 410, so that their clients list again.
 
 use std::{
     collections::{HashMap, VecDeque},
@@ -27,11 +30,12 @@ use crate::{
 
 const MOST_EVENTS: usize = 10_000;
 const MOST_BYTES: usize = 16 << 20;
-/// Also how long a history outlives its last use.
+/// How long an event is kept, and how long a history is kept after its last use.
 const LIFETIME: Duration = Duration::from_secs(300);
-/// Enough for the watch that follows a list.
+/// Events of Secrets are kept only long enough for the watch that follows a list.
 const LIFETIME_OF_SECRETS: Duration = Duration::from_secs(10);
-/// The watches that keep up all send the same few events, which are encoded once.
+/// This many of the latest events keep their encoded frames. Watches that keep up all send those events, so
+/// each is encoded only once.
 const EVENTS_WITH_FRAMES: usize = 64;
 
 /// The collection's address, and the partition's namespace.
@@ -42,7 +46,7 @@ type Registry = Mutex<HashMap<Key, Arc<History>>>;
 pub(crate) struct Histories(Arc<Registry>);
 
 pub(crate) struct History {
-    /// Keeps the key's address taken.
+    /// Holding the collection prevents its address, which is part of the key, from being reused.
     collection: Arc<Collection>,
     pub(crate) namespace: Option<String>,
     pub(crate) recent: watch::Sender<Recent>,
@@ -51,20 +55,22 @@ pub(crate) struct History {
 
 struct Use {
     at: Instant,
-    /// The highest version that a client may have been told, and the store's revision then.
+    /// The highest resourceVersion that may have been sent to a client, and the store's revision at that
+    /// time.
     highest: Option<(u64, Revision)>,
 }
 
 #[derive(Default)]
 pub(crate) struct Recent {
     pub(crate) epoch: u64,
-    /// Every event after this version is here. `None` if the kind's versions are no numbers.
+    /// The history has every event after this version. `None` if the kind's resourceVersions are not numbers.
     pub(crate) oldest: Option<u64>,
     pub(crate) events: VecDeque<Arc<Event>>,
     bytes: usize,
-    /// The store's changes up to this one are accounted for.
+    /// The store's revision up to which all changes have been recorded.
     pub(crate) revision: Option<Revision>,
-    /// After etcd was restored, a version up to this one may be from before.
+    /// After an etcd restore, versions up to this one are ambiguous: a client may have got one before the
+    /// restore.
     reissued_up_to: u64,
     pub(crate) ending: Option<Ending>,
 }
@@ -73,7 +79,7 @@ pub(crate) struct Recent {
 pub(crate) enum Ending {
     /// The partition is forbidden, not served, or has been replaced.
     Lost,
-    /// The store tells of no more changes.
+    /// The store's subscription has ended.
     Closed,
 }
 
@@ -111,26 +117,29 @@ impl Event {
     }
 }
 
-/// Held by the task that keeps a history. However that ends, its watches are told, and no new one takes it up.
+/// Held by the task that updates a history. However the task ends, dropping this notifies the history's
+/// watches, and unregisters it so that no new watch uses it.
 struct Registration {
     history: Arc<History>,
     registry: Weak<Registry>,
     key: Key,
 }
 
-/// The version that a partition has now, which may be later than that of any view.
+/// The partition's resourceVersion in `store`. For a live store, that may be later than in any snapshot.
 pub(crate) fn current_version(store: &dyn StoreReader, namespace: Option<&str>) -> Option<u64> {
     partition_for(store, namespace).ok()?.resource_version?.parse().ok()
 }
 
 impl Histories {
-    /// The history of the partition that answers, which is told that its version is about to be served.
+    /// Returns the history of the chosen partition, starting one if needed. It also records that the
+    /// partition's current version is about to be sent to a client.
     pub(crate) fn hand_out(&self, answering: &Answering) -> Arc<History> {
         let (collection, namespace) = (answering.view.collection(), answering.partition.namespace.clone());
         let key = (Arc::as_ptr(&collection).addr(), namespace.clone());
         let (mut registry, mut reissued_up_to) = (self.0.lock(), 0);
         if let Some(history) = registry.get(&key) {
-            // A restored etcd takes the version back, and tells of it with no change if the objects are the same.
+            // Detect an etcd restore. It lowers the resourceVersion, and produces no change event if the
+            // objects are the same.
             let highest = history.highest_version();
             if answering.version().parse().ok() >= highest
                 || current_version(&**answering.store.reader(), namespace.as_deref()) >= highest
@@ -157,7 +166,8 @@ impl Histories {
         let history = Arc::new(History { collection, namespace, recent: watch::Sender::new(recent), used });
         history.note_served(answering.version(), answering.view.revision());
         registry.insert(key.clone(), history.clone());
-        // A runtime that is shutting down drops the task at once, which takes this lock.
+        // Release the lock first. A runtime that is shutting down drops the task at once, and that takes this
+        // lock.
         drop(registry);
         let registration = Registration { history: history.clone(), registry: Arc::downgrade(&self.0), key };
         tokio::spawn(registration.follow(answering.store.reader().clone(), changes));
@@ -197,7 +207,8 @@ impl Registration {
         }
     }
 
-    /// Tells whether the history is out of the registry now. It leaves under the lock, so that nobody takes it up meanwhile.
+    /// Unregisters the history if `is_due`, and returns whether it is now unregistered. The check runs under
+    /// the registry's lock, so that no request can start to use the history in between.
     fn leave_if(&self, is_due: impl FnOnce() -> bool) -> bool {
         let Some(registry) = self.registry.upgrade() else { return true };
         let mut registry = registry.lock();
@@ -219,14 +230,14 @@ impl History {
         *used = Use { at: Instant::now(), highest: used.highest.max(version.parse().ok().zip(revision)) };
     }
 
-    /// That it has recorded or served in this epoch.
+    /// The highest resourceVersion that was recorded or served in this epoch.
     fn highest_version(&self) -> Option<u64> {
         let served = self.used.lock().highest.map(|(version, _)| version);
         served.max(self.recent.borrow().latest())
     }
 
     fn forget_older_than(&self, lifetime: Duration) {
-        // No watch has anything new to send.
+        // Evicting events gives the watches nothing new to send, so they are not woken.
         self.recent.send_if_modified(|recent| {
             recent.evict_while(|recent| {
                 recent.events.front().is_some_and(|event| event.at.elapsed() > lifetime)
@@ -240,7 +251,8 @@ impl History {
         if change.revision().is_some() && change.revision() <= revision {
             return;
         }
-        // A client that was told a higher version before this change would pass over it.
+        // If a client was sent a higher version before this change happened, a watch from there would skip
+        // the change. That counts as out of order.
         let highest = self.used.lock().highest.filter(|&(_, served_at)| Some(served_at) < change.revision());
         let version = change.object().resource_version().parse::<u64>().ok();
         let is_in_order =
@@ -295,7 +307,7 @@ impl Recent {
         self.events.back().map(|event| event.version).or(self.oldest)
     }
 
-    /// Whether a watch can go on from `version`, while the partition is at `current`.
+    /// Whether a watch can resume from `version`, given that the partition is at `current`.
     pub(crate) fn has_place_for(&self, version: u64, current: Option<u64>) -> bool {
         let is_known =
             || self.oldest == Some(version) || self.events.iter().any(|event| event.version == version);

@@ -18,9 +18,10 @@ use crate::{
 };
 
 pub(crate) const CHUNK: usize = 64 << 10;
-/// More than a connection buffers.
+/// This is more than a connection buffers, so the oldest chunk has usually been sent and can be reused.
 const MOST_REUSED_CHUNKS: usize = 16;
-/// Selecting by a field reads every object, which takes a few microseconds each.
+/// Selecting by a field reads every object, at a few microseconds each. With more objects than this, it runs
+/// on a blocking thread.
 const MOST_READ_IN_PLACE: usize = 256;
 
 impl ApiServer {
@@ -38,14 +39,14 @@ impl ApiServer {
 
     pub(crate) async fn list(&self, read: &Read, paging: &Paging) -> Result<Response<ReplyBody>, Refusal> {
         let place = paging.token.as_deref().map(Place::parse).transpose()?;
-        // Later pages ask too, since the rights may have been lost meanwhile.
+        // Later pages check the store again, because the cache may have lost access in the meantime.
         let answering = self.answering(read).await?;
         let permit = self.shared.lists.clone().try_acquire_owned();
         let permit = permit.map_err(|_| Refusal::for_now(429, "too many lists are being sent; try again"))?;
         let snapshot = match place {
             Some(place) => self.shared.open_lists.get(place, &read.target)?,
             None => {
-                // A watch from this list's version is likely to follow.
+                // Start the history now, because a watch from this list's version is likely to follow.
                 self.shared.histories.hand_out(&answering);
                 let tells_remaining = read.labels.is_empty() && read.fields.is_empty();
                 let (objects, version) = (selected(&answering, read).await?, answering.version().into());
@@ -102,15 +103,16 @@ fn chunks(
         }
         Some(Ok(sent.push(chunk)))
     });
-    // The chunks are always ready, and a reader in this process would otherwise never let other tasks run.
+    // Yield regularly. The chunks are always ready, so a reader in this process would otherwise starve other
+    // tasks.
     stream::iter(chunks).then(async |chunk| {
         tokio::task::consume_budget().await;
         chunk
     })
 }
 
-/// The latest chunks of a list, whose memory is used again once they have been written. Fresh memory costs page faults, which
-/// would take a fifth of a list's time.
+/// The latest chunks of a list, whose buffers are reused once they have been sent. Page faults on fresh
+/// memory would take a fifth of a list's time.
 #[derive(Default)]
 struct SentChunks(VecDeque<Bytes>);
 
@@ -132,7 +134,7 @@ impl SentChunks {
     }
 }
 
-/// All that `read` is about, in the API server's order.
+/// Returns all objects that `read` selects, in the order in which the API server lists them.
 pub(crate) async fn selected(answering: &Answering, read: &Read) -> Result<Vec<Object>, Refusal> {
     let filter = Filter::default().labels(read.labels.clone()).fields(read.fields.clone());
     let (view, filter) = (

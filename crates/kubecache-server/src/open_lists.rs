@@ -1,4 +1,4 @@
-//! The lists of which a client has yet to fetch further pages.
+//! Keeps the snapshots of paged lists until the client has fetched the last page.
 
 use std::{
     collections::VecDeque,
@@ -12,19 +12,20 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{refusal::Refusal, target::Target};
 
-/// Tells our continue tokens from the cluster's.
+/// Distinguishes our continue tokens from the cluster's.
 const TOKEN_PREFIX: &str = "kubecache.";
 const LIFETIME: Duration = Duration::from_secs(300);
-/// Beyond either, the oldest go early. The newest always stays.
+/// Beyond this many lists, or `MOST_OBJECTS` objects in total, the oldest lists expire early. The newest is
+/// always kept.
 const MOST_LISTS: usize = 256;
 const MOST_OBJECTS: usize = 4_000_000;
 
-/// All that a list has found at one moment, in the order in which it is sent.
+/// All objects of one list, in the order in which they are sent.
 pub(crate) struct Snapshot {
     pub(crate) target: Target,
     pub(crate) objects: Vec<Object>,
     pub(crate) version: String,
-    /// The API server counts what remains only if there is no selector.
+    /// Whether to send `remainingItemCount`. The API server does so only if there is no selector.
     pub(crate) tells_remaining: bool,
 }
 
@@ -37,7 +38,7 @@ struct OpenList {
 #[derive(Default)]
 pub(crate) struct OpenLists(Arc<Mutex<VecDeque<OpenList>>>);
 
-/// Where a page begins.
+/// The content of a continue token: the list, and the offset at which the next page begins.
 #[derive(Clone, Copy)]
 pub(crate) struct Place {
     pub(crate) list: u64,
@@ -62,7 +63,8 @@ impl Place {
 }
 
 impl OpenLists {
-    /// The id is random, so that a token from before a restart fits no list.
+    /// Stores the snapshot and returns its id. The id is random, so that a token from before a restart
+    /// matches no list.
     pub(crate) fn open(&self, snapshot: Arc<Snapshot>) -> u64 {
         let (id, weak) = (fastrand::u64(..), Arc::downgrade(&self.0));
         let expiry = tokio::spawn(async move {

@@ -1,4 +1,5 @@
-//! The few `GET`s that go on to the cluster. Nothing of the client's request goes with them but the URI and `Accept`.
+//! Forwards the few `GET`s that the cache cannot answer: pod logs, OpenAPI documents and metrics. Only the
+//! URI and the `Accept` header of the client's request are forwarded.
 
 use std::time::Duration;
 
@@ -29,7 +30,7 @@ impl ApiServer {
     }
 
     pub(crate) async fn pass_on(&self, uri: String, head: &Parts) -> Result<Response<ReplyBody>, Refusal> {
-        // Logs can be followed for as long as a watch.
+        // These count against the limit on watches, because a followed log can stay open just as long.
         let permit = self.shared.watches.clone().try_acquire_owned();
         let permit =
             permit.map_err(|_| Refusal::for_now(429, "too many watches and logs are open; close some"))?;
@@ -46,7 +47,7 @@ impl ApiServer {
         let code = code.ok_or_else(|| {
             Refusal::new(503, "the real server refuses the cache's credentials; log in again")
         })?;
-        // An OpenAPI document that has changed is found under its new hash.
+        // The server redirects a request for an outdated OpenAPI document to its new hash.
         let location = response
             .location()
             .filter(|path| path.starts_with("/openapi/"))

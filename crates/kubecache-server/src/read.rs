@@ -1,4 +1,4 @@
-//! What a get, a list or a watch asks for.
+//! Parses the parameters of a get, a list or a watch.
 
 use std::time::Duration;
 
@@ -20,14 +20,14 @@ pub(crate) struct Read {
     pub(crate) target: Target,
     pub(crate) labels: Selector,
     pub(crate) fields: FieldSelector,
-    /// The most wanted first.
+    /// The accepted formats, with the preferred one first.
     pub(crate) accepted: Vec<Accepted>,
     pub(crate) include_object: IncludeObject,
     pub(crate) version: Version,
     pub(crate) verb: Verb,
 }
 
-/// The state that is read, or that a watch starts from.
+/// The resourceVersion that is read, or that a watch starts from.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum Version {
     #[default]
@@ -53,7 +53,7 @@ pub(crate) struct Paging {
 #[derive(Debug)]
 pub(crate) struct Watching {
     pub(crate) sends_initial_events: bool,
-    /// Whether a bookmark says when those are over, as in a streaming list.
+    /// Whether a bookmark marks the end of the initial events, as in a streaming list.
     pub(crate) marks_their_end: bool,
     pub(crate) allows_bookmarks: bool,
     pub(crate) timeout: Duration,
@@ -76,14 +76,14 @@ impl Parameters<'_> {
         parsed.map_err(|_| Refusal::new(400, format_args!("{name} is not a whole number of 0 or more")))
     }
 
-    /// As the API server reads one.
+    /// Parses a boolean as the API server does: anything but `0` and `false` is true.
     fn flag(&self, name: &str) -> Option<bool> {
         self.text(name).map(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
     }
 }
 
 impl Read {
-    /// A get of which only the object's existence matters.
+    /// A get that is used only to check that the object exists.
     pub(crate) fn of_object(target: Target) -> Self {
         Self { target, accepted: vec![Accepted::Metadata], ..Self::default() }
     }
@@ -145,7 +145,8 @@ impl Read {
                 ));
             }
             (Version::NotOlderThan(version), Some("Exact")) => Version::Exact(version),
-            // That is what a version with a limit meant before there was `resourceVersionMatch`.
+            // For compatibility with clients from before `resourceVersionMatch`, a version with a limit means
+            // that exact version.
             (Version::NotOlderThan(version), None) if limit.is_some() => Version::Exact(version),
             (version, None | Some("NotOlderThan")) => version,
             _ => {

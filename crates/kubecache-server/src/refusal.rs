@@ -26,7 +26,7 @@ impl Refusal {
         Self { code, message: printable(&message.to_string()).into(), details: None, should_retry: false }
     }
 
-    /// Clients repeat such a request by themselves.
+    /// A temporary refusal. It carries `Retry-After`, so clients repeat the request by themselves.
     pub(crate) fn for_now(code: u16, message: impl Display) -> Self {
         Self { should_retry: true, ..Self::new(code, message) }
     }
@@ -35,7 +35,7 @@ impl Refusal {
         Self::new(404, "the server could not find the requested resource")
     }
 
-    /// In the API server's own words, which kubectl prints.
+    /// A 404 with the same wording as the API server's, because kubectl prints it.
     pub(crate) fn no_such_object(target: &Target) -> Self {
         let mut details = json!({"name": target.name, "kind": target.plural});
         let mut resource = target.plural.clone();
@@ -48,7 +48,7 @@ impl Refusal {
         }
     }
 
-    /// client-go knows this error by its cause.
+    /// client-go recognizes this error by the reason in its `causes`.
     pub(crate) fn too_large_version(wanted: u64, current: &str) -> Self {
         let details = json!({"causes": [{"reason": "ResourceVersionTooLarge", "message": "Too large resource version"}]});
         let message = format_args!("Timeout: Too large resource version: {wanted}, current: {current}");
@@ -72,7 +72,7 @@ impl Refusal {
 
 impl From<Cause> for Refusal {
     fn from(cause: Cause) -> Self {
-        // A 401 would make the client doubt its own credentials.
+        // A 401 is about the cache's credentials, but the client would take it to be about its own.
         let code = cause.code().filter(|&code| code >= 400 && code != 401).unwrap_or(503);
         Self { should_retry: cause.retry_after().is_some(), ..Self::new(code, cause.message()) }
     }
@@ -82,7 +82,7 @@ impl From<ReadError> for Refusal {
     fn from(error: ReadError) -> Self {
         match error.kind() {
             ReadErrorKind::Loading | ReadErrorKind::Overdue => Self::for_now(503, error),
-            // A 404 would tell that the object does not exist.
+            // A 404 would wrongly tell the client that the object does not exist.
             ReadErrorKind::KindNotWatched
             | ReadErrorKind::NamespaceNotWatched
             | ReadErrorKind::ShardNotWatched => Self::new(403, error),
@@ -91,12 +91,12 @@ impl From<ReadError> for Refusal {
     }
 }
 
-/// A `Status` with this code and message, as a whole reply.
+/// Builds a response whose body is a `Status` with this code and message.
 pub fn refusal_reply(code: u16, message: &str) -> Response<ReplyBody> {
     Refusal::new(code, message).into_reply()
 }
 
-/// The `reason` that the API server mostly gives with this code.
+/// Returns the `reason` that the API server usually gives with this status code.
 pub fn reason_of(code: u16) -> &'static str {
     match code {
         400 => "BadRequest",
@@ -122,7 +122,7 @@ fn status_json(code: u16, reason: &str, message: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure", "code": code, "reason": reason, "message": message})
 }
 
-/// A failure `Status`, in its envelope if that is protobuf.
+/// Encodes a failure `Status`. In protobuf, that includes the envelope.
 pub fn status_body(code: u16, reason: &str, message: &str, encoding: Encoding) -> Vec<u8> {
     match encoding {
         Encoding::Protobuf => server::status(code, reason, message),

@@ -16,7 +16,7 @@ use http::{
 use http_body::{Body, Frame};
 use serde_json::Value;
 
-/// The body of an [`ApiServer`](crate::ApiServer)'s reply. It is made as it is read.
+/// The body of an [`ApiServer`](crate::ApiServer)'s response. It is encoded piece by piece as it is read.
 pub struct ReplyBody(BoxStream<'static, io::Result<Bytes>>);
 
 impl Body for ReplyBody {
@@ -37,7 +37,8 @@ impl fmt::Debug for ReplyBody {
     }
 }
 
-/// An error cuts the reply off, which the client notices. `held` is dropped with the reply.
+/// Builds a response from a stream. An error aborts the body, which the client notices. `held`, such as a
+/// permit, is kept alive until the body is dropped.
 pub(crate) fn streamed<E: Display>(
     content_type: &str,
     chunks: impl Stream<Item = Result<Bytes, E>> + Send + 'static,

@@ -1,4 +1,5 @@
-//! SelfSubjectAccessReviews, which k9s and `kubectl auth can-i` send. They tell what this server would do.
+//! Answers the SelfSubjectAccessReviews that k9s and `kubectl auth can-i` send. The answer says what this
+//! server would allow, not what the cluster would.
 
 use http::{Response, StatusCode};
 use kubecache_codec::server::{PROTOBUF_MAGIC, field};
@@ -85,7 +86,7 @@ impl ApiServer {
         if !matches!((group, plural, subresource), (_, _, "") | ("", "pods", "log")) {
             return Some(format!("this cache does not serve `{subresource}`"));
         }
-        // k9s remembers a denial for minutes, so what may work in a moment is allowed.
+        // k9s caches a denial for minutes, so a temporary failure is reported as allowed.
         let kinds = self.shared.backend.kinds().await.ok()?;
         let is_meant = |kind: &&kubecache_store::Resource| {
             (kind.group(), kind.plural()) == (group, plural)

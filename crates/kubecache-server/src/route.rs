@@ -1,4 +1,4 @@
-//! What a request is for. Whatever is not named here is refused.
+//! Decides which handler a request goes to. Any request that is not listed here is refused.
 
 use http::{Method, header::UPGRADE, request::Parts};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -9,7 +9,7 @@ use crate::{
     target::{Target, segments},
 };
 
-/// Its requests are passed on, since it cannot be watched.
+/// The API group of the metrics server. It cannot be watched, so its requests are forwarded to the cluster.
 pub const METRICS_GROUP: &str = "metrics.k8s.io";
 const LONGEST_URI: usize = 32 << 10;
 const NOT_IN_A_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
@@ -25,9 +25,9 @@ pub(crate) enum Route {
     Resources(String),
     Read(Box<Read>),
     AccessReview,
-    /// With the URI to send, which has been put together anew from the parts that were checked.
+    /// Forward the request to this URI, which has been rebuilt from the validated parts of the original.
     PassOn(String),
-    /// The same, if this pod is served.
+    /// Forward a request for logs, but only if the cache serves that pod.
     Logs(Box<Read>, String),
     Write,
 }
@@ -43,7 +43,8 @@ pub(crate) fn route(head: &Parts) -> Result<Route, Refusal> {
         return Err(Refusal::new(414, "the URL is longer than 32 KiB; shorten the selectors"));
     }
     let segments = segments(head.uri.path());
-    // The API server allows none of these in a name, and something on the way to it may read them as directions.
+    // The API server allows none of these in a name, and a proxy on the way to it might interpret them as
+    // path traversal.
     if segments.iter().any(|segment| matches!(segment.as_str(), "." | "..") || segment.contains(['/', '%'])) {
         return Err(Refusal::new(
             400,
@@ -107,7 +108,8 @@ fn uri_of(segments: &[String], head: &Parts) -> String {
     format!("{}?{query}", String::from_iter(path)).trim_end_matches('?').into()
 }
 
-/// For the fuzzer: `None` if the request is refused, and otherwise the URI that it is passed on as, if it is.
+/// Parses a request, for the fuzzer. Returns `None` if the request is refused, `Some(Some(uri))` if it would
+/// be forwarded, and otherwise `Some(None)`.
 pub fn parse_request(head: &Parts, body: &[u8]) -> Option<Option<String>> {
     match route(head).ok()? {
         Route::PassOn(uri) | Route::Logs(_, uri) => Some(Some(uri)),

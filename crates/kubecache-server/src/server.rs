@@ -33,16 +33,59 @@ const LARGEST_BODY: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
-/// Answers the Kubernetes API from stores, as a tower `Service`. Clones share their watches' history and their limits.
+/// A tower `Service` that answers Kubernetes API reads from stores. Clones share their watch history and
+/// their limits. It needs a tokio runtime.
 ///
-/// It lends the rights of whoever filled the stores to whoever can call it, so put authentication in front of it. It needs a
-/// tokio runtime.
+/// Serve it with hyper or axum, or use it in the same process as the transport of a kube client:
+///
+/// ```
+/// use k8s_openapi::api::core::v1::{Node, Pod};
+/// use kube_client::{Api, Client, Error};
+/// use kubecache::{Cache, Entry};
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// # let api = kubecache_testkit::FakeApi::new();
+/// # let pod = |namespace: &str, name: &str, node: &str| serde_json::json!({
+/// #     "apiVersion": "v1", "kind": "Pod", "spec": {"nodeName": node},
+/// #     "metadata": {"namespace": namespace, "name": name, "labels": {"app": "web"}},
+/// # });
+/// # api.load([pod("blog", "web-0", "n1"), pod("shop", "web-0", "n1"), pod("shop", "web-1", "n2")])?;
+/// let cache = Cache::builder(api.client()).entry(Entry::of::<Pod>()).build()?;
+/// cache.start();
+///
+/// let client = Client::new(cache.api_server(), "shop");
+/// let pods = Api::<Pod>::default_namespaced(client.clone());
+/// assert_eq!(pods.list(&Default::default()).await?.items.len(), 2);
+///
+/// // A kind that is not watched is refused, and so is every write.
+/// let nodes = Api::<Node>::all(client).list(&Default::default()).await;
+/// assert!(matches!(nodes, Err(Error::Api(status)) if status.code == 403));
+/// let deleted = pods.delete("web-0", &Default::default()).await;
+/// assert!(matches!(deleted, Err(Error::Api(status)) if status.code == 405));
+/// # Ok(())
+/// # }
+/// ```
+///
+/// **Whoever can call it reads with the rights of the client that filled the stores**, so put authentication
+/// in front of it.
+///
+/// # Errors that clients get
+///
+/// | Code | Meaning | What to do |
+/// |---|---|---|
+/// | 403 | The stores lack part of the answer, or it is a Secret | Watch more, or ask the real server |
+/// | 405 | The request is a write | Send it to the real server |
+/// | 410 | The resourceVersion or continue token is too old | List again |
+/// | 429 | Too many watches or lists are open | Retry, or close some |
+/// | 503 | The kind is still loading | Retry |
 #[derive(Clone)]
 #[must_use]
 pub struct ApiServer {
     pub(crate) shared: Arc<Shared>,
     pub(crate) includes_secrets: bool,
-    /// Not if the caller can ask the real server instead.
+    /// True if clients have no other server to ask, so a request waits briefly for a store and accepts stale
+    /// data. False for the cached client, which falls back to the real server.
     pub(crate) is_patient: bool,
     real_server: Option<Arc<str>>,
 }
@@ -56,7 +99,8 @@ pub(crate) struct Shared {
 }
 
 impl ApiServer {
-    /// A server that refuses Secrets.
+    /// Creates a server over `backend`. It refuses Secrets unless you call
+    /// [`include_secrets`](Self::include_secrets).
     pub fn new(backend: impl Backend) -> Self {
         let [watches, lists] =
             [MOST_WATCHES, MOST_LISTS_AT_ONCE].map(|permits| Arc::new(Semaphore::new(permits)));
@@ -75,7 +119,8 @@ impl ApiServer {
         Self { includes_secrets: true, ..self }
     }
 
-    /// Names the real server in the refusal that a write gets.
+    /// Adds the real server's URL to the error message that a write gets. Writes are still refused, not
+    /// forwarded.
     pub fn send_writes_to(self, url: &str) -> Self {
         Self { real_server: Some(url.into()), ..self }
     }
@@ -164,7 +209,8 @@ pub async fn can_answer_in_full(server: &ApiServer, head: &Parts) -> bool {
     ApiServer { is_patient: false, ..server.clone() }.answering(&read).await.is_ok()
 }
 
-/// The reply to a get, a list or a watch that a store can answer in full and at once. `None` if the real server should be asked.
+/// Answers a get, a list or a watch if a store can do so completely and without waiting. `None` if the real
+/// server should be asked instead.
 pub async fn answer_in_full(server: &ApiServer, head: &Parts) -> Option<Response<ReplyBody>> {
     let Ok(Route::Read(read)) = route(head) else { return None };
     let server = ApiServer { is_patient: false, ..server.clone() };
@@ -172,7 +218,7 @@ pub async fn answer_in_full(server: &ApiServer, head: &Parts) -> Option<Response
         matches!(&read.verb, Verb::List(Paging { token: Some(token), .. }) if Place::is_ours(token));
     match server.read(&read).await {
         Ok(reply) => Some(reply),
-        // The real server knows nothing of our pages.
+        // The real server would not understand our continue token, so the client has to start the list again.
         Err(_) if is_continued => Some(open_lists::expired().into_reply()),
         Err(_) => None,
     }

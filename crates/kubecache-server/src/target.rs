@@ -1,9 +1,9 @@
-//! The path of a resource.
+//! Parses the URL path of a resource.
 
 use http::Uri;
 use percent_encoding::percent_decode_str;
 
-/// The parts of a path under `/api` or `/apis`. Those that it lacks are empty.
+/// The parts of a path under `/api` or `/apis`. Parts that the path does not have are empty.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[expect(missing_docs, reason = "they are the API's own terms")]
 pub struct Target {
@@ -18,7 +18,7 @@ pub struct Target {
 }
 
 impl Target {
-    /// `None` unless the path has a group and a version.
+    /// Parses a path. `None` unless it starts with `/api/VERSION` or `/apis/GROUP/VERSION`.
     pub fn of(path: &str) -> Option<Self> {
         let segments = segments(path);
         let segments: Vec<&str> = segments.iter().map(String::as_str).collect();
@@ -52,7 +52,7 @@ impl Target {
         if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
     }
 
-    /// `None` for all.
+    /// Returns the namespace, or `None` if the path has none.
     pub fn namespace(&self) -> Option<&str> {
         Some(self.namespace.as_str()).filter(|name| !name.is_empty())
     }

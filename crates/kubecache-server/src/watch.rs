@@ -23,7 +23,7 @@ use crate::{
 };
 
 const BETWEEN_BOOKMARKS: Duration = Duration::from_secs(60);
-/// As from the API server, the last bookmark comes this long before the end.
+/// The last bookmark is sent this long before the watch times out, as the API server does.
 const LAST_BOOKMARK: Duration = Duration::from_secs(2);
 const EVENTS_AT_ONCE: usize = 32;
 
@@ -42,7 +42,8 @@ struct Watcher {
     /// The version for the bookmark that follows `initial`.
     initial_end: Option<String>,
     epoch: u64,
-    /// It has had every event up to this version. `None` if the kind's versions are no numbers.
+    /// The resourceVersion up to which this watch has processed every event. `None` if the kind's versions
+    /// are not numbers.
     seen: Option<u64>,
     told: Option<u64>,
     next_bookmark: Option<Instant>,
@@ -62,8 +63,9 @@ impl ApiServer {
         let (history, current) =
             (self.shared.histories.hand_out(&answering), answering.version().parse().ok());
         let recent = history.recent.subscribe();
-        // The view may be from before the epoch began. Its version is then older than any that has a place, or is one that a
-        // restored etcd has taken back.
+        // The snapshot may predate the current epoch. Its version is then either older than the history,
+        // which `next_frames` detects, or was rolled back by an etcd restore, which is checked below. Both
+        // end in a 410.
         let (epoch, seen) = match (read.version, &*recent.borrow()) {
             (Version::Exact(version), now) if now.has_place_for(version, current) => {
                 (now.epoch, Ok(Some(version)))
@@ -82,7 +84,8 @@ impl ApiServer {
         };
         let seen = match seen {
             Ok(seen) => seen,
-            // The API server tells this in the stream too, and kube's watcher lists again only then.
+            // Send the 410 as an event in the stream, as the API server does. kube's watcher relists only in
+            // that case.
             Err(refusal) if self.is_patient => {
                 return Ok(reply::whole(&content_type, error_frame(&form, &refusal)));
             }
@@ -176,7 +179,7 @@ impl Watcher {
         Ok(Some(frames))
     }
 
-    /// `None` if it has had every event.
+    /// Encodes the next events. `None` if the watch has caught up.
     fn news(&mut self) -> Result<Option<Vec<Bytes>>, Refusal> {
         let recent = self.recent.borrow_and_update();
         let lost = || {
@@ -196,7 +199,8 @@ impl Watcher {
         let mut frames = Vec::new();
         for event in events {
             let is_json = event.change.object().encoding() != Encoding::Protobuf;
-            // It may have a field that our protobuf lacks. The client's next watch gets JSON.
+            // The object may have a field that our protobuf table lacks. End the watch, so that the client
+            // reconnects and gets JSON.
             if self.form.shape == Accepted::Protobuf && is_json && !self.store.stores_protobuf() {
                 self.is_over = true;
                 break;
@@ -225,7 +229,7 @@ impl Watcher {
             (true, false) => return self.leaving_frame(event).map(Some),
         };
         let encode = || self.frame(event_type, change.object());
-        // A row holds ages, which would go out of date.
+        // Table rows are not cached, because the ages in them would go out of date.
         if self.form.shape == Accepted::Table {
             encode()
         } else {
@@ -234,7 +238,8 @@ impl Watcher {
         .map(Some)
     }
 
-    /// An object that leaves the selectors is deleted as it last matched, at the new version.
+    /// An object that stops matching the selectors is sent as deleted, with its last matching content and the
+    /// new resourceVersion.
     fn leaving_frame(&self, event: &Event) -> Result<Bytes, Refusal> {
         let previous = event.change.previous().unwrap_or(event.change.object());
         let mut last = previous.held_json().map_err(|error| Refusal::new(500, error))?;
@@ -260,10 +265,11 @@ impl Watcher {
         (now < last).then(|| last.min(now + BETWEEN_BOOKMARKS))
     }
 
-    /// Only for a watch that has had every event, and has come further than its client knows.
+    /// Returns a bookmark, if the watch has advanced past the last version that was sent to the client.
     fn bookmark(&mut self) -> Option<Bytes> {
         self.next_bookmark = self.time_for_bookmark();
-        // The cluster's own bookmarks move the partition's version on, and are no event here.
+        // The cluster's own bookmarks advance the partition's version without adding an event to the history.
+        // A watch that has caught up can advance with it.
         let view = self.store.reader().freeze();
         let version = partition_for(&*view, self.history.namespace.as_deref()).ok()?.resource_version?;
         self.history.note_served(&version, view.revision());
