@@ -79,7 +79,7 @@ pub trait Watched<K> {
 /// controller logs a warning. With leader election, check who holds the Lease.
 #[must_use = "nothing is reconciled until `run` is awaited"]
 pub struct Controller<K> {
-    plan: Plan,
+    spec: ControllerSpec,
     on_delete: Option<OnDelete>,
     election: Option<Result<LeaderElection, ControllerError>>,
     reconciles: PhantomData<fn() -> K>,
@@ -88,7 +88,7 @@ pub struct Controller<K> {
 type OnFailure = Box<dyn Fn(&Failure) + Send + Sync>;
 
 /// The controller's settings that do not depend on the reconciled type.
-pub(crate) struct Plan {
+pub(crate) struct ControllerSpec {
     pub(crate) name: String,
     pub(crate) primary: Arc<dyn Input>,
     pub(crate) related: Vec<Related>,
@@ -106,7 +106,7 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
     /// Creates a controller that reconciles the objects of `store`.
     pub fn of(store: &impl Watched<K>) -> Self {
         let primary = store.input();
-        let plan = Plan {
+        let spec = ControllerSpec {
             name: primary.reader().collection().resource().kind().to_lowercase(),
             primary,
             related: Vec::new(),
@@ -119,17 +119,17 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
             shutdown: std::future::pending().boxed(),
             shutdown_timeout: Duration::from_secs(25),
         };
-        Self { plan, on_delete: None, election: None, reconciles: PhantomData }
+        Self { spec, on_delete: None, election: None, reconciles: PhantomData }
     }
 
     /// Sets the controller's name in logs and metrics. Default: the kind, in lower case.
     pub fn name(mut self, name: impl Into<String>) -> Self {
-        self.plan.name = name.into();
+        self.spec.name = name.into();
         self
     }
 
     fn with<T>(mut self, store: &impl Watched<T>, relation: Relation) -> Self {
-        self.plan.related.push(Related { input: store.input(), relation });
+        self.spec.related.push(Related { input: store.input(), relation });
         self
     }
 
@@ -177,7 +177,7 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
     /// Reconciles each key that `keys` yields. Use it for triggers from outside the cluster, such as a
     /// webhook or a timer.
     pub fn reconcile_on(mut self, keys: impl Stream<Item = ObjectKey> + Send + 'static) -> Self {
-        self.plan.outside_triggers.push(keys.boxed());
+        self.spec.outside_triggers.push(keys.boxed());
         self
     }
 
@@ -185,26 +185,26 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
     /// finalizers and the deletion timestamp still trigger a reconcile, and so do changes to the status of
     /// related objects.
     pub fn skip_status_only(mut self) -> Self {
-        self.plan.skips_status_only = true;
+        self.spec.skips_status_only = true;
         self
     }
 
     /// Reconciles every object again each `period`. Zero, the default, turns that off.
     pub fn resync(mut self, period: Duration) -> Self {
-        self.plan.resync = period;
+        self.spec.resync = period;
         self
     }
 
     /// Sets how many keys are reconciled at once. Default: 8. Zero counts as one.
     pub fn concurrency(mut self, limit: usize) -> Self {
-        self.plan.concurrency = limit.max(1);
+        self.spec.concurrency = limit.max(1);
         self
     }
 
     /// Sets the delay before a failed key is retried. It starts at `first`, and doubles with each failure up
     /// to `longest`. A new trigger retries the key at once. Default: 100 ms and 5 min.
     pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
-        self.plan.backoff = Backoff::new(first, longest);
+        self.spec.backoff = Backoff::new(first, longest);
         self
     }
 
@@ -226,21 +226,21 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
 
     /// Calls `report` for each failure, besides logging it. It must not block.
     pub fn on_failure(mut self, report: impl Fn(&Failure) + Send + Sync + 'static) -> Self {
-        self.plan.on_failure = Some(Box::new(report));
+        self.spec.on_failure = Some(Box::new(report));
         self
     }
 
     /// Stops starting reconciles when `signal` completes. [`run`](Self::run) then returns once the running
     /// ones have finished.
     pub fn shutdown_on(mut self, signal: impl Future<Output: Send> + Send + 'static) -> Self {
-        self.plan.shutdown = signal.map(drop).boxed();
+        self.spec.shutdown = signal.map(drop).boxed();
         self
     }
 
     /// Sets how long a shutdown waits for running reconciles before it cancels them. Default: 25 s, which is
     /// within a pod's default grace period.
     pub fn shutdown_timeout(mut self, timeout: Duration) -> Self {
-        self.plan.shutdown_timeout = timeout.min(LONGEST_DELAY);
+        self.spec.shutdown_timeout = timeout.min(LONGEST_DELAY);
         self
     }
 
@@ -249,7 +249,7 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
     pub fn leader_election(mut self, namespace: &str, name: &str) -> Self {
         let problem = "the cache has no client to hold a Lease with; build it with one, or use `elected_by`";
         let client = self
-            .plan
+            .spec
             .primary
             .client()
             .ok_or_else(|| ControllerError::new(ControllerErrorKind::Invalid, problem));
@@ -288,12 +288,12 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
             Ok(done.map(|done| done.map_err(Into::into)).boxed())
         };
         let handlers = Handlers { reconcile: Box::new(reconcile), on_delete: self.on_delete };
-        runner::run(self.plan, handlers, self.election.transpose()?).await
+        runner::run(self.spec, handlers, self.election.transpose()?).await
     }
 }
 
 impl<K> fmt::Debug for Controller<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Controller").field("name", &self.plan.name).finish_non_exhaustive()
+        f.debug_struct("Controller").field("name", &self.spec.name).finish_non_exhaustive()
     }
 }

@@ -74,9 +74,9 @@ impl Gate {
         }
         let since = partition.health.since();
         let (key, trusted) = ((position, partition.namespace), Trust::Trusted(since));
-        let is_first_stretch =
+        let is_ready_since_first_list =
             partition.synced_at.is_some_and(|first_list| since <= first_list + SAME_MOMENT);
-        let is_untroubled = is_first_stretch
+        let is_untroubled = is_ready_since_first_list
             && partition.errors == 0
             && partition.saved_at.is_none()
             && !self.follows_a_leader;
@@ -116,7 +116,7 @@ fn partitions_for(input: &dyn Input, namespace: &str) -> Vec<PartitionStatus> {
 
 /// The time at which each partition that matters in `namespace` entered its current state. While these times
 /// stay the same, so does the gate's answer.
-pub(crate) fn stretches(inputs: &[Arc<dyn Input>], namespace: &str) -> Vec<SystemTime> {
+pub(crate) fn state_change_times(inputs: &[Arc<dyn Input>], namespace: &str) -> Vec<SystemTime> {
     inputs
         .iter()
         .flat_map(|input| partitions_for(&**input, namespace))

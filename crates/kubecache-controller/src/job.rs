@@ -11,7 +11,7 @@ use futures::{FutureExt, future::BoxFuture};
 use kubecache_store::{CallbackError, DecodeError, Object, ObjectKey, PartitionStatus};
 use tokio_util::sync::CancellationToken;
 
-use crate::{FailureKind, gate::stretches, internal::Input};
+use crate::{FailureKind, gate::state_change_times, internal::Input};
 
 /// A reconciler's result, which says when to reconcile the object again even if nothing changes. It replaces
 /// any requeue that an earlier reconcile of the object asked for.
@@ -99,7 +99,8 @@ impl Job {
         let (primary, namespace) = (&self.inputs[0], self.key.namespace());
         let before = primary.partition_for(namespace);
         let read = self.shutdown.run_until_cancelled(primary.get_consistent(&self.key)).await;
-        let Some(read) = read.filter(|_| stretches(&self.inputs, namespace) == self.admitted_in) else {
+        let Some(read) = read.filter(|_| state_change_times(&self.inputs, namespace) == self.admitted_in)
+        else {
             return Ok(Outcome::Interrupted);
         };
         let object = match read {

@@ -55,15 +55,15 @@ pub(crate) enum Next {
 }
 
 /// A position in the queue, which is ordered by priority and then by arrival.
-type Place = (Priority, u64);
+type Position = (Priority, u64);
 
 #[derive(Clone, Copy, Debug)]
 enum Stage {
-    Waiting(Place, Instant),
+    Waiting(Position, Instant),
     /// Holds the priority of any trigger that has arrived while the key was running.
     Running(Option<Priority>),
     Parked(Priority),
-    Resting(Instant),
+    Delayed(Instant),
 }
 
 #[derive(Debug)]
@@ -85,7 +85,7 @@ pub(crate) struct WorkQueue {
     backoff: Backoff,
     /// Only the keys that are waiting, running, parked or delayed.
     items: HashMap<ObjectKey, Item>,
-    line: BTreeMap<Place, ObjectKey>,
+    line: BTreeMap<Position, ObjectKey>,
     timers: BTreeSet<(Instant, ObjectKey)>,
     parked_by_namespace: BTreeMap<String, Vec<ObjectKey>>,
     parked: usize,
@@ -119,7 +119,7 @@ impl WorkQueue {
                 return *woken = Some(woken.map_or(priority, |held| held.min(priority)));
             }
             Some(Stage::Parked(held)) => return *held = priority.min(*held),
-            Some(Stage::Resting(due)) => _ = self.timers.remove(&(*due, key.clone())),
+            Some(Stage::Delayed(due)) => _ = self.timers.remove(&(*due, key.clone())),
             None => {}
         }
         self.join_line(key, priority, now);
@@ -173,7 +173,7 @@ impl WorkQueue {
     /// Delays a key that was popped but not started. Its failure count is kept.
     pub(crate) fn postpone(&mut self, key: ObjectKey, until: Instant) {
         self.timers.insert((until, key.clone()));
-        self.set_stage(key, Stage::Resting(until));
+        self.set_stage(key, Stage::Delayed(until));
     }
 
     pub(crate) fn parked_namespaces(&self) -> Vec<String> {
@@ -206,7 +206,7 @@ impl WorkQueue {
                 .min(self.backoff.longest),
         };
         let due = now + delay.min(LONGEST_DELAY);
-        item.stage = Stage::Resting(due);
+        item.stage = Stage::Delayed(due);
         self.timers.insert((due, key));
     }
 }

@@ -16,8 +16,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     ControllerError, ControllerErrorKind, Failure, FailureKind, LeaderElection, Leadership,
-    builder::Plan,
-    gate::{Gate, stretches},
+    builder::ControllerSpec,
+    gate::{Gate, state_change_times},
     internal::Input,
     job::{Handlers, Job, Outcome},
     metrics::Metrics,
@@ -26,14 +26,14 @@ use crate::{
 };
 
 pub(crate) async fn run(
-    mut plan: Plan,
+    mut spec: ControllerSpec,
     handlers: Handlers,
     election: Option<LeaderElection>,
 ) -> Result<(), ControllerError> {
-    triggers::refuse_partial_stores(&plan)?;
-    triggers::check_indexes(&plan)?;
-    let related = plan.related.iter().map(|related| related.input.clone());
-    let inputs: Arc<[_]> = [plan.primary.clone()].into_iter().chain(related).collect();
+    triggers::refuse_partial_stores(&spec)?;
+    triggers::check_indexes(&spec)?;
+    let related = spec.related.iter().map(|related| related.input.clone());
+    let inputs: Arc<[_]> = [spec.primary.clone()].into_iter().chain(related).collect();
     // Waiting for an entry starts it ahead of its tier, which a standby needs too. The results are ignored,
     // because the gate checks the stores' states.
     let _starting: JoinSet<_> = inputs
@@ -41,15 +41,15 @@ pub(crate) async fn run(
         .cloned()
         .map(|input| async move { tokio::join!(input.replace_state_file(), input.synced()) })
         .collect();
-    let Some(election) = election else { return reconcile(plan, handlers, inputs, None).await.map(drop) };
+    let Some(election) = election else { return reconcile(spec, handlers, inputs, None).await.map(drop) };
 
     let leadership = tokio::select! {
         biased;
-        () = &mut plan.shutdown => return Ok(()),
+        () = &mut spec.shutdown => return Ok(()),
         leadership = election.acquire() => leadership?,
     };
     let lead = async {
-        let ended = reconcile(plan, handlers, inputs.clone(), Some(&leadership)).await;
+        let ended = reconcile(spec, handlers, inputs.clone(), Some(&leadership)).await;
         // The next leader's barrier must come after this leader's last write, so wait for any write whose
         // outcome is unknown before releasing the lease. If that would outlast the shutdown, let the lease
         // expire instead, which delays the next leader for as long as is possible.
@@ -73,7 +73,7 @@ pub(crate) async fn run(
 }
 
 struct Runner<'a> {
-    plan: Plan,
+    spec: ControllerSpec,
     handlers: Arc<Handlers>,
     inputs: Arc<[Arc<dyn Input>]>,
     leadership: Option<&'a Leadership>,
@@ -90,7 +90,7 @@ struct Runner<'a> {
 
 /// Runs the loop until shutdown. Returns the deadline by which the shutdown must be complete.
 async fn reconcile(
-    mut plan: Plan,
+    mut spec: ControllerSpec,
     handlers: Handlers,
     inputs: Arc<[Arc<dyn Input>]>,
     leadership: Option<&Leadership>,
@@ -100,20 +100,20 @@ async fn reconcile(
     tokio::select! {
         biased;
         _ = join_all(inputs.iter().map(|input| input.replace_state_file())) => {}
-        () = &mut plan.shutdown => return Ok(Instant::now()),
+        () = &mut spec.shutdown => return Ok(Instant::now()),
     }
-    let (_observer, mut deletions) = hear_deletions(&*plan.primary, handlers.on_delete.is_some());
-    let (mut triggers, mut events) = Triggers::start(&mut plan);
+    let (_observer, mut deletions) = observe_deletions(&*spec.primary, handlers.on_delete.is_some());
+    let (mut triggers, mut events) = Triggers::start(&mut spec);
     let mut runner = Runner {
-        queue: WorkQueue::new(plan.backoff),
+        queue: WorkQueue::new(spec.backoff),
         gate: Gate::new(inputs.clone(), leadership.is_some()),
-        metrics: Metrics::new(&plan.name, plan.concurrency),
+        metrics: Metrics::new(&spec.name, spec.concurrency),
         handlers: Arc::new(handlers),
         deleted: HashMap::new(),
         jobs: JoinSet::new(),
         shutdown: CancellationToken::new(),
         logged_states: vec![State::Loading; inputs.len()],
-        plan,
+        spec,
         inputs,
         leadership,
     };
@@ -122,7 +122,7 @@ async fn reconcile(
         let next_timer = runner.queue.next_timer().filter(|_| runner.has_room());
         tokio::select! {
             biased;
-            () = &mut runner.plan.shutdown => break,
+            () = &mut runner.spec.shutdown => break,
             Some(last) = deletions.recv() => {
                 runner.queue.add(last.key(), Priority::Change, Instant::now());
                 runner.deleted.entry(last.key()).or_default().push(last);
@@ -130,7 +130,7 @@ async fn reconcile(
             () = runner.gate.barrier_ended() => runner.unpark(),
             // Events are polled before finished jobs, so that a change is already queued when the next key is
             // chosen.
-            Some(event) = events.next() => if let Err(error) = runner.take_in(event, &mut triggers) {
+            Some(event) = events.next() => if let Err(error) = runner.handle_event(event, &mut triggers) {
                 // Wait for the jobs to be cancelled. Only then are their interrupted writes recorded.
                 runner.jobs.shutdown().await;
                 return Err(error);
@@ -145,13 +145,13 @@ async fn reconcile(
         tokio::task::consume_budget().await;
     }
     runner.shutdown.cancel();
-    let deadline = Instant::now() + runner.plan.shutdown_timeout;
+    let deadline = Instant::now() + runner.spec.shutdown_timeout;
     while let Ok(Some(Ok(ended))) = timeout_at(deadline, runner.jobs.join_next()).await {
         runner.finish(ended);
     }
     if !runner.jobs.is_empty() {
         tracing::warn!(
-            controller = runner.plan.name,
+            controller = runner.spec.name,
             count = runner.jobs.len(),
             "cancelling reconciles that outlast the shutdown"
         );
@@ -162,7 +162,7 @@ async fn reconcile(
 
 /// Collects deletions through an observer, which sees all of them. A subscription would lose some if it
 /// overflowed.
-fn hear_deletions(primary: &dyn Input, is_wanted: bool) -> (Option<Observer>, UnboundedReceiver<Object>) {
+fn observe_deletions(primary: &dyn Input, is_wanted: bool) -> (Option<Observer>, UnboundedReceiver<Object>) {
     let (sender, deletions) = unbounded_channel();
     let observer = is_wanted.then(|| {
         primary.subscribe().observe(move |change| {
@@ -179,7 +179,7 @@ fn hear_deletions(primary: &dyn Input, is_wanted: bool) -> (Option<Observer>, Un
 }
 
 impl Runner<'_> {
-    fn take_in(&mut self, event: Event, triggers: &mut Triggers) -> Result<(), ControllerError> {
+    fn handle_event(&mut self, event: Event, triggers: &mut Triggers) -> Result<(), ControllerError> {
         match event {
             Event::Notice(origin, notice) => {
                 let ((keys, priority), now) = (triggers.woken_by(origin, &notice), Instant::now());
@@ -207,7 +207,7 @@ impl Runner<'_> {
     /// Warns when a store is forbidden or not served. The cache treats that as normal, but for a controller
     /// it explains why nothing is reconciled.
     fn log_state(&mut self, position: usize) {
-        let (input, controller) = (&self.inputs[position], &self.plan.name);
+        let (input, controller) = (&self.inputs[position], &self.spec.name);
         let state = input.reader().summary().state;
         let is_news = std::mem::replace(&mut self.logged_states[position], state) != state;
         if is_news && (state == State::Forbidden || (state == State::NotServed && !input.is_optional())) {
@@ -232,7 +232,7 @@ impl Runner<'_> {
     fn has_room(&self) -> bool {
         // Check the lease here too. If the whole process was suspended, this may run before the loss of the
         // lease is noticed.
-        self.jobs.len() < self.plan.concurrency && self.leadership.is_none_or(Leadership::is_held)
+        self.jobs.len() < self.spec.concurrency && self.leadership.is_none_or(Leadership::is_held)
     }
 
     fn start_jobs(&mut self) {
@@ -240,7 +240,7 @@ impl Runner<'_> {
             && let Some(turn) = self.queue.pop(Instant::now())
         {
             let namespace = turn.key.namespace();
-            let admitted_in = stretches(&self.inputs, namespace);
+            let admitted_in = state_change_times(&self.inputs, namespace);
             if !self.gate.is_open(namespace) {
                 self.queue.park(turn);
                 continue;
@@ -290,11 +290,11 @@ impl Runner<'_> {
     }
 
     fn report(&self, failure: &Failure) {
-        tracing::warn!(controller = self.plan.name, kind = ?failure.kind, %failure, "a reconcile failed");
-        if let Some(report) = &self.plan.on_failure
+        tracing::warn!(controller = self.spec.name, kind = ?failure.kind, %failure, "a reconcile failed");
+        if let Some(report) = &self.spec.on_failure
             && std::panic::catch_unwind(AssertUnwindSafe(|| report(failure))).is_err()
         {
-            tracing::error!(controller = self.plan.name, "`on_failure` panicked");
+            tracing::error!(controller = self.spec.name, "`on_failure` panicked");
         }
     }
 }

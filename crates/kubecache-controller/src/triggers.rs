@@ -17,7 +17,9 @@ use kubecache_store::{
     Resource,
 };
 
-use crate::{ControllerError, ControllerErrorKind, builder::Plan, internal::Input, queue::Priority};
+use crate::{
+    ControllerError, ControllerErrorKind, builder::ControllerSpec, internal::Input, queue::Priority,
+};
 
 type Wakes = Box<dyn Fn(&Object) -> Result<Vec<ObjectKey>, CallbackError> + Send + Sync>;
 
@@ -69,8 +71,8 @@ pub(crate) struct Triggers {
 
 /// Refuses restricted, offline and sharded stores. With a shard, for example, a reconciler would take
 /// children in other shards for missing, and the single leader would serve only one shard.
-pub(crate) fn refuse_partial_stores(plan: &Plan) -> Result<(), ControllerError> {
-    for input in [&plan.primary].into_iter().chain(plan.related.iter().map(|related| &related.input)) {
+pub(crate) fn refuse_partial_stores(spec: &ControllerSpec) -> Result<(), ControllerError> {
+    for input in [&spec.primary].into_iter().chain(spec.related.iter().map(|related| &related.input)) {
         let collection = input.reader().collection();
         if input.is_restricted() {
             let problem = format!(
@@ -99,14 +101,14 @@ pub(crate) fn refuse_partial_stores(plan: &Plan) -> Result<(), ControllerError> 
 
 /// Checks up front that the indexes and relations exist. Otherwise a mistake would show only when one is
 /// first needed.
-pub(crate) fn check_indexes(plan: &Plan) -> Result<(), ControllerError> {
-    for related in &plan.related {
+pub(crate) fn check_indexes(spec: &ControllerSpec) -> Result<(), ControllerError> {
+    for related in &spec.related {
         if let Relation::InGraph(name) = &related.relation {
-            let checked = plan.primary.check_relation(name, related.input.reader().collection().resource());
+            let checked = spec.primary.check_relation(name, related.input.reader().collection().resource());
             checked.map_err(|error| ControllerError::new(ControllerErrorKind::Invalid, error))?;
         }
         if let Relation::NamedIn(index) = &related.relation {
-            let tried = plan.primary.reader().select(&Filter::default().index(index, "").limit(0));
+            let tried = spec.primary.reader().select(&Filter::default().index(index, "").limit(0));
             tried.map_err(|error| ControllerError::new(ControllerErrorKind::Invalid, error))?;
         }
     }
@@ -115,7 +117,7 @@ pub(crate) fn check_indexes(plan: &Plan) -> Result<(), ControllerError> {
 
 impl Triggers {
     /// Subscribes now. The events begin with an add for each reconciled object.
-    pub(crate) fn start(plan: &mut Plan) -> (Self, SelectAll<BoxStream<'static, Event>>) {
+    pub(crate) fn start(spec: &mut ControllerSpec) -> (Self, SelectAll<BoxStream<'static, Event>>) {
         // Use `every_change`, because coalescing lets a child's add and delete cancel out, although a
         // reconcile may have seen the child in between.
         let follow = |origin, input: &Arc<dyn Input>, subscribe: kubecache_fanout::Subscribe| {
@@ -126,25 +128,25 @@ impl Triggers {
         let mut events = SelectAll::new();
         // Changes get their own subscription, so that they do not queue behind the first pass or a resync. It
         // starts first, so that no change falls between the two subscriptions.
-        let changes = follow(None, &plan.primary, plan.primary.subscribe().skip_initial());
-        let routine = follow(None, &plan.primary, plan.primary.subscribe().replay().resync(plan.resync));
+        let changes = follow(None, &spec.primary, spec.primary.subscribe().skip_initial());
+        let routine = follow(None, &spec.primary, spec.primary.subscribe().replay().resync(spec.resync));
         events.push(changes);
         events.push(routine.filter(|event| future::ready(event.is_routine())).boxed());
         let mut readable = HashSet::new();
-        for (position, Related { input, .. }) in plan.related.iter().enumerate() {
+        for (position, Related { input, .. }) in spec.related.iter().enumerate() {
             events.push(follow(Some(position), input, input.subscribe().skip_initial()));
             events.push(relists(position, input.clone()));
             let with_data =
                 input.reader().partitions().into_iter().filter(|it| it.health.state().is_synced());
             readable.extend(with_data.map(|partition| (position, partition.namespace)));
         }
-        events.extend(plan.outside_triggers.drain(..).map(|keys| keys.map(Event::Outside).boxed()));
-        let related = std::mem::take(&mut plan.related);
+        events.extend(spec.outside_triggers.drain(..).map(|keys| keys.map(Event::Outside).boxed()));
+        let related = std::mem::take(&mut spec.related);
         (
             Self {
-                primary: plan.primary.clone(),
+                primary: spec.primary.clone(),
                 related,
-                skips_status_only: plan.skips_status_only,
+                skips_status_only: spec.skips_status_only,
                 readable,
             },
             events,

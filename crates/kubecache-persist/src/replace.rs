@@ -38,30 +38,30 @@ fn check_replaceable(path: &Path) -> Result<(), Problem> {
 /// Checks that [`replace`] can be expected to work, without changing the file.
 pub(crate) fn check(path: &Path) -> Result<(), Problem> {
     check_replaceable(path)?;
-    Place::of(path).draft().map(drop).map_err(Problem::Unwritable)
+    Destination::of(path).draft().map(drop).map_err(Problem::Unwritable)
 }
 
 pub(crate) fn replace(path: &Path, write: impl FnOnce(&File) -> io::Result<()>) -> Result<(), Problem> {
     check_replaceable(path)?;
-    let place = Place::of(path);
-    place.remove_abandoned_drafts();
-    let draft = place.draft().map_err(Problem::Unwritable)?;
+    let destination = Destination::of(path);
+    destination.remove_abandoned_drafts();
+    let draft = destination.draft().map_err(Problem::Unwritable)?;
     write(draft.as_file()).and_then(|()| draft.as_file().sync_all()).map_err(Problem::Unwritable)?;
     // Check again, because another file may have been put there during the write.
     check_replaceable(path)?;
-    draft.persist(&place.file).map_err(|failed| Problem::Unwritable(failed.error))?;
+    draft.persist(&destination.file).map_err(|failed| Problem::Unwritable(failed.error))?;
     // Not every system can sync a directory. At worst, a power cut then brings back the previous file.
-    let _ = File::open(&place.folder).and_then(|folder| folder.sync_all());
+    let _ = File::open(&destination.folder).and_then(|folder| folder.sync_all());
     Ok(())
 }
 
-struct Place {
+struct Destination {
     file: PathBuf,
     folder: PathBuf,
     draft_prefix: OsString,
 }
 
-impl Place {
+impl Destination {
     fn of(path: &Path) -> Self {
         // Follow a symbolic link, so that its target is replaced and the link stays.
         let target = |link: PathBuf| path.with_file_name("").join(link);

@@ -61,7 +61,7 @@ impl ApiServer {
         }
         let stores = self.shared.backend.stores_of(&target.api_version(), &target.plural).await?;
         let (deadline, mut first_refusal) =
-            (Instant::now() + if self.is_patient { PATIENCE } else { Duration::ZERO }, None);
+            (Instant::now() + if self.is_only_source { PATIENCE } else { Duration::ZERO }, None);
         for store in stores {
             let mut writes = store.writes();
             let refusal = loop {
@@ -101,7 +101,8 @@ impl ApiServer {
         }
         let partition = partition_for(&*view, target.namespace())?;
         ReadError::of_partition(&collection, &partition).map_or(Ok(()), Err)?;
-        if !self.is_patient && (partition.health.state() != State::Ready || partition.saved_at.is_some()) {
+        if !self.is_only_source && (partition.health.state() != State::Ready || partition.saved_at.is_some())
+        {
             return Err(Refusal::new(503, "the real server may know better"));
         }
         let is_held = || matches!(view.get(&target.namespace, &target.name), Ok(Some(_)));
@@ -134,7 +135,7 @@ impl ApiServer {
             );
             return Err(Refusal::new(403, problem));
         }
-        if !self.is_patient
+        if !self.is_only_source
             && read
                 .fields
                 .terms()

@@ -133,7 +133,7 @@ pub(crate) fn current_version(store: &dyn StoreReader, namespace: Option<&str>) 
 impl Histories {
     /// Returns the history of the chosen partition, starting one if needed. It also records that the
     /// partition's current version is about to be sent to a client.
-    pub(crate) fn hand_out(&self, answering: &Answering) -> Arc<History> {
+    pub(crate) fn history_for(&self, answering: &Answering) -> Arc<History> {
         let (collection, namespace) = (answering.view.collection(), answering.partition.namespace.clone());
         let key = (Arc::as_ptr(&collection).addr(), namespace.clone());
         let (mut registry, mut reissued_up_to) = (self.0.lock(), 0);
@@ -188,7 +188,7 @@ impl Registration {
                 biased;
                 notice = changes.next() => match notice {
                     Some(Notice::Change(change)) => history.record(change, &*store),
-                    Some(Notice::Missed(_)) => history.begin_anew(&*store),
+                    Some(Notice::Missed(_)) => history.start_new_epoch(&*store),
                     Some(Notice::State(state)) if is_lost(&state) => {
                         return history.recent.send_modify(|recent| recent.ending = Some(Ending::Lost));
                     }
@@ -261,7 +261,7 @@ impl History {
             && !is_from_list(&change)
             && change.reason() != Some(DeleteReason::Unwatched);
         let Some(version) = version.filter(|_| is_in_order && is_watched) else {
-            return self.begin_anew(store);
+            return self.start_new_epoch(store);
         };
         let event = Arc::new(Event {
             change,
@@ -283,7 +283,7 @@ impl History {
         });
     }
 
-    fn begin_anew(&self, store: &dyn StoreReader) {
+    fn start_new_epoch(&self, store: &dyn StoreReader) {
         let view = store.freeze();
         let oldest = current_version(&*view, self.namespace.as_deref());
         let served = self.used.lock().highest.take().map(|(version, _)| version);
@@ -308,7 +308,7 @@ impl Recent {
     }
 
     /// Whether a watch can resume from `version`, given that the partition is at `current`.
-    pub(crate) fn has_place_for(&self, version: u64, current: Option<u64>) -> bool {
+    pub(crate) fn can_resume_from(&self, version: u64, current: Option<u64>) -> bool {
         let is_known =
             || self.oldest == Some(version) || self.events.iter().any(|event| event.version == version);
         current == Some(version)

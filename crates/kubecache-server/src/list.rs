@@ -11,7 +11,7 @@ use crate::{
     ApiServer, ReplyBody,
     answering::Answering,
     form::Form,
-    open_lists::{Place, Snapshot},
+    open_lists::{PagePosition, Snapshot},
     read::{Paging, Read},
     refusal::Refusal,
     reply,
@@ -38,7 +38,7 @@ impl ApiServer {
     }
 
     pub(crate) async fn list(&self, read: &Read, paging: &Paging) -> Result<Response<ReplyBody>, Refusal> {
-        let place = paging.token.as_deref().map(Place::parse).transpose()?;
+        let place = paging.token.as_deref().map(PagePosition::parse).transpose()?;
         // Later pages check the store again, because the cache may have lost access in the meantime.
         let answering = self.answering(read).await?;
         let permit = self.shared.lists.clone().try_acquire_owned();
@@ -47,7 +47,7 @@ impl ApiServer {
             Some(place) => self.shared.open_lists.get(place, &read.target)?,
             None => {
                 // Start the history now, because a watch from this list's version is likely to follow.
-                self.shared.histories.hand_out(&answering);
+                self.shared.histories.history_for(&answering);
                 let tells_remaining = read.labels.is_empty() && read.fields.is_empty();
                 let (objects, version) = (selected(&answering, read).await?, answering.version().into());
                 Arc::new(Snapshot { target: read.target.clone(), objects, version, tells_remaining })
@@ -59,7 +59,7 @@ impl ApiServer {
         let token = (end < total).then(|| {
             let list =
                 place.map_or_else(|| self.shared.open_lists.open(snapshot.clone()), |place| place.list);
-            Place { list, offset: end }.token()
+            PagePosition { list, offset: end }.token()
         });
         place
             .filter(|_| token.is_none())

@@ -40,12 +40,12 @@ pub(crate) struct OpenLists(Arc<Mutex<VecDeque<OpenList>>>);
 
 /// The content of a continue token: the list, and the offset at which the next page begins.
 #[derive(Clone, Copy)]
-pub(crate) struct Place {
+pub(crate) struct PagePosition {
     pub(crate) list: u64,
     pub(crate) offset: usize,
 }
 
-impl Place {
+impl PagePosition {
     pub(crate) fn is_ours(token: &str) -> bool {
         token.starts_with(TOKEN_PREFIX)
     }
@@ -81,7 +81,7 @@ impl OpenLists {
         id
     }
 
-    pub(crate) fn get(&self, place: Place, target: &Target) -> Result<Arc<Snapshot>, Refusal> {
+    pub(crate) fn get(&self, place: PagePosition, target: &Target) -> Result<Arc<Snapshot>, Refusal> {
         let snapshot =
             self.0.lock().iter().find(|list| list.id == place.list).map(|list| list.snapshot.clone());
         match snapshot {

@@ -19,7 +19,7 @@ use crate::{
     Backend, ReplyBody,
     discovery::Groups,
     history::Histories,
-    open_lists::{self, OpenLists, Place},
+    open_lists::{self, OpenLists, PagePosition},
     read::{Paging, Read, Verb},
     refusal::Refusal,
     reply,
@@ -86,7 +86,7 @@ pub struct ApiServer {
     pub(crate) includes_secrets: bool,
     /// True if clients have no other server to ask, so a request waits briefly for a store and accepts stale
     /// data. False for the cached client, which falls back to the real server.
-    pub(crate) is_patient: bool,
+    pub(crate) is_only_source: bool,
     real_server: Option<Arc<str>>,
 }
 
@@ -111,7 +111,7 @@ impl ApiServer {
             watches,
             lists,
         };
-        Self { shared: Arc::new(shared), includes_secrets: false, is_patient: true, real_server: None }
+        Self { shared: Arc::new(shared), includes_secrets: false, is_only_source: true, real_server: None }
     }
 
     /// Serves Secrets and other sensitive entries too.
@@ -206,16 +206,16 @@ async fn whole_body(body: UnsyncBoxBody<Bytes, BoxError>) -> Result<Bytes, Refus
 /// Whether [`answer_in_full`] would find a store for this request now.
 pub async fn can_answer_in_full(server: &ApiServer, head: &Parts) -> bool {
     let Ok(Route::Read(read)) = route(head) else { return false };
-    ApiServer { is_patient: false, ..server.clone() }.answering(&read).await.is_ok()
+    ApiServer { is_only_source: false, ..server.clone() }.answering(&read).await.is_ok()
 }
 
 /// Answers a get, a list or a watch if a store can do so completely and without waiting. `None` if the real
 /// server should be asked instead.
 pub async fn answer_in_full(server: &ApiServer, head: &Parts) -> Option<Response<ReplyBody>> {
     let Ok(Route::Read(read)) = route(head) else { return None };
-    let server = ApiServer { is_patient: false, ..server.clone() };
+    let server = ApiServer { is_only_source: false, ..server.clone() };
     let is_continued =
-        matches!(&read.verb, Verb::List(Paging { token: Some(token), .. }) if Place::is_ours(token));
+        matches!(&read.verb, Verb::List(Paging { token: Some(token), .. }) if PagePosition::is_ours(token));
     match server.read(&read).await {
         Ok(reply) => Some(reply),
         // The real server would not understand our continue token, so the client has to start the list again.

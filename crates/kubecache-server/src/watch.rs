@@ -45,7 +45,7 @@ struct Watcher {
     /// The resourceVersion up to which this watch has processed every event. `None` if the kind's versions
     /// are not numbers.
     seen: Option<u64>,
-    told: Option<u64>,
+    last_sent: Option<u64>,
     next_bookmark: Option<Instant>,
     ends_at: Instant,
     is_over: bool,
@@ -61,13 +61,13 @@ impl ApiServer {
         let permit = self.shared.watches.clone().try_acquire_owned();
         let permit = permit.map_err(|_| Refusal::for_now(429, "too many watches are open; close some"))?;
         let (history, current) =
-            (self.shared.histories.hand_out(&answering), answering.version().parse().ok());
+            (self.shared.histories.history_for(&answering), answering.version().parse().ok());
         let recent = history.recent.subscribe();
         // The snapshot may predate the current epoch. Its version is then either older than the history,
         // which `next_frames` detects, or was rolled back by an etcd restore, which is checked below. Both
         // end in a 410.
         let (epoch, seen) = match (read.version, &*recent.borrow()) {
-            (Version::Exact(version), now) if now.has_place_for(version, current) => {
+            (Version::Exact(version), now) if now.can_resume_from(version, current) => {
                 (now.epoch, Ok(Some(version)))
             }
             (Version::Exact(version), now) => (now.epoch, Err(too_old(version))),
@@ -86,7 +86,7 @@ impl ApiServer {
             Ok(seen) => seen,
             // Send the 410 as an event in the stream, as the API server does. kube's watcher relists only in
             // that case.
-            Err(refusal) if self.is_patient => {
+            Err(refusal) if self.is_only_source => {
                 return Ok(reply::whole(&content_type, error_frame(&form, &refusal)));
             }
             Err(refusal) => return Err(refusal),
@@ -105,7 +105,7 @@ impl ApiServer {
             initial_end: watching.marks_their_end.then(|| answering.version().into()),
             epoch,
             seen,
-            told: seen.filter(|_| !sends_initial || watching.marks_their_end),
+            last_sent: seen.filter(|_| !sends_initial || watching.marks_their_end),
             next_bookmark: None,
             ends_at,
             is_over: false,
@@ -133,7 +133,7 @@ impl Watcher {
             if !has_initial && Instant::now() >= self.ends_at {
                 return None;
             }
-            let frames = match if has_initial { self.initial_frames() } else { self.news() } {
+            let frames = match if has_initial { self.initial_frames() } else { self.next_frames() } {
                 Ok(Some(frames)) if frames.is_empty() => continue,
                 Ok(Some(frames)) => frames,
                 Ok(None) if self.is_over => return None,
@@ -180,7 +180,7 @@ impl Watcher {
     }
 
     /// Encodes the next events. `None` if the watch has caught up.
-    fn news(&mut self) -> Result<Option<Vec<Bytes>>, Refusal> {
+    fn next_frames(&mut self) -> Result<Option<Vec<Bytes>>, Refusal> {
         let recent = self.recent.borrow_and_update();
         let lost = || {
             Refusal::new(410, "this watch has fallen behind, or the cache has had to list again; list again")
@@ -207,7 +207,7 @@ impl Watcher {
             }
             let frame = self.frame_of(&event)?;
             self.seen = Some(event.version);
-            self.told = if frame.is_some() { self.seen } else { self.told };
+            self.last_sent = if frame.is_some() { self.seen } else { self.last_sent };
             frames.extend(frame);
         }
         Ok(Some(frames))
@@ -280,8 +280,8 @@ impl Watcher {
             self.seen = self.seen.max(version.parse().ok());
         }
         drop(recent);
-        let reached = self.seen.filter(|_| self.seen > self.told)?;
-        self.told = self.seen;
+        let reached = self.seen.filter(|_| self.seen > self.last_sent)?;
+        self.last_sent = self.seen;
         Some(self.bookmark_frame(&reached.to_string(), false))
     }
 }

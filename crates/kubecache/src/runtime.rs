@@ -66,7 +66,7 @@ use crate::{Change, DeleteReason, Kind, Object, ObjectKey, Store};
 /// carries its last version that could be decoded.
 pub fn events<K: Kind>(store: &Store<K>) -> impl Stream<Item = watcher::Result<Event<K>>> + Send + use<K> {
     let rounds = stream::unfold(Follower::new(store), |mut follower| async {
-        follower.until_news().await?;
+        follower.until_notice().await?;
         Some((stream::iter(follower.take_round().await), follower))
     });
     let mut last_fitting = HashMap::new();

@@ -63,9 +63,9 @@ pub(super) async fn run<M: RowMaker>(
                     Some(order) = offered_orders.recv() => follower.adopt(order),
                     () = sleep_until(rest_until), if is_resting => {}
                     () = is_awaited.notified(), if is_resting => rest_until = Instant::now(),
-                    news = follower.next_news(), if !is_resting => {
+                    notice = follower.next_notice(), if !is_resting => {
                         rest_until = Instant::now() + BETWEEN_UPDATES;
-                        follower.update(news?).await?;
+                        follower.update(notice?).await?;
                     }
                 }
             };
@@ -113,7 +113,7 @@ struct Follower<'a, M: RowMaker> {
 impl<M: RowMaker> Follower<'_, M> {
     /// Returns the next notice. `Some(None)` means that the store has advanced without a notice, as when an
     /// add and a delete cancel out. `None` means that the subscription has ended.
-    async fn next_news(&mut self) -> Option<Option<Notice>> {
+    async fn next_notice(&mut self) -> Option<Option<Notice>> {
         std::future::poll_fn(|context| match self.subscription.poll_next_unpin(context) {
             Poll::Ready(notice) => Poll::Ready(notice.map(Some)),
             Poll::Pending if self.store.revision() > self.published => Poll::Ready(Some(None)),

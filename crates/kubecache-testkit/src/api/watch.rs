@@ -28,7 +28,7 @@ struct Watcher {
     /// `seen` is the last resourceVersion that was examined, and `last_sent` the last one that the client
     /// received.
     seen: u64,
-    told: u64,
+    last_sent: u64,
     bookmarks: bool,
     ends_at: Instant,
     signal: Receiver<Option<Ending>>,
@@ -70,7 +70,7 @@ pub(super) fn respond(
         form,
         end_bookmark: streams && bookmarks && effect != Some(Effect::NoEndBookmark),
         seen: from.unwrap_or(storage.version),
-        told: from.unwrap_or(storage.version),
+        last_sent: from.unwrap_or(storage.version),
         bookmarks,
         ends_at: Instant::now()
             + Duration::from_secs(
@@ -93,7 +93,8 @@ impl Watcher {
                 self.is_over = true;
                 return super::damage::end(ending).await;
             }
-            let chunk = if Instant::now() < self.ends_at { self.news() } else { self.farewell() };
+            let chunk =
+                if Instant::now() < self.ends_at { self.next_events() } else { self.final_bookmark() };
             if !chunk.is_empty() {
                 return Some(Ok(chunk.into()));
             }
@@ -105,7 +106,7 @@ impl Watcher {
     }
 
     /// Ends the watch. It sends a bookmark only if the resourceVersion has advanced past the last one sent.
-    fn farewell(&mut self) -> Vec<u8> {
+    fn final_bookmark(&mut self) -> Vec<u8> {
         self.is_over = true;
         let server = self.api.0.lock();
         let table = server.storage.table(self.table);
@@ -113,14 +114,14 @@ impl Watcher {
         if has_sent_all && server.minor_version >= 31 && table.served.resource.kind() != "Event" {
             self.seen = self.seen.max(server.storage.listed_at);
         }
-        if self.bookmarks && self.seen > self.told {
+        if self.bookmarks && self.seen > self.last_sent {
             self.form.bookmark(self.seen, false)
         } else {
             Vec::new()
         }
     }
 
-    fn news(&mut self) -> Vec<u8> {
+    fn next_events(&mut self) -> Vec<u8> {
         if !self.initial.is_empty() {
             let batch = self.initial.drain(..self.initial.len().min(EVENTS_PER_CHUNK));
             return batch.flat_map(|stored| self.form.event("ADDED", &stored)).collect();
@@ -141,7 +142,7 @@ impl Watcher {
         for revision in revisions {
             self.seen = revision.version;
             if let Some(event) = self.event_for(revision) {
-                self.told = revision.version;
+                self.last_sent = revision.version;
                 events.push(event);
             }
             if events.len() == EVENTS_PER_CHUNK {

@@ -50,7 +50,7 @@ impl Cache {
         let spec = self.0.defaults.spec_of(entry)?;
         self.check_online(&spec.key)?;
         let _changing = self.0.changing.lock();
-        let Some(existing) = self.find(&spec.key)?.or_else(|| self.spelt_otherwise(&spec)) else {
+        let Some(existing) = self.find(&spec.key)?.or_else(|| self.entry_under_other_name(&spec)) else {
             return Ok(self.insert(spec));
         };
         let key = &existing.informer.spec().key;
@@ -80,7 +80,7 @@ impl Cache {
 
     /// Finds an entry that `open` or `all_kinds` created for the same kind under another spelling. Entries
     /// that the program added itself are not considered, because they must keep the keys that it gave them.
-    fn spelt_otherwise(&self, spec: &EntrySpec) -> Option<Arc<LiveEntry>> {
+    fn entry_under_other_name(&self, spec: &EntrySpec) -> Option<Arc<LiveEntry>> {
         let ResourceRef::Named(name) = &spec.selection.resource else { return None };
         let stores = Some(self.stores()).filter(|_| name.eq_ignore_ascii_case(&spec.key))?;
         let store = stores.entry_to_share(&stores.kind_called(name)?, name)?;

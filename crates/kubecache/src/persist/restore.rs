@@ -83,7 +83,7 @@ impl Persistence {
             return unclaimed.into_values().find(|saved| self.difference(informer, saved).is_none());
         };
         let difference = self.difference(informer, saved);
-        difference.iter().for_each(|difference| tell_misfit(key, difference));
+        difference.iter().for_each(|difference| log_mismatch(key, difference));
         difference.is_none().then(|| saved.clone())
     }
 
@@ -123,14 +123,14 @@ fn restore(entry: &LiveEntry, saved: &SavedEntry) {
     let key = &entry.informer.spec().key;
     if saved.partitions.iter().any(|partition| partition.state() == PartitionState::Synced) {
         match fill(entry, saved) {
-            Ok(0) => tell_misfit(key, "scope"),
+            Ok(0) => log_mismatch(key, "scope"),
             Ok(partitions) => tracing::info!(key, partitions, "loaded from the state file"),
             Err(error) => tracing::warn!("{error}"),
         }
     }
 }
 
-fn tell_misfit(key: &str, difference: &str) {
+fn log_mismatch(key: &str, difference: &str) {
     tracing::info!(key, difference, "the state file's entry does not fit, and is ignored");
 }
 

@@ -110,7 +110,8 @@ async fn work(reviews: Weak<Reviews>) -> Option<()> {
         let decision = Box::pin(reviewer.review(&question)).await;
         let reviews = reviews.upgrade()?;
         let mut memory = reviews.memory.lock();
-        if memory.record(&question, decision) || !memory.is_anything_queued() || memory.is_time_for_news() {
+        if memory.record(&question, decision) || !memory.is_anything_queued() || memory.is_notification_due()
+        {
             reviews.changes.send_replace(());
         }
     }

@@ -46,14 +46,14 @@ pub(super) type Closure = dyn Fn(Verb, &Resource, Option<&str>) -> bool + Send +
 pub struct Rights {
     pub(super) grants: Grants,
     /// Decides about everything that `grants` does not allow.
-    pub(super) judge: Option<Judge>,
+    pub(super) access_check: Option<AccessCheck>,
     /// If set, a read that names no namespace checks only these namespaces, and those in `grants`.
     pub(super) candidates: Option<BTreeSet<String>>,
     pub(super) review_period: Duration,
 }
 
 #[derive(Clone)]
-pub(super) enum Judge {
+pub(super) enum AccessCheck {
     Closure(Arc<Closure>),
     Server(Client, Box<UserInfo>),
 }
@@ -63,7 +63,7 @@ impl Rights {
     pub fn none() -> Self {
         Self {
             grants: Grants::default(),
-            judge: None,
+            access_check: None,
             candidates: None,
             review_period: Duration::from_secs(30),
         }
@@ -78,7 +78,7 @@ impl Rights {
     pub fn from_fn(
         is_allowed: impl Fn(Verb, &Resource, Option<&str>) -> bool + Send + Sync + 'static,
     ) -> Self {
-        Self { judge: Some(Judge::Closure(Arc::new(is_allowed))), ..Self::none() }
+        Self { access_check: Some(AccessCheck::Closure(Arc::new(is_allowed))), ..Self::none() }
     }
 
     /// Allows what the server would allow `kubectl --as name --as-group …`, by sending SubjectAccessReviews.
@@ -91,7 +91,7 @@ impl Rights {
     /// Like [`of_user`](Self::of_user), with a uid and extra fields too, as a TokenReview gives them. A user
     /// without a name is denied everything.
     pub fn of_user_info(client: Client, user: UserInfo) -> Self {
-        Self { judge: Some(Judge::Server(client, Box::new(user))), ..Self::none() }
+        Self { access_check: Some(AccessCheck::Server(client, Box::new(user))), ..Self::none() }
     }
 
     /// Also allows `list`, `watch` and `get` on these kinds in these namespaces.

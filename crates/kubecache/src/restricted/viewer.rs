@@ -15,7 +15,7 @@ use super::{
     Rights,
     grants::Grants,
     reviews::Reviews,
-    rights::{Closure, Judge},
+    rights::{AccessCheck, Closure},
 };
 use crate::{Cache, Resource, State, Store, Verb, cache::Shared};
 
@@ -30,12 +30,12 @@ pub(crate) struct Viewer {
 
 impl Viewer {
     pub(super) fn new(rights: Rights, cache: &Cache) -> Self {
-        let Rights { grants, judge, candidates, review_period } = rights;
+        let Rights { grants, access_check, candidates, review_period } = rights;
         let runtime = cache.0.context.tasks.runtime().clone();
-        let (closure, reviews) = match judge {
+        let (closure, reviews) = match access_check {
             None => (None, None),
-            Some(Judge::Closure(closure)) => (Some(closure), None),
-            Some(Judge::Server(client, user)) => {
+            Some(AccessCheck::Closure(closure)) => (Some(closure), None),
+            Some(AccessCheck::Server(client, user)) => {
                 let permits = cache.0.review_permits.clone();
                 (None, Some(Reviews::new(client, *user, review_period, permits, runtime.clone())))
             }

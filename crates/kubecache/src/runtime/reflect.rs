@@ -64,7 +64,7 @@ async fn take_triggers<K: Kind>(
     tokio::select! {
         biased;
         Some(notice) = triggers.next() => note(notice),
-        news = follower.until_news() => news?,
+        news = follower.until_notice() => news?,
     }
     for_each_waiting(triggers, note).await;
     Some(triggered)

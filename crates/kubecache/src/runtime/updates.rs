@@ -33,7 +33,7 @@ struct Round<K> {
     store: Store<K>,
     has_reset: bool,
     needs_reset: bool,
-    has_complained: bool,
+    has_reported_error: bool,
     /// The updates collected in the current round.
     updates: Vec<Update<K>>,
     has_lost_objects: bool,
@@ -45,7 +45,7 @@ impl<K: 'static> Follower<K> {
             store: store.clone(),
             has_reset: false,
             needs_reset: true,
-            has_complained: false,
+            has_reported_error: false,
             updates: Vec::new(),
             has_lost_objects: false,
         };
@@ -53,8 +53,8 @@ impl<K: 'static> Follower<K> {
     }
 
     /// Waits for the next notice. `None` once the store has stopped. This is cancel safe.
-    pub(super) async fn until_news(&mut self) -> Option<()> {
-        self.notices.next().await.map(|notice| self.round.take_in(notice))
+    pub(super) async fn until_notice(&mut self) -> Option<()> {
+        self.notices.next().await.map(|notice| self.round.handle_notice(notice))
     }
 
     /// Takes all waiting notices as one round, so that a lost namespace causes only one error and one reset.
@@ -65,7 +65,7 @@ impl<K: 'static> Follower<K> {
         {
             return vec![Update::Lost { code: 503, message: error.to_string() }];
         }
-        for_each_waiting(&mut self.notices, |notice| self.round.take_in(notice)).await;
+        for_each_waiting(&mut self.notices, |notice| self.round.handle_notice(notice)).await;
         let updates = self.round.end();
         if let Some(Update::Reset(view)) = updates.last() {
             // Subscribe again from the view. It may hold an object whose add is still unread in the old
@@ -89,7 +89,7 @@ pub(super) fn objects_of<K>(view: Store<K>) -> impl Iterator<Item = Object<K>> {
 }
 
 impl<K> Round<K> {
-    fn take_in(&mut self, notice: Notice<K>) {
+    fn handle_notice(&mut self, notice: Notice<K>) {
         let Some(change) = notice.into_change().filter(|_| self.has_reset) else { return };
         if change.reason() == Some(DeleteReason::Unwatched) {
             self.has_lost_objects = true;
@@ -116,13 +116,13 @@ impl<K> Round<K> {
                 updates.push(Update::Reset(view));
                 self.has_reset = true;
                 self.needs_reset = false;
-                self.has_complained = false;
+                self.has_reported_error = false;
             }
             Err(error) => {
                 let is_news =
-                    has_lost_objects || (!self.has_complained && error.state() != Some(State::Loading));
+                    has_lost_objects || (!self.has_reported_error && error.state() != Some(State::Loading));
                 if is_news {
-                    self.has_complained = true;
+                    self.has_reported_error = true;
                     updates.push(Update::Lost { code: error.http_hint(), message: error.to_string() });
                 }
                 // When a CRD is deleted its objects are really gone, so the store is reset to empty. When

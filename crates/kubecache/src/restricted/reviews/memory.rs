@@ -29,7 +29,7 @@ pub(in crate::restricted) struct Memory {
     /// In order of priority: rights that are in use, namespaces that the viewer has named, and namespaces
     /// that are only being tried for a read that named none.
     queues: [VecDeque<Question>; 3],
-    last_news: Instant,
+    last_notified: Instant,
     /// The number of questions that are queued or being reviewed.
     pub(super) unanswered: usize,
     pub(super) workers: usize,
@@ -94,7 +94,7 @@ impl Memory {
             all_tried_at,
             swept_at: Instant::now(),
             queues,
-            last_news: Instant::now(),
+            last_notified: Instant::now(),
             unanswered: 0,
             workers: 0,
             pending_answers: 0,
@@ -151,10 +151,10 @@ impl Memory {
 
     /// Returns true at most once a second. Waiting readers must check again even if other readers keep the
     /// queues from running empty.
-    pub(super) fn is_time_for_news(&mut self) -> bool {
-        let is_time = self.last_news.elapsed() >= Duration::from_secs(1);
+    pub(super) fn is_notification_due(&mut self) -> bool {
+        let is_time = self.last_notified.elapsed() >= Duration::from_secs(1);
         if is_time {
-            self.last_news = Instant::now();
+            self.last_notified = Instant::now();
         }
         is_time
     }
