@@ -22,7 +22,8 @@ use crate::{
 const PATIENCE: Duration = Duration::from_secs(3);
 pub(crate) const NO_SECRETS: &str = "this cache does not serve Secrets or sensitive entries; ask the real server, or start it with --include-secrets";
 
-/// A store, and one moment of it. Each read is answered by one partition, so the cluster's own versions can be served.
+/// The store that answers a read, with a snapshot of it. Each read is answered from a single partition, so
+/// the response can carry the cluster's own resourceVersion.
 pub(crate) struct Answering {
     pub(crate) store: Arc<dyn ServedStore>,
     pub(crate) view: Arc<dyn StoreReader>,
@@ -60,7 +61,7 @@ impl ApiServer {
         }
         let stores = self.shared.backend.stores_of(&target.api_version(), &target.plural).await?;
         let (deadline, mut first_refusal) =
-            (Instant::now() + if self.is_patient { PATIENCE } else { Duration::ZERO }, None);
+            (Instant::now() + if self.is_only_source { PATIENCE } else { Duration::ZERO }, None);
         for store in stores {
             let mut writes = store.writes();
             let refusal = loop {
@@ -77,7 +78,8 @@ impl ApiServer {
                     }
                 }
             };
-            // A store that is still loading may yet answer what a narrower one never will.
+            // Prefer a temporary refusal. A store that is still loading may soon answer a read that a
+            // narrower store never will.
             if first_refusal.is_none() || matches!(refusal.code, 503 | 504) {
                 first_refusal = Some(refusal);
             }
@@ -99,12 +101,13 @@ impl ApiServer {
         }
         let partition = partition_for(&*view, target.namespace())?;
         ReadError::of_partition(&collection, &partition).map_or(Ok(()), Err)?;
-        if !self.is_patient && (partition.health.state() != State::Ready || partition.saved_at.is_some()) {
+        if !self.is_only_source && (partition.health.state() != State::Ready || partition.saved_at.is_some())
+        {
             return Err(Refusal::new(503, "the real server may know better"));
         }
         let is_held = || matches!(view.get(&target.namespace, &target.name), Ok(Some(_)));
         match lacking(&collection, read) {
-            // An object that is there is known, whatever else is left out.
+            // A get of an object that the store holds can be answered, whatever else the store leaves out.
             Some(_) if matches!(read.verb, Verb::Get) && is_held() => {}
             Some(lack) => {
                 return Err(Refusal::new(
@@ -132,7 +135,7 @@ impl ApiServer {
             );
             return Err(Refusal::new(403, problem));
         }
-        if !self.is_patient
+        if !self.is_only_source
             && read
                 .fields
                 .terms()
@@ -162,7 +165,7 @@ pub(crate) fn too_old(version: u64) -> Refusal {
     )
 }
 
-/// The partition that has all of one namespace, or of the cluster.
+/// Finds the partition that holds all objects of `namespace`, or of the whole cluster if that is `None`.
 pub(crate) fn partition_for(
     view: &dyn StoreReader,
     namespace: Option<&str>,
@@ -183,7 +186,8 @@ pub(crate) fn partition_for(
     }
 }
 
-/// What the collection leaves out of all that `read` is about, if anything.
+/// Describes how the collection's selectors or shard leave out objects that `read` asks for. `None` if they
+/// do not.
 fn lacking(collection: &Collection, read: &Read) -> Option<String> {
     let key = collection.key();
     let is_asked_for = |term| read.fields.terms().any(|asked| asked == term);

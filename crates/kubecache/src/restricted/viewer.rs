@@ -1,4 +1,4 @@
-//! One viewer's rights, at work on one cache.
+//! Applies one viewer's rights to one cache.
 
 use std::{
     collections::BTreeSet,
@@ -15,7 +15,7 @@ use super::{
     Rights,
     grants::Grants,
     reviews::Reviews,
-    rights::{Closure, Judge},
+    rights::{AccessCheck, Closure},
 };
 use crate::{Cache, Resource, State, Store, Verb, cache::Shared};
 
@@ -30,12 +30,12 @@ pub(crate) struct Viewer {
 
 impl Viewer {
     pub(super) fn new(rights: Rights, cache: &Cache) -> Self {
-        let Rights { grants, judge, candidates, review_period } = rights;
+        let Rights { grants, access_check, candidates, review_period } = rights;
         let runtime = cache.0.context.tasks.runtime().clone();
-        let (closure, reviews) = match judge {
+        let (closure, reviews) = match access_check {
             None => (None, None),
-            Some(Judge::Closure(closure)) => (Some(closure), None),
-            Some(Judge::Server(client, user)) => {
+            Some(AccessCheck::Closure(closure)) => (Some(closure), None),
+            Some(AccessCheck::Server(client, user)) => {
                 let permits = cache.0.review_permits.clone();
                 (None, Some(Reviews::new(client, *user, review_period, permits, runtime.clone())))
             }
@@ -60,13 +60,14 @@ impl Viewer {
         }
     }
 
-    /// The cluster's namespaces, if the cache watches them. With those, an allowed namespace that has no object of some
-    /// kind reads as empty.
+    /// The store of the cluster's namespaces, if the cache watches them. Knowing them lets an allowed
+    /// namespace read as empty when it has no objects of some kind.
     fn cluster_namespaces(&self) -> Option<Store> {
         self.cache.upgrade()?.stores().with_key("namespaces").cloned()
     }
 
-    /// Completes when the cluster's namespaces have loaded or failed, if they are loading now. Otherwise it never does.
+    /// Completes when the cluster's namespaces have loaded or failed, if they are loading now. Otherwise it
+    /// never does.
     pub(crate) fn namespaces_settled(&self) -> BoxFuture<'static, ()> {
         match self.cluster_namespaces().filter(|store| store.state() == State::Loading) {
             Some(store) => async move { drop(store.synced().await) }.boxed(),

@@ -1,4 +1,4 @@
-//! What a second store must do to follow one of ours, in kube-runtime's terms but not yet decoded.
+//! Turns a store's changes into the updates that a kube-runtime store needs, without decoding them yet.
 
 use std::time::Duration;
 
@@ -10,11 +10,12 @@ use crate::{Change, DeleteReason, Notice, Object, State, Store};
 const PAGE: usize = 256;
 
 pub(super) enum Update<K> {
-    /// With a frozen view that can be read as a whole, or whose kind is not served.
+    /// Replace all objects with those of this frozen view. It is either fully readable, or its kind is not
+    /// served.
     Reset(Store<K>),
     /// An add, an update, or a real deletion.
     Change(Change<K>),
-    /// The object may well exist still.
+    /// The object is no longer watched, but may still exist.
     Unwatched(Object<K>),
     Lost {
         code: u16,
@@ -32,8 +33,8 @@ struct Round<K> {
     store: Store<K>,
     has_reset: bool,
     needs_reset: bool,
-    has_complained: bool,
-    /// Those of the round that is under way.
+    has_reported_error: bool,
+    /// The updates collected in the current round.
     updates: Vec<Update<K>>,
     has_lost_objects: bool,
 }
@@ -44,19 +45,19 @@ impl<K: 'static> Follower<K> {
             store: store.clone(),
             has_reset: false,
             needs_reset: true,
-            has_complained: false,
+            has_reported_error: false,
             updates: Vec::new(),
             has_lost_objects: false,
         };
         Self { notices: store.subscribe().states().start(), round }
     }
 
-    /// `None` once the store has gone. It is safe to cancel.
-    pub(super) async fn until_news(&mut self) -> Option<()> {
-        self.notices.next().await.map(|notice| self.round.take_in(notice))
+    /// Waits for the next notice. `None` once the store has stopped. This is cancel safe.
+    pub(super) async fn until_notice(&mut self) -> Option<()> {
+        self.notices.next().await.map(|notice| self.round.handle_notice(notice))
     }
 
-    /// All that waits is one round, so that a lost namespace is one error and one reset.
+    /// Takes all waiting notices as one round, so that a lost namespace causes only one error and one reset.
     pub(super) async fn take_round(&mut self) -> Vec<Update<K>> {
         // What is reconciled must never come from a state file.
         if let Some(entry) = self.round.store.live_entry()
@@ -64,10 +65,11 @@ impl<K: 'static> Follower<K> {
         {
             return vec![Update::Lost { code: 503, message: error.to_string() }];
         }
-        for_each_waiting(&mut self.notices, |notice| self.round.take_in(notice)).await;
+        for_each_waiting(&mut self.notices, |notice| self.round.handle_notice(notice)).await;
         let updates = self.round.end();
         if let Some(Update::Reset(view)) = updates.last() {
-            // The view may hold an object whose add is still unread, and would cancel against its delete.
+            // Subscribe again from the view. It may hold an object whose add is still unread in the old
+            // subscription, where that add and a later delete would cancel out.
             self.notices = self.round.store.subscribe().states().since(view.reader()).start();
         }
         updates
@@ -87,7 +89,7 @@ pub(super) fn objects_of<K>(view: Store<K>) -> impl Iterator<Item = Object<K>> {
 }
 
 impl<K> Round<K> {
-    fn take_in(&mut self, notice: Notice<K>) {
+    fn handle_notice(&mut self, notice: Notice<K>) {
         let Some(change) = notice.into_change().filter(|_| self.has_reset) else { return };
         if change.reason() == Some(DeleteReason::Unwatched) {
             self.has_lost_objects = true;
@@ -114,16 +116,17 @@ impl<K> Round<K> {
                 updates.push(Update::Reset(view));
                 self.has_reset = true;
                 self.needs_reset = false;
-                self.has_complained = false;
+                self.has_reported_error = false;
             }
             Err(error) => {
                 let is_news =
-                    has_lost_objects || (!self.has_complained && error.state() != Some(State::Loading));
+                    has_lost_objects || (!self.has_reported_error && error.state() != Some(State::Loading));
                 if is_news {
-                    self.has_complained = true;
+                    self.has_reported_error = true;
                     updates.push(Update::Lost { code: error.http_hint(), message: error.to_string() });
                 }
-                // Unlike rights that are revoked, a CRD that is deleted takes its objects along.
+                // When a CRD is deleted its objects are really gone, so the store is reset to empty. When
+                // rights are revoked they still exist.
                 let is_not_served = |partition: &crate::diagnostics::PartitionStatus| {
                     partition.health.state() == State::NotServed
                 };
