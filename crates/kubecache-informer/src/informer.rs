@@ -35,7 +35,7 @@ use tokio::sync::{Notify, watch};
 use crate::{
     context::{Context, Task},
     deleted::{DeletedObjects, Retention},
-    listener::{CommitListener, LatencyHook},
+    listener::{CommitListener, EntryTimer},
     spec::EntrySpec,
     supervisor::supervise,
 };
@@ -70,7 +70,7 @@ pub struct EntryInformer {
 
 impl EntryInformer {
     /// An entry that can be read and subscribed to, and is loading.
-    pub fn new(spec: EntrySpec, context: Arc<Context>, latency: Option<LatencyHook>) -> Arc<Self> {
+    pub fn new(spec: EntrySpec, context: Arc<Context>, timer: Option<Arc<dyn EntryTimer>>) -> Arc<Self> {
         let topic = context.hub.topic(&spec.key, spec.topic.clone());
         let known = spec.selection.resource.known(&context);
         let is_known = known.is_some();
@@ -89,7 +89,7 @@ impl EntryInformer {
 
         let bodies = spec.selection.is_metadata_only.then(|| Bodies::new(spec.body_budget));
         let informer = Arc::new_cyclic(|this| Self {
-            listener: Arc::new(CommitListener::new(topic, bodies, latency)),
+            listener: Arc::new(CommitListener::new(topic, bodies, timer)),
             latest: watch::Sender::new(Arc::new(arrangement.clone())),
             arrangement: Mutex::new(arrangement),
             resolved: RwLock::new(resolved),

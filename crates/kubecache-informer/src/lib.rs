@@ -27,7 +27,7 @@ pub mod internal {
         context::{Answer, Context, Settings, SharedDiscovery, Task, Tasks},
         deleted::{DeletedObjects, Retention, Tombstone},
         informer::{BodyError, EntryInformer, Expectation, SavedLayout},
-        listener::LatencyHook,
+        listener::EntryTimer,
         plan::CandidateRules,
         scope::ResolvedScope,
         spec::{EntrySpec, ResourceRef, Selection},

@@ -6,14 +6,18 @@ use std::{
 };
 
 use kubecache_fanout::Topic;
+use kubecache_lister::internal::RequestTimer;
 use kubecache_store::{Commit, Listener};
 use kubecache_sync::internal::Reporter;
 use tokio::sync::watch;
 
 use crate::{deleted::DeletedObjects, informer::Bodies};
 
-/// Is told how long it took to store a change or a list, and to pass it on.
-pub type LatencyHook = Box<dyn Fn(Duration) + Send + Sync>;
+/// Is told how long an entry's requests and writes take.
+pub trait EntryTimer: RequestTimer {
+    /// A change or a list has been stored and passed on to subscribers.
+    fn write_processed(&self, took: Duration);
+}
 
 pub(crate) struct CommitListener {
     pub(crate) topic: Topic,
@@ -27,13 +31,14 @@ pub(crate) struct CommitListener {
     pub(crate) deleted: OnceLock<Arc<DeletedObjects>>,
     /// Set once the entry has been added to an orchestrator.
     pub(crate) reporter: OnceLock<Reporter>,
-    latency: Option<LatencyHook>,
+    /// Set if the cache has metrics.
+    pub(crate) timer: Option<Arc<dyn EntryTimer>>,
 }
 
 impl CommitListener {
-    pub(crate) fn new(topic: Topic, bodies: Option<Bodies>, latency: Option<LatencyHook>) -> Self {
+    pub(crate) fn new(topic: Topic, bodies: Option<Bodies>, timer: Option<Arc<dyn EntryTimer>>) -> Self {
         let (writes, states, deleted, reporter) = Default::default();
-        Self { topic, writes, states, bodies, deleted, reporter, latency }
+        Self { topic, writes, states, bodies, deleted, reporter, timer }
     }
 
     /// Publishes a change of partitions.
@@ -67,7 +72,7 @@ impl CommitListener {
 
 impl Listener for CommitListener {
     fn commit(&self, write: &mut dyn FnMut() -> Commit) {
-        let timer = self.latency.as_ref().map(|latency| (latency, Instant::now()));
+        let timing = self.timer.as_ref().map(|timer| (timer, Instant::now()));
         let (mut has_changes, mut has_states, mut is_list) = (false, false, false);
         self.topic.commit(&mut || {
             let commit = self.keep_deleted(&mut *write);
@@ -76,8 +81,8 @@ impl Listener for CommitListener {
             is_list = commit.from_list;
             self.forget_bodies(commit)
         });
-        if let Some((latency, began)) = timer.filter(|_| has_changes) {
-            latency(began.elapsed());
+        if let Some((timer, began)) = timing.filter(|_| has_changes) {
+            timer.write_processed(began.elapsed());
         }
         if has_states {
             return self.state_changed();

@@ -41,6 +41,20 @@ pub fn resuming(
     reflector.resuming(saved, needs_list)
 }
 
+/// Is told how long a reflector's lists and watches take.
+pub trait RequestTimer: Send + Sync + 'static {
+    /// A list has been read to its end. `took` excludes the wait for a turn in the limiter.
+    fn list_completed(&self, took: Duration);
+
+    /// A watch that the server had opened has ended, for whatever reason.
+    fn watch_ended(&self, lasted: Duration);
+}
+
+/// Has `reflector` report to `timer`, if there is one.
+pub fn timed(reflector: Reflector, timer: Option<Arc<dyn RequestTimer>>) -> Reflector {
+    reflector.timed(timer)
+}
+
 /// Completes when anything that shares `limiter` gets through after an outage, counting from this call.
 pub fn server_is_back(limiter: &ListLimiter) -> impl Future<Output = ()> + use<> {
     let mut recoveries = limiter.recoveries.subscribe();

@@ -24,7 +24,7 @@ use tokio::{sync::watch, time::Instant};
 use crate::{
     ListStrategy,
     discovery::Presence,
-    internal::Candidate,
+    internal::{Candidate, RequestTimer},
     limiter::Urgency,
     lister::{CatchUpRequest, ListFailure, Listed, Session, Watch},
 };
@@ -42,6 +42,9 @@ pub struct Reflector {
     pauses: Pauses,
     /// While the objects go back to a state file: whether somebody needs a real list in their place.
     needs_list: Option<watch::Receiver<bool>>,
+    timer: Option<Arc<dyn RequestTimer>>,
+    /// When the current watch began, if the current action is a watch.
+    watch_began: Option<Instant>,
 }
 
 /// What came of an action.
@@ -57,7 +60,21 @@ impl Reflector {
         let lister = &session.lister;
         let machine =
             Machine::new(&lister.options, Backoff::for_partition(lister, session.namespace.as_deref()));
-        Self { pauses: Pauses::new(lister), session, store, machine, open_watch: None, needs_list: None }
+        Self {
+            pauses: Pauses::new(lister),
+            session,
+            store,
+            machine,
+            open_watch: None,
+            needs_list: None,
+            timer: None,
+            watch_began: None,
+        }
+    }
+
+    pub(crate) fn timed(mut self, timer: Option<Arc<dyn RequestTimer>>) -> Self {
+        self.timer = timer;
+        self
     }
 
     pub(crate) fn for_candidate(mut self, candidate: Arc<dyn Candidate>, is_forbidden: bool) -> Self {
@@ -113,6 +130,7 @@ impl Reflector {
                     outcome
                 }
             };
+            self.record_watch(&outcome);
             if self.session.signs.is_watching.swap(false, Ordering::Relaxed) {
                 self.machine.stopped_watching(began.elapsed());
             }
@@ -138,6 +156,19 @@ impl Reflector {
                     None => {}
                 }
             }
+        }
+    }
+
+    /// Reports the duration of the watch that `outcome` has ended, unless the server never opened it.
+    fn record_watch(&mut self, outcome: &Outcome) {
+        let Some((began, timer)) = self.watch_began.take().zip(self.timer.as_ref()) else { return };
+        let was_open = match outcome {
+            Outcome::Watched(watched) => !watched.lasted.is_zero(),
+            // A request to relist has cut the watch short.
+            _ => self.session.signs.is_watching.load(Ordering::Relaxed),
+        };
+        if was_open {
+            timer.watch_ended(began.elapsed());
         }
     }
 
@@ -180,6 +211,7 @@ impl Reflector {
     fn perform(&mut self, action: Action) -> BoxFuture<'_, Performed> {
         let watched = |outcome| Performed::Done(Outcome::Watched(outcome));
         let checked = |version| Performed::Done(Outcome::Checked(version));
+        self.watch_began = matches!(action, Action::Watch).then(Instant::now);
         match (action, self.open_watch.take()) {
             (Action::Watch, Some(watch)) => {
                 self.session.follow(*watch, self.machine.version(), &*self.store).map(watched).boxed()
@@ -219,7 +251,8 @@ impl Reflector {
 
     /// A streaming list leaves its watch in `open_watch`.
     async fn list(&mut self, at_least: ListStrategy) -> Performed {
-        let Self { session, store, machine, .. } = self;
+        let Self { session, store, machine, timer, .. } = self;
+        let began = Instant::now();
         let (strategy, reuse) = (session.lister.strategy().max(at_least), machine.trusts_versions());
         let answered = session.lister.catch_ups.open_in(session.namespace.as_deref());
         let result = match strategy {
@@ -229,6 +262,9 @@ impl Reflector {
             }
             _ => session.list(strategy, reuse, &**store).await.map(|listed| (listed, None)),
         };
+        if let (Ok(_), Some(timer)) = (&result, timer) {
+            timer.list_completed(began.elapsed());
+        }
         match result {
             Err(ListFailure::Other(cause)) if cause.kind() == CauseKind::NotServed => {
                 let presence =

@@ -1,3 +1,5 @@
+//! The controller metrics, when the feature `prometheus` is on.
+
 use std::{fmt, sync::LazyLock, time::Duration};
 
 use prometheus_client::{
@@ -15,7 +17,7 @@ use crate::{FailureKind, job::Outcome, queue::WorkQueue};
 type Labels = Vec<(&'static str, String)>;
 type Histograms = Family<Labels, Histogram>;
 
-/// Those of all controllers in the process.
+/// The metric families, shared by all controllers in the process. Labels tell the controllers apart.
 struct Families {
     reconciles: Family<Labels, Counter>,
     errors: Family<Labels, Counter>,
@@ -32,7 +34,7 @@ struct Families {
 }
 
 static FAMILIES: LazyLock<Families> = LazyLock::new(|| {
-    // From 1 ms to about a minute.
+    // The buckets double from 1 ms to about a minute.
     let seconds = || Histograms::new_with_constructor(|| Histogram::new(exponential_buckets(0.001, 2.0, 17)));
     Families {
         reconciles: Family::default(),
@@ -67,11 +69,11 @@ pub fn encode_metrics(encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
             &all.most_workers,
         ),
         ("controller_runtime_active_workers", "Reconciles under way.", &all.active_workers),
-        ("workqueue_depth", "Keys that wait for a turn, or for their stores.", &all.depth),
+        ("workqueue_depth", "Keys that wait for a worker, or for their stores to sync.", &all.depth),
         ("workqueue_adds", "Times that a key has joined the queue.", &all.adds),
         ("workqueue_retries", "Keys that were put back, after a failure or on request.", &all.retries),
-        ("workqueue_queue_duration_seconds", "How long a key waits for its turn.", &all.queue_time),
-        ("workqueue_work_duration_seconds", "How long a key's turn takes.", &all.work_time),
+        ("workqueue_queue_duration_seconds", "How long a key waits for a worker.", &all.queue_time),
+        ("workqueue_work_duration_seconds", "How long a worker spends on a key.", &all.work_time),
         ("leader_election_master_status", "1 while this process holds the lease.", &all.leading),
     ];
     for (name, help, family) in families.into_iter().filter(|(.., family)| !family.is_empty()) {
@@ -80,13 +82,14 @@ pub fn encode_metrics(encoder: &mut DescriptorEncoder<'_>) -> fmt::Result {
     Ok(())
 }
 
+/// Records whether this process holds the leader election lease called `lease`.
 pub(crate) fn show_leadership(lease: &str, is_held: bool) {
     FAMILIES.leading.get_or_create(&vec![("name", lease.into())]).set(is_held.into());
 }
 
-/// One controller's series.
+/// One controller's series, looked up once so that recording a value needs no search by labels.
 pub(crate) struct Metrics {
-    /// For success, a requeue, and an error.
+    /// One counter for each value of the label `result`: `success`, `requeue_after` and `error`.
     reconciles: [Counter; 3],
     errors: Counter,
     panics: Counter,
@@ -94,6 +97,7 @@ pub(crate) struct Metrics {
     active_workers: Gauge,
     depth: Gauge,
     adds: Counter,
+    /// The queue's total of arrivals when `adds` was last updated.
     arrivals_counted: u64,
     retries: Counter,
     queue_time: Histogram,
@@ -122,10 +126,13 @@ impl Metrics {
         }
     }
 
+    /// Records that a worker has taken a key, which had been queued for `waited`.
     pub(crate) fn began(&self, waited: Duration) {
         self.queue_time.observe(waited.as_secs_f64());
     }
 
+    /// Records that a worker has finished with a key. If the object was absent or the work was interrupted, that
+    /// counts as work time but not as a reconcile.
     pub(crate) fn ended(&self, outcome: &Outcome, took: Duration) {
         self.work_time.observe(took.as_secs_f64());
         let [success, requeue, error] = &self.reconciles;
@@ -144,6 +151,7 @@ impl Metrics {
         self.reconcile_time.observe(took.as_secs_f64());
     }
 
+    /// Updates the series that mirror the queue and the number of busy workers.
     pub(crate) fn show(&mut self, queue: &WorkQueue, active: usize) {
         self.adds.inc_by(queue.arrivals() - std::mem::replace(&mut self.arrivals_counted, queue.arrivals()));
         self.depth.set(queue.depth() as i64);
@@ -151,6 +159,7 @@ impl Metrics {
     }
 }
 
+/// A controller's series stay after it has stopped, so its gauges must not go on showing work.
 impl Drop for Metrics {
     fn drop(&mut self) {
         self.depth.set(0);

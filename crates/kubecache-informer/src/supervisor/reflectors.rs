@@ -4,7 +4,10 @@ use std::{collections::BTreeMap, panic::AssertUnwindSafe, sync::Arc};
 
 use futures::FutureExt;
 use kubecache_diagnostics::{Cause, CauseKind, Health, State};
-use kubecache_lister::{Lister, internal::resuming};
+use kubecache_lister::{
+    Lister,
+    internal::{resuming, timed},
+};
 use kubecache_store::{
     Activity, Partition, StoreReader, StoreWriter,
     internal::{PartitionId, has_unfilled_indexes, is_to_be_filled, partition_id},
@@ -100,7 +103,8 @@ async fn reflect(
         let may_fall_back = || partition.namespace().is_none() && informer.latest.borrow().may_fall_back();
         // Boxed at once, or this task would keep room for a second copy of it.
         let reflector = {
-            let mut reflector = lister.reflector(partition.namespace(), partition.clone());
+            let timer = informer.listener.timer.clone().map(|timer| timer as _);
+            let mut reflector = timed(lister.reflector(partition.namespace(), partition.clone()), timer);
             let status = partition.status();
             if let Some(restoration) = informer.restoration.get()
                 && status.saved_at.is_some()

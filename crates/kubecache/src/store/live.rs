@@ -22,18 +22,20 @@ pub(crate) struct LiveEntry {
     pub(crate) saved_definition: std::sync::OnceLock<serde_json::Value>,
     /// Only a named cache has metrics.
     #[cfg(feature = "prometheus")]
-    pub(crate) latency: Option<crate::metrics::Latency>,
+    pub(crate) histograms: Option<Arc<crate::metrics::Histograms>>,
 }
 
 impl LiveEntry {
     pub(crate) fn new(spec: EntrySpec, cache: &Shared) -> Self {
         let context = &cache.context;
         #[cfg(feature = "prometheus")]
-        let (latency, hook) = context.name.is_some().then(crate::metrics::latency).unzip();
+        let histograms = context.name.is_some().then(Arc::<crate::metrics::Histograms>::default);
+        #[cfg(feature = "prometheus")]
+        let timer = histograms.clone().map(|histograms| histograms as _);
         #[cfg(not(feature = "prometheus"))]
-        let hook = None;
+        let timer = None;
         Self {
-            informer: EntryInformer::new(spec, context.clone(), hook),
+            informer: EntryInformer::new(spec, context.clone(), timer),
             orchestrator: cache.orchestrator.clone(),
             client: cache.client.clone(),
             #[cfg(feature = "graph")]
@@ -43,7 +45,7 @@ impl LiveEntry {
             #[cfg(any(feature = "persist", feature = "table"))]
             saved_definition: Default::default(),
             #[cfg(feature = "prometheus")]
-            latency,
+            histograms,
         }
     }
 
