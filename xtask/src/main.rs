@@ -7,8 +7,6 @@ mod long_runs;
 mod packaging;
 mod schema;
 
-use std::path::PathBuf;
-
 use anyhow::Result;
 use clap::Parser;
 use xshell::Shell;
@@ -54,15 +52,8 @@ enum Task {
     Api,
     /// Build every crate from its package, and install the command from the path and from git
     Package,
-    /// Add to the protobuf table what newer Go API sources define
-    Schema {
-        /// A folder that holds k8s.io/api and k8s.io/apimachinery as `api` and `apimachinery`
-        #[arg(long, value_name = "DIR")]
-        sources: Option<PathBuf>,
-        /// The Debian suite to fetch the sources from, when no folder is given
-        #[arg(long, default_value = "sid")]
-        suite: String,
-    },
+    /// Add the kinds and fields of Kubernetes releases to the protobuf table
+    Schema(schema::Newer),
 }
 
 #[derive(clap::Args)]
@@ -86,7 +77,7 @@ fn main() -> Result<()> {
         Task::Fuzz { minutes, targets } => long_runs::fuzz(&sh, minutes, &targets),
         Task::Api => api::snapshot(&sh, true),
         Task::Package => packaging::package_and_install(&sh),
-        Task::Schema { sources, suite } => schema::update(sources, &suite),
+        Task::Schema(newer) => schema::update(&newer),
     }
 }
 

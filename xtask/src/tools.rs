@@ -78,7 +78,11 @@ fn at_hand<const N: usize>(programs: [&str; N]) -> Option<[PathBuf; N]> {
     assets.or_else(|| programs.into_iter().filter_map(on_path).collect::<Vec<_>>().try_into().ok())
 }
 
-fn install<const N: usize>(
+/// Installs a conda-forge package under `target/tools/FOLDER-VERSION`, unless it is there, and finds its programs.
+///
+/// # Errors
+/// If it cannot be installed, or lacks one of the programs.
+pub fn install<const N: usize>(
     folder: &str,
     version: &str,
     package: &str,

@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, fs, path::Path, sync::LazyLock};
 use anyhow::{Context, Result};
 use regex_lite::Regex;
 
-const META: &str = "apimachinery/pkg/apis/meta/v1";
+pub(super) const META: &str = "apimachinery/pkg/apis/meta/v1";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct TypeName {
-    /// The import path, less `k8s.io/`.
+    /// The import path, without the leading `k8s.io/`.
     pub(super) package: String,
     pub(super) name: String,
 }
@@ -33,15 +33,34 @@ pub(super) struct Field {
     pub(super) json_options: Vec<String>,
 }
 
+/// The type definitions of one Kubernetes release.
 #[derive(Default)]
 pub(super) struct Sources {
     pub(super) definitions: BTreeMap<TypeName, Definition>,
     /// (package, local name) → imported package.
     imports: BTreeMap<(String, String), String>,
-    groups: BTreeMap<String, String>,
+    /// Package → the API group of its kinds.
+    pub(super) groups: BTreeMap<String, String>,
+}
+
+impl Field {
+    /// The field with this struct tag, unless it lacks a JSON name or a protobuf number.
+    pub(super) fn from_tag(go_type: String, tag: &str) -> Option<Self> {
+        static JSON: LazyLock<Regex> = LazyLock::new(|| pattern(r#"json:"([^"]*)""#));
+        static NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r#"protobuf:"\w+,(\d+)"#));
+        let json = JSON.captures(tag)?;
+        let mut json = json[1].split(',').map(String::from);
+        Some(Self {
+            number: NUMBER.captures(tag)?[1].parse().ok()?,
+            go_type,
+            json_name: json.next()?,
+            json_options: json.collect(),
+        })
+    }
 }
 
 impl Sources {
+    /// Reads a folder that holds k8s.io/api and k8s.io/apimachinery as `api` and `apimachinery`.
     pub(super) fn read(dir: &Path) -> Result<Self> {
         let mut packages = vec![META.to_owned()];
         let api = dir.join("api");
@@ -50,8 +69,6 @@ impl Sources {
                 packages.push(version?.path().strip_prefix(dir)?.to_string_lossy().into());
             }
         }
-        // Discovery documents look like objects, but cannot be listed or watched.
-        packages.retain(|package| !package.starts_with("api/apidiscovery"));
         let mut sources = Self::default();
         for package in packages.iter().filter(|package| dir.join(package).join("types.go").is_file()) {
             for file in
@@ -91,9 +108,13 @@ impl Sources {
         }
     }
 
-    /// The type that `go_type` means inside the definition of `user`.
+    /// The type that `go_type` means inside the definition of `user`. It may be qualified with the name of an
+    /// import, as in source code, or with a package's whole path.
     pub(super) fn resolve(&self, user: &TypeName, go_type: &str) -> Result<TypeName> {
         let Some((local, name)) = go_type.split_once('.') else { return Ok(user.sibling(go_type)) };
+        if local.contains('/') {
+            return Ok(TypeName { package: local.into(), name: name.into() });
+        }
         let package = self.imports.get(&(user.package.clone(), local.into()));
         Ok(TypeName {
             package: package.with_context(|| format!("no import is called {local}"))?.clone(),
@@ -101,7 +122,7 @@ impl Sources {
         })
     }
 
-    /// `apps/v1.Deployment`: for a kind, its apiVersion and name.
+    /// The type's name in the table, such as `apps/v1.Deployment`. For a kind, that is its apiVersion and its name.
     pub(super) fn message_name(&self, TypeName { package, name }: &TypeName) -> String {
         let version = package.rsplit('/').next().unwrap_or_default();
         match self.groups.get(package).map_or("meta.k8s.io", String::as_str) {
@@ -113,17 +134,8 @@ impl Sources {
 
 fn field(line: &str) -> Option<Field> {
     static FIELD: LazyLock<Regex> = LazyLock::new(|| pattern(r"^\s*(?:\w+\s+)?([^\s/]+)\s+`([^`]*)`"));
-    static JSON: LazyLock<Regex> = LazyLock::new(|| pattern(r#"json:"([^"]*)""#));
-    static NUMBER: LazyLock<Regex> = LazyLock::new(|| pattern(r#"protobuf:"\w+,(\d+)"#));
     let found = FIELD.captures(line)?;
-    let json = JSON.captures(&found[2])?;
-    let mut json = json[1].split(',').map(String::from);
-    Some(Field {
-        number: NUMBER.captures(&found[2])?[1].parse().ok()?,
-        go_type: found[1].into(),
-        json_name: json.next()?,
-        json_options: json.collect(),
-    })
+    Field::from_tag(found[1].into(), &found[2])
 }
 
 fn pattern(text: &str) -> Regex {
