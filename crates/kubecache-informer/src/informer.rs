@@ -35,7 +35,7 @@ use tokio::sync::{Notify, watch};
 use crate::{
     context::{Context, Task},
     deleted::{DeletedObjects, Retention},
-    listener::{CommitListener, LatencyHook},
+    listener::{CommitListener, EntryTimer},
     spec::EntrySpec,
     supervisor::supervise,
 };
@@ -74,7 +74,7 @@ pub struct EntryInformer {
 impl EntryInformer {
     /// Creates an entry in the loading state. It can be read and subscribed to at once, but sends no request
     /// until it is started.
-    pub fn new(spec: EntrySpec, context: Arc<Context>, latency: Option<LatencyHook>) -> Arc<Self> {
+    pub fn new(spec: EntrySpec, context: Arc<Context>, timer: Option<Arc<dyn EntryTimer>>) -> Arc<Self> {
         let topic = context.hub.topic(&spec.key, spec.topic.clone());
         let known = spec.selection.resource.known(&context);
         let is_known = known.is_some();
@@ -93,7 +93,7 @@ impl EntryInformer {
 
         let bodies = spec.selection.is_metadata_only.then(|| Bodies::new(spec.body_budget));
         let informer = Arc::new_cyclic(|this| Self {
-            listener: Arc::new(CommitListener::new(topic, bodies, latency)),
+            listener: Arc::new(CommitListener::new(topic, bodies, timer)),
             latest: watch::Sender::new(Arc::new(arrangement.clone())),
             arrangement: Mutex::new(arrangement),
             resolved: RwLock::new(resolved),
