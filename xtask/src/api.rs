@@ -91,6 +91,7 @@ fn is_internal(item: &Item, internal: &BTreeSet<String>) -> bool {
         Item::Enum(item) => &item.ident,
         Item::Fn(item) => &item.sig.ident,
         Item::Const(item) => &item.ident,
+        Item::Trait(item) => &item.ident,
         Item::Type(item) => &item.ident,
         _ => return false,
     };
@@ -198,7 +199,9 @@ fn lines_of(item: Item, private: &BTreeSet<String>) -> Vec<String> {
             item.attrs.clear();
             let head = text(&item).replace(" { }", "");
             let members = members.into_iter().filter_map(|member| match member {
-                ImplItem::Fn(method) if is_public(&method.vis) => Some(text(method.sig)),
+                ImplItem::Fn(method) if is_public(&method.vis) && !is_hidden(&method.attrs) => {
+                    Some(text(method.sig))
+                }
                 ImplItem::Const(constant) if is_public(&constant.vis) => {
                     Some(format!("const {}: {}", constant.ident, text(constant.ty)))
                 }
@@ -210,8 +213,10 @@ fn lines_of(item: Item, private: &BTreeSet<String>) -> Vec<String> {
                 .chain(item.trait_.is_some().then(|| head.clone()))
                 .collect()
         }
-        Item::Fn(item) if is_public(&item.vis) => vec![text(item.sig)],
-        Item::Const(item) if is_public(&item.vis) => vec![format!("const {}: {}", item.ident, text(item.ty))],
+        Item::Fn(item) if is_public(&item.vis) && !is_hidden(&item.attrs) => vec![text(item.sig)],
+        Item::Const(item) if is_public(&item.vis) && !is_hidden(&item.attrs) => {
+            vec![format!("const {}: {}", item.ident, text(item.ty))]
+        }
         Item::Type(item) if is_public(&item.vis) => vec![format!("type {} = {}", item.ident, text(item.ty))],
         Item::Use(mut item) if is_public(&item.vis) => {
             keep_promises(&mut item.attrs);
@@ -236,7 +241,8 @@ fn lines_of(item: Item, private: &BTreeSet<String>) -> Vec<String> {
 #[test]
 fn only_what_is_public_is_described() -> Result<()> {
     let file = syn::parse_file(
-        "pub struct A { pub b: u8, c: u8 } struct D; impl Clone for D {} impl A { pub fn e(mut self) -> u8 { 0 } fn f() {} }
+        "pub struct A { pub b: u8, c: u8 } struct D; impl Clone for D {} impl A { pub fn e(mut self) -> u8 { 0 } fn f() {}
+        #[doc(hidden)] pub fn i() {} }
         pub struct G; impl Clone for G {} #[doc(hidden)] pub mod internal { pub use crate::G; pub fn h() {} }",
     )?;
     assert_eq!(

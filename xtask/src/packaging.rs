@@ -51,6 +51,7 @@ const NEVER: [(&str, &[&str]); 16] = [
             "kubecache-table",
             "kubecache-graph",
             "kubecache-persist",
+            "kubecache-server",
             "kubecache-yaml",
             "kube-runtime",
             "rustls",

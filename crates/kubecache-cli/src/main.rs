@@ -43,7 +43,12 @@ static IS_SHUTTING_DOWN: AtomicBool = AtomicBool::new(false);
 fn main() {
     let cli = Cli::try_parse().unwrap_or_else(|error| failure::of_usage(&error).exit());
     log_to_stderr(&cli);
-    let runtime = tokio::runtime::Runtime::new().unwrap_or_else(|error| Failure::from(error).exit());
+    let runtime = tokio::runtime::Runtime::new().unwrap_or_else(|error| {
+        Failure::general(format_args!(
+            "cannot start threads ({error}); raise the limits on processes and open files"
+        ))
+        .exit()
+    });
     let outcome = runtime.block_on(run(cli));
     IS_SHUTTING_DOWN.store(true, SeqCst);
     runtime.shutdown_timeout(SHUTDOWN_TIMEOUT);

@@ -39,7 +39,7 @@ pub(crate) async fn run(args: RelatedArgs, common: &Common) -> Result<(), Failur
             output::note("No relations found. Only the built-in ones are searched, and no custom kinds.")
         }
         GraphFormat::Table => print::table(&mut out, &edges)?,
-        GraphFormat::Json => output::pretty_json(&mut out, &edges)?,
+        GraphFormat::Json => print::json(&mut out, &edges)?,
         GraphFormat::Dot => print::dot(&mut out, &object, &edges)?,
     }
     out.flush()?;

@@ -51,7 +51,7 @@ pub(crate) async fn run(args: ServeArgs, common: &Common) -> Result<(), Failure>
     };
     let api = if opens_kinds { cache.api_server_on_demand() } else { cache.api_server() };
     let api = if args.saving.include_secrets { api.include_secrets() } else { api };
-    let api = real_server.iter().fold(api, |api, url| api.send_writes_to(url));
+    let api = real_server.iter().fold(api, |api, url| api.real_server_url(url));
     let routes = status_routes::routes(cache, opens_kinds).fallback_service(api);
 
     let address = listener.local_addr()?;
@@ -79,7 +79,7 @@ async fn live(args: &ServeArgs, common: &Common) -> Result<Served, Failure> {
     };
     let builder = session.builder(entries, Scope::widest()).name("kubecache");
     let builder = if args.saving.include_secrets { builder } else { builder.exclude_kinds(["secrets"]) };
-    let cache = builder.max_open(MOST_OPEN_KINDS).idle_timeout(IDLE_TIMEOUT).build()?;
+    let cache = builder.max_open_kinds(MOST_OPEN_KINDS).close_idle_kinds_after(IDLE_TIMEOUT).build()?;
     session.state_file.iter().for_each(|file| crate::interrupt::save_at_the_end(&cache, file));
     cache.start();
     if !args.saving.include_secrets && !names_none && cache.store_named("secrets").is_ok() {

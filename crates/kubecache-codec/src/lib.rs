@@ -20,7 +20,7 @@ pub use frame::{EventType, ListFrame, ListFramer, ListMetadata, WatchFrame, Watc
 pub use header::{Header, Owner, Trim};
 pub use kubecache_diagnostics::Encoding;
 pub use object_type::ObjectType;
-pub use path::{FieldPath, PathError, PathMismatch};
+pub use path::{FieldPath, PathError};
 #[cfg(feature = "server")]
 pub use protobuf::encode as server;
 pub use raw::{RawObject, Scanned};
@@ -30,7 +30,7 @@ pub use status::cause_of_response;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
-        path::{retain_paths, text_if_missing, why_never_found},
+        path::{PathMismatch, retain_paths, text_if_missing, why_never_found},
         protobuf::schema::TEXT as PROTOBUF_TABLE,
     };
 }

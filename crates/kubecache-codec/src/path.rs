@@ -128,6 +128,7 @@ impl FieldPath {
     ///
     /// # Errors
     /// If it is no path.
+    #[doc(hidden)]
     pub fn parse_like_kubectl(text: &str) -> Result<Self, PathError> {
         Self::parse(text, Dialect::Kubectl)
     }
@@ -167,6 +168,7 @@ impl FieldPath {
     /// # Errors
     /// Where kubectl fails: an index past the end of its list, a filter or an index on what is no list, or a
     /// comparison of different types.
+    #[doc(hidden)]
     pub fn find_like_kubectl<'v>(&self, object: &'v Value) -> Result<Vec<&'v Value>, PathMismatch> {
         find::strictly(&self.steps, object)
     }
@@ -178,6 +180,7 @@ impl FieldPath {
     }
 
     /// Whether all that it names lies within what `other` names.
+    #[doc(hidden)]
     pub fn is_within(&self, other: &Self) -> bool {
         // A filter reads other fields than those that the path goes on to, so all of each element must be there.
         let is_covered = |(position, (own, wider)): (usize, (&Step, &Step))| {

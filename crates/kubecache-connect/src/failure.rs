@@ -11,12 +11,12 @@ use crate::proxy::Address;
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{text}")]
 pub(crate) struct Failure {
-    pub(crate) kind: FailureKind,
+    pub(crate) kind: ReconcileFailureKind,
     text: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum FailureKind {
+pub(crate) enum ReconcileFailureKind {
     /// The link has stopped carrying anything.
     Silence,
     /// The other end closed the connection in the middle of a response.
@@ -28,12 +28,12 @@ pub(crate) enum FailureKind {
 
 impl Failure {
     pub(crate) fn new(text: impl fmt::Display) -> Self {
-        Self { kind: FailureKind::Other, text: text.to_string() }
+        Self { kind: ReconcileFailureKind::Other, text: text.to_string() }
     }
 
     pub(crate) fn silence(what: &str, duration: Duration) -> Self {
         let text = format!("{what} within {duration:?}; check the network, and any VPN or firewall");
-        Self { kind: FailureKind::Silence, text }
+        Self { kind: ReconcileFailureKind::Silence, text }
     }
 
     /// Explains the deepest error of the chain that is known, or else quotes the deepest of all.
@@ -67,17 +67,19 @@ impl Failure {
             return Some(Self::new("this process is out of file descriptors; raise `ulimit -n`"));
         }
         let (kind, text) = match error.kind() {
-            ConnectionRefused => {
-                (FailureKind::Other, "the connection was refused; check the address, and that it is running")
-            }
+            ConnectionRefused => (
+                ReconcileFailureKind::Other,
+                "the connection was refused; check the address, and that it is running",
+            ),
             HostUnreachable | NetworkUnreachable => {
-                (FailureKind::Other, "there is no route to it; check the network, and any VPN")
+                (ReconcileFailureKind::Other, "there is no route to it; check the network, and any VPN")
             }
-            TimedOut => {
-                (FailureKind::Silence, "the connection timed out; check the network, and any VPN or firewall")
-            }
-            UnexpectedEof | BrokenPipe => (FailureKind::EarlyEnd, "the connection was closed"),
-            ConnectionReset => (FailureKind::EarlyEnd, "the connection was reset"),
+            TimedOut => (
+                ReconcileFailureKind::Silence,
+                "the connection timed out; check the network, and any VPN or firewall",
+            ),
+            UnexpectedEof | BrokenPipe => (ReconcileFailureKind::EarlyEnd, "the connection was closed"),
+            ConnectionReset => (ReconcileFailureKind::EarlyEnd, "the connection was reset"),
             _ => return None,
         };
         Some(Self { kind, text: text.into() })
@@ -96,7 +98,7 @@ impl Failure {
                 | UnknownCA
                 | UnsupportedCertificate),
             ) => Self {
-                kind: FailureKind::CertificateRefused,
+                kind: ReconcileFailureKind::CertificateRefused,
                 text: format!(
                     "it wants a client certificate that it trusts ({alert:?}); check the kubeconfig's user"
                 ),
@@ -122,8 +124,8 @@ impl Failure {
     /// The error of a response's body. kube's watches look at the `ErrorKind` to tell an early end from a fault.
     pub(crate) fn during_response(&self, server: &Address) -> io::Error {
         let (io_kind, kind) = match self.kind {
-            FailureKind::Silence => (io::ErrorKind::TimedOut, CauseKind::Stalled),
-            FailureKind::EarlyEnd => (io::ErrorKind::UnexpectedEof, CauseKind::Interrupted),
+            ReconcileFailureKind::Silence => (io::ErrorKind::TimedOut, CauseKind::Stalled),
+            ReconcileFailureKind::EarlyEnd => (io::ErrorKind::UnexpectedEof, CauseKind::Interrupted),
             _ => (io::ErrorKind::Other, CauseKind::Interrupted),
         };
         io::Error::new(io_kind, Cause::new(kind, format!("the response of {server} broke off: {self}")))

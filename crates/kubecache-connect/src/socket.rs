@@ -174,3 +174,82 @@ impl AsyncWrite for Socket {
         self.polled()?.poll_shutdown(cx)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::{
+        io::Write,
+        sync::{
+            Arc,
+            atomic::{AtomicBool, Ordering::SeqCst},
+        },
+        task::Wake,
+    };
+
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    async fn connected() -> io::Result<(Socket, std::net::TcpStream)> {
+        let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+        let client = TcpStream::connect(listener.local_addr()?).await?;
+        Ok((Socket::new(client), listener.accept()?.0))
+    }
+
+    #[derive(Default)]
+    struct WasWoken(AtomicBool);
+
+    impl Wake for WasWoken {
+        fn wake(self: Arc<Self>) {
+            self.0.store(true, SeqCst);
+        }
+    }
+
+    /// Leaves the socket as it is when it has read a large batch, and its reader waits for the pause to end.
+    fn pause(socket: &mut Socket) -> Arc<WasWoken> {
+        socket.received = BULK_BYTES;
+        let reader = Arc::<WasWoken>::default();
+        let waker = Waker::from(reader.clone());
+        let read =
+            Pin::new(&mut *socket).poll_read(&mut Context::from_waker(&waker), &mut ReadBuf::new(&mut [0]));
+        assert!(read.is_pending() && matches!(socket.mode, Mode::Batched(_, Some(_))));
+        reader
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_large_response_arrives_whole_and_in_order() -> io::Result<()> {
+        let (mut socket, mut server) = connected().await?;
+        let sent: Vec<u8> = (0..1_000_000_u32).flat_map(u32::to_le_bytes).collect();
+        let writer = std::thread::spawn({
+            let sent = sent.clone();
+            move || sent.chunks(9_601).try_for_each(|object| server.write_all(object))
+        });
+        let (mut received, mut piece, mut was_batched) = (Vec::new(), [0; 4096], false);
+        while let length @ 1.. = socket.read(&mut piece).await? {
+            received.extend_from_slice(&piece[..length]);
+            was_batched |= matches!(socket.mode, Mode::Batched(..));
+        }
+        assert!(was_batched && received == sent);
+        writer.join().expect("the writer does not panic")
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_write_ends_the_pause() -> io::Result<()> {
+        let (mut socket, _server) = connected().await?;
+        let reader = pause(&mut socket);
+        socket.write_all(b"GET").await?;
+        assert!(reader.0.load(SeqCst) && matches!(socket.mode, Mode::Polled(_)));
+        Ok(())
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_quiet_socket_returns_to_the_poller_and_frees_its_buffer() -> io::Result<()> {
+        let (mut socket, mut server) = connected().await?;
+        pause(&mut socket);
+        assert!(tokio::time::timeout(PAUSE * 5, socket.read_u8()).await.is_err());
+        assert!(matches!(socket.mode, Mode::Polled(_)) && socket.read_ahead.get_ref().capacity() == 0);
+        server.write_all(&[7])?;
+        assert_eq!(socket.read_u8().await?, 7);
+        Ok(())
+    }
+}

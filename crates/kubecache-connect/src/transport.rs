@@ -21,7 +21,7 @@ use crate::{
     credentials::{Credential, Credentials},
     dialer::Dialer,
     environment::Environment,
-    failure::{Failure, FailureKind},
+    failure::{Failure, ReconcileFailureKind},
     identity::Configured,
     impersonation,
     pool::{self, Pool, PoolOptions},
@@ -170,7 +170,7 @@ impl Transport {
                 self.credentials.note_accepted(credential);
                 false
             }
-            Err(failure) => failure.kind == FailureKind::CertificateRefused,
+            Err(failure) => failure.kind == ReconcileFailureKind::CertificateRefused,
         };
         if was_refused {
             self.credentials.note_refused(credential);

@@ -5,7 +5,7 @@ use kubecache_store::{CallbackError, Object, ObjectKey};
 use serde::de::DeserializeOwned;
 
 use crate::{
-    ControllerError, ControllerErrorKind, Failure, LeaderElection, Requeue,
+    ControllerError, ControllerErrorKind, LeaderElection, ReconcileFailure, Requeue,
     internal::Input,
     job::{Handlers, OnDelete},
     queue::{Backoff, LONGEST_DELAY},
@@ -85,7 +85,7 @@ pub struct Controller<K> {
     reconciles: PhantomData<fn() -> K>,
 }
 
-type OnFailure = Box<dyn Fn(&Failure) + Send + Sync>;
+type OnFailure = Box<dyn Fn(&ReconcileFailure) + Send + Sync>;
 
 /// The controller's settings that do not depend on the reconciled type.
 pub(crate) struct ControllerSpec {
@@ -225,7 +225,7 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Controller<K> {
     }
 
     /// Calls `report` for each failure, besides logging it. It must not block.
-    pub fn on_failure(mut self, report: impl Fn(&Failure) + Send + Sync + 'static) -> Self {
+    pub fn on_failure(mut self, report: impl Fn(&ReconcileFailure) + Send + Sync + 'static) -> Self {
         self.spec.on_failure = Some(Box::new(report));
         self
     }

@@ -109,20 +109,23 @@ impl LeaderElection {
         self
     }
 
-    /// Sets the three durations of the protocol. Each must be shorter than the one before it.
-    ///
-    /// - `lease_duration`: how long standbys wait after the last renewal before they take over. Default:
-    ///   15 s.
-    /// - `renew_deadline`: how long the leader keeps acting without a successful renewal. Default: 10 s.
-    /// - `retry_period`: how often the leader renews, and standbys try to acquire. Default: 2 s.
-    pub fn timing(
-        mut self,
-        lease_duration: Duration,
-        renew_deadline: Duration,
-        retry_period: Duration,
-    ) -> Self {
-        (self.lease_duration, self.renew_deadline, self.retry_period) =
-            (lease_duration, renew_deadline, retry_period);
+    /// Sets how long standbys wait after the last renewal before they take over. It must be longer than the
+    /// [renew deadline](Self::renew_deadline). Default: 15 s.
+    pub fn lease_duration(mut self, duration: Duration) -> Self {
+        self.lease_duration = duration;
+        self
+    }
+
+    /// Sets how long the leader keeps acting without a successful renewal. It must be longer than the [retry
+    /// period](Self::retry_period). Default: 10 s.
+    pub fn renew_deadline(mut self, deadline: Duration) -> Self {
+        self.renew_deadline = deadline;
+        self
+    }
+
+    /// Sets how often the leader renews the Lease, and how often standbys try to acquire it. Default: 2 s.
+    pub fn retry_period(mut self, period: Duration) -> Self {
+        self.retry_period = period;
         self
     }
 

@@ -38,19 +38,19 @@ impl ControllerError {
 /// Other keys are not affected.
 #[derive(Debug)]
 #[non_exhaustive]
-pub struct Failure {
+pub struct ReconcileFailure {
     /// The object's namespace and name.
     pub key: ObjectKey,
     /// The class of failure.
-    pub kind: FailureKind,
+    pub kind: ReconcileFailureKind,
     /// The reconciler's own error, or one that says what happened.
     pub error: CallbackError,
 }
 
-/// The class of a [`Failure`].
+/// The class of a [`ReconcileFailure`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
-pub enum FailureKind {
+pub enum ReconcileFailureKind {
     /// The reconciler or the deletion handler returned an error. The key is retried with backoff.
     Error,
     /// The reconciler or the deletion handler panicked. The key is retried with backoff.
@@ -62,7 +62,7 @@ pub enum FailureKind {
     NotCaughtUp,
 }
 
-impl fmt::Display for Failure {
+impl fmt::Display for ReconcileFailure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mut text = format!("{}: {}", self.key, self.error);
         for source in

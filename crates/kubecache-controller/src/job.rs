@@ -11,7 +11,7 @@ use futures::{FutureExt, future::BoxFuture};
 use kubecache_store::{CallbackError, DecodeError, Object, ObjectKey, PartitionStatus};
 use tokio_util::sync::CancellationToken;
 
-use crate::{FailureKind, gate::state_change_times, internal::Input};
+use crate::{ReconcileFailureKind, gate::state_change_times, internal::Input};
 
 /// A reconciler's result, which says when to reconcile the object again even if nothing changes. It replaces
 /// any requeue that an earlier reconcile of the object asked for.
@@ -53,7 +53,7 @@ pub(crate) enum Outcome {
     /// The controller is shutting down, or a store changed its state during the job, so the key must pass the
     /// gate again.
     Interrupted,
-    Failed(FailureKind, CallbackError),
+    Failed(ReconcileFailureKind, CallbackError),
 }
 
 pub(crate) struct Job {
@@ -68,7 +68,7 @@ pub(crate) struct Job {
     pub(crate) shutdown: CancellationToken,
 }
 
-type Failed = (FailureKind, CallbackError);
+type Failed = (ReconcileFailureKind, CallbackError);
 
 impl Job {
     /// Handles the pending deletions, and then reconciles. A deletion that fails blocks neither the next one,
@@ -77,8 +77,9 @@ impl Job {
         let mut failed_deletion = None;
         if let Some(on_delete) = &self.handlers.on_delete {
             for last in std::mem::take(&mut self.deleted) {
-                let handling =
-                    async { on_delete(last.clone()).await.map_err(|error| (FailureKind::Error, error)) };
+                let handling = async {
+                    on_delete(last.clone()).await.map_err(|error| (ReconcileFailureKind::Error, error))
+                };
                 if let Err(failed) = guarded(handling).await {
                     failed_deletion = Some(failed);
                     self.deleted.push(last);
@@ -88,9 +89,8 @@ impl Job {
         match (guarded(self.reconcile()).await, failed_deletion) {
             // A failed deletion takes precedence over an ill-typed object, because only the deletion is
             // retried.
-            (Ok(_) | Err((FailureKind::IllTyped, _)), Some((kind, error))) | (Err((kind, error)), _) => {
-                Outcome::Failed(kind, error)
-            }
+            (Ok(_) | Err((ReconcileFailureKind::IllTyped, _)), Some((kind, error)))
+            | (Err((kind, error)), _) => Outcome::Failed(kind, error),
             (Ok(outcome), None) => outcome,
         }
     }
@@ -107,13 +107,13 @@ impl Job {
             Ok(Some(object)) => object,
             Ok(None) => return Ok(Outcome::Absent),
             Err(error) if primary.reader().get(namespace, self.key.name()).is_ok() => {
-                return Err((FailureKind::NotCaughtUp, error.into()));
+                return Err((ReconcileFailureKind::NotCaughtUp, error.into()));
             }
             // The namespace cannot be read. When it becomes readable again, the object arrives as an add.
             Err(_) => return Ok(Outcome::Absent),
         };
-        let mut reconciling =
-            (self.handlers.reconcile)(object).map_err(|error| (FailureKind::IllTyped, error.into()))?;
+        let mut reconciling = (self.handlers.reconcile)(object)
+            .map_err(|error| (ReconcileFailureKind::IllTyped, error.into()))?;
         // A reconcile can be suspended for a whole outage, in a request or a consistent read. By the time it
         // resumes, its object and that object's children may have been deleted, and it would create the
         // children again. So it is cancelled once its store has failed.
@@ -124,7 +124,7 @@ impl Job {
                 return Poll::Ready(Ok(Outcome::Interrupted));
             }
             let polled = reconciling.poll_unpin(context);
-            polled.map_ok(Outcome::Reconciled).map_err(|error| (FailureKind::Error, error))
+            polled.map_ok(Outcome::Reconciled).map_err(|error| (ReconcileFailureKind::Error, error))
         })
         .await
     }
@@ -145,6 +145,6 @@ fn has_failed_since(before: Option<&PartitionStatus>, input: &dyn Input, namespa
 
 async fn guarded<T>(work: impl Future<Output = Result<T, Failed>>) -> Result<T, Failed> {
     // Do not include the panic's message. It may quote a Secret, and the panic hook has already shown it.
-    let panicked = |_| Err((FailureKind::Panic, "the reconciler panicked".into()));
+    let panicked = |_| Err((ReconcileFailureKind::Panic, "the reconciler panicked".into()));
     AssertUnwindSafe(work).catch_unwind().await.unwrap_or_else(panicked)
 }

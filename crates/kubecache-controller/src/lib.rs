@@ -61,6 +61,6 @@ mod triggers;
 
 pub use builder::{Controller, Watched};
 pub use election::{LeaderElection, Leadership};
-pub use error::{ControllerError, ControllerErrorKind, Failure, FailureKind};
+pub use error::{ControllerError, ControllerErrorKind, ReconcileFailure, ReconcileFailureKind};
 pub use finalizer::{FinalizerError, FinalizerEvent, finalizer};
 pub use job::Requeue;

@@ -15,7 +15,7 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    ControllerError, ControllerErrorKind, Failure, FailureKind, LeaderElection, Leadership,
+    ControllerError, ControllerErrorKind, LeaderElection, Leadership, ReconcileFailure, ReconcileFailureKind,
     builder::ControllerSpec,
     gate::{Gate, state_change_times},
     internal::Input,
@@ -282,14 +282,14 @@ impl Runner<'_> {
             Outcome::Absent => Next::AwaitChange,
             Outcome::Interrupted => Next::After(Duration::ZERO),
             Outcome::Failed(kind, error) => {
-                self.report(&Failure { key: key.clone(), kind, error });
-                if kind == FailureKind::IllTyped { Next::AwaitChange } else { Next::BackOff }
+                self.report(&ReconcileFailure { key: key.clone(), kind, error });
+                if kind == ReconcileFailureKind::IllTyped { Next::AwaitChange } else { Next::BackOff }
             }
         };
         self.queue.finish(key, next, Instant::now());
     }
 
-    fn report(&self, failure: &Failure) {
+    fn report(&self, failure: &ReconcileFailure) {
         tracing::warn!(controller = self.spec.name, kind = ?failure.kind, %failure, "a reconcile failed");
         if let Some(report) = &self.spec.on_failure
             && std::panic::catch_unwind(AssertUnwindSafe(|| report(failure))).is_err()

@@ -72,7 +72,7 @@ pub enum Verb {
     /// Discovering which resources the server has.
     Discover,
     /// Asking which rights the user has in one namespace, with a SelfSubjectRulesReview.
-    Review,
+    RulesReview,
     /// Creating an object. Like the other writes, the cache never sends this on its own.
     Create,
     /// Replacing an object.
@@ -154,7 +154,7 @@ impl fmt::Display for Cause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let what = match (self.verb, self.code) {
             // The review succeeded and found no right, so "rules review failed" would be misleading.
-            (Some(Verb::Review), None) if self.kind == CauseKind::Forbidden => {
+            (Some(Verb::RulesReview), None) if self.kind == CauseKind::Forbidden => {
                 return f.write_str(&self.message);
             }
             (Some(verb), Some(code)) => format!("{verb} failed with {code}"),
@@ -175,7 +175,7 @@ impl fmt::Display for Verb {
             Self::List => "list",
             Self::Watch => "watch",
             Self::Discover => "discovery",
-            Self::Review => "rules review",
+            Self::RulesReview => "rules review",
             Self::Create => "create",
             Self::Update => "update",
             Self::Patch => "patch",

@@ -2,8 +2,8 @@
 
 use std::time::SystemTime;
 
-use crate::{Cause, CauseKind, Health, PartitionStatus, Progress, State, status::json::rfc3339};
-pub use crate::{identity::IdentityParts, text::short_line};
+use crate::{Cause, CauseKind, Health, PartitionStatus, Progress, State};
+pub use crate::{identity::IdentityParts, status::json::rfc3339, text::short_line};
 
 /// The health of objects from a state file, which were current at `saved_at`.
 pub fn health_of_saved(saved_at: SystemTime) -> Health {

@@ -155,6 +155,7 @@ impl EntryStatus {
 
     /// A partition that keeps the entry from settling. Prefers an overdue one, and then one with a recorded
     /// cause.
+    #[doc(hidden)]
     pub fn pending_partition(&self) -> Option<&PartitionStatus> {
         let pending = self.counted().filter(|partition| !partition.health.state().is_settled());
         pending
@@ -162,6 +163,7 @@ impl EntryStatus {
     }
 
     /// Whether the entry is still waiting for its tier to start.
+    #[doc(hidden)]
     pub fn is_waiting_for_tier(&self) -> bool {
         self.health().and_then(Health::cause).is_some_and(|cause| cause.kind() == CauseKind::WaitingForTier)
     }

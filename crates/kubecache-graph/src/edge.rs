@@ -2,6 +2,7 @@
 
 use std::{fmt, ops::Deref, sync::Arc};
 
+use kubecache_store::internal::{gaps_as_json, stale_as_json};
 use kubecache_store::{Health, Object, ReadError};
 use serde::{Serialize, Serializer, ser::SerializeStruct};
 
@@ -100,6 +101,7 @@ impl End {
 
     /// Adds the fields that an edge and a node of a subgraph have in common.
     fn serialize_into<S: SerializeStruct>(&self, mut fields: S) -> Result<S::Ok, S::Error> {
+        fields.serialize_field("group", self.group())?;
         fields.serialize_field("kind", self.kind())?;
         fields.serialize_field("namespace", self.namespace())?;
         fields.serialize_field("name", self.name())?;
@@ -111,9 +113,7 @@ impl End {
 /// Only its group, kind, namespace, name and state, and nothing of the object.
 impl Serialize for End {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut fields = serializer.serialize_struct("End", 5)?;
-        fields.serialize_field("group", self.group())?;
-        self.serialize_into(fields)
+        self.serialize_into(serializer.serialize_struct("End", 5)?)
     }
 }
 
@@ -144,7 +144,7 @@ impl Edge {
 
 impl Serialize for Edge {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut fields = serializer.serialize_struct("Edge", 6)?;
+        let mut fields = serializer.serialize_struct("Edge", 7)?;
         fields.serialize_field("relation", self.relation())?;
         fields.serialize_field("direction", &self.direction)?;
         self.end.serialize_into(fields)
@@ -152,7 +152,7 @@ impl Serialize for Edge {
 }
 
 /// The edges of one object, each once: those that go out first, and then by relation, group, kind, namespace and name. It
-/// dereferences to a slice of them, and serializes as `{"edges": […], "gaps": […]}`.
+/// dereferences to a slice of them, and serializes as `{"edges": […], "gaps": […], "stale": …}`.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Edges {
     pub(crate) edges: Vec<Edge>,
@@ -161,16 +161,19 @@ pub struct Edges {
 }
 
 /// How far an answer can be trusted.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Doubts {
-    #[serde(serialize_with = "as_texts")]
     pub(crate) gaps: Vec<ReadError>,
-    #[serde(skip)]
     pub(crate) stale: Option<Health>,
 }
 
-fn as_texts<S: Serializer>(gaps: &[ReadError], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(gaps.iter().map(ToString::to_string))
+impl Serialize for Doubts {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let mut fields = serializer.serialize_struct("Doubts", 2)?;
+        fields.serialize_field("gaps", &gaps_as_json(&self.gaps))?;
+        fields.serialize_field("stale", &stale_as_json(self.stale.as_ref()))?;
+        fields.end()
+    }
 }
 
 impl Doubts {

@@ -8,7 +8,7 @@
 //! use kubecache_store::{FakeStore, Object, Resource};
 //! use serde_json::json;
 //!
-//! let (relations, kind) = (Relations::built_in(), Resource::namespaced("v1", "Service", "services"));
+//! let (relations, kind) = (Relations::builtin(), Resource::namespaced("v1", "Service", "services"));
 //! let services = FakeStore::new(kind.clone()).with_indexes(relations.indexes_for(&kind))?;
 //! services.sync([json!({"metadata": {"namespace": "shop", "name": "web"}, "spec": {"selector": {"app": "web"}}})])?;
 //!

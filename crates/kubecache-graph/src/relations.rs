@@ -63,7 +63,7 @@ impl Relations {
     /// | `scale-target` | HorizontalPodAutoscalers | What they scale |
     /// | `role`, `service-account` | RoleBindings, ClusterRoleBindings | Roles or ClusterRoles, and ServiceAccounts |
     /// | `event` | Events | The objects that they are about |
-    pub fn built_in() -> Self {
+    pub fn builtin() -> Self {
         static BUILT_IN: LazyLock<Relations> =
             LazyLock::new(|| Relations(share_an_index("relations", built_in::referrers()).collect()));
         BUILT_IN.clone()

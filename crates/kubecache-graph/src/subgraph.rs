@@ -10,7 +10,8 @@ use serde::Serialize;
 
 use crate::{Direction, Edges, End, EndState, Graph, edge::Doubts, referrer::Referrer};
 
-/// A part of the graph. It serializes as `{"nodes": […], "links": […], "gaps": […]}`, with nothing of an object but its name.
+/// A part of the graph. It serializes as `{"nodes": […], "links": […], "gaps": […], "stale": …}`,
+/// which holds the names of objects and none of their content.
 #[derive(Clone, Debug, Serialize)]
 pub struct Subgraph {
     nodes: Vec<End>,

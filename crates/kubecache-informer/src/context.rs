@@ -23,7 +23,7 @@ use pacer::Pacer;
 pub(crate) use pacer::Purpose;
 pub(crate) use reviews::NamespaceReviews;
 use reviews::Reviews;
-use state_file::StateFileUsers;
+pub use state_file::StateFileUsers;
 pub use tasks::{Task, Tasks};
 
 use crate::plan::CandidateRules;

@@ -24,7 +24,7 @@ mod supervisor;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
-        context::{Answer, Context, Settings, SharedDiscovery, Task, Tasks},
+        context::{Answer, Context, Settings, SharedDiscovery, StateFileUsers, Task, Tasks},
         deleted::{DeletedObjects, Retention, Tombstone},
         informer::{BodyError, EntryInformer, Expectation, SavedLayout},
         listener::EntryTimer,

@@ -118,6 +118,7 @@ impl Discovery {
 
     /// The same, with each resource only in its preferred version.
     #[must_use]
+    #[doc(hidden)]
     pub fn preferred(&self) -> Self {
         Self {
             resources: each_kind_once(&self.resources).cloned().collect(),
@@ -127,6 +128,7 @@ impl Discovery {
     }
 
     /// The preferred version of `resource`, if it is served in any.
+    #[doc(hidden)]
     pub fn preferred_version_of(&self, resource: &Resource) -> Option<&ServedResource> {
         self.resources.iter().find(|served| {
             (served.resource.group(), served.resource.plural()) == (resource.group(), resource.plural())

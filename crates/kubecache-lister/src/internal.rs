@@ -11,7 +11,7 @@ use crate::{Discovery, ListLimiter, Lister, Reflector, ServedResource, Source};
 pub use crate::{
     discovery::{DiscoveryClient, names_a_version},
     limiter::SILENCE,
-    lister::{CatchUpRequest, CatchUps, has_reached},
+    lister::{CatchUpRequest, CatchUps, ServerColumn, ServerTable, TableRows, has_reached},
     request::name_selector_text,
     review::{NamespaceRules, RulesReviewer},
 };

@@ -20,7 +20,7 @@ mod source;
 pub use client::ClientSource;
 pub use discovery::{Discovery, ServedResource};
 pub use limiter::ListLimiter;
-pub use lister::{Lister, ServerColumn, ServerTable, TableRows};
+pub use lister::Lister;
 pub use options::{ListOptions, ListStrategy};
 pub use reflector::{Backoff, Reflector};
 pub use source::{Request, Response, Source};

@@ -82,7 +82,7 @@ impl RulesReviewer {
                 Some(rules)
             }
             Err(cause) => {
-                tracing::debug!(namespace, cause = %cause.with_verb(Verb::Review), "going on without a review");
+                tracing::debug!(namespace, cause = %cause.with_verb(Verb::RulesReview), "going on without a review");
                 if self.successes.load(Ordering::Relaxed) == successes_before {
                     *self.failed_at.lock() = Some(Instant::now());
                 }

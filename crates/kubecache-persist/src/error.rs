@@ -25,6 +25,8 @@ pub enum StateFileErrorKind {
     Newer,
     /// The file has no entry with that key.
     NoSuchEntry,
+    /// The file is sound, but an index or a relation that you asked for cannot be built on it.
+    InvalidSettings,
     /// The cache has no state file, is stopped, or has not heard from the server yet.
     NothingToSave,
     /// The operating system reported an error, such as a full disk or missing permissions.
@@ -100,4 +102,9 @@ pub fn nothing_to_save(reason: &str) -> StateFileError {
 pub fn unusable_entry(key: &str, problem: impl Display) -> StateFileError {
     let message = format_args!("`{key}` cannot be loaded from the state file ({problem}); save it again");
     StateFileError::new(StateFileErrorKind::Damaged, message)
+}
+
+/// The error for settings that do not fit a sound file. `problem` names the setting and the remedy.
+pub fn invalid_settings(problem: impl Display) -> StateFileError {
+    StateFileError::new(StateFileErrorKind::InvalidSettings, problem)
 }

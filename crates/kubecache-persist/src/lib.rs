@@ -56,7 +56,7 @@ pub use state_file::StateFile;
 pub mod internal {
     pub use crate::{
         contents::{Contents, EntryContents},
-        error::{nothing_to_save, unusable_entry},
+        error::{invalid_settings, nothing_to_save, unusable_entry},
         frames::with_right_checksums,
         records::{EntryRecord, HeaderRecord, KindRecord, PartitionState, ResourceRecord, SelectionRecord},
         saved::{SavedEntry, SavedPartition, parts_of, read_bytes},

@@ -23,6 +23,7 @@ pub trait Backend: Debug + Send + Sync + 'static {
 
     /// Returns the API versions, such as `metrics.k8s.io/v1beta1`, that are registered in the cluster but
     /// whose discovery fails.
+    #[doc(hidden)]
     fn broken_versions(&self) -> Vec<String> {
         Vec::new()
     }
@@ -45,6 +46,7 @@ pub trait Backend: Debug + Send + Sync + 'static {
     ///
     /// # Errors
     /// If there is no response. The default implementation always fails.
+    #[doc(hidden)]
     async fn pass_on(&self, request: Request) -> Result<Response, Cause> {
         let _ = request;
         Err(Cause::new(CauseKind::Unsupported, "there is no server to pass it on to"))
@@ -68,18 +70,21 @@ pub trait ServedStore: Debug + Send + Sync + 'static {
 
     /// Whether objects that arrive from now on are stored as protobuf. Only then can a watch be served as
     /// protobuf.
+    #[doc(hidden)]
     fn stores_protobuf(&self) -> bool {
         false
     }
 
     /// Whether this field, spelt as in a field selector, may differ between the stored objects and the
     /// cluster's. Requests that select by such a field are refused.
+    #[doc(hidden)]
     fn alters(&self, field: &str) -> bool {
         let _ = field;
         false
     }
 
     /// Returns the columns for `Table` responses. With `None`, the store is not served as a `Table`.
+    #[doc(hidden)]
     async fn columns(&self) -> Option<Arc<dyn PrinterColumns>> {
         None
     }

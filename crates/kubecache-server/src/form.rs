@@ -8,7 +8,7 @@ use kubecache_codec::{Encoding, ObjectType, RawObject, server};
 use kubecache_store::{Collection, Object, internal::Block};
 use serde_json::{Value, json};
 
-use crate::{PrinterColumns, ReplyBody, answering::Answering, read::Read, refusal::Refusal, reply};
+use crate::{ReplyBody, answering::Answering, backend::PrinterColumns, read::Read, refusal::Refusal, reply};
 
 const META: &str = "meta.k8s.io/v1";
 

@@ -82,7 +82,7 @@ mod server;
 mod target;
 mod watch;
 
-pub use backend::{Backend, PrinterColumns, ServedStore};
+pub use backend::{Backend, ServedStore};
 pub use reply::ReplyBody;
 pub use server::ApiServer;
 
@@ -90,6 +90,7 @@ pub use server::ApiServer;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::{
+        backend::PrinterColumns,
         discovery::Groups,
         fields::is_selectable,
         form::watch_frame,

@@ -121,7 +121,7 @@ impl ApiServer {
 
     /// Adds the real server's URL to the error message that a write gets. Writes are still refused, not
     /// forwarded.
-    pub fn send_writes_to(self, url: &str) -> Self {
+    pub fn real_server_url(self, url: &str) -> Self {
         Self { real_server: Some(url.into()), ..self }
     }
 

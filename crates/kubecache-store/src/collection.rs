@@ -94,6 +94,7 @@ impl Collection {
     /// Like [`with_metadata_only`](Self::with_metadata_only), but these fields are held too. If there are any,
     /// objects arrive whole and are cut down.
     #[must_use]
+    #[doc(hidden)]
     pub fn with_metadata_and(mut self, kept_fields: Vec<FieldPath>) -> Self {
         let object_type = if kept_fields.is_empty() { ObjectType::metadata_only } else { ObjectType::new };
         self.object_type = object_type(self.resource.api_version(), self.resource.kind());
@@ -150,6 +151,7 @@ impl Collection {
     }
 
     /// The fields that a metadata-only collection holds beside the metadata.
+    #[doc(hidden)]
     pub fn kept_fields(&self) -> &[FieldPath] {
         &self.kept_fields
     }

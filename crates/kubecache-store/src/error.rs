@@ -143,6 +143,7 @@ impl ReadError {
     }
 
     /// What is asked for may be in another shard than the one that `collection` holds. `None` if it is not sharded.
+    #[doc(hidden)]
     pub fn of_shard(collection: &Collection) -> Option<Self> {
         let problem = format!(
             "only shard {} is watched, and this may be in another; ask the readers of the others",

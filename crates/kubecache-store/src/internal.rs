@@ -23,6 +23,7 @@ use crate::{
     tables::IndexId,
 };
 pub use crate::{
+    answer_json::{gaps_as_json, stale_as_json},
     entry::{EntryStore, EntryView, PartitionSet, PastCounters, Rearrangement},
     listing::worst_partition_gap,
     packer::{Block, BlockReader},

@@ -23,6 +23,7 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
+mod answer_json;
 mod change;
 mod collection;
 mod coverage;
@@ -56,7 +57,7 @@ pub use fake::FakeStore;
 pub use field_selector::FieldSelector;
 pub use filter::Filter;
 pub use index::{Index, IndexError, IndexKey};
-pub use kubecache_codec::{FieldPath, PathError, PathMismatch, Trim};
+pub use kubecache_codec::{FieldPath, PathError, Trim};
 pub use kubecache_diagnostics::{Health, PartitionStatus, Resource, State};
 pub use listing::Listing;
 pub use object::{

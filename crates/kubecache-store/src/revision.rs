@@ -14,7 +14,9 @@ use std::{
 ///
 /// It is not a resourceVersion, and means nothing to another cache or process. It converts to and from a
 /// number below 2⁵³, so that a front end can hand it back.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
+)]
 pub struct Revision(u64);
 
 impl From<u64> for Revision {

@@ -18,6 +18,7 @@ pub trait Informer: Debug + Send + Sync + 'static {
     fn mark_overdue(&self);
 
     /// Called when the informer has to wait for its tier. This may race with [`start`](Self::start).
+    #[doc(hidden)]
     fn mark_waiting(&self) {}
 
     /// Outside the compatibility promise. A cache's own informers answer this in constant time, because the

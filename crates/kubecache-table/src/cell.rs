@@ -12,7 +12,7 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-pub use quantity::Quantity;
+pub use quantity::ParsedQuantity;
 use serde::{Serialize, Serializer};
 pub use text::jsonpath_text;
 pub(crate) use text::{parse_age, parse_time};
@@ -34,7 +34,7 @@ pub enum Cell<'a> {
     /// True or false.
     Boolean(bool),
     /// A Kubernetes quantity, such as `900Mi` or `250m`.
-    Quantity(Quantity<'a>),
+    Quantity(ParsedQuantity<'a>),
     /// A moment that prints as the time since then, such as `5m`. The youngest comes first.
     Age(SystemTime),
     /// A moment that prints as a date and time. The earliest comes first.
@@ -42,7 +42,12 @@ pub enum Cell<'a> {
     /// A fixed length of time, such as the duration of a finished job.
     Duration(Duration),
     /// How often a pod's containers have restarted, and when they last did. It compares by the count.
-    Restarts(i64, SystemTime),
+    Restarts {
+        /// The number of restarts.
+        count: i64,
+        /// The time of the last restart.
+        last: SystemTime,
+    },
 }
 
 impl Cell<'_> {
@@ -58,7 +63,7 @@ impl Cell<'_> {
             Self::Age(time) => Cell::Age(time),
             Self::Time(time) => Cell::Time(time),
             Self::Duration(duration) => Cell::Duration(duration),
-            Self::Restarts(count, last) => Cell::Restarts(count, last),
+            Self::Restarts { count, last } => Cell::Restarts { count, last },
         }
     }
 
@@ -76,7 +81,7 @@ impl Cell<'_> {
             Self::Age(time) => text::age(*time, now).into(),
             Self::Time(time) => text::time(*time).into(),
             Self::Duration(duration) => text::duration(*duration).into(),
-            Self::Restarts(count, last) => format!("{count} ({} ago)", text::age(*last, now)).into(),
+            Self::Restarts { count, last } => format!("{count} ({} ago)", text::age(*last, now)).into(),
         }
     }
 
@@ -108,7 +113,7 @@ impl Serialize for Cell<'_> {
         match self {
             Self::Empty => serializer.serialize_none(),
             Self::Text(text) => serializer.serialize_str(text),
-            Self::Integer(number) | Self::Restarts(number, _) => serializer.serialize_i64(*number),
+            Self::Integer(number) | Self::Restarts { count: number, .. } => serializer.serialize_i64(*number),
             Self::Number(number) => serializer.serialize_f64(*number),
             Self::Boolean(truth) => serializer.serialize_bool(*truth),
             Self::Quantity(quantity) => serializer.serialize_str(quantity.text()),
@@ -136,7 +141,7 @@ cell_from! {
     i64 => Integer,
     f64 => Number,
     bool => Boolean,
-    Quantity<'a> => Quantity,
+    ParsedQuantity<'a> => Quantity,
     Duration => Duration,
 }
 

@@ -7,10 +7,10 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{
-    Cell, Quantity,
+    Cell, ParsedQuantity,
     built_in::PodSummary,
+    cell::jsonpath_text,
     cell::{parse_age, parse_time},
-    jsonpath_text,
 };
 
 /// The type of a column's cells. It determines how a value at a path is parsed, and how the text in a filter
@@ -37,6 +37,7 @@ pub enum ColumnType {
 
 impl ColumnType {
     /// Parses `text` as a cell of this type. `None` if it is not valid for the type.
+    #[doc(hidden)]
     pub fn parse(self, text: &str) -> Option<Cell<'static>> {
         match self {
             Self::Text => Some(text.to_owned().into()),
@@ -45,7 +46,7 @@ impl ColumnType {
                 Err(_) => text.parse().ok().filter(|number: &f64| number.is_finite()).map(Cell::Number),
             },
             Self::Boolean => text.to_lowercase().parse().ok().map(Cell::Boolean),
-            Self::Quantity => Quantity::parse(text.to_owned()).map(Cell::Quantity),
+            Self::Quantity => ParsedQuantity::parse(text.to_owned()).map(Cell::Quantity),
             Self::Age => parse_time(text).map(Cell::Age).or_else(|| parse_age(text).map(Cell::Duration)),
             Self::Time => parse_time(text).map(Cell::Time),
         }
@@ -79,7 +80,7 @@ pub(crate) enum Source {
 ///
 /// let priority = Column::from_path("Priority", ColumnType::Integer, "spec.priority")?;
 /// let columns = Columns::of(&pods.reader().collection()).with([priority]);
-/// let page = Table::of_reader(pods.reader(), columns).rows().list()?;
+/// let page = Table::from_reader(pods.reader(), columns).rows().list()?;
 /// assert_eq!(page[0].cell("Priority"), Some(1000.into()));
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```

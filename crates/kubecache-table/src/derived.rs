@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeSet, fmt, ops::Deref, sync::Arc};
 
-use futures::{Stream, StreamExt, future::BoxFuture};
+use futures::future::BoxFuture;
 use kubecache_store::{
     CallbackError, Coverage, Health, Object, ReadError, Revision, StoreReader, internal::worst_partition_gap,
 };
@@ -88,7 +88,7 @@ impl<R: Send + Sync + 'static> RowMaker for Closure<R> {
 /// # use serde_json::json;
 /// # let pods = FakeStore::new(Resource::namespaced("v1", "Pod", "pods"));
 ///
-/// let nodes = Derived::of_reader(pods.reader(), |pod: &Object| {
+/// let nodes = Derived::from_reader(pods.reader(), |pod: &Object| {
 ///     Ok(pod.field("spec.nodeName")?.ok_or("it is not scheduled")?)
 /// });
 /// assert_eq!(nodes.list().unwrap_err().kind(), ReadErrorKind::Loading);
@@ -113,7 +113,7 @@ pub struct Derived<R: Send + Sync + 'static>(pub(crate) Arc<Engine<Closure<R>>>)
 impl<R: Send + Sync + 'static> Derived<R> {
     /// Derives rows from any reader, such as a frozen or fake store. There is no background task: each read
     /// first updates the rows on the caller's thread.
-    pub fn of_reader<K>(
+    pub fn from_reader<K>(
         reader: Arc<dyn StoreReader>,
         make: impl Fn(&Object<K>) -> Result<R, CallbackError> + Send + Sync + 'static,
     ) -> Self {
@@ -132,19 +132,6 @@ impl<R: Send + Sync + 'static> Derived<R> {
     /// or if the store has no revisions.
     pub fn revision(&self) -> Option<Revision> {
         self.0.revision()
-    }
-
-    /// Returns a stream that yields once at the start, and then whenever rows or states have changed since it
-    /// was last polled. It ends when the cache stops. If the store is not live, or is restricted, it ends at
-    /// once.
-    pub fn changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<R> {
-        let mut changes = self.0.changes();
-        changes.iter_mut().for_each(|changes| changes.mark_changed());
-        let next = |changes: Option<tokio::sync::watch::Receiver<_>>| async move {
-            let mut changes = changes?;
-            changes.changed().await.ok().map(|()| ((), Some(changes)))
-        };
-        futures::stream::unfold(changes, next).boxed()
     }
 
     /// Returns the row of one object, or `None` if the object is known not to exist. Cluster-scoped kinds
@@ -233,6 +220,17 @@ pub struct DerivedRows<R> {
     revision: Option<Revision>,
     gaps: Vec<ReadError>,
     extent: CoverageAndStaleness,
+}
+
+impl<R> Clone for DerivedRows<R> {
+    fn clone(&self) -> Self {
+        Self {
+            rows: self.rows.clone(),
+            revision: self.revision,
+            gaps: self.gaps.clone(),
+            extent: self.extent.clone(),
+        }
+    }
 }
 
 impl<R> DerivedRows<R> {

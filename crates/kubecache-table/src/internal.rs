@@ -7,6 +7,7 @@ use kubecache_store::{CallbackError, Object, StoreReader};
 
 use crate::{Column, Columns, Derived, Table, column::Source, derived::Closure, engine::Engine};
 pub use crate::{
+    cell::jsonpath_text,
     engine::{LiveStore, RestrictedStore},
     page::json::{definition, served_cell},
 };

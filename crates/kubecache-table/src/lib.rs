@@ -18,7 +18,7 @@
 //! })))?;
 //!
 //! // Cells sort by value, so 900Mi comes before 1Gi.
-//! let table = Table::of_reader(claims.reader(), Columns::of(&claims.reader().collection()));
+//! let table = Table::from_reader(claims.reader(), Columns::of(&claims.reader().collection()));
 //! let page = table.rows().sort_by("Capacity").list()?;
 //! assert_eq!(page[0].object().name(), "small");
 //! # Ok::<(), Box<dyn std::error::Error>>(())
@@ -40,7 +40,7 @@ mod query;
 mod row;
 mod table;
 
-pub use cell::{Cell, Quantity, jsonpath_text};
+pub use cell::{Cell, ParsedQuantity};
 pub use column::{Column, ColumnType};
 pub use columns::Columns;
 pub use derived::{Derived, DerivedRow, DerivedRows};

@@ -85,6 +85,7 @@ impl<'a> IntoIterator for &'a Page {
 
 /// The result of [`TableQuery::count_by`](crate::TableQuery::count_by): the number of rows with each value of
 /// a column, the most frequent first. It dereferences to a slice of values with their counts.
+#[derive(Clone)]
 pub struct Counts {
     pub(crate) counts: Vec<(Cell<'static>, usize)>,
     pub(crate) gaps: Vec<ReadError>,

@@ -24,7 +24,7 @@ use crate::{Cell, Columns, Counts, Page, engine::Engine};
 /// # pods.sync([("db-0", "n1"), ("web-9", "n1"), ("web-10", "n2")].map(|(name, node)| serde_json::json!({
 /// #     "metadata": {"namespace": "shop", "name": name}, "spec": {"nodeName": node},
 /// # })))?;
-/// # let table = Table::of_reader(pods.reader(), Columns::of(&pods.reader().collection()));
+/// # let table = Table::from_reader(pods.reader(), Columns::of(&pods.reader().collection()));
 ///
 /// // The table has the pods db-0 and web-9 on node n1, and web-10 on n2.
 /// let page = table.rows().search("web").sort_by_desc("Name").limit(1).list()?;

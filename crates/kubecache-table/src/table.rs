@@ -18,7 +18,7 @@ use crate::{
 ///
 /// let namespaces = FakeStore::new(Resource::cluster_scoped("v1", "Namespace", "namespaces"));
 /// namespaces.sync([json!({"metadata": {"name": "shop"}, "status": {"phase": "Active"}})])?;
-/// let table = Table::of_reader(namespaces.reader(), Columns::of(&namespaces.reader().collection()));
+/// let table = Table::from_reader(namespaces.reader(), Columns::of(&namespaces.reader().collection()));
 ///
 /// let page = table.rows().list()?;
 /// assert_eq!(Vec::from_iter(page.columns().iter().map(|it| it.name())), ["Name", "Status", "Age"]);
@@ -39,7 +39,7 @@ pub struct Table(pub(crate) Arc<Engine<Columns>>);
 impl Table {
     /// Creates a table over any reader, such as a frozen or fake store. There is no background task: each
     /// read first updates the rows on the caller's thread.
-    pub fn of_reader(reader: Arc<dyn StoreReader>, columns: Columns) -> Self {
+    pub fn from_reader(reader: Arc<dyn StoreReader>, columns: Columns) -> Self {
         columns.warn_of_paths_never_found(reader.collection().resource());
         Self(Engine::on_each_read(reader, columns))
     }

@@ -39,7 +39,7 @@ use crate::Served;
 /// - Writes are affected only if you call [`writes`](Self::writes), or pass a write verb to
 ///   [`verb`](Self::verb).
 /// - A SelfSubjectRulesReview reports what the faults deny. It is not itself denied, and does not count
-///   towards [`times`](Self::times), unless the fault names [`Verb::Review`].
+///   towards [`times`](Self::times), unless the fault names [`Verb::RulesReview`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Fault {
@@ -271,7 +271,7 @@ impl Fault {
     }
 
     pub(crate) fn applies_to(&self, request: &Served) -> bool {
-        if request.verb == Verb::Review
+        if request.verb == Verb::RulesReview
             && self.verb.is_none()
             && (self.is_lasting_denial() || self.times.is_some())
         {

@@ -138,15 +138,15 @@ impl CacheBuilder {
     }
 
     /// Sets how long a kind stays watched after its last [handle](Cache::open) is dropped. Default: 5 min.
-    pub fn idle_timeout(mut self, timeout: Duration) -> Self {
+    pub fn close_idle_kinds_after(mut self, timeout: Duration) -> Self {
         self.on_demand.idle_timeout = timeout;
         self
     }
 
     /// Sets how many kinds [`Cache::open`] may watch at once. At the limit, opening another kind stops the
     /// one that has been idle for longest, and fails if none is idle. Default: 64.
-    pub fn max_open(mut self, kinds: NonZeroUsize) -> Self {
-        self.on_demand.max_open = kinds.get();
+    pub fn max_open_kinds(mut self, kinds: NonZeroUsize) -> Self {
+        self.on_demand.max_open_kinds = kinds.get();
         self
     }
 
@@ -257,6 +257,7 @@ impl CacheBuilder {
     /// Sets how long the server may work on a write through the [cached client](Cache::cached_client). After
     /// a write whose outcome is unknown, consistent reads in its namespace wait this long, because the write
     /// may still take effect. Default: 30 s.
+    #[cfg(feature = "cached-client")]
     pub fn write_timeout(mut self, timeout: Duration) -> Self {
         self.write_timeout = timeout;
         self

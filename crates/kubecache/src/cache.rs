@@ -5,12 +5,7 @@ mod entries;
 mod open;
 mod waits;
 
-use std::{
-    collections::HashMap,
-    fmt,
-    sync::{Arc, OnceLock},
-    time::Duration,
-};
+use std::{collections::HashMap, fmt, sync::Arc, time::Duration};
 
 pub(crate) use all_kinds::AllKinds;
 use kube_client::Client;
@@ -80,10 +75,12 @@ pub(crate) struct Shared {
     pub(crate) defaults: EntryDefaults,
     pub(crate) orchestrator: Orchestrator,
     pub(crate) client: Option<Arc<ClientSource>>,
+    #[cfg_attr(not(feature = "cached-client"), expect(dead_code))]
     pub(crate) write_timeout: Duration,
     /// Answers the reads of all cached clients of this cache, so that they share paged lists and watch
     /// history.
-    pub(crate) cached_reads: OnceLock<kubecache_server::ApiServer>,
+    #[cfg(feature = "cached-client")]
+    pub(crate) cached_reads: std::sync::OnceLock<kubecache_server::ApiServer>,
     running: RwLock<bool>,
     stores: RwLock<Stores>,
     /// Held while an entry is added or removed. It is reentrant because an observer of that change may itself
@@ -131,7 +128,8 @@ impl Cache {
             orchestrator,
             client,
             write_timeout,
-            cached_reads: OnceLock::new(),
+            #[cfg(feature = "cached-client")]
+            cached_reads: Default::default(),
             running,
             stores,
             changing,

@@ -38,7 +38,7 @@ pub enum SetupErrorKind {
     UnknownKind,
     /// Discovery has failed. Trying again may help.
     DiscoveryFailed,
-    /// As many kinds are open and in use as `max_open` allows.
+    /// As many kinds are open and in use as `max_open_kinds` allows.
     TooManyOpen,
 }
 

@@ -14,7 +14,7 @@
 //! api.apply(json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata("tls")}))?;
 //! api.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata("web"), "spec": spec}))?;
 //!
-//! let relations = Relations::built_in();
+//! let relations = Relations::builtin();
 //! let cache = Cache::builder(api.client()).related_kinds(&relations).relations(relations).build()?;
 //! cache.start();
 //! cache.all_synced().await?;
@@ -83,7 +83,7 @@ impl Stores {
     /// owns.
     pub fn relations(&self) -> Graph {
         let relations =
-            self.iter().find_map(|store| store.relations.clone()).unwrap_or_else(Relations::built_in);
+            self.iter().find_map(|store| store.relations.clone()).unwrap_or_else(Relations::builtin);
         Graph::new(&relations, self.iter().map(|store| store.reader().clone()))
     }
 }

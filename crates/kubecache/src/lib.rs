@@ -102,7 +102,8 @@
 //! |---|---|
 //! | `connect` | `connect`: a client that reaches whatever kubectl does, on rustls |
 //! | `config` | `Config`: entries from a YAML or JSON file |
-//! | `controller` | `controller`: a work queue, a runner and leader election for operators |
+//! | `cached-client` | `Cache::cached_client`: a kube client that reads from the cache, and records its writes |
+//! | `controller` | `controller`: a work queue, a runner and leader election for operators; and `cached-client` |
 //! | `table` | `table`: live, sorted tables with kubectl's columns, and rows of your own type |
 //! | `graph` | `graph`: who uses what, as relations between objects |
 //! | `persist` | `persist`: warm starts from a state file, and reading one offline |
@@ -113,6 +114,7 @@
 
 mod builder;
 mod cache;
+#[cfg(feature = "cached-client")]
 mod cached_client;
 mod catalogue;
 #[cfg(feature = "config")]
@@ -133,6 +135,7 @@ pub mod runtime;
 mod scope;
 mod selector;
 mod self_writes;
+#[cfg(feature = "cached-client")]
 mod served_entry;
 #[cfg(feature = "server")]
 pub mod server;
@@ -148,15 +151,15 @@ pub use entry::Entry;
 pub use error::{SetupError, SetupErrorKind};
 pub use kind::{Kind, ObjectExt, resource_of};
 #[cfg(feature = "connect")]
-pub use kubecache_connect::{Connect, ConnectError, ConnectErrorKind, connect};
+pub use kubecache_connect::{Connect, ConnectError, ConnectErrorKind, Identity, connect};
 pub use kubecache_diagnostics::{Cause, CauseKind, Health, Resource, State, Status, Tier, Verb};
 pub use kubecache_fanout::Notice;
 pub use kubecache_lister::{Discovery, ListOptions, ListStrategy, ServedResource};
 pub use kubecache_store::{
     CallbackError, Change, Collection, Coverage, DecodeError, DecodeErrorKind, DeleteReason, FieldPath,
     FieldSelector, Index, IndexError, IndexKey, InvalidObject, Labels, Listing, Object, ObjectKey, Operation,
-    Operator, OwnerRef, PathError, PathMismatch, ReadError, ReadErrorKind, Revision, Selector, SelectorError,
-    Shard, ShardBy, ShardError, Transform,
+    Operator, OwnerRef, PathError, ReadError, ReadErrorKind, Revision, Selector, SelectorError, Shard,
+    ShardBy, ShardError, Transform,
 };
 pub use kubecache_sync::{Wait, WaitError, WaitErrorKind};
 pub use query::Query;
@@ -164,7 +167,7 @@ pub use restricted::{Restricted, Rights};
 pub use scope::Scope;
 pub use selector::IntoSelector;
 pub use self_writes::SelfWritesExt;
-pub use store::{Barrier, CatchUp, CaughtUp, FetchError, Lookup, Sighting, Store, WithDeleted};
+pub use store::{Barrier, CatchUp, CaughtUp, FetchError, Lookup, MaybeDeleted, Store, WithDeleted};
 pub use stores::{Owned, Stores};
 pub use unique::{Unique, UniqueError, UniqueWatcher};
 
@@ -214,8 +217,8 @@ pub mod changes {
 #[cfg(feature = "controller")]
 pub mod controller {
     pub use kubecache_controller::{
-        Controller, ControllerError, ControllerErrorKind, Failure, FailureKind, FinalizerError,
-        FinalizerEvent, LeaderElection, Leadership, Requeue, Watched, finalizer,
+        Controller, ControllerError, ControllerErrorKind, FinalizerError, FinalizerEvent, LeaderElection,
+        Leadership, ReconcileFailure, ReconcileFailureKind, Requeue, Watched, finalizer,
     };
 }
 
@@ -224,7 +227,7 @@ pub mod controller {
 pub mod table {
     pub use kubecache_table::{
         Cell, Column, ColumnType, Columns, Comparison, Counts, Derived, DerivedRow, DerivedRows, Follow,
-        Page, Quantity, Row, Table, TableQuery, jsonpath_text,
+        Page, ParsedQuantity, Row, Table, TableQuery,
     };
 }
 

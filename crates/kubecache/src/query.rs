@@ -1,12 +1,11 @@
 use std::{fmt, marker::PhantomData};
 
-use k8s_openapi::api::core::v1::Service;
 use kubecache_store::{Filter, internal::namespaces_of};
 use serde_json::Value;
 
 use crate::{
-    IndexKey, IntoSelector, Listing, Object, ObjectKey, ReadError, ReadErrorKind, Selector, SelectorError,
-    Store, WaitError, store::cannot_wait_for_writes,
+    IndexKey, IntoSelector, Listing, Object, ObjectKey, ReadError, ReadErrorKind, SelectorError, Store,
+    WaitError, store::cannot_wait_for_writes,
 };
 
 /// A query of one store, answered from its indexes. Get one from [`Store::query`]. An object must meet all
@@ -87,14 +86,6 @@ impl<K> Query<K> {
     pub fn labels(mut self, selector: impl IntoSelector) -> Self {
         self.filter = self.filter.and_then(|filter| Ok(filter.labels(selector.into_selector()?)));
         self
-    }
-
-    /// Keeps only the pods that `service` selects in its namespace. A Service without a selector selects
-    /// none.
-    pub fn selected_by(mut self, service: &Service) -> Self {
-        let labels = Selector::of_service(service.spec.iter().flat_map(|spec| &spec.selector).flatten());
-        self.filter = self.filter.and_then(|filter| Ok(filter.labels(labels?)));
-        self.namespace(service.metadata.namespace.as_deref().unwrap_or_default())
     }
 
     /// Keeps only the objects whose fields match, as in `status.phase=Running,spec.nodeName!=node-1`. Any

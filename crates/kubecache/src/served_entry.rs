@@ -73,7 +73,7 @@ impl ServedStore for ServedEntry {
     }
 
     #[cfg(feature = "server")]
-    async fn columns(&self) -> Option<Arc<dyn kubecache_server::PrinterColumns>> {
+    async fn columns(&self) -> Option<Arc<dyn kubecache_server::internal::PrinterColumns>> {
         self.columns.as_ref()?.of(self.store.live_entry()?).await
     }
 }

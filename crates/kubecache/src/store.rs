@@ -16,7 +16,7 @@ use std::{fmt, marker::PhantomData, sync::Arc};
 
 pub use barrier::Barrier;
 pub use catch_up::{CatchUp, CaughtUp};
-pub use deleted::{Sighting, WithDeleted};
+pub use deleted::{MaybeDeleted, WithDeleted};
 pub use fetch::FetchError;
 use kubecache_fanout::{Hub, Subscribe};
 use kubecache_informer::internal::EntryInformer;

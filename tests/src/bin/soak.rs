@@ -50,7 +50,7 @@ async fn main() -> Result<()> {
     let cache = Cache::builder(client)
         .builtin_kinds()
         .entry(Entry::named("configmaps").keep_deleted(Duration::MAX).deleted_budget(DELETED_BUDGET))
-        .relations(Relations::built_in())
+        .relations(Relations::builtin())
         .list_options(options)
         .decode_budget(1 << 20)
         .name("soak")

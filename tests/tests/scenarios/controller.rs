@@ -6,7 +6,7 @@ use k8s_openapi::api::core::v1::{ConfigMap, Pod, Secret};
 use kube_client::ResourceExt;
 use kubecache::{
     Cache, Entry, ObjectKey, Resource, Scope, Verb,
-    controller::{Controller, ControllerError, ControllerErrorKind, FailureKind, Requeue},
+    controller::{Controller, ControllerError, ControllerErrorKind, ReconcileFailureKind, Requeue},
 };
 use kubecache_testkit::Fault;
 use kubecache_tests::custom;
@@ -181,7 +181,7 @@ async fn a_late_crd_is_awaited_and_ill_typed_objects_fail_alone_and_can_be_heard
             std::future::ready(anyhow::Ok(()))
         })
         .on_failure(move |failure| {
-            failures.note(format!("{} {}", failure.key, failure.kind == FailureKind::IllTyped))
+            failures.note(format!("{} {}", failure.key, failure.kind == ReconcileFailureKind::IllTyped))
         });
     let reconcile = async |widget: Arc<Widget>, calls: Arc<Calls>| {
         calls.note(widget.name_any());

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use kubecache::{Entry, Index, Object, ReadError, ReadErrorKind, Rights, Scope, Sighting, State};
+use kubecache::{Entry, Index, MaybeDeleted, Object, ReadError, ReadErrorKind, Rights, Scope, State};
 use kubecache_testkit::Fault;
 
 use crate::support::*;
@@ -13,9 +13,9 @@ fn keeping() -> Entry {
     maps().keep_deleted(MINUTE).index("app", ["data.app"])
 }
 
-fn told(found: Result<impl IntoIterator<Item = Sighting>, ReadError>) -> Vec<String> {
+fn told(found: Result<impl IntoIterator<Item = MaybeDeleted>, ReadError>) -> Vec<String> {
     let describe =
-        |it: Sighting| format!("{}{}", it.object.key(), if it.is_deleted() { " deleted" } else { "" });
+        |it: MaybeDeleted| format!("{}{}", it.object.key(), if it.is_deleted() { " deleted" } else { "" });
     found.unwrap().into_iter().map(describe).collect()
 }
 

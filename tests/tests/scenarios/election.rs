@@ -87,8 +87,10 @@ async fn a_lease_that_another_has_taken_is_lost_at_the_next_renewal() -> Outcome
     leadership.release().await;
     assert_eq!(lease(&api)["spec"]["holderIdentity"], "y");
 
-    let hasty =
-        candidate(&api, "x").timing(Duration::from_secs(5), Duration::from_secs(5), Duration::from_secs(1));
+    let hasty = candidate(&api, "x")
+        .lease_duration(Duration::from_secs(5))
+        .renew_deadline(Duration::from_secs(5))
+        .retry_period(Duration::from_secs(1));
     assert_eq!(hasty.acquire().await.unwrap_err().kind(), ControllerErrorKind::Invalid);
     Ok(())
 }

@@ -101,12 +101,12 @@ async fn a_named_namespace_whose_list_fails_once_does_not_wait_for_the_discovere
 #[tokio::test(start_paused = true)]
 async fn reviews_that_are_throttled_are_sent_again_and_not_replaced_by_lists() {
     let tenant = Tenant::among(300, &GRANTED);
-    tenant.api.inject(Fault::status(429).verb(Verb::Review).times(8));
+    tenant.api.inject(Fault::status(429).verb(Verb::RulesReview).times(8));
     let (cache, _) =
         start(tenant.builder(Reviews::Right).builtin_kinds().scope(Scope::widest_allowed(GRANTED)));
     cache.settled().await.unwrap();
     let requests = tenant.api.take_requests();
-    assert_eq!(requests.iter().filter(|request| request.verb == Verb::Review).count(), 295 + 8);
+    assert_eq!(requests.iter().filter(|request| request.verb == Verb::RulesReview).count(), 295 + 8);
     assert!(requests.iter().filter(|request| is_in_discovered(request)).count() < 500);
 }
 

@@ -128,7 +128,7 @@ async fn every_call_takes_every_spelling() -> Outcome {
 async fn an_opened_kind_ends_after_its_last_handle_has_been_gone_for_the_idle_time() -> Outcome {
     let api = api_with_widgets();
     api.inject(Fault::delay(Duration::from_secs(2)).kind("widgets").verb(Verb::List));
-    let (cache, _) = synced(builder(&api).idle_timeout(Duration::from_secs(60))).await;
+    let (cache, _) = synced(builder(&api).close_idle_kinds_after(Duration::from_secs(60))).await;
     let (first, second) = tokio::try_join!(cache.open("wi"), cache.open("Widget"))?;
     assert_eq!((first.state(), cache.status().phase), (State::Loading, Phase::Complete));
     assert_eq!(entry_keys(&cache), ["configmaps", WIDGETS]);
@@ -158,7 +158,7 @@ async fn an_opened_kind_ends_after_its_last_handle_has_been_gone_for_the_idle_ti
 
 #[tokio::test(start_paused = true)]
 async fn at_the_cap_the_longest_idle_kind_makes_room_and_one_in_use_never_does() -> Outcome {
-    let (cache, _) = synced(builder(&api_with(THREE)).max_open(NonZeroUsize::new(2).unwrap())).await;
+    let (cache, _) = synced(builder(&api_with(THREE)).max_open_kinds(NonZeroUsize::new(2).unwrap())).await;
     let (pods, jobs) = (cache.open("po").await?, cache.open("jobs").await?);
     assert_eq!(cache.open("svc").await.unwrap_err().kind(), SetupErrorKind::TooManyOpen);
     drop(jobs);
@@ -175,7 +175,7 @@ async fn at_the_cap_the_longest_idle_kind_makes_room_and_one_in_use_never_does()
 #[tokio::test(start_paused = true)]
 async fn a_thousand_openings_leave_no_task_watch_or_entry() -> Outcome {
     let api = api_with_widgets();
-    let (cache, _) = synced(builder(&api).idle_timeout(Duration::from_secs(1))).await;
+    let (cache, _) = synced(builder(&api).close_idle_kinds_after(Duration::from_secs(1))).await;
     cache.kinds().await?;
     let tasks = || tokio::runtime::Handle::current().metrics().num_alive_tasks();
     let before = tasks();

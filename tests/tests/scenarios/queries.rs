@@ -76,13 +76,14 @@ async fn a_query_by_fields_pages_counts_and_names_what_it_cannot_read() -> Outco
 }
 
 #[test]
-fn a_service_selects_in_its_namespace_and_nothing_without_a_selector() -> Outcome {
+fn a_service_selects_nothing_without_a_selector() -> Outcome {
     let fake = Entry::of::<Pod>().fake_store()?;
     fake.sync(pods().into_iter().chain([pod("a", "elsewhere", "two")]))?;
     let selected = |spec: Value| {
-        let service: Service =
-            serde_json::from_value(json!({"metadata": {"namespace": "b"}, "spec": spec})).unwrap();
-        names(Store::<Pod>::from_reader(fake.reader()).query().selected_by(&service))
+        let service: Service = serde_json::from_value(json!({"spec": spec})).unwrap();
+        let selector =
+            kubecache::Selector::of_service(service.spec.and_then(|spec| spec.selector).unwrap_or_default());
+        names(Store::<Pod>::from_reader(fake.reader()).query().namespace("b").labels(selector.unwrap()))
     };
     assert_eq!(
         [json!({"selector": {"app": "two"}}), json!({"selector": {}}), json!({})].map(selected),

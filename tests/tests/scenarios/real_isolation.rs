@@ -25,7 +25,7 @@ async fn a_review_settles_what_rbac_denies_and_a_later_grant_shows_by_itself() -
     assert_eq!(Vec::from_iter(store.list()?.coverage().namespaces.clone()), ["reviewed-yes"]);
     let is_by_review = |notice: &kubecache::Notice| {
         matches!(notice, kubecache::Notice::State(state) if state.namespace() == Some("reviewed-later")
-            && state.health().cause().is_some_and(|cause| cause.verb() == Some(Verb::Review)))
+            && state.health().cause().is_some_and(|cause| cause.verb() == Some(Verb::RulesReview)))
     };
     assert_eq!(denials.drain().filter(is_by_review).count(), 2);
 

@@ -48,7 +48,7 @@ fn shop() -> FakeApi {
 }
 
 pub(crate) fn relating(client: kube_client::Client) -> CacheBuilder {
-    Cache::builder(client).related_kinds(&Relations::built_in()).relations(Relations::built_in())
+    Cache::builder(client).related_kinds(&Relations::builtin()).relations(Relations::builtin())
 }
 
 fn object(cache: &Cache, kind: &str, name: &str) -> Object {
@@ -141,7 +141,7 @@ fn every_field_of_a_pod_spec_that_names_a_secret_or_a_config_map_is_an_edge() ->
     let mut strings = Vec::new();
     string_paths(&table, "v1.PodSpec", Vec::new(), &mut strings);
 
-    let (graph, mut checked) = (Graph::new(&Relations::built_in(), []), 0);
+    let (graph, mut checked) = (Graph::new(&Relations::builtin(), []), 0);
     for (path, message) in strings {
         let text = path.join(".").to_lowercase();
         let kind = match () {
@@ -214,7 +214,7 @@ async fn nothing_uses_this_secret_is_never_a_guess() -> Outcome {
     );
     let the_28 = || Cache::builder(api.client()).builtin_kinds();
     assert_eq!(
-        unused(the_28().relations(Relations::built_in())).await,
+        unused(the_28().relations(Relations::builtin())).await,
         ["replicationcontrollers", "podtemplates"].map(|kind| (kind.into(), ReadErrorKind::KindNotWatched))
     );
     assert!(unused(the_28()).await.contains(&pods(ReadErrorKind::UnknownIndex)[0]));
@@ -289,7 +289,7 @@ async fn a_walk_ends_at_its_depth_and_survives_a_cycle() -> Outcome {
             node("", "Service", "shop", "fallback", "missing"), node("", "Service", "shop", "web", "found"),
         ],
         "links": [{"from": 0, "to": 1, "relation": "ingress-class"}, {"from": 0, "to": 2, "relation": "service"}, {"from": 0, "to": 3, "relation": "service"}],
-        "gaps": [],
+        "gaps": [], "stale": null,
     });
     assert_eq!(serde_json::to_value(walk)?, expected);
     Ok(())

@@ -413,6 +413,8 @@ async fn an_offline_cache_knows_only_what_the_file_covers() -> Outcome {
     api.unserve("ingresses");
     disk.save(builder(&api).entry(Entry::named("ingresses").optional()).scope(Scope::namespaces(["a", "b"])))
         .await;
+    let misspelt = Cache::offline(SavedState::read(disk.path())?).indexes_of(maps().index("app", ["data["]));
+    assert_eq!(misspelt.load().await.unwrap_err().kind(), StateFileErrorKind::InvalidSettings);
     let cache = Cache::offline(SavedState::read(disk.path())?)
         .indexes_of(maps().index("app", ["data.app"]))
         .load()

@@ -20,7 +20,7 @@ pub async fn sync(task: &Task) -> Result<(Cache, Figures)> {
         Some("whole") => options.strategy = ListStrategy::Whole,
         Some("streaming") => options.strategy = ListStrategy::Streaming,
         Some("json") => options.protobuf = false,
-        Some("relations") => builder = builder.relations(Relations::built_in()),
+        Some("relations") => builder = builder.relations(Relations::builtin()),
         Some("unlimited") => builder = builder.decode_budget(usize::MAX),
         _ => {}
     }

@@ -2,7 +2,8 @@
 
 use std::str::FromStr;
 
-use kubecache::{FieldPath, Object, table::jsonpath_text};
+use kubecache::{FieldPath, Object};
+use kubecache_table::internal::jsonpath_text;
 use serde_json::Value;
 
 use crate::Failure;

@@ -8,7 +8,7 @@ use kubecache::{
     table::{Cell, ColumnType, Columns, Row},
 };
 use kubecache_lister::internal::name_selector_text;
-use kubecache_lister::{ServerTable, TableRows};
+use kubecache_lister::internal::{ServerTable, TableRows};
 use serde_json::Value;
 
 use super::{Found, custom_columns::go_text};

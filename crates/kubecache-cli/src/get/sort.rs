@@ -3,7 +3,7 @@
 
 use kubecache::{
     DecodeErrorKind, FieldPath, Object,
-    table::{Cell, Quantity},
+    table::{Cell, ParsedQuantity},
 };
 use serde_json::Value;
 
@@ -74,10 +74,10 @@ pub(super) fn cells_at_path<'o>(
 /// match kubectl, each string is replaced by its rank in byte order.
 fn cells(values: &[Value]) -> Vec<Cell<'static>> {
     let mut texts: Vec<_> = values.iter().filter_map(Value::as_str).collect();
-    let are_quantities = texts.iter().all(|&text| Quantity::parse(text).is_some());
+    let are_quantities = texts.iter().all(|&text| ParsedQuantity::parse(text).is_some());
     texts.sort_unstable();
     let cell = |value: &Value| match value {
-        Value::String(text) if are_quantities => Quantity::parse(text.clone()).into(),
+        Value::String(text) if are_quantities => ParsedQuantity::parse(text.clone()).into(),
         Value::String(text) => texts.partition_point(|other| *other < text.as_str()).into(),
         Value::Number(number) => number.as_i64().map_or(number.as_f64().into(), Cell::Integer),
         other => other.as_bool().into(),

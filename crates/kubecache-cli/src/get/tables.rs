@@ -164,7 +164,7 @@ fn counts<'s>(sheets: impl Iterator<Item = &'s Sheet>, column: &str) -> Result<V
         for cell in sheet.column(column)? {
             let text = match &cell {
                 Cell::Empty => "<none>".into(),
-                Cell::Restarts(count, _) => count.to_string(),
+                Cell::Restarts { count, .. } => count.to_string(),
                 other => first_line(other.text_at(now).into()),
             };
             by_text.entry(text).or_insert((0, cell)).0 += 1;

@@ -2,7 +2,8 @@
 
 use std::str::FromStr;
 
-use kubecache::{FieldPath, table::jsonpath_text};
+use kubecache::FieldPath;
+use kubecache_table::internal::jsonpath_text;
 use serde_json::Value;
 
 const MOST_NESTED_RANGES: usize = 16;

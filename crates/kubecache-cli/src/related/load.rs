@@ -56,7 +56,7 @@ pub(super) async fn from_state_file(
     name: &str,
     common: &Common,
 ) -> Result<(Object, (Cache, Edges)), Failure> {
-    let saved = SavedCluster::load(path, common, Some(Relations::built_in())).await?;
+    let saved = SavedCluster::load(path, common, Some(Relations::builtin())).await?;
     let [store] = <[Store; 1]>::try_from(saved.stores_named(kind)?).map_err(|_| no_single_kind(kind))?;
     check_one_namespace(store.collection().resource(), common)?;
     check_namespaces(&store, std::slice::from_ref(&saved.namespace))?;
@@ -90,7 +90,7 @@ pub(super) async fn edges(
     common: &Common,
     session: &Session<'_>,
 ) -> Result<(Cache, Edges), Failure> {
-    let (relations, own_kind) = (Relations::built_in(), object.collection().resource());
+    let (relations, own_kind) = (Relations::builtin(), object.collection().resource());
     let anywhere = Scope::widest_allowed(
         common.fallback_namespaces.iter().map(String::as_str).chain([session.namespace()]),
     );

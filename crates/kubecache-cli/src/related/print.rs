@@ -1,4 +1,4 @@
-//! Edges as a table, and for Graphviz.
+//! Edges as a table, as JSON, and for Graphviz.
 
 use std::io::{self, Write};
 
@@ -7,8 +7,21 @@ use kubecache::{
     diagnostics::printable,
     graph::{Direction, Edge, Edges, EndState},
 };
+use serde_json::json;
 
 use crate::output;
+
+pub(super) fn json(out: &mut impl Write, edges: &Edges) -> io::Result<()> {
+    let as_json = |edge: &Edge| {
+        let end = edge.end();
+        json!({
+            "relation": edge.relation(), "direction": edge.direction(),
+            "kind": end.kind(), "namespace": end.namespace(), "name": end.name(), "state": end.state(),
+        })
+    };
+    let gaps = Vec::from_iter(edges.gaps().iter().map(ToString::to_string));
+    output::pretty_json(out, &json!({"edges": Vec::from_iter(edges.iter().map(as_json)), "gaps": gaps}))
+}
 
 pub(super) fn table(out: &mut impl Write, edges: &Edges) -> io::Result<()> {
     let row = |edge: &Edge| {

@@ -12,7 +12,7 @@ use prometheus_client::{
     },
 };
 
-use crate::{FailureKind, job::Outcome, queue::WorkQueue};
+use crate::{ReconcileFailureKind, job::Outcome, queue::WorkQueue};
 
 type Labels = Vec<(&'static str, String)>;
 type Histograms = Family<Labels, Histogram>;
@@ -142,8 +142,8 @@ impl Metrics {
             Outcome::Reconciled(_) => (success, false),
             Outcome::Failed(kind, _) => {
                 self.errors.inc();
-                self.panics.inc_by((*kind == FailureKind::Panic).into());
-                (error, *kind != FailureKind::IllTyped)
+                self.panics.inc_by((*kind == ReconcileFailureKind::Panic).into());
+                (error, *kind != ReconcileFailureKind::IllTyped)
             }
         };
         result.inc();

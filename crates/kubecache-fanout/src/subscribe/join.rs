@@ -36,8 +36,14 @@ pub enum RevisionError {
     },
     /// The revision is not from this cache; it may be from before a restart. A restricted view returns this
     /// for every revision.
-    #[error("revision {0} is not one of this cache's; read again and start from there, on a live store")]
-    Unknown(Revision),
+    #[error(
+        "revision {revision} is not one of this cache's; read again and start from there, on a live store"
+    )]
+    #[non_exhaustive]
+    Unknown {
+        /// The revision that was asked for.
+        revision: Revision,
+    },
 }
 
 impl Options {
@@ -71,7 +77,7 @@ impl Options {
 
     pub(super) fn join_after(self, revision: Revision) -> Result<Reader, RevisionError> {
         if self.viewer.is_some() || !self.hub.knows(revision) {
-            return Err(RevisionError::Unknown(revision));
+            return Err(RevisionError::Unknown { revision });
         }
         // Declare the feed before the guard, so that it is dropped after it: dropping a feed locks the
         // registry.

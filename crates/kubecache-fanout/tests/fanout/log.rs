@@ -126,7 +126,9 @@ fn a_subscription_starts_after_a_revision_while_the_log_reaches_back_to_it() {
         "{expired}"
     );
     let future = Revision::from(u64::MAX);
-    assert_eq!(rig.hub.subscribe().start_after(future).unwrap_err(), RevisionError::Unknown(future));
+    assert!(
+        matches!(rig.hub.subscribe().start_after(future), Err(RevisionError::Unknown { revision, .. }) if revision == future)
+    );
 }
 
 #[test]
@@ -314,5 +316,7 @@ fn a_revision_from_before_a_restart_is_refused() {
     std::thread::sleep(Duration::from_millis(1));
     let restarted = Rig::new();
     (0..9).for_each(|_| restarted.put("a", "web"));
-    assert_eq!(restarted.hub.subscribe().start_after(old).unwrap_err(), RevisionError::Unknown(old));
+    assert!(
+        matches!(restarted.hub.subscribe().start_after(old), Err(RevisionError::Unknown { revision, .. }) if revision == old)
+    );
 }

@@ -53,7 +53,7 @@ impl CandidateNamespace {
         if is_denied {
             let cause =
                 Cause::new(CauseKind::Forbidden, "a rules review finds no rule that allows listing it")
-                    .with_verb(Verb::Review);
+                    .with_verb(Verb::RulesReview);
             partition.set_health(Health::new(State::Forbidden, Some(cause)));
         }
     }

@@ -93,6 +93,7 @@ impl Lister {
     ///
     /// # Errors
     /// Why a request failed. Nothing is retried.
+    #[doc(hidden)]
     pub async fn server_table(
         &self,
         namespace: Option<&str>,

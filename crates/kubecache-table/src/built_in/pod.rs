@@ -12,7 +12,7 @@ use crate::{Cell, Column, ColumnType, cell::parse_time, column::Source};
 pub(super) fn columns() -> Vec<Column> {
     let text = |name, cell| Column::new(name, ColumnType::Text, Source::Pod(cell));
     let restarts = Source::Pod(|pod| match pod.restarts {
-        Restarts { count: count @ 1.., last: Some(last) } => Cell::Restarts(count, last),
+        Restarts { count: count @ 1.., last: Some(last) } => Cell::Restarts { count, last },
         Restarts { count, .. } => count.into(),
     });
     vec![

@@ -7,7 +7,7 @@ use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 use super::{Field, UNSET, age, is_terminating, joined, name, text, typed};
-use crate::{Cell, Column, ColumnType, Quantity};
+use crate::{Cell, Column, ColumnType, ParsedQuantity};
 
 /// The keys of a ConfigMap or Secret. The values may be large or secret, so they are never copied.
 #[derive(Deserialize)]
@@ -59,7 +59,7 @@ fn volume_mode() -> Column {
 
 /// `part` is a volume's spec, or a claim's status.
 fn capacity(part: &Value) -> Cell<'_> {
-    Quantity::parse(part["capacity"]["storage"].as_str().unwrap_or("0")).into()
+    ParsedQuantity::parse(part["capacity"]["storage"].as_str().unwrap_or("0")).into()
 }
 
 fn access_modes(part: &Value) -> Cell<'_> {

@@ -5,7 +5,10 @@ use serde_json::Value;
 use super::{
     Field, NONE, UNSET, age, integer, is_terminating, joined, label_selector, labels, name, text, typed,
 };
-use crate::{Cell, Column, ColumnType, cell::parse_time, jsonpath_text};
+use crate::{
+    Cell, Column, ColumnType,
+    cell::{jsonpath_text, parse_time},
+};
 
 /// The spec that has the pod template and its selector. A CronJob's is that of its jobs.
 fn workload_spec(object: &Value) -> &Value {

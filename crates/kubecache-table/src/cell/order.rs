@@ -25,7 +25,7 @@ impl Cell<'_> {
         match self {
             Self::Empty => Class::Empty,
             Self::Boolean(_) => Class::Boolean,
-            Self::Integer(_) | Self::Number(_) | Self::Quantity(_) | Self::Restarts(..) => Class::Number,
+            Self::Integer(_) | Self::Number(_) | Self::Quantity(_) | Self::Restarts { .. } => Class::Number,
             Self::Duration(_) => Class::Duration,
             Self::Age(_) => Class::Age,
             Self::Time(_) => Class::Time,
@@ -39,7 +39,7 @@ impl Cell<'_> {
         // Adding zero turns -0 into 0.
         let of_float = |number: f64| (number + 0.0, number as i64);
         match self {
-            Self::Integer(number) | Self::Restarts(number, _) => Some((*number as f64, *number)),
+            Self::Integer(number) | Self::Restarts { count: number, .. } => Some((*number as f64, *number)),
             Self::Number(number) => Some(of_float(*number)),
             Self::Quantity(quantity) => Some(of_float(quantity.value())),
             _ => None,
@@ -112,16 +112,16 @@ mod tests {
     use std::time::{Duration, SystemTime};
 
     use super::*;
-    use crate::{Quantity, cell::abbreviation::Abbreviation};
+    use crate::{ParsedQuantity, cell::abbreviation::Abbreviation};
 
     #[test]
     fn cells_sort_by_what_they_mean_and_their_abbreviations_agree() {
-        let quantity = |text| Cell::Quantity(Quantity::parse(text).unwrap());
+        let quantity = |text| Cell::Quantity(ParsedQuantity::parse(text).unwrap());
         let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
         let mut sorted =
             vec![Cell::Empty, false.into(), true.into(), (-1).into(), quantity("250m"), 0.5.into()];
         sorted.extend([
-            Cell::Restarts(9, at(1)),
+            Cell::Restarts { count: 9, last: at(1) },
             10.into(),
             quantity("900Mi"),
             quantity("1G"),

@@ -6,7 +6,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use super::{Cell, Quantity};
+use super::{Cell, ParsedQuantity};
 
 const MORE: u8 = 0x40;
 
@@ -63,7 +63,7 @@ impl Packer {
             Cell::Integer(number) => self.numbers([INTEGER, *number as u64]),
             Cell::Number(number) => self.numbers([NUMBER, number.to_bits()]),
             Cell::Boolean(truth) => self.numbers([BOOLEAN, u64::from(*truth)]),
-            Cell::Quantity(Quantity { text, value }) => {
+            Cell::Quantity(ParsedQuantity { text, value }) => {
                 self.numbers([QUANTITY, value.to_bits(), text.len() as u64])
             }
             Cell::Age(time) => self.numbers([AGE, to_microseconds(*time)]),
@@ -71,7 +71,7 @@ impl Packer {
             Cell::Duration(length) => {
                 self.numbers([DURATION, length.as_micros().try_into().unwrap_or(u64::MAX)])
             }
-            Cell::Restarts(count, last) => self.numbers([RESTARTS, *count as u64, to_microseconds(*last)]),
+            Cell::Restarts { count, last } => self.numbers([RESTARTS, *count as u64, to_microseconds(*last)]),
         }
         self.0.push_str(cell.searched_text().unwrap_or_default());
     }
@@ -133,13 +133,16 @@ impl<'a> Iterator for Unpacker<'a> {
             INTEGER => Cell::Integer(self.number() as i64),
             NUMBER => Cell::Number(f64::from_bits(self.number())),
             BOOLEAN => Cell::Boolean(self.number() != 0),
-            QUANTITY => {
-                Cell::Quantity(Quantity { value: f64::from_bits(self.number()), text: self.text().into() })
-            }
+            QUANTITY => Cell::Quantity(ParsedQuantity {
+                value: f64::from_bits(self.number()),
+                text: self.text().into(),
+            }),
             AGE => Cell::Age(from_microseconds(self.number())),
             TIME => Cell::Time(from_microseconds(self.number())),
             DURATION => Cell::Duration(Duration::from_micros(self.number())),
-            RESTARTS => Cell::Restarts(self.number() as i64, from_microseconds(self.number())),
+            RESTARTS => {
+                Cell::Restarts { count: self.number() as i64, last: from_microseconds(self.number()) }
+            }
             _ => Cell::Empty,
         })
     }
@@ -173,9 +176,9 @@ mod tests {
             i64::MIN.into(),
             f64::NEG_INFINITY.into(),
             true.into(),
-            Quantity::parse("1Gi").into(),
+            ParsedQuantity::parse("1Gi").into(),
             Cell::Age(before_1970),
-            Cell::Restarts(64, before_1970),
+            Cell::Restarts { count: 64, last: before_1970 },
             Cell::Time(SystemTime::UNIX_EPOCH),
             Duration::from_secs(90).into(),
             "".into(),

@@ -2,12 +2,12 @@ use std::borrow::Cow;
 
 /// A Kubernetes quantity, such as `900Mi`, `250m` or `1e3`: its text, and the number that it stands for.
 #[derive(Clone, Debug)]
-pub struct Quantity<'a> {
+pub struct ParsedQuantity<'a> {
     pub(super) text: Cow<'a, str>,
     pub(super) value: f64,
 }
 
-impl<'a> Quantity<'a> {
+impl<'a> ParsedQuantity<'a> {
     /// Parses a quantity. `None` if the text is not one.
     pub fn parse(text: impl Into<Cow<'a, str>>) -> Option<Self> {
         let text = text.into();
@@ -36,8 +36,8 @@ impl<'a> Quantity<'a> {
         self.value
     }
 
-    pub(super) fn into_owned(self) -> Quantity<'static> {
-        Quantity { text: self.text.into_owned().into(), value: self.value }
+    pub(super) fn into_owned(self) -> ParsedQuantity<'static> {
+        ParsedQuantity { text: self.text.into_owned().into(), value: self.value }
     }
 }
 
@@ -47,7 +47,7 @@ mod tests {
 
     #[test]
     fn every_form_of_quantity_has_its_value() {
-        let value = |text| Quantity::parse(text).map(|quantity| quantity.value());
+        let value = |text| ParsedQuantity::parse(text).map(|quantity| quantity.value());
         assert_eq!(
             ["100m", "1.5Ki", "2E", "2E3", "-3k", ".5"].map(value),
             [0.1, 1536.0, 2e18, 2000.0, -3000.0, 0.5].map(Some)

@@ -3,7 +3,11 @@
 use kubecache_store::{FieldPath, PathError};
 use serde_json::Value;
 
-use crate::{Cell, Column, ColumnType, cell::parse_time, column::Source, jsonpath_text};
+use crate::{
+    Cell, Column, ColumnType,
+    cell::{jsonpath_text, parse_time},
+    column::Source,
+};
 
 pub(super) fn column(definition: &Value) -> Result<Column, PathError> {
     let text = |field: &str| definition[field].as_str().unwrap_or_default();

@@ -2,7 +2,10 @@
 
 use std::time::SystemTime;
 
-use kubecache_store::ReadError;
+use kubecache_store::{
+    ReadError,
+    internal::{gaps_as_json, stale_as_json},
+};
 use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
@@ -14,7 +17,7 @@ use crate::{Cell, Column, ColumnType, Counts, Page, Row, cell::is_whole, engine:
 impl Serialize for Page {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let column = |column: &Column| json!({"name": column.name(), "type": column.column_type(), "wide": column.is_wide()});
-        let mut page = trust(&self.extent, &self.gaps);
+        let mut page = completeness(&self.extent, &self.gaps);
         page["columns"] = self.columns().iter().map(column).collect();
         page["whyColumnsAreIncomplete"] = self.why_columns_are_incomplete().into();
         page["rows"] = json!(self.rows);
@@ -41,25 +44,25 @@ impl Serialize for Row {
 /// `gaps` as for a [`Page`].
 impl Serialize for Counts {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut counts = trust(&self.extent, &self.gaps);
+        let mut counts = completeness(&self.extent, &self.gaps);
         counts["counts"] =
             self.iter().map(|(value, count)| json!({"value": value, "count": count})).collect();
         counts.serialize(serializer)
     }
 }
 
-fn trust(CoverageAndStaleness { coverage, stale }: &CoverageAndStaleness, gaps: &[ReadError]) -> Value {
-    let gap = |gap: &ReadError| json!({"state": gap.state(), "namespace": gap.namespace(), "object": gap.object(), "message": gap.to_string()});
+fn completeness(
+    CoverageAndStaleness { coverage, stale }: &CoverageAndStaleness,
+    gaps: &[ReadError],
+) -> Value {
     json!({
         "coverage": {
             "clusterWide": coverage.cluster_wide, "namespaces": coverage.namespaces,
             "denied": coverage.denied, "skipped": coverage.skipped,
             "shard": coverage.shard.map(|shard| json!({"index": shard.index(), "count": shard.count(), "by": shard.by().to_string()})),
         },
-        "stale": stale.as_ref().map(|stale| {
-            json!({"since": Cell::Time(stale.since()), "cause": stale.cause().map(ToString::to_string)})
-        }),
-        "gaps": Value::from_iter(gaps.iter().map(gap)),
+        "stale": stale_as_json(stale.as_ref()),
+        "gaps": gaps_as_json(gaps),
     })
 }
 

@@ -59,7 +59,7 @@ pub(super) fn counts(query: &TableQuery, column: &str) -> Result<Counts, ReadErr
     gaps.extend(resolved.failures());
     let (slot, _) = resolved.find_column(column)?;
     let value = |cell: Cell<'_>| match cell {
-        Cell::Restarts(count, _) => Cell::Integer(count),
+        Cell::Restarts { count, .. } => Cell::Integer(count),
         other => other.into_owned(),
     };
     let mut counts = Vec::new();

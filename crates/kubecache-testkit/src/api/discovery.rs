@@ -20,7 +20,10 @@ pub(super) fn document(server: &Server, target: &Target, request: &Served) -> Re
     }
     let is_aggregated = server.minor_version >= 27 && request.accept.contains("as=APIGroupDiscoveryList");
     match request.uri.split('?').next().unwrap_or_default().trim_end_matches('/') {
-        "/version" => Ok(json!({"major": "1", "minor": "34", "gitVersion": "v1.34.0-fake"})),
+        "/version" => {
+            let minor = server.minor_version;
+            Ok(json!({"major": "1", "minor": minor.to_string(), "gitVersion": format!("v1.{minor}.0-fake")}))
+        }
         root @ ("/api" | "/apis") => Ok(groups.root(root == "/api", is_aggregated)),
         _ => {
             groups.resources(&target.api_version).ok_or_else(|| Cause::from_status(404, "404 page not found"))

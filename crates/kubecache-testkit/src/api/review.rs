@@ -11,7 +11,7 @@ pub(super) const PATH: &str = "/apis/authorization.k8s.io/v1/selfsubjectrulesrev
 impl FakeApi {
     pub(super) async fn review(&self, namespace: &str) -> Result<Response, Cause> {
         let request = Served {
-            verb: Verb::Review,
+            verb: Verb::RulesReview,
             kind: "selfsubjectrulesreviews".into(),
             namespace: Some(namespace.into()),
             uri: PATH.into(),

@@ -64,10 +64,6 @@ impl FakeApi {
         if server.broken_versions.contains(&target.api_version) {
             return Ok(encode::error(&Cause::from_status(503, "service unavailable"), ErrorBody::Text, ""));
         }
-        if request.uri == "/version" {
-            let version = serde_json::json!({"major": "1", "minor": server.minor_version.to_string()});
-            return Ok(encode::whole(200, Encoding::Json.media_type(), version.to_string()));
-        }
         if request.verb == Verb::Discover {
             return Ok(encode::whole(
                 200,

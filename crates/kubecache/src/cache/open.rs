@@ -24,7 +24,7 @@ type Refine = dyn Fn(&Resource, Entry) -> Entry + Send + Sync;
 #[derive(Clone)]
 pub(crate) struct OnDemand {
     pub(crate) idle_timeout: Duration,
-    pub(crate) max_open: usize,
+    pub(crate) max_open_kinds: usize,
     pub(crate) refine: Option<Arc<Refine>>,
     pub(crate) all_kinds: AllKinds,
 }
@@ -83,11 +83,11 @@ impl Cache {
     /// ```
     ///
     /// An entry that is created this way is removed once it has had no handle for the [idle
-    /// timeout](crate::CacheBuilder::idle_timeout), unless it is passed to [`add`](Self::add) in the
+    /// timeout](crate::CacheBuilder::close_idle_kinds_after), unless it is passed to [`add`](Self::add) in the
     /// meantime. It belongs to the background tier, so it does not change the cache's start-up phase.
     ///
     /// # Errors
-    /// If the server has no such kind, discovery fails, [too many](crate::CacheBuilder::max_open) kinds are
+    /// If the server has no such kind, discovery fails, [too many](crate::CacheBuilder::max_open_kinds) kinds are
     /// in use, or the cache was shut down.
     pub async fn open(&self, name: &str) -> Result<OpenStore, SetupError> {
         let resource = self.kind_to_open(name).await?;
@@ -165,21 +165,22 @@ impl Cache {
         Ok(self.insert(spec))
     }
 
-    /// If `max_open` has been reached, removes the entry that has been idle for longest.
+    /// If `max_open_kinds` has been reached, removes the entry that has been idle for longest.
     fn make_room(&self) -> Result<(), SetupError> {
         let transient = self.0.transient.lock();
         let usages = transient.iter().map(|(key, transient)| (key, *transient.usage.borrow()));
         let opened: Vec<_> = usages.filter(|(_, usage)| !usage.is_discovered).collect();
-        let max_open = self.0.on_demand.max_open;
-        if opened.len() < max_open {
+        let max_open_kinds = self.0.on_demand.max_open_kinds;
+        if opened.len() < max_open_kinds {
             return Ok(());
         }
         let idle = opened.iter().filter(|(_, usage)| usage.is_idle());
         let longest_idle =
             idle.min_by_key(|(key, usage)| (usage.last_used, *key)).map(|&(key, _)| key.clone());
         drop(transient);
-        let problem =
-            format!("{max_open} kinds are open and in use; drop the handles of one, or raise `max_open`");
+        let problem = format!(
+            "{max_open_kinds} kinds are open and in use; drop the handles of one, or raise `max_open_kinds`"
+        );
         self.remove(&longest_idle.ok_or_else(|| SetupError::new(SetupErrorKind::TooManyOpen, problem))?)
     }
 
@@ -268,7 +269,7 @@ impl Default for OnDemand {
     fn default() -> Self {
         Self {
             idle_timeout: Duration::from_secs(300),
-            max_open: 64,
+            max_open_kinds: 64,
             refine: None,
             all_kinds: AllKinds::default(),
         }
@@ -279,7 +280,7 @@ impl fmt::Debug for OnDemand {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("OnDemand")
             .field("idle_timeout", &self.idle_timeout)
-            .field("max_open", &self.max_open)
+            .field("max_open_kinds", &self.max_open_kinds)
             .field("all_kinds", &self.all_kinds)
             .finish_non_exhaustive()
     }

@@ -5,7 +5,7 @@ use std::{num::NonZeroUsize, sync::Arc};
 use async_trait::async_trait;
 use kubecache_informer::internal::{ResourceRef, Selection};
 use kubecache_lister::{Request, Response, Source};
-use kubecache_persist::internal::{PartitionState, SavedEntry, parts_of, unusable_entry};
+use kubecache_persist::internal::{PartitionState, SavedEntry, invalid_settings, parts_of, unusable_entry};
 use kubecache_store::StoreWriter;
 
 use super::{SavedState, StateFileError, describe::discovery_of, restore::fill};
@@ -60,6 +60,7 @@ impl Offline {
     }
 
     /// Returns the kinds that the server had when the file was saved, without loading any object.
+    #[doc(hidden)]
     pub fn kinds(self) -> Discovery {
         let (header, saved) = parts_of(self.saved);
         kinds(discovery_of(&header.kinds), &saved).preferred()
@@ -76,17 +77,18 @@ impl Offline {
         builder.offline_kinds = Some(Arc::new(kinds(discovery_of(&header.kinds), &saved)));
         #[cfg(feature = "graph")]
         let builder = self.relations.into_iter().fold(builder, crate::CacheBuilder::relations);
-        let cache = builder.build().map_err(|error| unusable_entry("*", error))?;
+        let cache = builder.build().map_err(invalid_settings)?;
         let mut loads = Vec::new();
         for saved in saved {
             let key = saved.record.key.clone();
             let Some(mut entry) = entry_for(&saved)? else { continue };
+            // Check the entry before it gets the caller's indexes, so that an error blames the right party.
+            cache.0.defaults.spec_of(entry.clone()).map_err(|error| unusable_entry(&key, error))?;
             for indexed in self.indexed.iter().filter(|indexed| indexed.key == key) {
                 entry.indexes.extend(indexed.indexes.iter().cloned());
                 entry.problem = entry.problem.or(indexed.problem.clone());
             }
-            let store =
-                cache.insert(cache.0.defaults.spec_of(entry).map_err(|error| unusable_entry(&key, error))?);
+            let store = cache.insert(cache.0.defaults.spec_of(entry).map_err(invalid_settings)?);
             let loaded = cache.0.context.tasks.spawn_blocking(move || load(&store, &saved));
             loads.push(async move {
                 loaded.await.unwrap_or_else(|| Err(unusable_entry(&key, "the runtime is shutting down")))

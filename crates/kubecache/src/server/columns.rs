@@ -7,7 +7,7 @@ use std::{
 };
 
 use futures::StreamExt;
-use kubecache_server::PrinterColumns;
+use kubecache_server::internal::PrinterColumns;
 use kubecache_table::{
     Columns,
     internal::{definition, served_cell},

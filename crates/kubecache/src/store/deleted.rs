@@ -1,6 +1,6 @@
 //! Lookups that also find what was just deleted.
 
-use std::{collections::HashSet, fmt, sync::Arc, time::SystemTime};
+use std::{collections::HashSet, fmt, ops::Deref, sync::Arc, time::SystemTime};
 
 use kubecache_informer::internal::{DeletedObjects, Tombstone};
 use kubecache_store::{
@@ -50,16 +50,25 @@ pub struct WithDeleted<K = Value> {
     deleted: Arc<DeletedObjects>,
 }
 
-/// An object that a [`WithDeleted`] lookup has found, which either exists or was recently deleted.
+/// An object that a [`WithDeleted`] lookup has found, which either exists or was recently deleted. It
+/// dereferences to the object.
 #[non_exhaustive]
-pub struct Sighting<K = Value> {
+pub struct MaybeDeleted<K = Value> {
     /// The object, or its last known state.
     pub object: Object<K>,
     /// When the cache learned of the deletion. `None` if the object still exists, even if it is terminating.
     pub gone_since: Option<SystemTime>,
 }
 
-impl<K> Sighting<K> {
+impl<K> Deref for MaybeDeleted<K> {
+    type Target = Object<K>;
+
+    fn deref(&self) -> &Object<K> {
+        &self.object
+    }
+}
+
+impl<K> MaybeDeleted<K> {
     /// Whether the object has been deleted.
     pub fn is_deleted(&self) -> bool {
         self.gone_since.is_some()
@@ -97,12 +106,13 @@ impl<K> WithDeleted<K> {
     ///
     /// # Errors
     /// As [`Store::get`].
-    pub fn get(&self, namespace: &str, name: &str) -> Result<Option<Sighting<K>>, ReadError> {
-        let living = self.store.get(namespace, name)?.map(Sighting::living);
+    pub fn get(&self, namespace: &str, name: &str) -> Result<Option<MaybeDeleted<K>>, ReadError> {
+        let living = self.store.get(namespace, name)?.map(MaybeDeleted::living);
         let namespace = if self.store.collection().resource().is_namespaced() { namespace } else { "" };
-        match living.or_else(|| self.deleted.by_name(ObjectKey::new(namespace, name)).map(Sighting::deleted))
+        match living
+            .or_else(|| self.deleted.by_name(ObjectKey::new(namespace, name)).map(MaybeDeleted::deleted))
         {
-            None => Ok(self.store.get(namespace, name)?.map(Sighting::living)),
+            None => Ok(self.store.get(namespace, name)?.map(MaybeDeleted::living)),
             found => Ok(found),
         }
     }
@@ -111,13 +121,13 @@ impl<K> WithDeleted<K> {
     ///
     /// # Errors
     /// As [`Store::by_uid`], if there is no deleted one either.
-    pub fn by_uid(&self, uid: &str) -> Result<Option<Sighting<K>>, ReadError> {
+    pub fn by_uid(&self, uid: &str) -> Result<Option<MaybeDeleted<K>>, ReadError> {
         if let Ok(Some(living)) = self.store.by_uid(uid) {
-            return Ok(Some(Sighting::living(living)));
+            return Ok(Some(MaybeDeleted::living(living)));
         }
         match self.deleted.by_uid(uid).filter(|it| self.readability()(&it.object)) {
-            Some(tombstone) => Ok(Some(Sighting::deleted(tombstone))),
-            None => Ok(self.store.by_uid(uid)?.map(Sighting::living)),
+            Some(tombstone) => Ok(Some(MaybeDeleted::deleted(tombstone))),
+            None => Ok(self.store.by_uid(uid)?.map(MaybeDeleted::living)),
         }
     }
 
@@ -129,7 +139,11 @@ impl<K> WithDeleted<K> {
     ///
     /// # Errors
     /// As [`Query::exact`](crate::Query::exact), also if the index fails on a deleted object.
-    pub fn by_index(&self, index: &str, leading: impl Into<IndexKey>) -> Result<Vec<Sighting<K>>, ReadError> {
+    pub fn by_index(
+        &self,
+        index: &str,
+        leading: impl Into<IndexKey>,
+    ) -> Result<Vec<MaybeDeleted<K>>, ReadError> {
         let leading = leading.into();
         let living = self.store.query().index(index, leading.clone()).exact()?;
         let (mut deleted, failures) = self.deleted.by_index(index, &leading);
@@ -141,8 +155,8 @@ impl<K> WithDeleted<K> {
         deleted.retain(|it| is_readable(&it.object) && !found.contains(&(it.object.uid(), it.object.name())));
         Ok(living
             .into_iter()
-            .map(Sighting::living)
-            .chain(deleted.into_iter().map(Sighting::deleted))
+            .map(MaybeDeleted::living)
+            .chain(deleted.into_iter().map(MaybeDeleted::deleted))
             .collect())
     }
 
@@ -150,7 +164,7 @@ impl<K> WithDeleted<K> {
     ///
     /// # Errors
     /// As [`Store::list`].
-    pub fn deleted(&self) -> Result<Vec<Sighting<K>>, ReadError> {
+    pub fn deleted(&self) -> Result<Vec<MaybeDeleted<K>>, ReadError> {
         self.store.query().limit(0).list()?;
         let is_readable = self.readability();
         Ok(self
@@ -158,7 +172,7 @@ impl<K> WithDeleted<K> {
             .all()
             .into_iter()
             .filter(|it| is_readable(&it.object))
-            .map(Sighting::deleted)
+            .map(MaybeDeleted::deleted)
             .collect())
     }
 
@@ -193,15 +207,15 @@ impl<K> fmt::Debug for WithDeleted<K> {
     }
 }
 
-impl<K> Clone for Sighting<K> {
+impl<K> Clone for MaybeDeleted<K> {
     fn clone(&self) -> Self {
         Self { object: self.object.clone(), gone_since: self.gone_since }
     }
 }
 
-impl<K> fmt::Debug for Sighting<K> {
+impl<K> fmt::Debug for MaybeDeleted<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Sighting")
+        f.debug_struct("MaybeDeleted")
             .field("object", &self.object)
             .field("gone_since", &self.gone_since)
             .finish()

@@ -77,7 +77,7 @@ impl<K> Store<K> {
             return self.restricted_table(restriction, added);
         }
         let Some(entry) = &self.live else {
-            return Table::of_reader(
+            return Table::from_reader(
                 self.reader.clone(),
                 Columns::of(&self.collection()).with(added.to_vec()),
             );
@@ -135,7 +135,7 @@ impl<K> Store<K> {
         match (&self.live, &self.restriction) {
             (Some(entry), _) => live_rows(self.as_live_store(entry), make),
             (None, Some(restriction)) => viewers_rows(self.as_restricted_store(restriction, None), make),
-            (None, None) => Derived::of_reader(self.reader.clone(), make),
+            (None, None) => Derived::from_reader(self.reader.clone(), make),
         }
     }
 

@@ -35,7 +35,7 @@ async fn main() -> Result<()> {
     );
     let scope = Scope::widest_allowed(argument(2).iter().flat_map(|names| names.split(',')));
     let client = kubecache_examples::client(|_| Ok(())).await?;
-    let relations = Relations::built_in();
+    let relations = Relations::builtin();
     let builder = Cache::builder(client).builtin_kinds().related_kinds(&relations).relations(relations);
     let cache = builder.scope(scope).build()?;
     cache.start();

@@ -40,7 +40,7 @@ async fn it_sorts_scrolls_searches_follows_and_tells_what_it_may_not_read() -> R
     };
     api.load([pod("a", 9), pod("b", 10), pod("web", 1)])?;
     api.inject(Fault::deny().kind("services"));
-    let cache = Cache::builder(api.client()).builtin_kinds().relations(Relations::built_in()).build()?;
+    let cache = Cache::builder(api.client()).builtin_kinds().relations(Relations::builtin()).build()?;
     cache.start();
     let (app, typed) = (&mut App::new(&cache), |text: &'static str| text.chars().map(KeyCode::Char));
 

@@ -13,7 +13,7 @@ use tokio::{
 };
 
 use super::*;
-use crate::failure::FailureKind;
+use crate::failure::ReconcileFailureKind;
 
 /// Its paths say what it does.
 #[derive(Default)]
@@ -141,7 +141,7 @@ async fn a_silent_link_fails_all_its_responses_after_twenty_seconds() {
     server.is_silent.store(true, Relaxed);
     let began = Instant::now();
     for watch in watches {
-        assert_eq!(watch.collect().await.unwrap_err().kind, FailureKind::Silence);
+        assert_eq!(watch.collect().await.unwrap_err().kind, ReconcileFailureKind::Silence);
         assert_eq!(began.elapsed().as_millis(), 19_999);
     }
     assert!(post(&pool, "/").await.unwrap_err().to_string().contains("no connection was made within 30s"));

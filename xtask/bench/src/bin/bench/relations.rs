@@ -43,7 +43,7 @@ pub(crate) async fn measure(
         contenders.run("heap", Order { variant: Some("relations"), ..plain })?,
     )?;
 
-    let relations = Relations::built_in();
+    let relations = Relations::builtin();
     let cache = Cache::builder(server.api.client()).related_kinds(&relations).relations(relations).build()?;
     cache.start();
     cache.all_synced().await?;
@@ -87,7 +87,7 @@ pub(crate) async fn measure(
         pods.iter().try_for_each(|pod| graph.incoming(pod).map(drop))?;
         race("services_again", &graph, &some(&pods, 2000), |pod| scans.services_of_pod(pod), &mut figures)?;
         let [plain, with] =
-            [Relations::owners(), Relations::built_in()].map(|it| update_us(&it, &before, &updated));
+            [Relations::owners(), Relations::builtin()].map(|it| update_us(&it, &before, &updated));
         figures.insert("update_us".into(), with? - plain?);
         figures.insert("policies_s".into(), policies_seconds(args.pods / 2)?);
         samples.record("relations", run, figures)?;
@@ -141,7 +141,7 @@ fn policies_seconds(pods: usize) -> Result<f64> {
     let pods = (0..pods).map(|number| Object::from_json(&pod(number))).collect::<Result<Vec<_>, _>>()?;
     let policy = |number| json!({"metadata": {"namespace": "a", "name": format!("p{number}")}, "spec": {"podSelector": {"matchLabels": labels(number)}}});
 
-    let (began, relations) = (thread_cpu(), Relations::built_in());
+    let (began, relations) = (thread_cpu(), Relations::builtin());
     let kind = Resource::namespaced("networking.k8s.io/v1", "NetworkPolicy", "networkpolicies");
     let policies = FakeStore::new(kind.clone()).with_indexes(relations.indexes_for(&kind))?;
     policies.sync((0..POLICIES).map(policy))?;
