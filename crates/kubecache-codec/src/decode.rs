@@ -1,4 +1,5 @@
-//! Gives an object its `apiVersion` and `kind` as it is deserialized, in place of any that it holds.
+//! Adds `apiVersion` and `kind` to an object while it is deserialized, replacing any that it already has. The
+//! server leaves them out of list items.
 
 use std::{borrow::Cow, fmt};
 
@@ -7,10 +8,11 @@ use serde::de::{
     value::{BorrowedStrDeserializer, MapAccessDeserializer, StrDeserializer},
 };
 
-/// Wraps, in turn, a deserializer, the visitor given to it, and the map given to that.
+/// One wrapper for all three layers of serde: the deserializer, the visitor that is passed to it, and the map
+/// that is passed to that visitor.
 pub(crate) struct WithType<'t, T> {
     inner: T,
-    /// The entries still to be given.
+    /// The added keys and values that the visitor has not read yet.
     prefix: [Option<(&'static str, &'t str)>; 2],
     value: Option<&'t str>,
 }
@@ -107,7 +109,7 @@ impl<'de, E: de::Error> Deserializer<'de> for Text<'_, E> {
     }
 }
 
-/// Reads an enum as JSON writes one: a string, or a map with one entry.
+/// Reads an enum in its JSON form: a string, or a map with one entry.
 pub(crate) struct AsEnum<V>(pub(crate) V);
 
 impl<'de, V: Visitor<'de>> Visitor<'de> for AsEnum<V> {

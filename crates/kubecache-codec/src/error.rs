@@ -1,18 +1,21 @@
 use kubecache_diagnostics::{Cause, CauseKind};
 
-/// Bytes that cannot be framed or scanned. The message never quotes them, as they may be a Secret's.
+/// An error in the bytes of a response, found while splitting it into objects or reading their metadata. The
+/// message never quotes the bytes, because they may belong to a Secret.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum WireError {
-    /// Not what the Kubernetes API sends.
+    /// The response is not in a form that the Kubernetes API sends. Check that the server is an API server,
+    /// and that no proxy rewrites its responses.
     #[error(
         "the response is malformed ({0}); check that the server is a Kubernetes API and that no proxy rewrites it"
     )]
     Malformed(&'static str),
-    /// The response ends in the middle of something.
+    /// The response ended in the middle of a list or a watch event. Repeat the request.
     #[error("the response ended early")]
     Truncated,
-    /// Past [`MAX_OBJECT_BYTES`](crate::MAX_OBJECT_BYTES).
+    /// An object is larger than [`MAX_OBJECT_BYTES`](crate::MAX_OBJECT_BYTES). Shrink it, or leave it out
+    /// with a selector.
     #[error("an object is larger than the limit of 64 MiB; shrink it, or leave it out with a selector")]
     TooLarge,
     /// An object's metadata has more labels, owners or fields than the API server can store.
@@ -20,11 +23,13 @@ pub enum WireError {
         "an object has more than the limit of 262,144 labels, owners or metadata fields; mend it, or leave it out with a selector"
     )]
     MetadataTooLarge,
-    /// Protobuf that the table cannot account for, so that decoding it would lose data. Ask again as JSON.
+    /// The object has a field that this crate's table of protobuf fields does not describe, so decoding it
+    /// would lose data. This is expected from a server that is newer than the table. Repeat the request as
+    /// JSON.
     #[error("field {number} of {message} is unknown to the protobuf table")]
     #[non_exhaustive]
     UnknownField {
-        /// The protobuf message.
+        /// The name of the protobuf message that has the field.
         message: &'static str,
         /// The field's number.
         number: u32,
@@ -69,7 +74,8 @@ impl std::fmt::Debug for Mismatch {
     }
 }
 
-/// For types that hold wire bytes, which `Debug` must not show.
+/// Implements `Debug` with only the type's name, for types that hold bytes of a response. Those may belong to
+/// a Secret.
 macro_rules! opaque_debug {
     ($($type:ty),+) => {$(
         impl std::fmt::Debug for $type {

@@ -1,4 +1,5 @@
-//! Cuts list and watch responses into objects, wherever the chunks happen to end.
+//! Splits list and watch responses into objects, no matter where one chunk of the body ends and the next
+//! begins.
 
 use std::ops::Range;
 
@@ -10,11 +11,11 @@ use crate::{Encoding, MAX_OBJECT_BYTES, RawObject, WireError, error::opaque_debu
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ListMetadata {
-    /// The version to watch from.
+    /// The list's resourceVersion, from which a watch can start.
     pub resource_version: String,
-    /// Asks for the next page. `None` on the last.
+    /// The token with which to request the next page. `None` on the last page.
     pub continue_token: Option<String>,
-    /// Objects on later pages, where the server says.
+    /// The number of objects on later pages (`remainingItemCount`), if the server reports it.
     pub remaining: Option<u64>,
 }
 
@@ -27,25 +28,26 @@ pub enum ListFrame<'a> {
     Item(RawObject<'a>),
 }
 
-/// What a watch event says of its object.
+/// The `type` of a watch event.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventType {
-    /// It exists, or has entered the selector.
+    /// The object was created, or has started to match the watch's selector.
     Added,
-    /// It changed.
+    /// The object changed.
     Modified,
-    /// It is gone, or has left the selector.
+    /// The object was deleted, or no longer matches the watch's selector.
     Deleted,
-    /// It is no real object, and only its header counts.
+    /// The server reports the resourceVersion that the watch has reached. The event's object is a
+    /// placeholder, so read only its header.
     Bookmark,
 }
 
 /// One event of a watch.
 #[derive(Debug)]
 pub enum WatchFrame<'a> {
-    /// News of an object.
+    /// An event about one object, or a bookmark.
     Event(EventType, RawObject<'a>),
-    /// The watch has failed.
+    /// The server sent an `ERROR` event: the watch has failed.
     Error(Cause),
 }
 
@@ -63,14 +65,14 @@ impl<'a> WatchFrame<'a> {
     }
 }
 
-/// What a list parser made of the front of its input.
+/// What a list parser found at the start of its input. Each `usize` is the number of bytes to consume.
 pub(crate) enum Parsed {
-    /// It needs more bytes.
+    /// The parser needs more bytes.
     Nothing,
-    /// So many bytes were only syntax.
+    /// These bytes hold nothing that the caller needs, such as punctuation or an unknown field.
     Skip(usize),
     Metadata(usize, ListMetadata),
-    /// An object, with which the consumed bytes end.
+    /// The position of an object in the input. Everything up to the end of the range is consumed.
     Item(Range<usize>),
 }
 
@@ -82,7 +84,8 @@ struct Buffer {
 }
 
 impl Buffer {
-    /// An idle watch should not hold on to the room that one large object needed.
+    /// An empty buffer with more capacity than this is freed, so that an idle watch does not keep the memory
+    /// that one large object needed.
     const IDLE_CAPACITY: usize = 16 << 10;
 
     fn push(&mut self, chunk: &[u8]) {
@@ -100,7 +103,8 @@ impl Buffer {
         Ok(&self.bytes[self.start - length..self.start])
     }
 
-    /// Called when the pending bytes are only part of a frame.
+    /// Called when the pending bytes do not make a complete frame. Fails if they already exceed the size
+    /// limit.
     fn wait<T>(&mut self) -> Result<Option<T>, WireError> {
         if within_limit(self.pending().len() as u64)? == 0 && self.bytes.capacity() > Self::IDLE_CAPACITY {
             *self = Self::default();
@@ -113,11 +117,16 @@ pub(crate) fn within_limit(length: u64) -> Result<usize, WireError> {
     usize::try_from(length).ok().filter(|&length| length <= MAX_OBJECT_BYTES).ok_or(WireError::TooLarge)
 }
 
-/// Frames one list response. It holds no more than one object and one chunk.
+/// Splits one list response into its metadata and its objects.
+///
+/// After each [`push`](Self::push), call [`next_frame`](Self::next_frame) until it returns `None`. The framer
+/// then buffers at most one object and one chunk. Call [`finish`](Self::finish) when the body ends, or a
+/// truncated response will look like a shorter list.
 pub struct ListFramer {
     buffer: Buffer,
     parser: ListParser,
-    /// Bytes since the last frame, so that endless filler meets the limit too.
+    /// The bytes skipped since the last object. They count against the size limit, so that a response of
+    /// endless white space or unknown fields fails too.
     skipped: u64,
 }
 
@@ -127,7 +136,7 @@ enum ListParser {
 }
 
 impl ListFramer {
-    /// A framer at the start of a response.
+    /// Creates a framer for a response in this encoding.
     pub fn new(encoding: Encoding) -> Self {
         let parser = match encoding {
             Encoding::Protobuf => ListParser::Protobuf(Default::default()),
@@ -141,7 +150,7 @@ impl ListFramer {
         self.buffer.push(chunk);
     }
 
-    /// The next frame, or `None` until more is pushed.
+    /// Returns the next frame, or `None` if more bytes must be pushed first.
     ///
     /// # Errors
     /// If the response is not a list, or an object is too large.
@@ -170,10 +179,11 @@ impl ListFramer {
         }
     }
 
-    /// Checks, once the response has ended and every frame is taken, that it was a whole list.
+    /// Checks that the list was complete. Call it after the response has ended and every frame has been
+    /// taken.
     ///
     /// # Errors
-    /// If it was cut short.
+    /// [`WireError::Truncated`] if the response was cut short.
     pub fn finish(&self) -> Result<(), WireError> {
         let whole = match &self.parser {
             ListParser::Json(parser) => parser.is_done(),
@@ -183,7 +193,10 @@ impl ListFramer {
     }
 }
 
-/// Frames one watch response.
+/// Splits one watch response into events.
+///
+/// After each [`push`](Self::push), call [`next_frame`](Self::next_frame) until it returns `None`. Call
+/// [`finish`](Self::finish) when the body ends, to learn whether the last event was cut short.
 pub struct WatchFramer {
     buffer: Buffer,
     encoding: Encoding,
@@ -193,7 +206,7 @@ pub struct WatchFramer {
 opaque_debug!(ListFramer, WatchFramer);
 
 impl WatchFramer {
-    /// A framer at the start of a response.
+    /// Creates a framer for a response in this encoding.
     pub fn new(encoding: Encoding) -> Self {
         Self { buffer: Buffer::default(), encoding, json: Default::default() }
     }
@@ -203,7 +216,7 @@ impl WatchFramer {
         self.buffer.push(chunk);
     }
 
-    /// The next event, or `None` until more is pushed.
+    /// Returns the next event, or `None` if more bytes must be pushed first.
     ///
     /// # Errors
     /// If the response is not a watch, or an object is too large.
@@ -220,10 +233,11 @@ impl WatchFramer {
         if is_protobuf { protobuf::watch::event(frame) } else { json::watch::event(frame) }.map(Some)
     }
 
-    /// Checks, once the response has ended and every frame is taken, that it ended between events.
+    /// Checks that the response ended between two events. Call it after the response has ended and every
+    /// frame has been taken.
     ///
     /// # Errors
-    /// If it was cut inside one.
+    /// [`WireError::Truncated`] if it ended in the middle of an event.
     pub fn finish(&self) -> Result<(), WireError> {
         let rest = self.buffer.pending();
         let rest = if self.encoding == Encoding::Protobuf { rest } else { rest.trim_ascii() };

@@ -2,14 +2,15 @@ use std::borrow::Cow;
 
 use crate::WireError;
 
-/// An empty owner takes three bytes on the wire and a hundred in a header, so the limit on an object's size is
-/// not enough. This many do not fit into the 1.5 MiB that etcd stores, so no real object is refused.
+/// The limit on an object's size is not enough to bound memory: an empty owner reference takes three bytes on
+/// the wire, but a hundred in a `Header`. This many real items do not fit into the 1.5 MiB that etcd stores,
+/// so no real object is refused.
 const MAX_METADATA_ITEMS: usize = 1 << 18;
 
 pub(crate) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 pub(crate) const INITIAL_EVENTS_END: &str = "k8s.io/initial-events-end";
 
-/// Adds a label, an owner or a field of the metadata to those that have been read.
+/// Appends a label, an owner or a metadata field to `items`, or fails if that would exceed the limit.
 #[inline]
 pub(crate) fn push_within_limit<T>(items: &mut Vec<T>, item: T) -> Result<(), WireError> {
     if items.len() == MAX_METADATA_ITEMS {
@@ -46,7 +47,7 @@ pub struct Header<'a> {
 }
 
 impl Header<'_> {
-    /// Sorts the labels. Of two with one key the later wins, as it does when decoding.
+    /// Sorts the labels by key. If a key occurs twice, the later value wins, as it does when decoding.
     pub(crate) fn sort_labels(&mut self) {
         if !self.labels.is_sorted_by(|a, b| a.0 < b.0) {
             self.labels.reverse();

@@ -1,5 +1,5 @@
-//! Finds the parts of JSON without building them. Whatever is skipped here is checked by serde_json
-//! if it is ever read.
+//! Finds where JSON values start and end, without parsing them. Values that are skipped here are not
+//! validated: serde_json does that if they are ever decoded.
 
 mod brackets;
 pub(crate) mod header;

@@ -14,9 +14,13 @@ use crate::{
     },
 };
 
-/// An `apiVersion` and `kind`, and the knowledge of how to decode them.
+/// Decodes the objects of one `apiVersion` and `kind`.
 ///
-/// Every decoded object carries this type's `apiVersion` and `kind`, which list items lack on the wire.
+/// Every decoded object is given this `apiVersion` and `kind`, because the server leaves them out of list
+/// items.
+///
+/// Request protobuf only if [`reads_protobuf`](Self::reads_protobuf) is true, and [`check`](Self::check) each
+/// object as it arrives. Custom resources, for example, must be requested as JSON.
 #[derive(Clone)]
 pub struct ObjectType {
     pub(crate) api_version: String,
@@ -25,29 +29,30 @@ pub struct ObjectType {
 }
 
 impl ObjectType {
-    /// The type of whole objects.
+    /// Creates the type for complete objects of this kind.
     pub fn new(api_version: &str, kind: &str) -> Self {
         let message = schema::kind(api_version, kind);
         Self { api_version: api_version.into(), kind: kind.into(), message }
     }
 
-    /// The type of objects that arrive as `PartialObjectMetadata`, which any kind can as protobuf.
+    /// Creates the type for objects that arrive as `PartialObjectMetadata`. In that form every kind can be
+    /// read as protobuf, including custom resources.
     pub fn metadata_only(api_version: &str, kind: &str) -> Self {
         let message = schema::kind("meta.k8s.io/v1", "PartialObjectMetadata");
         Self { api_version: api_version.into(), kind: kind.into(), message }
     }
 
-    /// Whether the protobuf table knows this type.
+    /// Whether objects of this type can be decoded from protobuf. If not, request them as JSON.
     pub fn reads_protobuf(&self) -> bool {
         self.message.is_some()
     }
 
-    /// Makes sure that decoding will lose nothing. Call it as an object arrives: later is too late to ask
-    /// for JSON instead.
+    /// Checks that decoding this object will lose no field. Call it when the object arrives, while the
+    /// request can still be repeated as JSON.
     ///
     /// # Errors
-    /// [`WireError::UnknownField`] if the table cannot account for every field, or another if the protobuf
-    /// is damaged. JSON always passes.
+    /// [`WireError::UnknownField`] if the protobuf table does not describe every field, or another error if
+    /// the protobuf is damaged. JSON always passes.
     pub fn check(&self, raw: RawObject<'_>) -> Result<(), WireError> {
         match raw.encoding {
             Encoding::Protobuf => protobuf::check::check(self.message()?.id, raw.bytes),
@@ -61,7 +66,8 @@ impl ObjectType {
     /// If the object does not fit `T`, is damaged, or nests deeper than 128 levels where `T` reads it.
     pub fn decode<T: DeserializeOwned>(&self, raw: RawObject<'_>) -> Result<T, Mismatch> {
         self.read(raw, PhantomData::<T>).map_err(|error| {
-            // Only JSON errors tell where they are, so fail once more on the object as one line of JSON.
+            // To find the field's path, convert the object to one line of JSON and decode it again. Only a
+            // JSON error reports a position, and its column then identifies the field.
             let text = self.as_json_line(raw);
             let again = self.read(RawObject::new(Encoding::Json, &text), PhantomData::<T>).err();
             let path = again.map(|again| json::path_at(&text, again.column())).unwrap_or_default();
@@ -69,7 +75,7 @@ impl ObjectType {
         })
     }
 
-    /// The values at `path`, leaving out nulls, with nothing else decoded.
+    /// Returns the values at `path`, leaving out nulls. The rest of the object is not decoded.
     ///
     /// # Errors
     /// If the object is damaged.

@@ -13,19 +13,19 @@ pub struct RawObject<'a> {
 pub struct Scanned<'a> {
     raw: RawObject<'a>,
     header: Header<'a>,
-    /// Where JSON keeps its metadata, so that trimming need not search again.
+    /// The position of the metadata in a JSON object, so that trimming need not search for it again.
     layout: json::header::Layout<'a>,
 }
 
 opaque_debug!(RawObject<'_>, Scanned<'_>);
 
 impl<'a> RawObject<'a> {
-    /// Wraps bytes, without looking at them.
+    /// Wraps an object's bytes without validating them.
     pub fn new(encoding: Encoding, bytes: &'a [u8]) -> Self {
         Self { encoding, bytes }
     }
 
-    /// How the bytes are written.
+    /// The encoding of the bytes.
     pub fn encoding(self) -> Encoding {
         self.encoding
     }
@@ -60,7 +60,7 @@ impl<'a> Scanned<'a> {
         self.raw
     }
 
-    /// The object's bytes, in the same encoding, less what `trim` drops.
+    /// Returns the object's bytes in the same encoding, without the fields that `trim` drops.
     ///
     /// # Errors
     /// If the metadata is damaged.

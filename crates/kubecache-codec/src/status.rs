@@ -10,8 +10,8 @@ use crate::{
     protobuf::wire::{self, Fields, Payload},
 };
 
-/// The cause of a failed response, whose body is a `Status` in either encoding, plain text, or anything
-/// else. The code always survives.
+/// Builds the cause of a failed response. The body may be a `Status` in either encoding, plain text, or
+/// anything else. The cause has the HTTP status code even if the body cannot be read.
 pub fn cause_of_response(code: u16, content_type: &str, body: &[u8]) -> Cause {
     let status = match Encoding::from_content_type(content_type) {
         Some(Encoding::Protobuf) => wire::open_envelope(body).and_then(Status::from_protobuf).ok(),

@@ -22,7 +22,7 @@ fn pods() -> &'static [Value] {
     &PODS
 }
 
-/// With the empty structs that a server fills in.
+/// Adds the empty structs that a server would fill in, by a round trip through protobuf.
 fn as_stored(pod: Value) -> Value {
     let stored: Value =
         pod_type().decode(RawObject::new(Encoding::Protobuf, &encode(Encoding::Protobuf, &pod))).unwrap();
@@ -68,7 +68,7 @@ fn chunks<'a>(mut body: &'a [u8], sizes: &'a [usize]) -> impl Iterator<Item = &'
         .map_while(move |&size| body.split_off(..size.min(body.len())).filter(|chunk| !chunk.is_empty()))
 }
 
-/// Does all that the cache does with an object.
+/// Scans, trims, checks and decodes an object, as the cache does.
 fn digest(raw: RawObject<'_>) -> Result<Value, WireError> {
     raw.scan()?.trimmed(Trim::default())?;
     let _ = (pod_type().check(raw), pod_type().decode::<Pod>(raw));

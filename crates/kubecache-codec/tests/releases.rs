@@ -1,5 +1,5 @@
-//! One table decodes the objects of old and of new Kubernetes releases. The bytes here are put together field by
-//! field, so that they do not depend on the table.
+//! One table decodes the objects of old and of new Kubernetes releases. The bytes here are put together field
+//! by field, so that they do not depend on the table.
 
 use kubecache_codec::{Encoding, ObjectType, RawObject, server};
 use serde_json::{Value, json};

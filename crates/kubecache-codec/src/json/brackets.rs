@@ -1,7 +1,8 @@
 //! Finds the bracket that closes a JSON object or array, 64 bytes at a time.
 //!
-//! Most bytes of a list are only passed over, in search of an object's end or that of its managedFields. Looking at them one by
-//! one would take most of the time of a sync in JSON. So each block becomes a few masks, with one bit for each of its bytes:
+//! Most bytes of a list are read only to find the end of an object, or of its managedFields. Looking at them
+//! one by one would take most of the time of a sync in JSON. So each block of 64 bytes is turned into a few
+//! bit masks, with one bit per byte:
 //!
 //! ```text
 //!   bytes       {"a\"}":[1]}
@@ -15,17 +16,20 @@ use wide::u8x16;
 
 const BLOCK: usize = 64;
 
-/// How far a search has come. It does not recurse, so no nesting can exhaust the stack.
+/// The state of a search for the closing bracket. The search counts depth instead of recursing, so deep
+/// nesting cannot overflow the stack.
 #[derive(Default)]
 pub(super) struct Brackets {
-    /// This is past the end of the input if that ends with a backslash, whose escaped byte is still to come.
+    /// Where the search resumes. If the input ends with a backslash, this is one past its end, so that the
+    /// escaped byte is skipped when it arrives.
     offset: usize,
     depth: usize,
     in_string: bool,
 }
 
 impl Brackets {
-    /// The length of the object or array that `bytes` starts with. After `None`, call again with the same start.
+    /// Returns the length of the object or array that `bytes` starts with, or `None` if it is incomplete. In
+    /// that case, call again with the same bytes plus those that have arrived since.
     pub(super) fn length(&mut self, bytes: &[u8]) -> Option<usize> {
         loop {
             let (start, rest) = (self.offset, bytes.get(self.offset..).filter(|rest| !rest.is_empty())?);
@@ -43,7 +47,8 @@ impl Brackets {
         }
     }
 
-    /// Moves over the first `length` bytes of a block. Gives the position after the last bracket, if that is among them.
+    /// Scans the first `length` bytes of a block. If the final closing bracket is among them, returns the
+    /// position after it.
     #[inline(always)]
     fn pass(&mut self, block: &[u8; BLOCK], length: usize) -> Option<usize> {
         self.offset += length;
@@ -56,11 +61,11 @@ impl Brackets {
             backslashes &= !(3 << position);
         }
         let quotes = mask(block, b'"') & !escaped;
-        // After this, a bit tells whether an odd number of quotes has come up to its byte.
+        // A running XOR: each bit ends up set if the number of quotes up to and including its byte is odd.
         let mut in_strings = [1, 2, 4, 8, 16, 32].into_iter().fold(quotes, |odd, shift| odd ^ odd << shift);
         in_strings ^= if self.in_string { u64::MAX } else { 0 };
         self.in_string = in_strings >> 63 == 1;
-        // A square bracket differs from a curly one only in this bit.
+        // `[` and `]` differ from `{` and `}` only in bit 0x20, so setting it lets one comparison find both.
         let all_curly = block.map(|part| part | u8x16::splat(0x20));
         let opening = mask(all_curly, b'{') & !(in_strings | escaped);
         let closing = mask(all_curly, b'}') & !(in_strings | escaped);
@@ -82,7 +87,7 @@ impl Brackets {
     }
 }
 
-/// One bit for each byte of a block that is `wanted`.
+/// Returns a mask with a bit set for each byte of the block that equals `wanted`.
 #[inline(always)]
 fn mask(block: [u8x16; 4], wanted: u8) -> u64 {
     let bits_of = |part: u8x16| u64::from(part.simd_eq(u8x16::splat(wanted)).to_bitmask());

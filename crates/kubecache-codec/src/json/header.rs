@@ -6,10 +6,10 @@ use crate::{
     header::{INITIAL_EVENTS_END, LAST_APPLIED, push_within_limit},
 };
 
-/// Where the metadata is, and what it holds.
+/// Where `metadata` is in the object's bytes and which members it has, so that `trim` need not scan again.
 #[derive(Default)]
 pub(crate) struct Layout<'a> {
-    /// From its opening brace up to, but without, its closing one.
+    /// The range of `metadata`'s value, including its opening brace but not its closing one.
     span: Range<usize>,
     members: Vec<Member<'a>>,
     has_last_applied: bool,
@@ -63,7 +63,8 @@ pub(crate) fn scan(object: &[u8]) -> Result<(Header<'_>, Layout<'_>), WireError>
     Ok((header, layout))
 }
 
-/// A time that cannot be read counts as absent here; it fails the one object if that is decoded.
+/// Parses a timestamp into Unix seconds. An invalid one counts as absent here, so that it does not fail the
+/// whole list. The error appears only if that object is decoded into a type that parses the timestamp.
 fn seconds(value: &[u8]) -> Result<Option<i64>, WireError> {
     Ok(string(value)?.parse::<jiff::Timestamp>().ok().map(jiff::Timestamp::as_second))
 }
@@ -108,7 +109,7 @@ pub(crate) fn trim<'a>(
                 append_member(&mut kept, annotation.text);
             }
         }
-        // The server leaves out an empty map, and so does protobuf.
+        // If no annotation is left, omit the map, as the server does in JSON and in protobuf.
         if !kept.ends_with(b"{") {
             kept.push(b'}');
             append_member(&mut trimmed, &kept);

@@ -42,7 +42,7 @@ impl Parser {
         }
         self.place = match (self.place, byte) {
             (Place::Start, b'{') | (Place::BeforeKey, b',') | (Place::InItems, b']') => Place::BeforeKey,
-            // Without this, any JSON object would pass for an empty list.
+            // `items` is required, or any JSON object would be accepted as an empty list.
             (Place::BeforeKey, b'}') if self.saw_items => Place::Done,
             (Place::Start, _) | (Place::BeforeKey, b'}') => return Err(NOT_A_LIST),
             (Place::BeforeColon(section), b':') => {

@@ -5,16 +5,17 @@ use crate::WireError;
 
 pub(super) const BAD_JSON: WireError = WireError::Malformed("invalid JSON");
 
-/// Finds the end of one value, and can stop and go on as more of it arrives.
+/// Finds the end of one JSON value. It can resume where it stopped when more of the value arrives.
 #[derive(Default)]
 pub(super) struct ValueScanner {
-    /// How much of a string or a scalar has been passed.
+    /// How many bytes of a string or a scalar have been scanned so far.
     offset: usize,
     brackets: Brackets,
 }
 
 impl ValueScanner {
-    /// The length of the value that `bytes` starts with. After `None`, call again with the same start.
+    /// Returns the length of the value that `bytes` starts with, or `None` if it is incomplete. In that case,
+    /// call again with the same bytes plus those that have arrived since.
     pub(super) fn length(&mut self, bytes: &[u8]) -> Option<usize> {
         let length = match bytes.first()? {
             b'{' | b'[' => self.brackets.length(bytes),
@@ -56,7 +57,7 @@ fn plain_run(bytes: &[u8]) -> usize {
         let differs = word ^ (ONES * u64::from(byte));
         differs.wrapping_sub(ONES) & !differs & (ONES << 7)
     };
-    // Most strings are so short that a call to memchr costs more than looking at a few words here.
+    // Most strings are so short that checking their first 32 bytes here is cheaper than calling memchr.
     let mut at = 0;
     for word in bytes.as_chunks::<8>().0.iter().take(4) {
         let word = u64::from_le_bytes(*word);
@@ -85,7 +86,7 @@ pub(super) struct Members<'a> {
 }
 
 impl<'a> Members<'a> {
-    /// `null` counts as empty.
+    /// Starts walking an object. `null` is treated as an empty one.
     pub(super) fn of_object(bytes: &'a [u8]) -> Result<Self, WireError> {
         Self::open(bytes, b"{}")
     }
@@ -155,7 +156,8 @@ pub(super) fn string(value: &[u8]) -> Result<Cow<'_, str>, WireError> {
     }
 }
 
-/// The path of the innermost value that holds, or ends at, byte `offset` of compact JSON.
+/// Returns the path of the innermost value that contains, or ends at, byte `offset`. The JSON must be
+/// compact. This turns the column of a serde_json error into a field path.
 pub(crate) fn path_at(json: &[u8], offset: usize) -> String {
     let mut path = String::new();
     let (mut value, mut end) = (json, json.len());

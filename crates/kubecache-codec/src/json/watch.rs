@@ -10,7 +10,8 @@ pub(crate) struct Parser {
 }
 
 impl Parser {
-    /// The length of the first event with the white space before it, once it is all there.
+    /// Returns the length of the first event, including the white space before it, or `None` if it has not
+    /// fully arrived.
     pub(crate) fn frame_length(&mut self, input: &[u8]) -> Result<Option<usize>, WireError> {
         let event = input[self.leading_space..].trim_ascii_start();
         self.leading_space = input.len() - event.len();

@@ -1,4 +1,4 @@
-//! One spelling for each path, which parses back to the same path.
+//! Prints a path in one canonical form, which parses back to the same path.
 
 use std::fmt::{self, Display, Formatter};
 

@@ -1,4 +1,4 @@
-//! Taking fields out of an object.
+//! Removes fields from an object.
 
 use std::collections::HashSet;
 
@@ -13,13 +13,14 @@ pub(super) fn remove(steps: &[Step], object: &mut Value) {
     let found = find::with_nulls(steps, object).into_iter().map(std::ptr::from_ref).collect();
     let mut places = Vec::new();
     locate(object, &found, &mut Vec::new(), &mut places);
-    // From the back, so that the indexes of the others stay right.
+    // Remove the last one first, so that the list indexes of the others stay valid.
     for place in places.iter().rev() {
         remove_simple(place, object);
     }
 }
 
-/// Adds the keys and indexes that lead to each of `wanted` to `places`, in the order of the document.
+/// Finds each value of `wanted` by its address, and adds the keys and indexes that lead to it to `places`, in
+/// document order.
 fn locate(value: &Value, wanted: &HashSet<*const Value>, here: &mut Vec<Step>, places: &mut Vec<Vec<Step>>) {
     if wanted.contains(&std::ptr::from_ref(value)) {
         return places.push(here.clone());
@@ -69,15 +70,15 @@ fn remove_simple(steps: &[Step], value: &mut Value) {
     }
 }
 
-/// Removes everything that none of `paths` names. What a filter, a slice or the like looks through is kept whole, so
-/// that the path finds the same afterwards.
+/// Removes every field that none of `paths` names. Where a path has a filter, a slice or a similar step, the
+/// value that the step applies to is kept whole, so that the path still finds the same values afterwards.
 pub fn retain_paths<'p>(paths: impl IntoIterator<Item = &'p FieldPath>, object: &mut Value) {
     let simple_starts =
         paths.into_iter().filter_map(|path| path.steps.split(|step| !step.is_simple()).next());
     retain(&Vec::from_iter(simple_starts), object);
 }
 
-/// Tells whether anything is left of `value`.
+/// Removes what `paths` do not name from `value`, and returns whether anything is left.
 fn retain(paths: &[&[Step]], value: &mut Value) -> bool {
     if paths.iter().any(|steps| steps.is_empty()) {
         return true;
@@ -99,7 +100,8 @@ fn retain(paths: &[&[Step]], value: &mut Value) -> bool {
         }
         Value::Array(items) => {
             for (position, item) in items.iter_mut().enumerate() {
-                // A null holds its place, so that the later elements keep their positions.
+                // Replace the element with null instead of removing it, so that later elements keep their
+                // indexes.
                 if !retain(&below(Step::Index(position)), item) {
                     *item = Value::Null;
                 }

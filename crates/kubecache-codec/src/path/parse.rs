@@ -1,4 +1,4 @@
-//! From text to the steps of a path.
+//! Parses the text of a field path into steps.
 
 use serde_json::Value;
 
@@ -6,7 +6,7 @@ use super::{Comparison, Filter, Operand, Step};
 
 const MAX_BYTES: usize = 4096;
 const MAX_STEPS: usize = 128;
-/// Each `..` and each union multiplies what the steps before it have found.
+/// Each `..` and each union multiplies the number of values that a path can find, so both are limited.
 const MAX_DESCENTS: usize = 2;
 const MAX_BRANCHES: usize = 256;
 
@@ -14,7 +14,8 @@ type Parsed<T> = Result<T, &'static str>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Dialect {
-    /// Quotes keep a key's dots, and a path must name a field.
+    /// A dot inside quotes is part of the key, and an empty path is an error. In kubectl's dialect such a dot
+    /// separates two keys, and an empty path means the whole object.
     Lenient,
     Kubectl,
 }
@@ -259,9 +260,10 @@ fn is_quote(c: char) -> bool {
     matches!(c, '\'' | '"')
 }
 
-/// One of the things between a pair of brackets.
+/// One of the comma-separated items between a pair of brackets.
 enum Member {
-    /// Split at its dots, since the dialects read those differently.
+    /// A quoted key, split at its dots. kubectl's dialect reads the parts as nested keys, and the lenient one
+    /// joins them again.
     Quoted(Vec<String>),
     Other(Step),
 }

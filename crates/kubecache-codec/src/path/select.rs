@@ -8,7 +8,9 @@ use serde_json::Value;
 use super::{FieldPath, Step, find};
 use crate::decode::Key;
 
-/// Follows a path through any deserializer, building only the values at its end, or at its first step that is not simple.
+/// Follows a path while an object is deserialized, and builds only the values at the path's end. If it
+/// reaches a step that is not simple, such as a filter, it builds the value there and follows the rest of the
+/// path in memory.
 pub(crate) struct Select<'a> {
     steps: &'a [Step],
     found: &'a mut Vec<Value>,
@@ -40,7 +42,8 @@ impl<'de> DeserializeSeed<'de> for Select<'_> {
     }
 }
 
-/// A scalar where the path goes on is a missing field, not an error.
+/// Implements visitor methods that ignore scalars. If the path continues into a scalar, the field is missing,
+/// which is not an error.
 macro_rules! pass_over {
     ($($method:ident($($type:ty)?))+) => {$(
         fn $method<E: Error>(self $(, _: $type)?) -> Result<(), E> {

@@ -3,8 +3,9 @@
 use super::{FieldPath, Step};
 use crate::protobuf::schema::{self, Field, Message, Shape, Type};
 
-/// Why no object of this kind has anything at `path`, and what was probably meant. Of a kind that is not built
-/// in, only the metadata is known.
+/// If no object of this kind can have a value at `path`, returns a message that says why and, where possible,
+/// suggests the path that was meant. For a kind that is not built in, only paths into `metadata` can be
+/// checked.
 pub fn why_never_found(api_version: &str, kind: &str, path: &FieldPath) -> Option<String> {
     let root = match (schema::kind(api_version, kind), path.leading_keys().next()) {
         (_, Some("apiVersion" | "kind")) => None,
@@ -13,7 +14,7 @@ pub fn why_never_found(api_version: &str, kind: &str, path: &FieldPath) -> Optio
     };
     let mut steps = path.steps.clone();
     let mut problems = Vec::new();
-    // Each round mends one mistake, so that the suggestion is right as a whole.
+    // Each round corrects one mistake, so that the suggested path has none left.
     while let Some(mistake) = first_mistake(root?, &steps, 0) {
         problems.push(mistake.problem);
         match mistake.mended {
@@ -25,8 +26,8 @@ pub fn why_never_found(api_version: &str, kind: &str, path: &FieldPath) -> Optio
     Some(format!("`{path}` never matches a {kind}: {problem}; did you mean `{}`?", FieldPath { steps }))
 }
 
-/// What it means that an object of this kind has nothing at `path`. Go leaves out a `false` or a `0`, unless the field is
-/// one that can be unset. Any other missing field is empty.
+/// Returns the text that a missing value at `path` stands for. Go omits a `false` or a `0` unless the field
+/// is a pointer, so a plain bool or integer gives `"false"` or `"0"`. Any other field gives `""`.
 pub fn text_if_missing(api_version: &str, kind: &str, path: &FieldPath) -> &'static str {
     let (mut message, mut last) = (schema::kind(api_version, kind), None);
     for step in &path.steps {
@@ -46,11 +47,11 @@ pub fn text_if_missing(api_version: &str, kind: &str, path: &FieldPath) -> &'sta
 
 struct Mistake {
     problem: String,
-    /// The whole path with this one mistake put right.
+    /// The whole path with this one mistake corrected, if there is a likely correction.
     mended: Option<Vec<Step>>,
 }
 
-/// `steps[at..]` are to be found in `message`.
+/// Looks up `steps[at..]` in `message`, and returns the first mistake in them.
 fn first_mistake(message: &'static Message, steps: &[Step], at: usize) -> Option<Mistake> {
     let key = match steps.get(at)? {
         Step::Key(key) => key,
@@ -97,7 +98,7 @@ fn first_mistake(message: &'static Message, steps: &[Step], at: usize) -> Option
     }
 }
 
-/// `complaint` is about what the first `depth` steps name.
+/// Builds a `Mistake` whose message is the first `depth` steps of the path, followed by `complaint`.
 fn mistake(steps: &[Step], depth: usize, complaint: &str, mended: Option<Vec<Step>>) -> Mistake {
     let place = match depth {
         0 => "it".to_owned(),
@@ -106,7 +107,7 @@ fn mistake(steps: &[Step], depth: usize, complaint: &str, mended: Option<Vec<Ste
     Mistake { problem: format!("{place} {complaint}"), mended }
 }
 
-/// The steps from `at` on, read as a single key with dots in it.
+/// Joins the steps from `at` on into a single key with dots in it. Returns `None` unless all are keys.
 fn with_one_key_from(steps: &[Step], at: usize) -> Option<Vec<Step>> {
     let parts =
         steps[at..].iter().map(|step| if let Step::Key(key) = step { Some(key.as_str()) } else { None });
@@ -114,7 +115,7 @@ fn with_one_key_from(steps: &[Step], at: usize) -> Option<Vec<Step>> {
     Some(steps[..at].iter().cloned().chain([Step::Key(key)]).collect())
 }
 
-/// As they show in JSON.
+/// Returns a message's fields as they appear in JSON, where an inline struct is replaced by its own fields.
 fn fields_of(message: &'static Message) -> Vec<&'static Field> {
     let shown = |field: &'static Field| match (field.shape, field.value_type) {
         (Shape::Inline, Type::Message(id) | Type::Typed(id)) => fields_of(id.get()),

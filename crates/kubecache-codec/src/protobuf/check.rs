@@ -1,4 +1,5 @@
-//! Checks every object as it arrives, so it works on a compact copy of the table, which stays in the processor's cache.
+//! Checks that the protobuf table describes every field of an object. This runs for every object that
+//! arrives, so it uses a compact copy of the table, which stays in the CPU's cache.
 
 use std::sync::LazyLock;
 
@@ -8,7 +9,7 @@ use super::{
 };
 use crate::WireError;
 
-/// For each message, by its id, the rule for each field number.
+/// The rule for each field, indexed by message id and then by field number.
 static RULES: LazyLock<Vec<Box<[Option<Rule>]>>> = LazyLock::new(|| {
     let rules_of = |message: &schema::Message| {
         let highest = message.fields.last().map_or(0, |field| field.number);
@@ -22,7 +23,7 @@ struct Rule {
     is_number: bool,
     is_map: bool,
     may_repeat: bool,
-    /// What the field holds, or each value of its map, if that is a message.
+    /// The type of the field, or of its map's values, if that type is a message.
     message: Option<MessageId>,
 }
 
@@ -40,8 +41,8 @@ impl Rule {
     }
 }
 
-/// Checks that the table knows every field, and that fields come as Go writes them: in order, and once
-/// unless repeated. The decoder counts on both.
+/// Checks that the table knows every field, and that the fields are laid out as Go writes them: in order of
+/// number, and each only once unless it is repeated. The decoder relies on both.
 pub(crate) fn check(message: MessageId, bytes: &[u8]) -> Result<(), WireError> {
     check_with(&RULES, message, bytes)
 }

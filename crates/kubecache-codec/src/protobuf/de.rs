@@ -1,4 +1,4 @@
-//! A serde deserializer that shows protobuf exactly as the server would have written it in JSON.
+//! A serde deserializer that presents protobuf exactly as if the server had sent the object as JSON.
 
 use std::borrow::Cow;
 
@@ -27,12 +27,13 @@ pub(crate) enum Node<'a> {
     Name(&'static str),
     Value(Type, Payload<'a>),
     Message(&'static Message, &'a [u8]),
-    /// A run of fields with one number, tags included.
+    /// The consecutive fields, tags included, that have the same number and so make up one list.
     List(Type, &'a [u8]),
     Map(Type, &'a [u8]),
 }
 
-/// A [`Node`] in JSON's terms. Reading happens here, outside the code that is generated for each visitor.
+/// A [`Node`] converted to a JSON type. The conversion is not generic, so it is compiled once instead of once
+/// per visitor.
 enum Read<'a> {
     Null,
     Bool(bool),
@@ -127,7 +128,7 @@ impl<'de> Deserializer<'de> for Node<'de> {
         visitor.visit_unit()
     }
 
-    /// Most values are strings.
+    /// A fast path, because most values are strings.
     #[inline]
     fn deserialize_string<V: Visitor<'de>>(self, visitor: V) -> Result<V::Value> {
         match self {
@@ -174,7 +175,8 @@ impl<'de> SeqAccess<'de> for Run<'de> {
         seed.deserialize(Node::Value(self.value_type, payload)).map(Some)
     }
 
-    /// Counting is cheap, and an exact capacity saves much: a `Vec` of one container would hold four.
+    /// Counting is cheap, and an exact capacity saves a lot of memory: without it, a `Vec` of one container
+    /// would have room for four.
     fn size_hint(&self) -> Option<usize> {
         Some(self.fields.count())
     }
@@ -184,7 +186,8 @@ impl<'de> SeqAccess<'de> for Run<'de> {
 struct Cursor<'a> {
     message: &'static Message,
     fields: Fields<'a>,
-    /// The table's fields that have not come up yet. Only kept if one of them can show as `null`.
+    /// The table's fields that the walk has not reached yet, used to emit `null` for absent ones. Empty if no
+    /// field of this message is `null` when absent.
     unseen: &'static [Field],
 }
 
@@ -197,7 +200,7 @@ impl<'a> Cursor<'a> {
         }
     }
 
-    /// The next field that JSON would show.
+    /// Returns the next field that would appear in the JSON form.
     #[inline(always)]
     fn next(&mut self) -> Result<Option<(&'static Field, Node<'a>)>> {
         loop {
@@ -237,8 +240,8 @@ impl<'a> Cursor<'a> {
     }
 }
 
-/// Protobuf writes every field that is not a pointer; JSON leaves out the empty ones if told to. A struct
-/// is never empty.
+/// Whether the JSON form would omit this field. Protobuf writes every field that is not a pointer, while JSON
+/// omits an empty one that is tagged `omitempty` or `omitzero`. `omitempty` never omits a struct.
 fn is_omitted(field: &Field, payload: Payload<'_>) -> bool {
     match (field.value_type, payload) {
         (_, Payload::Varint(0)) | (Type::String | Type::Bytes | Type::Strings, Payload::Bytes([])) => {
@@ -249,12 +252,14 @@ fn is_omitted(field: &Field, payload: Payload<'_>) -> bool {
     }
 }
 
-/// The members of a JSON object. Messages and maps share this type, so that a visitor is compiled once.
+/// The members of a JSON object. Messages and maps both use this type, so that each visitor is compiled once
+/// instead of twice.
 struct Entries<'a> {
-    /// Keys still to be given that are not on the wire, and their values.
+    /// The keys that are not on the wire (`apiVersion` and `kind`) and have yet to be emitted. Their values
+    /// are in `type_names`.
     added: &'static [&'static str],
     type_names: (&'static str, &'static str),
-    /// The message, and the inline structs that have been entered.
+    /// A stack: the message itself, followed by the inline structs that the walk is inside.
     cursors: SmallVec<[Cursor<'a>; 2]>,
     map: Option<Run<'a>>,
     value: Node<'a>,
@@ -283,7 +288,7 @@ impl<'a> Entries<'a> {
         Self { map: Some(run), ..Self::empty() }
     }
 
-    /// Gives the next key, and leaves its value in `value`.
+    /// Returns the next key, and stores its value in `self.value`.
     fn advance(&mut self) -> Result<Option<Cow<'a, str>>> {
         if let Some(map) = &mut self.map {
             let Some((key, value)) = map.next_entry()? else { return Ok(None) };
@@ -314,7 +319,7 @@ impl<'a> Entries<'a> {
     }
 }
 
-/// A key or a string, which goes straight to its visitor.
+/// A deserializer for a map key or a string, which passes it straight to the visitor.
 struct Text<'a>(Cow<'a, str>);
 
 impl<'de> Deserializer<'de> for Text<'de> {

@@ -10,11 +10,12 @@ use super::{
 };
 use crate::{Encoding, Mismatch, ObjectType, RawObject, decode::WithType};
 
-/// How a body in protobuf begins.
+/// The bytes with which every protobuf body starts.
 #[doc(hidden)]
 pub const PROTOBUF_MAGIC: &[u8] = MAGIC;
 
-/// An object without its envelope. Fields that the table does not know are dropped, as a server drops them.
+/// Encodes an object as protobuf, without an [`envelope`]. Fields that the table does not know are dropped,
+/// as the API server drops unknown fields.
 ///
 /// # Errors
 /// If the type has no protobuf form, or a field has the wrong JSON type.
@@ -23,16 +24,18 @@ pub fn object(object_type: &ObjectType, object: &Value) -> Result<Vec<u8>, Misma
     message(object_type.message.ok_or_else(no_protobuf)?, object)
 }
 
-/// A length-delimited field of any message, which is empty if it is absent. `None` if the message is damaged.
+/// Returns a length-delimited field of any message, or an empty slice if it is absent. Returns `None` if the
+/// message is damaged.
 #[doc(hidden)]
 pub fn field(message: &[u8], number: u32) -> Option<&[u8]> {
     super::wire::bytes_field(message, number).ok()
 }
 
-/// Appends an object as JSON, without building it in memory. With `with_type`, it is sure to have its `apiVersion` and `kind`.
+/// Appends an object to `out` as JSON, without first building it as a value. If `with_type` is set,
+/// `apiVersion` and `kind` are added where they are missing.
 ///
 /// # Errors
-/// If it is damaged.
+/// If the object is damaged.
 #[doc(hidden)]
 pub fn write_json(
     object_type: &ObjectType,
@@ -55,7 +58,8 @@ pub fn write_json(
         api_version: Option<serde::de::IgnoredAny>,
         kind: Option<serde::de::IgnoredAny>,
     }
-    // The text is copied, so that numbers stay as they were written. Every object has at least its `metadata`.
+    // Copy the text instead of re-encoding it, so that numbers stay as they were written. The commas added
+    // below are safe, because every object has at least one member, `metadata`.
     let members =
         raw.bytes().trim_ascii().strip_prefix(b"{").ok_or(crate::WireError::Malformed("it is no object"))?;
     out.push(b'{');
@@ -69,17 +73,21 @@ pub fn write_json(
             }
         }
     }
-    // A watch ends each event with a line break. Within JSON, one can only be white space.
+    // A line break ends a watch event, so the object must not contain one. In JSON a raw line break can only
+    // be white space, so a space can replace it.
     out.extend(members.iter().map(|&byte| if byte == b'\n' { b' ' } else { byte }));
     Ok(())
 }
 
-/// A response body that holds one message.
+/// Wraps one message in the envelope that a protobuf response body has: the magic bytes and a
+/// `runtime.Unknown`.
 pub fn envelope(api_version: &str, kind: &str, message: &[u8]) -> Vec<u8> {
     [&envelope_start(api_version, kind, message.len()), message].concat()
 }
 
-/// The start of a list response. Items of `items_length` bytes in all, with their prefixes, must follow.
+/// Encodes the start of a list response. The items must follow, and must take `items_length` bytes in total,
+/// including their prefixes. If there is another page, `next` holds the continue token and the number of
+/// remaining items.
 pub fn list_start(
     api_version: &str,
     kind: &str,
@@ -96,14 +104,14 @@ pub fn list_start(
     [envelope_start(api_version, kind, metadata.len() + items_length), metadata].concat()
 }
 
-/// What comes before an object of `length` bytes in a list.
+/// Returns the prefix that must precede an object of `length` bytes in a list.
 pub fn list_item_prefix(length: usize) -> Vec<u8> {
     let mut prefix = Vec::new();
     put_prefix(&mut prefix, 2, length);
     prefix
 }
 
-/// One frame of a watch, around an [`envelope`].
+/// Encodes one watch event, whose object is already in its [`envelope`].
 pub fn watch_frame(event_type: &str, envelope: &[u8]) -> Vec<u8> {
     let event = [wrapped(1, event_type.as_bytes()), wrapped(2, &wrapped(1, envelope))].concat();
     [&(event.len() as u32).to_be_bytes(), event.as_slice()].concat()
@@ -180,7 +188,7 @@ fn put_field(out: &mut Vec<u8>, field: &Field, parent: &Value) -> Result<(), Mis
     }
 }
 
-/// Null stands for the type's zero.
+/// Writes one value. Null is written as the type's zero value.
 fn put_value(out: &mut Vec<u8>, number: u32, value_type: Type, value: &Value) -> Result<(), Mismatch> {
     let integer = match (value_type, value) {
         (Type::Bool | Type::Int32 | Type::Int64, Value::Null) => 0,

@@ -14,10 +14,10 @@ use crate::{
 const METADATA: u32 = 1;
 const ANNOTATIONS: u32 = 12;
 const MANAGED_FIELDS: u32 = 17;
-/// Few objects have more, so their list need not grow.
+/// The initial capacity for labels. Few objects have more, so the list rarely has to grow.
 const USUAL_LABELS: usize = 16;
 
-/// The metadata, which comes first, and all that follows it.
+/// Splits an object into its metadata, which is the first field, and everything after it.
 fn split(object: &[u8]) -> Result<(&[u8], &[u8]), WireError> {
     let mut fields = Fields::new(object);
     match fields.next().transpose()? {
@@ -73,7 +73,7 @@ fn owner(reference: &[u8]) -> Result<Owner<'_>, WireError> {
 
 pub(crate) fn trim(object: &[u8], trim: Trim) -> Result<Cow<'_, [u8]>, WireError> {
     let (metadata, tail) = split(object)?;
-    // The fields that are dropped come in a few runs, so those between them are copied a run at a time.
+    // Dropped fields are mostly adjacent, so the kept fields form a few long runs, each copied in one piece.
     let (mut kept, mut run_start) = (SmallVec::<[&[u8]; 4]>::new(), 0);
     let mut fields = Fields::new(metadata);
     loop {

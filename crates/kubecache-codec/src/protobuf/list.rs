@@ -8,7 +8,7 @@ use crate::{
 #[derive(Default)]
 pub(crate) struct Parser {
     saw_magic: bool,
-    /// Bytes of the list still to come; `None` before it begins.
+    /// How many bytes of the list are still to come. `None` until the list starts.
     remaining: Option<u64>,
 }
 

@@ -1,4 +1,5 @@
-//! The table that `cargo xtask schema` generates, parsed when it is first needed.
+//! The protobuf table, which lists the fields of every known Kubernetes message. `cargo xtask schema`
+//! generates it as text, and it is parsed on first use.
 
 use std::sync::LazyLock;
 
@@ -14,7 +15,7 @@ pub(crate) struct Message {
     pub(crate) name: &'static str,
     /// Sorted by number.
     pub(crate) fields: Box<[Field]>,
-    /// Whether any field shows as `null` when it is absent.
+    /// Whether any field appears as `null` in JSON when it is absent.
     pub(crate) has_nulls: bool,
 }
 
@@ -33,7 +34,7 @@ pub(crate) enum Shape {
     Pointer,
     List,
     Map,
-    /// A struct whose fields show as its parent's.
+    /// An embedded struct, whose fields appear in JSON as fields of its parent.
     Inline,
 }
 
@@ -48,12 +49,12 @@ pub(crate) enum Type {
     MicroTime,
     Quantity,
     IntOrString,
-    /// Wrapped JSON text: `RawExtension` and `FieldsV1`.
+    /// A message that wraps JSON text: `RawExtension` or `FieldsV1`.
     Json,
-    /// A wrapped list of strings.
+    /// A message that wraps a list of strings, and appears in JSON as that list.
     Strings,
     Message(MessageId),
-    /// A message that shows its `apiVersion` and `kind` although it is nested.
+    /// A nested message whose JSON form has an `apiVersion` and a `kind`.
     Typed(MessageId),
 }
 
@@ -76,7 +77,7 @@ impl MessageId {
 impl Message {
     #[inline]
     pub(crate) fn field(&self, number: u32) -> Option<&Field> {
-        // Numbers mostly run from 1 without a gap.
+        // Field numbers usually run from 1 without gaps, so try that position before searching.
         match self.fields.get((number as usize).wrapping_sub(1)) {
             Some(field) if field.number == number => Some(field),
             _ => self
@@ -93,7 +94,7 @@ impl Message {
 }
 
 impl Field {
-    /// Go writes a nil pointer, slice or map as `null` unless told to omit it.
+    /// Go writes a nil pointer, slice or map as `null`, unless the field is tagged `omitempty`.
     pub(crate) fn is_null_when_absent(&self) -> bool {
         let can_be_nil =
             matches!(self.shape, Shape::Pointer | Shape::List | Shape::Map) || self.value_type == Type::Bytes;
@@ -109,7 +110,7 @@ pub(crate) fn messages() -> &'static [Message] {
 pub(crate) fn kind(api_version: &str, kind: &str) -> Option<&'static Message> {
     let name = format!("{api_version}.{kind}");
     let message = &MESSAGES[MESSAGES.binary_search_by(|message| message.name.cmp(&name)).ok()?];
-    // The header scan counts on this.
+    // The header scan relies on `metadata` being field 1.
     message.field(1).is_some_and(|field| field.name == "metadata").then_some(message)
 }
 
@@ -163,7 +164,8 @@ mod tests {
         assert!(MESSAGES.iter().all(|message| message.fields.is_sorted_by(|a, b| a.number < b.number)));
     }
 
-    /// Checking and decoding recurse along the table, so the table alone must bound their depth.
+    /// Checking and decoding recurse into nested messages with no depth limit, so the table must have no
+    /// cycle.
     #[test]
     fn no_message_contains_itself() {
         fn visit(message: &Message, depth: usize) {

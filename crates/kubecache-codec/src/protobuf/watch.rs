@@ -3,7 +3,8 @@ use crate::{Encoding, RawObject, WatchFrame, WireError, frame::within_limit};
 
 const PREFIX: usize = 4;
 
-/// The length of the first frame with its big-endian length prefix, once it is all there.
+/// Returns the length of the first frame, including its big-endian length prefix, or `None` if it has not
+/// fully arrived.
 pub(crate) fn frame_length(input: &[u8]) -> Result<Option<usize>, WireError> {
     let Some(prefix) = input.first_chunk::<PREFIX>() else { return Ok(None) };
     let length = PREFIX + within_limit(u32::from_be_bytes(*prefix).into())?;

@@ -13,7 +13,7 @@ pub(crate) const BYTES: u64 = 2;
 pub(crate) enum Payload<'a> {
     Varint(u64),
     Bytes(&'a [u8]),
-    /// 32 or 64 bits, which no field in the table is.
+    /// A fixed-width value of 32 or 64 bits. No field in the table has such a type, so the value is not kept.
     Fixed,
 }
 
@@ -54,7 +54,7 @@ impl<'a> Fields<'a> {
         self.rest
     }
 
-    /// Tags and lengths of one or two bytes are nearly all that there is.
+    /// Has fast paths for varints of one or two bytes, which nearly all tags and lengths are.
     #[inline(always)]
     fn varint(&mut self) -> Option<u64> {
         let (value, rest) = match *self.rest {
@@ -76,7 +76,7 @@ impl<'a> Fields<'a> {
     #[inline(always)]
     fn read(&mut self) -> Option<(u32, Payload<'a>)> {
         let tag = self.varint()?;
-        // A `match` would become a jump through a table, which the processor predicts worse.
+        // A `match` would compile to a jump table, which the CPU predicts worse than these branches.
         let payload = if tag & 7 == BYTES {
             let length = self.varint()?;
             Payload::Bytes(self.take(length)?)
@@ -149,12 +149,13 @@ pub(crate) fn find(message: &[u8], number: u32) -> Result<Option<Payload<'_>>, W
     Ok(None)
 }
 
-/// The object inside `k8s\0` and a `runtime.Unknown`.
+/// Returns the object inside a body's envelope, which is `k8s\0` followed by a `runtime.Unknown`.
 pub(crate) fn open_envelope(body: &[u8]) -> Result<&[u8], WireError> {
     bytes_field(body.strip_prefix(MAGIC).ok_or(BAD_PROTOBUF)?, 2)
 }
 
-/// A string as Go's JSON encoder shows it: one U+FFFD for each invalid byte, not for each sequence.
+/// Converts bytes to a string as Go's JSON encoder does, with one U+FFFD for each invalid byte.
+/// `from_utf8_lossy` would write one for each invalid sequence.
 #[inline]
 pub(crate) fn text(bytes: &[u8]) -> Cow<'_, str> {
     if let Ok(text) = str::from_utf8(bytes) {
