@@ -13,51 +13,58 @@ use crate::{Object, Revision};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Operation {
-    /// It appeared.
+    /// The object was added to the store.
     Add,
-    /// It changed, and has the same uid.
+    /// The object changed, and still has the same uid.
     Update,
-    /// It is no longer held.
+    /// The object was removed from the store. The [`DeleteReason`] says whether it may still exist.
     Delete,
 }
 
-/// Why an object is no longer held.
+/// Why an object was removed from the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum DeleteReason {
-    /// The watch said so: it was deleted, or no longer matches a selector or filter.
+    /// A watch event reported it: the object was deleted, or no longer matches a selector or filter.
     Deleted,
-    /// A relist did not find it, or found another object under its name.
+    /// A relist did not find the object, or another object with a different uid has taken its name. Its final
+    /// state was never seen.
     Vanished,
-    /// The cache stopped looking: rights were revoked, or its kind or namespace was removed. The object may
-    /// well still exist, so do not clean up after it.
+    /// The cache stopped watching the object: its rights were revoked, or the kind or namespace was removed
+    /// from the cache. The object may well still exist, so do not clean up after it.
     Unwatched,
 }
 
-/// One change to one object. A new uid under an old name is a delete and then an add.
+/// One change to one object. If an object is replaced by another with the same name and a new uid, that is
+/// two changes: a delete and then an add.
+///
+/// A delete does not always mean that the object is gone from the cluster. Check its [`reason`](Self::reason)
+/// before you clean up after the object.
 pub struct Change<K = Value> {
     object: Object<K>,
     previous: Option<Object<K>>,
     reason: Option<DeleteReason>,
     initial: bool,
-    /// Whether it happened to a partition whose objects went back to a state file.
+    /// Whether the partition's objects had been loaded from a state file, and not listed since, when this
+    /// change happened.
     pub(crate) follows_state_file: bool,
-    /// Whether a list has brought it, and not a watch.
+    /// Whether the change was found by a list, rather than reported by a watch.
     pub(crate) is_from_list: bool,
     pub(crate) stamp: Option<Stamp>,
 }
 
-/// A revision, and when the cache took it.
+/// A revision, and the time at which the cache assigned it.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Stamp {
     pub(crate) revision: NonZeroU64,
-    /// Nanoseconds since 1970, which take half the room of a `SystemTime`. A list has a change for each object.
+    /// Nanoseconds since 1970. This is half the size of a `SystemTime`, which matters because a list produces
+    /// a change for each object.
     pub(crate) seen_at: u64,
 }
 
 impl<K> Change<K> {
-    /// An add. `initial` says that it comes from a first list or a replay.
+    /// Creates an add. `initial` says whether it comes from a first list or a replay.
     pub fn add(object: Object<K>, initial: bool) -> Self {
         Self {
             object,
@@ -70,7 +77,7 @@ impl<K> Change<K> {
         }
     }
 
-    /// An update. From an object to itself, it is a resync.
+    /// Creates an update. If both arguments are the same stored object, the update is a resync.
     pub fn update(previous: Object<K>, object: Object<K>) -> Self {
         Self {
             object,
@@ -83,7 +90,8 @@ impl<K> Change<K> {
         }
     }
 
-    /// A delete of what was held as `previous`, and whose last known state is `last`.
+    /// Creates a delete. `previous` is the version that the store held, and `last` is the object's last known
+    /// state.
     pub fn delete(previous: Object<K>, last: Object<K>, reason: DeleteReason) -> Self {
         Self {
             object: last,
@@ -105,17 +113,18 @@ impl<K> Change<K> {
         }
     }
 
-    /// The object now, or its last known state if it is gone. It tells the entry, kind, namespace, name and uid.
+    /// The object after the change, or its last known state if it was deleted. The entry, kind, namespace,
+    /// name and uid can all be read from it.
     pub fn object(&self) -> &Object<K> {
         &self.object
     }
 
-    /// The object before, unless this is an add.
+    /// The object before the change. `None` for an add.
     pub fn previous(&self) -> Option<&Object<K>> {
         self.previous.as_ref()
     }
 
-    /// Why it is gone, if this is a delete.
+    /// Why the object was removed, if this is a delete.
     pub fn reason(&self) -> Option<DeleteReason> {
         self.reason
     }
@@ -130,15 +139,17 @@ impl<K> Change<K> {
         self.reason.is_none() && self.previous.as_ref().is_some_and(|previous| previous.is_same(&self.object))
     }
 
-    /// Its place among all changes to its cache. A subscription delivers changes in this order.
+    /// The position of this change among all changes to its cache. A subscription delivers changes in this
+    /// order.
     ///
-    /// A change that stands for several, because they coalesced, has the place of the first. `None` for what
-    /// is read from a view instead of the log: a replay, a resync, or the differences to an old view.
+    /// If several changes were coalesced into this one, it has the revision of the first. Changes that are
+    /// made from a view instead of read from the log have none: those of a replay, of a resync, and of a
+    /// comparison with an old view.
     pub fn revision(&self) -> Option<Revision> {
         self.stamp.map(|stamp| stamp.revision.get().into())
     }
 
-    /// When the cache stored it, if it has a [`revision`](Self::revision).
+    /// When the cache stored the change. `None` if it has no [`revision`](Self::revision).
     pub fn seen_at(&self) -> Option<SystemTime> {
         self.stamp.map(|stamp| SystemTime::UNIX_EPOCH + Duration::from_nanos(stamp.seen_at))
     }
@@ -162,7 +173,7 @@ impl Change {
         Self::delete(object.clone(), object, reason)
     }
 
-    /// The changes that lead from `previous` to `object`, which have one name.
+    /// Appends the changes that turn `previous` into `object`. Both have the same namespace and name.
     pub(crate) fn push_between(
         changes: &mut Vec<Self>,
         previous: Option<Object>,

@@ -2,12 +2,14 @@ use std::collections::BTreeSet;
 
 use crate::{Collection, FieldSelector, PartitionStatus, Selector, Shard, State, internal::NO_NAMESPACE};
 
-/// Where, and for which objects, an empty answer means that there are none. It claims only what is known:
-/// a namespace that is still loading is not covered yet.
+/// The namespaces, selectors and shard that an answer includes. Within them, an object that is missing from
+/// the answer does not exist. Outside them, the answer says nothing either way.
+///
+/// Only what is known counts: a namespace that is still loading is not covered yet.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Coverage {
-    /// Whether every namespace is covered, as far as it is in the [`shard`](Self::shard).
+    /// Whether every namespace is covered, apart from those that belong to another [`shard`](Self::shard).
     pub cluster_wide: bool,
     /// The namespaces that are covered, if not all are.
     pub namespaces: BTreeSet<String>,
@@ -15,16 +17,17 @@ pub struct Coverage {
     pub denied: BTreeSet<String>,
     /// Candidate namespaces that were not tried, because of the limit on partitions.
     pub skipped: BTreeSet<String>,
-    /// Objects outside this selector are not held.
+    /// Objects that do not match this label selector are not covered.
     pub labels: Selector,
-    /// Nor are objects outside this one, whether the server or the cache applies it.
+    /// Objects that do not match this field selector are not covered. It includes both the requirements that
+    /// the server applies and those that the cache does.
     pub fields: FieldSelector,
-    /// Nor are the objects of other shards.
+    /// If this is set, the objects of other shards are not covered.
     pub shard: Option<Shard>,
 }
 
 impl Coverage {
-    /// What these partitions of a collection cover.
+    /// Computes what these partitions of a collection cover.
     pub fn new(collection: &Collection, partitions: &[PartitionStatus]) -> Self {
         let fields = collection.fields().clone().and(collection.local_fields().clone());
         let mut coverage = Self {

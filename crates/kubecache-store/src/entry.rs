@@ -1,4 +1,5 @@
-//! The store of one entry: all its partitions as one persistent value, behind one pointer.
+//! The store of one entry: all its partitions as one [persistent](crate::persistent) value, behind one
+//! pointer.
 //!
 //! ```text
 //!   EntryStore ──▶ EntryView ── revision, running totals of the states
@@ -8,13 +9,13 @@
 //!
 //! A read:
 //! 1. takes the lock just to copy the pointer, or for the one hash lookup of a `get`;
-//! 2. works on that snapshot for as long as it likes. A frozen view is the same snapshot, kept.
+//! 2. works on that snapshot for as long as it likes. A frozen view is such a snapshot that the caller keeps.
 //!
 //! A write:
-//! 1. does all that takes time or runs the user's code, with no lock;
-//! 2. takes the lock, changes the view in place or copies the path that a snapshot shares, and draws its
-//!    revisions from the cache's counter;
-//! 3. frees what it replaced, with no lock.
+//! 1. does everything that is slow or runs the user's code, without holding the lock;
+//! 2. takes the lock, changes the view, and takes its revisions from the cache's counter. Nodes that a
+//!    snapshot shares are copied first, and all others are changed in place;
+//! 3. releases the lock, and only then frees what it replaced.
 
 mod rearrange;
 mod view;
@@ -31,14 +32,15 @@ use crate::{
     revision::RevisionCounter,
 };
 
-/// Holds an entry's partitions, whoever fills them: a reflector, a file or a derivation.
+/// Holds an entry's partitions, regardless of what fills them: a reflector, a file, or code that derives
+/// objects.
 pub struct EntryStore {
     view: RwLock<Arc<EntryView>>,
     revisions: Option<RevisionCounter>,
 }
 
 impl EntryStore {
-    /// A store with no partitions. With `revisions`, its commits and views have revisions.
+    /// Creates a store with no partitions. Its commits and views have revisions only if a counter is given.
     pub fn new(collection: Arc<Collection>, indexes: &[Index], revisions: Option<RevisionCounter>) -> Self {
         let mut view = EntryView::new(collection, indexes.into());
         view.revision = revisions.as_ref().map(RevisionCounter::latest);
@@ -51,14 +53,15 @@ impl EntryStore {
         Self { view: RwLock::new(Arc::new(view)), revisions: None }
     }
 
-    /// A snapshot.
+    /// Returns a snapshot of the store.
     pub fn view(&self) -> Arc<EntryView> {
         self.view.read().clone()
     }
 
-    /// Snapshots of several stores at one moment, and that moment's revision if they belong to one cache.
+    /// Takes snapshots of several stores at the same moment. Also returns the revision of that moment, if all
+    /// the stores belong to one cache.
     pub fn views_at_one_moment(stores: &[&Self]) -> (Vec<Arc<EntryView>>, Option<Revision>) {
-        // A fixed order keeps two callers from waiting for each other.
+        // Take the locks in order of address, so that two callers cannot deadlock.
         let address = |store: &Self| std::ptr::from_ref(store).addr();
         let mut in_order = stores.to_vec();
         in_order.sort_by_key(|store| address(store));
@@ -75,20 +78,22 @@ impl EntryStore {
         (views, revision.filter(|_| stores.iter().all(shares_counter)))
     }
 
-    /// Runs a `read` that takes constant time under the lock, which is cheaper than a snapshot.
+    /// Runs `read` under the lock, which is cheaper than taking a snapshot. Writers wait meanwhile, so `read`
+    /// must take constant time.
     #[inline]
     pub fn peek<T>(&self, read: impl FnOnce(&EntryView) -> T) -> T {
         read(&self.view.read())
     }
 
-    /// A handle to write each partition through, whose commits go to `listener`.
+    /// Returns a handle for writing to each partition. Their commits are passed to `listener`.
     pub fn writers(self: &Arc<Self>, listener: Option<&Arc<dyn Listener>>) -> Vec<Partition> {
         let view = self.view();
         let partitions = view.members.iter().map(|(_, member)| &member.reader);
         partitions.map(|partition| Partition::in_store(self.clone(), partition, listener.cloned())).collect()
     }
 
-    /// Adds an index to every partition, present and future. Each then needs [`Partition::fill_indexes`].
+    /// Adds an index to every current and future partition. Call [`Partition::fill_indexes`] on each current
+    /// one afterwards, to index the objects that it already holds.
     ///
     /// # Errors
     /// If its name is taken.
@@ -99,7 +104,7 @@ impl EntryStore {
         Ok(())
     }
 
-    /// Runs `edit` under the lock, and gives what it did its revisions.
+    /// Runs `edit` under the lock, and assigns revisions to the commit that it returns.
     pub(crate) fn edit(&self, edit: impl FnOnce(&mut EntryView) -> Commit) -> Commit {
         let mut view = self.view.write();
         let view = Arc::make_mut(&mut view);

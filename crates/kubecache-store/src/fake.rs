@@ -7,7 +7,8 @@ use crate::{
     StoreWriter,
 };
 
-/// A store that a test fills from JSON and puts in any state. It starts out loading. Clones share it.
+/// A store for tests, which you fill from JSON and can put in any state. It starts out loading, so reads fail
+/// until you call [`sync`](Self::sync). Clones share the same store.
 ///
 /// ```
 /// use kubecache_store::{Resource, State};
@@ -25,12 +26,12 @@ use crate::{
 pub struct FakeStore(Arc<Partition>);
 
 impl FakeStore {
-    /// A store of all namespaces, whose key is the resource's plural.
+    /// Creates a store for all namespaces, with the resource's plural as its key.
     pub fn new(resource: Resource) -> Self {
         Partition::new(Collection::new(resource.plural().to_owned(), resource), None).into()
     }
 
-    /// The same store, with these indexes too, such as an entry's.
+    /// Adds indexes, such as those of the entry that this store stands in for.
     ///
     /// # Errors
     /// If a name is taken.
@@ -40,7 +41,7 @@ impl FakeStore {
         Ok(self)
     }
 
-    /// Lands these objects as a list, which makes the store ready.
+    /// Replaces the contents with these objects, as a completed list does, and makes the store ready.
     ///
     /// # Errors
     /// If one has no name.
@@ -71,7 +72,7 @@ impl FakeStore {
         self.0.set_health(health.into());
     }
 
-    /// What to hand to the code under test.
+    /// Returns the reader to pass to the code under test.
     pub fn reader(&self) -> Arc<dyn StoreReader> {
         self.0.clone()
     }
@@ -81,7 +82,7 @@ impl FakeStore {
     }
 }
 
-/// For a store with indexes, a listener or one namespace.
+/// Wraps a partition that you have set up yourself, with indexes, a listener or a single namespace.
 impl From<Partition> for FakeStore {
     fn from(partition: Partition) -> Self {
         Self(Arc::new(partition))

@@ -32,7 +32,7 @@ impl FieldSelector {
         self.terms.is_empty()
     }
 
-    /// Requires all that `other` does as well.
+    /// Adds the requirements of `other`.
     #[must_use]
     pub fn and(mut self, other: Self) -> Self {
         self.terms.extend(other.terms);
@@ -44,7 +44,8 @@ impl FieldSelector {
         self.terms.iter().map(|term| (&term.path, term.equal, term.value.as_str()))
     }
 
-    /// Only its requirements on `metadata.name`, which a role with `resourceNames` insists on.
+    /// Returns only the requirements on `metadata.name`. A role with `resourceNames` allows a list or watch
+    /// only if it has those.
     #[must_use]
     pub fn names_only(&self) -> Self {
         self.terms_where(|path| path.leading_keys().eq(["metadata", "name"]))
@@ -54,13 +55,15 @@ impl FieldSelector {
         Self { terms: self.terms.iter().filter(|term| is_wanted(&term.path)).cloned().collect() }
     }
 
-    /// Whether an object with these values at each path matches. A missing field matches neither `=` nor
-    /// `!=`; of several values, `=` needs one to be equal and `!=` none.
+    /// Whether an object matches, given a function that returns its values at a path. A missing field matches
+    /// neither `=` nor `!=`. If a path has several values, `=` needs one of them to be equal, and `!=` needs
+    /// all of them to differ.
     pub fn matches_with(&self, values_at: impl Fn(&FieldPath) -> Vec<Value>) -> bool {
         self.matches_after(&Self::default(), values_at)
     }
 
-    /// A test of whether the server would select an object of `resource`, if it could select by every field.
+    /// Returns a function that tests an object of `resource` as the server would, if the server could select
+    /// by every field. Unlike in `matches_with`, a missing field has its zero value.
     pub(crate) fn as_test_for(
         &self,
         resource: &Resource,
@@ -89,7 +92,8 @@ impl FieldSelector {
         }
     }
 
-    /// [`matches_with`](Self::matches_with) for an object that the server has sent, when asked for the terms of `applied`.
+    /// Like [`matches_with`](Self::matches_with), for an object that the server has already selected by the
+    /// terms of `applied`. Those terms are checked more leniently.
     pub(crate) fn matches_after(&self, applied: &Self, values_at: impl Fn(&FieldPath) -> Vec<Value>) -> bool {
         self.terms.iter().all(|term| match values_at(&term.path) {
             values if applied.terms.contains(term) => term.may_match_on_server(values),
@@ -104,8 +108,9 @@ impl Term {
         !texts.is_empty() && texts.contains(&self.value) == self.equal
     }
 
-    /// The server gives a missing field its zero value, and works some fields out from others. So its word is
-    /// taken unless the object plainly says otherwise, as it may when an aggregated API ignores selectors.
+    /// Whether the server may have been right to select an object with these values. The server gives a
+    /// missing field its zero value, and derives some fields from others. So trust it unless the object
+    /// clearly does not match, which can happen when an aggregated API ignores selectors.
     fn may_match_on_server(&self, values: Vec<Value>) -> bool {
         match values[..] {
             [] => {
@@ -119,12 +124,14 @@ impl Term {
     }
 }
 
-/// They stand for a pod's `spec.nodeName` and a job's `status.succeeded`.
+/// Whether `path` is a name that the server accepts in selectors, although objects have no such field.
+/// `spec.host` stands for a pod's `spec.nodeName`, and `status.successful` for a job's `status.succeeded`.
 pub(crate) fn is_server_alias(path: &FieldPath) -> bool {
     [["spec", "host"], ["status", "successful"]].into_iter().any(|alias| path.leading_keys().eq(alias))
 }
 
-/// The fields that the server reads when it is asked to select by `path`. The first that is there counts.
+/// Returns the fields that the server reads when asked to select by `path`. It uses the first one that the
+/// object has.
 pub(crate) fn resolve_server_alias(resource: &Resource, path: &FieldPath) -> Vec<FieldPath> {
     let meant: &[&str] = match (resource.group(), resource.plural(), path.to_string().as_str()) {
         ("", "pods", "spec.host") => &["spec.nodeName"],
@@ -159,9 +166,9 @@ impl FromStr for FieldSelector {
     }
 }
 
-/// One term, and what follows it.
+/// Parses one term, and returns it with the rest of the text.
 fn parse_term(text: &str) -> Result<(Term, &str), String> {
-    // A quoted key may hold a `=`, so the operator is the first that has a whole path before it.
+    // A quoted key may contain `=`, so the operator is the first `=` that has a valid path before it.
     let mut splits = text.match_indices('=').take(MAX_EQUALS_IN_A_PATH).map(|(at, _)| {
         let (path, rest) = text.split_at(at);
         let (path, equal, rest) = match path.strip_suffix('!') {

@@ -2,7 +2,8 @@ use std::collections::BTreeSet;
 
 use crate::{FieldSelector, Index, IndexKey, Object, ObjectKey, Selector};
 
-/// Which objects to read from a store. Conditions add up; the default is everything.
+/// Selects which objects to read from a store. An object must meet all the conditions. The default selects
+/// everything.
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
     pub(crate) namespaces: Option<BTreeSet<String>>,
@@ -12,7 +13,8 @@ pub struct Filter {
     pub(crate) uids: Vec<String>,
     pub(crate) after: Option<ObjectKey>,
     pub(crate) limit: Option<usize>,
-    /// Set by a union whose page is full, to learn with a limit of 0 whether another page follows.
+    /// Set by a union whose page is already full. It then queries its remaining members with a limit of 0,
+    /// only to learn whether another page follows.
     pub(crate) asks_for_more: bool,
 }
 
@@ -26,13 +28,14 @@ pub(crate) struct Lookup {
 pub(crate) enum LookupBy {
     Leading(IndexKey),
     Sharing(Object),
-    /// The [selectors](crate::selector::reverse) after these components that match this object.
+    /// Finds the keys that start with these components, and go on to encode a
+    /// [selector](crate::selector::reverse) that matches this object.
     Selecting(IndexKey, Object),
 }
 
 impl Filter {
-    /// Only these namespaces, and any given before. An empty set finds nothing. Stores of cluster-scoped
-    /// kinds ignore this.
+    /// Only objects in these namespaces, or in any from an earlier call. An empty set finds nothing. Stores
+    /// of cluster-scoped kinds ignore this.
     #[must_use]
     pub fn namespaces(mut self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         self.namespaces.get_or_insert_default().extend(namespaces.into_iter().map(Into::into));
@@ -46,8 +49,11 @@ impl Filter {
         self
     }
 
-    /// Only objects whose fields match. A missing field is empty, or `false` or `0` where a built-in kind leaves those out.
-    /// No index helps with this: it reads each object that meets the other conditions.
+    /// Only objects whose fields match. A missing field counts as the empty string, or as `false` or `0`
+    /// where a built-in kind omits those values.
+    ///
+    /// No index is used for this, so every object that meets the other conditions has to be read. On a large
+    /// store, narrow the query by namespace, label or index too.
     #[must_use]
     pub fn fields(mut self, selector: FieldSelector) -> Self {
         self.fields = self.fields.and(selector);
@@ -88,7 +94,7 @@ impl Filter {
         self
     }
 
-    /// Ends the page after so many objects. With 0 it only counts.
+    /// Limits the page to this many objects. With 0, the listing has no objects but still has the total.
     #[must_use]
     pub fn limit(mut self, limit: usize) -> Self {
         self.limit = Some(limit);

@@ -19,15 +19,19 @@ type Extract = dyn Fn(&Object) -> Result<Vec<IndexKey>, CallbackError> + Send + 
 
 /// A named, non-unique secondary index.
 ///
-/// A key has one or more components and is looked up by its leading ones. An object may have up to 4,096
-/// keys in one index. An object whose keys cannot be worked out stays in the store, and is named as a gap
-/// by every query of that index.
+/// A key has one or more components, and can be looked up by any number of its leading ones. An object may
+/// have up to 4,096 keys in one index.
+///
+/// If an object has more keys than that, or computing them fails or panics, the object stays in the store but
+/// is not indexed. Every query of the index that could include it then reports it in
+/// [`Listing::gaps`](crate::Listing::gaps), and the log says why.
 #[derive(Clone)]
 pub struct Index {
     name: Arc<str>,
-    /// Empty for an index from a closure.
+    /// Empty if the keys come from a closure.
     paths: Arc<[FieldPath]>,
-    /// Whether each path gives keys of its own, instead of one component of them.
+    /// If set, each path yields complete keys of its own. Otherwise each path yields one component of a
+    /// composite key.
     is_any_path: bool,
     extract: Arc<Extract>,
 }
@@ -36,13 +40,13 @@ pub struct Index {
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum IndexError {
-    /// One of its paths is none.
+    /// One of the paths is not a valid field path.
     #[error(transparent)]
     BadPath(#[from] PathError),
-    /// It has no paths.
+    /// No paths were given.
     #[error("the index `{}` has no field paths; give it at least one", printable(.0))]
     NoPaths(String),
-    /// The store has an index of that name.
+    /// The store already has an index with that name.
     #[error("there is already an index called `{}`; choose another name", printable(.0))]
     NameTaken(String),
 }
@@ -55,21 +59,21 @@ impl Index {
     /// The built-in index whose keys are each label's key and value.
     pub const LABEL: &str = "label";
 
-    /// One composite key, with a component for each [`FieldPath`].
+    /// Creates an index with a composite key, which has one component for each [`FieldPath`].
     ///
-    /// A path that finds several values, or an array, gives a key for each. An object that lacks a
-    /// component is found by the components before it.
+    /// If a path finds several values, or an array, the object gets one key for each value. If a path finds
+    /// nothing, the key ends there, and the object can still be found by the earlier components.
     ///
     /// # Errors
-    /// If there is no path, or one is bad.
+    /// If there is no path, or one is invalid.
     pub fn from_paths(name: &str, paths: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, IndexError> {
         Self::over(name, paths, false)
     }
 
-    /// Keys of one component: every value that any of the paths finds.
+    /// Creates an index whose keys have a single component. Every value that any of the paths finds is a key.
     ///
     /// # Errors
-    /// If there is no path, or one is bad.
+    /// If there is no path, or one is invalid.
     pub fn from_any_path(name: &str, paths: impl IntoIterator<Item: AsRef<str>>) -> Result<Self, IndexError> {
         Self::over(name, paths, true)
     }
@@ -93,7 +97,8 @@ impl Index {
         })
     }
 
-    /// Keys from a closure, which must not block and must depend on the object alone.
+    /// Creates an index whose keys come from a closure. The closure must not block. Its result must depend
+    /// only on the object, because the keys are not computed again until the object changes.
     pub fn from_fn<K, I>(
         name: &str,
         keys: impl Fn(&Object<K>) -> Result<I, CallbackError> + Send + Sync + 'static,
@@ -117,7 +122,7 @@ impl Index {
         &self.paths
     }
 
-    /// Checks that this can be added beside `existing` and the built-in indexes.
+    /// Checks that neither `existing` nor a built-in index already uses this index's name.
     ///
     /// # Errors
     /// If its name is taken.
@@ -134,7 +139,8 @@ impl Index {
         Some(if self.is_any_path { 1 } else { self.paths.len() }).filter(|&count| count > 0)
     }
 
-    /// An object's keys, sorted and each once, or `None` if that fails. This runs the user's code.
+    /// Returns an object's keys, sorted and deduplicated, or `None` if computing them fails. This runs the
+    /// user's code.
     pub(crate) fn keys(&self, object: &Object) -> Option<Vec<IndexKey>> {
         let problem = match object.collection().guard("index", || (self.extract)(object))? {
             Ok(mut keys) if keys.len() <= MAX_KEYS => {
@@ -151,7 +157,7 @@ impl Index {
     }
 }
 
-/// Indexes are equal if their names are, and their paths or else their very closure.
+/// Two indexes are equal if they have the same name, and either the same paths or the same closure instance.
 impl PartialEq for Index {
     fn eq(&self, other: &Self) -> bool {
         let has_same_paths =
@@ -193,7 +199,8 @@ fn keys_at_any(paths: &[FieldPath], object: &Object) -> Result<Vec<IndexKey>, Ca
     Ok(values.into_iter().take(MAX_KEYS + 1).map(IndexKey::from).collect())
 }
 
-/// Values as they are compared with text: a string as it is, an array by its elements, the rest as JSON.
+/// Converts values to the text by which they are compared. A string stays as it is, an array gives one text
+/// per element, null gives none, and anything else is written as JSON.
 pub(crate) fn scalar_texts(values: Vec<Value>) -> Vec<String> {
     let texts = |value| match value {
         Value::Null => Vec::new(),

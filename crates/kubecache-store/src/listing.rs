@@ -7,12 +7,15 @@ use total::Total;
 
 use crate::{Coverage, Health, Object, ObjectKey, ReadError, Revision};
 
-/// The objects that a read found, by namespace and then name, and what it could not see. It dereferences
-/// to a slice of them, and serializes as an array.
+/// The result of a read: the objects that were found, sorted by namespace and then name, and a record of what
+/// could not be read. It dereferences to a slice of the objects, and serializes as an array.
+///
+/// A listing can be partial, for example if one namespace is forbidden or still loading. Before you conclude
+/// that an object does not exist, call [`exact`](Self::exact) or inspect the [`gaps`](Self::gaps).
 pub struct Listing<K = Value> {
     pub(crate) objects: Vec<Object<K>>,
     pub(crate) total: Total,
-    /// Whether a match follows the last object.
+    /// Whether more matches follow the last object, so that there is another page.
     pub(crate) has_more: bool,
     pub(crate) revision: Option<Revision>,
     pub(crate) gaps: Vec<ReadError>,
@@ -33,7 +36,7 @@ impl Listing {
         }
     }
 
-    /// Adds the listing of a partition that sorts after those so far.
+    /// Appends the listing of a partition whose objects sort after those already here.
     pub(crate) fn append(&mut self, mut later: Self) {
         if self.objects.is_empty() {
             self.objects = later.objects;
@@ -49,16 +52,17 @@ impl Listing {
 }
 
 impl<K> Listing<K> {
-    /// How many objects match, on this page and all others, at the moment of the read.
+    /// The number of objects that matched at the moment of the read, on this page and all others.
     ///
-    /// For one page of a query with several conditions, the first call counts them. Until then such a page
-    /// holds a snapshot of the store, as a frozen view does; keep its objects instead of it.
+    /// For one page of a query with several conditions, the matches are not counted until the first call.
+    /// Until then the listing holds a snapshot of the store, which keeps old objects in memory as a frozen
+    /// view does. So if you need the page for long, keep its objects rather than the listing.
     pub fn total(&self) -> usize {
         self.total.get()
     }
 
-    /// The revision at which it was read: it shows every change up to that one, and none after. `None` if the
-    /// store is not a cache's own, as with a fresh or fake one.
+    /// The revision at which the listing was read: it reflects every change up to that one, and none after.
+    /// `None` if the store is not one of a cache's own, such as a fresh or a fake one.
     pub fn revision(&self) -> Option<Revision> {
         self.revision
     }
@@ -68,35 +72,37 @@ impl<K> Listing<K> {
         self.objects.last().filter(|_| self.has_more).map(Object::key)
     }
 
-    /// What is missing: each partition that cannot be read, and each object that an index or a field selector failed on.
+    /// What is missing from the listing: each partition that cannot be read, and each object that an index or
+    /// a field selector failed on.
     pub fn gaps(&self) -> &[ReadError] {
         &self.gaps
     }
 
-    /// Since when and why some of it may be out of date.
+    /// If some of the objects may be out of date, says since when and why.
     pub fn stale(&self) -> Option<&Health> {
         self.stale.as_ref()
     }
 
-    /// The namespaces and selectors that it speaks for.
+    /// The namespaces and selectors that the listing covers.
     pub fn coverage(&self) -> &Coverage {
         &self.coverage
     }
 
-    /// Insists that every partition was read. Objects that an index failed on remain as gaps, so that one
-    /// bad object does not hide the rest.
+    /// Returns the listing only if every partition could be read. Objects that an index or a field selector
+    /// failed on remain as gaps, so that one bad object does not hide the rest.
     ///
     /// # Errors
-    /// That of the partition in the worst state.
+    /// The error of the partition in the worst state.
     pub fn complete(self) -> Result<Self, ReadError> {
         worst_partition_gap(&self.gaps).map_or(Ok(self), Err)
     }
 
-    /// Insists that there is no gap at all, so that what it lacks does not exist within its
-    /// [coverage](Self::coverage).
+    /// Returns the listing only if it has no gaps at all. An object within its [coverage](Self::coverage)
+    /// that it lacks then does not exist.
     ///
     /// # Errors
-    /// As [`complete`](Self::complete), or that of the first object that an index failed on.
+    /// The same as [`complete`](Self::complete), or else the error of the first object that an index or a
+    /// field selector failed on.
     pub fn exact(self) -> Result<Self, ReadError> {
         let listing = self.complete()?;
         listing.gaps.first().cloned().map_or(Ok(listing), Err)

@@ -27,17 +27,22 @@ pub(crate) use shared_meta::{SharedMeta, SharedMetaText};
 
 use crate::{Collection, Packer, Rules};
 
-/// One version of one object: immutable, and as cheap to clone as an `Arc`.
+/// One version of one object. It is immutable, and as cheap to clone as an `Arc`. It does not follow later
+/// changes: read the store again for those.
 ///
-/// Its identity, times, labels and owners are at hand. The rest is packed, and is decoded on demand by
-/// [`decode`](Self::decode), [`view`](Self::view) or [`field`](Self::field). `K` is only what `decode`
-/// gives; an untyped object decodes to JSON. `Debug` shows the identity and no content.
+/// Its name, namespace, uid, resourceVersion, timestamps, labels and owners can be read without decoding. The
+/// rest is stored compressed, and is decoded on demand by [`decode`](Self::decode), [`view`](Self::view) or
+/// [`field`](Self::field). So an object that does not fit your type fails there, with a [`DecodeError`], and
+/// not when it is stored.
+///
+/// `K` only sets the type that `decode` returns; by default that is JSON. `Debug` shows which object this is,
+/// but none of its content.
 pub struct Object<K = Value> {
     pub(crate) record: Record,
     decodes_to: PhantomData<fn() -> K>,
 }
 
-/// JSON that [`Object::from_json`] cannot take.
+/// The error for JSON that [`Object::from_json`] cannot turn into an object.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("not a Kubernetes object: {0}")]
 pub struct InvalidObject(&'static str);
@@ -154,12 +159,12 @@ impl<K> Object<K> {
         self.collection().resource().kind()
     }
 
-    /// How it is stored.
+    /// The encoding in which it is stored.
     pub fn encoding(&self) -> Encoding {
         self.record.encoding
     }
 
-    /// The bytes that it takes in a store, without what it shares with other objects.
+    /// The number of bytes that it takes in a store, not counting what it shares with other objects.
     pub fn packed_size(&self) -> usize {
         self.record.size()
     }
@@ -180,7 +185,7 @@ impl<K> Object<K> {
         self.clone().cast()
     }
 
-    /// The order of listings.
+    /// The key by which listings are sorted.
     #[inline]
     pub(crate) fn sort_key(&self) -> (&str, &str) {
         (self.namespace(), self.name())

@@ -1,4 +1,4 @@
-//! From scanned wire bytes to stored objects.
+//! Turns scanned objects from a response into stored objects.
 
 mod blocks;
 mod transform;
@@ -21,56 +21,59 @@ use crate::{
     object::{Body, Record, SharedMeta, SharedMetaText},
 };
 
-/// lz4 hashes its dictionary anew for every object, so large objects do not serve as one.
+/// Larger objects are not used as a dictionary, because lz4 hashes the dictionary again for every object that
+/// it compresses.
 const LARGEST_DICTIONARY: usize = 24 << 10;
 
-/// What happens to an object before it is stored, in this order.
+/// What is done to an object before it is stored. The steps run in the order of these fields.
 #[derive(Clone, Debug, Default, PartialEq)]
 #[non_exhaustive]
 pub struct Rules {
-    /// They see the whole object.
+    /// They run first, so they see the object before any field is ignored or trimmed.
     pub transforms: Vec<Transform>,
-    /// Fields to remove. An object's identity stays whatever these say.
+    /// Fields to remove. The name, namespace, uid and resourceVersion are kept even if they are listed here.
     pub ignored_fields: Vec<FieldPath>,
     /// Bulky metadata to drop.
     pub trim: Trim,
 }
 
-/// What a [`Packer`] made of an object.
+/// The result of packing one object.
 #[derive(Debug)]
 pub enum Packed {
     /// It belongs in the store.
     Kept(Object),
-    /// It fails the collection's local field selector, or is in another shard. This is only its header.
+    /// It does not match the collection's local field selector, or belongs to another shard. Only its header
+    /// was packed.
     Excluded(Object),
 }
 
 impl Packed {
-    /// The object, whichever it is.
+    /// Returns the object, whether it was kept or excluded.
     pub fn into_object(self) -> Object {
         let (Self::Kept(object) | Self::Excluded(object)) = self;
         object
     }
 }
 
-/// Packs the objects of one partition, so that they share what they have in common. It keeps no object
-/// alive.
+/// Packs the objects of one partition, so that they share what they have in common. It holds only weak
+/// references, and so keeps no object alive.
 pub struct Packer {
     collection: Arc<Collection>,
     rules: Rules,
-    /// Those of the collection's local fields that the server has been asked for.
+    /// The requirements of the collection's local field selector that were also sent to the server.
     pub(crate) applied_by_server: FieldSelector,
     hasher: foldhash::fast::RandomState,
     shared_metas: WeakTable<SharedMeta>,
-    /// By controller's uid. A collision only makes for a poorer dictionary.
+    /// The base for each controller's objects, by a hash of the controller's uid. A collision only makes the
+    /// compression worse.
     siblings: WeakTable<Body>,
-    /// The first object, and its encoding.
+    /// The first object that was packed, and its encoding. It is the base for objects that have no sibling.
     first: (Weak<Body>, Encoding),
     scratch: SharedMetaText,
 }
 
 impl Packer {
-    /// A packer that has seen nothing yet.
+    /// Creates a packer.
     pub fn new(collection: Arc<Collection>, rules: Rules) -> Self {
         Self {
             collection,
@@ -112,7 +115,8 @@ impl Packer {
         }) {
             return Ok(Packed::Excluded(self.object(header, None)));
         }
-        // A server that cannot send metadata alone sends the whole object, as JSON.
+        // A server that cannot send metadata alone sends the whole object as JSON, so the body may have to be
+        // removed here.
         let may_have_body = encoding == Encoding::Json || !self.collection.kept_fields().is_empty();
         let is_cut_down = self.collection.is_metadata_only() && may_have_body;
         if self.rules.transforms.is_empty() && self.rules.ignored_fields.is_empty() && !is_cut_down {
@@ -165,7 +169,8 @@ impl Packer {
 
     fn body(&mut self, header: &Header<'_>, raw: RawObject<'_>) -> Arc<Body> {
         let bytes = raw.bytes();
-        // A dictionary outlives its object's deletion, which a secret must not.
+        // A dictionary stays in memory after its object is deleted, and a Secret's bytes must not. So
+        // sensitive objects are compressed on their own.
         if self.collection.is_sensitive() {
             return Arc::new(Body::compressed(bytes, None));
         }

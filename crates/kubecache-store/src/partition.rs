@@ -1,4 +1,4 @@
-//! One collection in one namespace, or in all: the handle through which it is written and read.
+//! The handle for writing and reading one collection, in one namespace or in all of them.
 
 mod handover;
 mod read;
@@ -18,12 +18,14 @@ use crate::{
     PartitionStatus, ReadError, State, StoreReader, entry::EntryStore, tables::Indexed,
 };
 
-/// The store of one collection in one namespace, or in all of them. It starts out loading.
+/// The store of one collection in one namespace, or in all of them. It starts out loading, so its objects
+/// cannot be read until a list has been passed to [`replace`](crate::StoreWriter::replace).
 ///
-/// A query works on a snapshot, so however long it takes, it holds up neither the writer nor other readers.
-/// No user code runs under its lock: not index closures, and not the destructors of decoded objects.
+/// A query works on a snapshot, so however long it takes, it blocks neither the writer nor other readers. No
+/// user code runs under the partition's lock: neither index closures, nor the destructors of decoded objects.
 pub struct Partition {
-    /// Holds its objects and state. A partition that is made by itself has a store of its own.
+    /// Holds the partition's objects and state. A partition from `Partition::new` has a store to itself;
+    /// those of an entry share one.
     store: Arc<EntryStore>,
     id: PartitionId,
     collection: Arc<Collection>,
@@ -49,7 +51,7 @@ impl Partition {
         Self { store, id: view.id, collection: view.collection.clone(), namespace, listener }
     }
 
-    /// Has every write go through `listener`.
+    /// Makes every write go through `listener`.
     #[must_use]
     pub fn with_listener(mut self, listener: Arc<dyn Listener>) -> Self {
         self.listener = Some(listener);
@@ -66,8 +68,8 @@ impl Partition {
         self.peek(|view| view.status())
     }
 
-    /// Adds an index. If there are objects, queries of it answer "building" until
-    /// [`fill_indexes`](Self::fill_indexes) has run.
+    /// Adds an index. If the partition already has objects, queries of the index report that it is still
+    /// building until [`fill_indexes`](Self::fill_indexes) has run.
     ///
     /// # Errors
     /// If its name is taken.
@@ -75,9 +77,10 @@ impl Partition {
         self.store.add_index(index)
     }
 
-    /// Works out the keys of objects that are older than an index. Reads and writes go on meanwhile.
+    /// Indexes the objects that were stored before an index was added. Reads and writes can continue
+    /// meanwhile.
     pub fn fill_indexes(&self) {
-        /// Small, because the lock is held while a batch is entered.
+        /// Small, because the lock is held while a batch is inserted.
         const BATCH: usize = 64;
         let mut next_slot = 0;
         loop {
@@ -86,7 +89,7 @@ impl Partition {
             let index = view.tables.definitions()[position].clone();
             let pending = view.tables.pending(position, next_slot).take(BATCH);
             let pending: Vec<_> = pending.map(|(slot, object)| (slot, object.clone())).collect();
-            // While a snapshot is held, every write has to copy.
+            // Drop the snapshot first, or every write would have to copy the nodes that it shares.
             drop(view);
             next_slot = pending.last().map_or(0, |(slot, _)| slot + 1);
             let keys: Vec<_> = pending.iter().map(|(_, object)| Indexed::of(&index, object)).collect();
@@ -99,7 +102,7 @@ impl Partition {
         }
     }
 
-    /// Makes it overdue, if it is still loading.
+    /// Marks the partition as overdue, if it is still loading.
     pub fn mark_overdue(&self) {
         self.commit(|view| match view.status.health.state() {
             State::Loading => {
@@ -113,7 +116,7 @@ impl Partition {
         self.id
     }
 
-    /// Runs a short `read` under the lock. A partition that has left its store reads as stopped.
+    /// Runs a short `read` under the lock. A partition that has been removed from its store reads as stopped.
     #[inline]
     fn peek<T>(&self, read: impl FnOnce(&Arc<PartitionView>) -> T) -> T {
         self.store.peek(|entry| match entry.partition(self.namespace(), self.id) {
@@ -127,14 +130,15 @@ impl Partition {
         self.peek(Arc::clone)
     }
 
-    /// Runs `edit` under the lock, unless the partition has left its store. The listener is not told.
+    /// Runs `edit` under the lock, unless the partition has been removed from its store. The listener is not
+    /// notified.
     fn edit(&self, edit: impl FnOnce(&mut PartitionView) -> Commit) -> Commit {
         self.store.edit(|entry| entry.edit_partition(self.namespace(), self.id, edit).unwrap_or_default())
     }
 
     /// Runs `write` under the lock, unless the partition is sealed, and tells the listener.
     fn commit(&self, write: impl FnOnce(&mut PartitionView) -> Commit) {
-        // If it is not run, what it owns is dropped here, outside all locks.
+        // Keep `write` here, so that if it does not run, what it captured is dropped outside all locks.
         let mut write = Some(write);
         let mut run = || {
             self.edit(|view| write.take_if(|_| !view.is_sealed).map(|write| write(view)).unwrap_or_default())

@@ -1,7 +1,8 @@
-//! Collections that are cloned by copying a pointer.
+//! Persistent collections: cloning one copies only a pointer, and later writes do not affect the clone.
 //!
 //! Each is a tree of nodes behind `Arc`s. A write changes a node in place if nobody else holds it, and
-//! otherwise copies it first. So a write beside a clone copies one path, and both share the rest:
+//! otherwise copies it first. So while a clone exists, a write copies only the path from the root to the
+//! changed node, and the two versions share the rest:
 //!
 //! ```text
 //!   clone ──▶ root        root' ◀── the original, after a write to b
@@ -9,9 +10,11 @@
 //!             b    a, c      b'
 //! ```
 //!
-//! They are our own because the tables need what the persistent maps on crates.io lack: an order that is
-//! given by the caller (4-byte slots are sorted by the names of the objects in them), positions (so that a
-//! range is counted without being walked), and telling which nodes two versions share.
+//! They are implemented here because the tables need three things that the persistent maps on crates.io lack:
+//!
+//! - an order that the caller supplies, so that 4-byte slots can be sorted by the names of their objects;
+//! - access by position, so that a range can be counted without walking it;
+//! - a way to tell which nodes two versions share.
 
 mod hash_index;
 mod slot_map;

@@ -1,7 +1,8 @@
-//! A store as one viewer may read it.
+//! A store, restricted to what one viewer may read.
 //!
-//! Each read takes a snapshot of the full store, works out the viewer's [`Permission`], asks the snapshot about the
-//! allowed namespaces alone, and then takes out of the answer whatever could tell of the others.
+//! Each read takes a snapshot of the full store, works out the viewer's [`Permission`], and queries the
+//! snapshot for the allowed namespaces only. It then removes from the answer anything that could reveal
+//! something about the other namespaces.
 
 mod authorizer;
 mod permission;
@@ -20,27 +21,29 @@ use crate::{
     internal::worst_partition_gap,
 };
 
-/// Reads what a viewer may list. A frozen copy keeps the objects, and goes on asking for the rights.
+/// A reader that shows only what a viewer may list. Freezing it fixes the objects but not the rights, which
+/// are still checked on every read.
 #[derive(Clone)]
 pub struct RestrictedReader {
     full: Arc<dyn StoreReader>,
     authorizer: Arc<dyn Authorizer>,
-    /// Set if it is frozen.
+    /// The namespaces that reads have been allowed in so far. Only a frozen reader tracks them.
     shown: Option<Arc<Mutex<Shown>>>,
 }
 
 impl RestrictedReader {
-    /// `full` must be a cache's own store, or a frozen view of one, in which case call [`frozen`](Self::frozen) too.
+    /// `full` must be a cache's own store, or a frozen view of one, in which case call
+    /// [`frozen`](Self::frozen) too.
     pub fn new(full: Arc<dyn StoreReader>, authorizer: Arc<dyn Authorizer>) -> Self {
         Self { full, authorizer, shown: None }
     }
 
-    /// Who decides.
+    /// The authorizer that decides what the viewer may read.
     pub fn authorizer(&self) -> &Arc<dyn Authorizer> {
         &self.authorizer
     }
 
-    /// The same for the full store as it is now.
+    /// Returns a reader for the same viewer over a snapshot of the full store.
     pub fn frozen(&self) -> Self {
         Self {
             full: self.full.freeze(),
@@ -49,7 +52,8 @@ impl RestrictedReader {
         }
     }
 
-    /// Where the viewer may use `verb` now, within these namespaces or anywhere.
+    /// Works out where the viewer may use `verb` now, among the namespaces in `asked`, or among all if that
+    /// is `None`.
     pub fn permission(&self, verb: Verb, asked: Option<&BTreeSet<String>>) -> Permission {
         let permission = Permission::new(self.full.freeze(), &*self.authorizer, verb, asked);
         if let Some(shown) = &self.shown {
@@ -99,7 +103,7 @@ impl StoreReader for RestrictedReader {
 
     fn as_shown(&self) -> Option<Arc<dyn StoreReader>> {
         let shown = self.shown.as_ref()?;
-        // A view that has not been read yet will show what is allowed now.
+        // If nothing has been read from the view yet, record what the viewer is allowed to read now.
         if shown.lock().is_nothing() {
             self.permission(Verb::List, None);
         }
@@ -116,10 +120,11 @@ impl Permission {
         worst_partition_gap(&self.gaps()).map_or(Ok(()), Err)
     }
 
-    /// What `filter` finds where it is allowed. Its namespaces must be those that were asked about.
+    /// Runs `filter` in the allowed namespaces. The filter's namespaces must be the ones for which this
+    /// permission was made.
     ///
     /// # Errors
-    /// If the filter is wrong.
+    /// If the filter is invalid.
     pub fn select(&self, filter: &Filter) -> Result<Listing, ReadError> {
         let mut listing = match self.allows_nothing() {
             true => Listing::empty(Coverage::new(&self.view.collection(), &[])),

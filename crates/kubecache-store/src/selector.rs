@@ -89,14 +89,15 @@ impl Selector {
         Ok(self)
     }
 
-    /// Requires all that `other` does as well.
+    /// Adds the requirements of `other`.
     #[must_use]
     pub fn and(mut self, other: Self) -> Self {
         self.requirements.extend(other.requirements);
         self
     }
 
-    /// The selector for a Service's `spec.selector`: every label must be there, and an empty map selects nothing.
+    /// The selector for a Service's `spec.selector`: every label must be there, and an empty map selects
+    /// nothing.
     ///
     /// # Errors
     /// If a key or a value is no valid label.
@@ -107,7 +108,7 @@ impl Selector {
         for (key, value) in labels {
             selector = selector.require(key.as_ref(), Operator::In, [value])?;
         }
-        // Selectors have no word for nothing, so this one contradicts itself.
+        // The selector syntax cannot say "match nothing", so use a selector that contradicts itself.
         if selector.is_empty() { "nothing,!nothing".parse() } else { Ok(selector) }
     }
 
@@ -134,7 +135,7 @@ impl Selector {
 }
 
 impl Requirement {
-    /// Whether objects match by lacking the labels that it [`names`](Self::names).
+    /// Whether an object matches by *not* having a label that this requirement [`names`](Self::names).
     pub(crate) fn is_negative(&self) -> bool {
         matches!(self.operator, Operator::NotIn | Operator::DoesNotExist)
     }

@@ -1,11 +1,12 @@
-//! One of several readers' fixed share of a kind's objects.
+//! Sharding: dividing the objects of a kind among several readers.
 
 use std::{fmt, hash::Hasher, ops::Range};
 
-/// A fixed share of the objects: number `index` of `count`, counting from 0. Every object is in exactly one, except
-/// that by namespace, cluster-scoped objects are in all.
+/// A fixed share of the objects: number `index` of `count`, counting from 0. Every object belongs to exactly
+/// one shard, except that when sharding by namespace, cluster-scoped objects belong to all of them.
 ///
-/// The hashes are part of the compatibility promise, so that readers of different releases agree.
+/// All readers must use the same `count` and [`ShardBy`], or some objects will be held twice and others not
+/// at all. The hashes are part of the compatibility promise, so readers of different releases agree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Shard {
     index: u32,
@@ -17,14 +18,15 @@ pub struct Shard {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ShardBy {
-    /// Its uid. The shares are even, and a server with sharded lists and watches sends only the shard's objects.
+    /// Its uid. The shares are even, and a server with sharded lists and watches sends only the shard's
+    /// objects.
     #[default]
     Uid,
     /// Its namespace, so that owners and their children stay together. The server sends every object.
     Namespace,
 }
 
-/// There is no such shard.
+/// The error for a shard whose index is not less than the count.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ShardError {
     index: u32,
@@ -32,7 +34,7 @@ pub struct ShardError {
 }
 
 impl Shard {
-    /// All objects, for an entry that is to stay whole in a sharded cache.
+    /// The shard that holds all objects. Use it for an entry that should not be sharded in a sharded cache.
     pub const WHOLE: Self = Self { index: 0, count: 1, by: ShardBy::Uid };
 
     /// Shard `index` of `count`.
@@ -43,12 +45,12 @@ impl Shard {
         if index < count { Ok(Self { index, count, by }) } else { Err(ShardError { index, count }) }
     }
 
-    /// Which it is, from 0.
+    /// The number of this shard, counting from 0.
     pub fn index(self) -> u32 {
         self.index
     }
 
-    /// How many there are.
+    /// The total number of shards.
     pub fn count(self) -> u32 {
         self.count
     }
@@ -73,14 +75,15 @@ impl Shard {
             || self.range().contains(&mix(fnv1a(namespace)).into())
     }
 
-    /// The `shardSelector` of KEP-5866. A server's hash of namespaces is not ours, so it can help only by uid.
+    /// Returns the `shardSelector` of KEP-5866, with which the server sends only this shard's objects. There
+    /// is none for sharding by namespace, because the server hashes namespaces differently.
     pub(crate) fn selector(self) -> Option<String> {
         let Range { start, end } = self.range();
         (self.by == ShardBy::Uid)
             .then(|| format!("shardRange(object.metadata.uid,'{start:#018x}','{end:#018x}')"))
     }
 
-    /// Its part of the 64-bit hashes. The last one ends at 2^64.
+    /// This shard's range of the 64-bit hashes. It uses `u128` because the last range ends at 2^64.
     fn range(self) -> Range<u128> {
         let start = |index: u32| (u128::from(index) << 64) / u128::from(self.count);
         start(self.index)..start(self.index + 1)
@@ -93,8 +96,8 @@ fn fnv1a(text: &str) -> u64 {
     hasher.finish()
 }
 
-/// SplitMix64's last step. In FNV, the end of a text hardly reaches the high bits, so `ns-000` to `ns-299` would all
-/// fall into one range.
+/// The final mixing step of SplitMix64. In FNV, the last bytes of a text barely affect the high bits, so
+/// without this `ns-000` to `ns-299` would all fall into one shard.
 fn mix(hash: u64) -> u64 {
     let hash = (hash ^ (hash >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     let hash = (hash ^ (hash >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);

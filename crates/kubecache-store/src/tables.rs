@@ -1,7 +1,7 @@
 //! The objects of one partition and their indexes. Nothing here locks, or runs a user's code.
 //!
-//! Each object has a numbered slot, and every index holds those numbers. So an update that keeps its labels
-//! and owners changes one pointer.
+//! Each object has a numbered slot, and every index holds those numbers. So an update that leaves an object's
+//! labels and owners as they were only has to replace one pointer.
 //!
 //! ```text
 //!   objects      0: shop/web-1   1: db/pg-0   2: (vacant)   3: shop/web-0
@@ -16,8 +16,9 @@
 //!   named        the same for each of the user's indexes
 //! ```
 //!
-//! Every list of slots is sorted by its objects' namespaces and names, as listings are. A namespace or a
-//! page is therefore a range of any list, which is found by bisection and counted without being walked.
+//! Every list of slots is sorted by its objects' namespaces and names, as listings are. So in any list, one
+//! namespace or one page is a contiguous range, which can be found by binary search and counted without
+//! walking it.
 //!
 //! All parts are [persistent](crate::persistent), so a clone of the tables is a snapshot.
 
@@ -54,11 +55,12 @@ pub(crate) struct Tables {
     by_uid: HashIndex,
     order: SlotList,
     header: HeaderIndexes,
-    /// The user's indexes. They are only ever added to.
+    /// The user's indexes. Indexes can be added, but never removed.
     definitions: Arc<[Index]>,
     named: Vec<NamedIndex>,
     bytes: usize,
-    /// Dropped last, so that the tidying which comes with freeing objects covers the indexes' blocks too.
+    /// Declared last, so that it is dropped last. Freeing objects makes the allocator merge free blocks (see
+    /// `reclaim`), and that then includes the blocks of the indexes.
     objects: Objects,
 }
 
@@ -107,8 +109,9 @@ impl Tables {
         self.objects.iter_from(0)
     }
 
-    /// Adds an object, or replaces the one of its name and returns that. `keys` has one item for each of the
-    /// user's indexes; any that it lacks are left pending.
+    /// Adds an object, or replaces the one with the same namespace and name. Returns its slot and the
+    /// replaced object. `keys` has one item for each of the user's indexes. Where an item is missing or
+    /// `None`, the object is left pending in that index.
     pub(crate) fn insert(&mut self, object: Object, keys: Vec<Option<Indexed>>) -> (Slot, Option<Object>) {
         let Some((slot, _)) = self.find(object.namespace(), object.name()) else {
             let (slot, rank) = self.occupy_slot(object.clone(), keys);
@@ -123,7 +126,7 @@ impl Tables {
             self.list_uid(slot);
         }
         if !are_siblings(&previous, &object) {
-            // It is in the order already, so this only finds it.
+            // The object is already in `order`, so this only finds its position.
             let rank = self.order.insert(self.objects.seek(slot));
             let sought = Sought { rank: Some(rank), ..self.objects.seek(slot) };
             let (old, new) = (header_keys(&previous), header_keys(&object));
@@ -134,7 +137,8 @@ impl Tables {
         (slot, Some(previous))
     }
 
-    /// Adds an object of a new name to everything but the header indexes. Gives its slot and its rank.
+    /// Adds an object with a new name to everything except the header indexes. Returns its slot, and its
+    /// rank, which is its position in `order`.
     fn occupy_slot(&mut self, object: Object, keys: Vec<Option<Indexed>>) -> (Slot, usize) {
         let slot = self.objects.first_vacant();
         self.bytes += object.packed_size();
@@ -149,7 +153,7 @@ impl Tables {
 
     pub(crate) fn remove(&mut self, namespace: &str, name: &str) -> Option<Object> {
         let (slot, object) = self.find(namespace, name).map(|(slot, object)| (slot, object.clone()))?;
-        // The lists find a slot by its object's name, so the object goes last.
+        // The lists find a slot by comparing its object's name, so the object itself must be removed last.
         let sought = Sought { rank: self.order.remove(self.objects.seek(slot)), ..self.objects.seek(slot) };
         self.header.edit_each(&header_keys(&object), &[], |postings, key| postings.remove(key, sought));
         self.set_keys(slot, Vec::new());
@@ -160,7 +164,7 @@ impl Tables {
         self.objects.remove(slot)
     }
 
-    // Some aggregated APIs give their objects no uid, and those would all have one hash.
+    // Empty uids are not indexed. Some aggregated APIs give their objects none, and those would all collide.
     fn list_uid(&mut self, slot: Slot) {
         let hash_of = |slot| self.hasher.hash_one(self.objects.at(slot).uid());
         if !self.objects.at(slot).uid().is_empty() {
@@ -175,7 +179,7 @@ impl Tables {
         }
     }
 
-    /// About how many objects dropping these tables would let go of, up to a little over `limit`.
+    /// Estimates how many objects dropping these tables would release. Counting stops a little over `limit`.
     pub(crate) fn unshared_objects(&self, limit: usize) -> usize {
         self.objects.unshared(limit)
     }
@@ -189,7 +193,7 @@ impl Drop for Tables {
     }
 }
 
-/// Whether both have the very same namespace, labels and owners.
+/// Whether both objects share one copy of their namespace, labels and owners.
 fn are_siblings(a: &Object, b: &Object) -> bool {
     Arc::ptr_eq(&a.record.shared, &b.record.shared)
 }

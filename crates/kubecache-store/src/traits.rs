@@ -7,11 +7,12 @@ use crate::{
     Revision, Staged, change::Stamp,
 };
 
-/// Reads the objects of one collection. It never passes off "don't know" as "nothing there".
+/// Reads the objects of one collection. What it cannot know is always reported as an error or a gap, and
+/// never as an empty result.
 ///
 /// To make a fake, fill a [`Partition`](crate::Partition), and wrap it if it should misbehave.
 pub trait StoreReader: Debug + Send + Sync + 'static {
-    /// What it holds.
+    /// The collection that it holds.
     fn collection(&self) -> Arc<Collection>;
 
     /// Each partition's status. This does not walk the objects.
@@ -23,10 +24,12 @@ pub trait StoreReader: Debug + Send + Sync + 'static {
     /// If that namespace is not watched, or cannot be read now.
     fn get(&self, namespace: &str, name: &str) -> Result<Option<Object>, ReadError>;
 
-    /// What can be read of the objects that match, with the gaps. Each partition is read atomically.
+    /// Returns the matching objects that can be read, and reports the rest as gaps. Each partition is read
+    /// atomically.
     ///
     /// # Errors
-    /// Only if the filter is wrong, as with an unknown index. See [`Listing::complete`].
+    /// Only if the filter is invalid, for example if it names an unknown index. To treat an unreadable
+    /// partition as an error too, call [`Listing::complete`].
     fn select(&self, filter: &Filter) -> Result<Listing, ReadError>;
 
     /// Every key in an index, sorted.
@@ -35,10 +38,11 @@ pub trait StoreReader: Debug + Send + Sync + 'static {
     /// If the index is unknown, is being built or has failed on an object, or a partition cannot be read.
     fn index_values(&self, index: &str) -> Result<Vec<IndexKey>, ReadError>;
 
-    /// The store as it is now, for good.
+    /// Returns a snapshot of the store, which later writes do not change. It keeps its objects in memory
+    /// until it is dropped.
     fn freeze(&self) -> Arc<dyn StoreReader>;
 
-    /// Where an empty answer means that there is nothing.
+    /// The namespaces and selectors within which an empty answer means that no such object exists.
     fn coverage(&self) -> Coverage {
         Coverage::new(&self.collection(), &self.partitions())
     }
@@ -54,18 +58,21 @@ pub trait StoreReader: Debug + Send + Sync + 'static {
         EntrySummary::of(&self.partitions())
     }
 
-    /// Outside the compatibility promise. The revision, if it has one and every partition that counts is ready. Stopping a
-    /// store takes no revision, so the revision alone does not show that an earlier answer still holds.
+    /// Outside the compatibility promise. Returns the revision, if the store has one and every partition that
+    /// counts towards its state is ready. Stopping a store does not advance the revision, so an unchanged
+    /// revision alone does not prove that an earlier answer is still valid.
     #[doc(hidden)]
     fn revision_if_ready(&self) -> Option<Revision> {
         None
     }
 
-    /// Outside the compatibility promise. The objects whose selectors in `index`, after the `leading` components, match
-    /// the labels of `selected`. All of those keys must belong to objects in the namespace of `selected`.
+    /// Outside the compatibility promise. Returns the objects whose selectors match the labels of `selected`,
+    /// among the keys of `index` that start with `leading`. All of those keys must belong to objects in the
+    /// namespace of `selected`.
     ///
-    /// This is a shortcut for a question that is asked of every pod on a screen. It gives `None` unless the store is at
-    /// `revision` and the answer has no gap and is not stale; [`select`](Self::select) can then say more.
+    /// This is a fast path for a lookup that is made for every pod on a screen. It returns `None` unless the
+    /// store is at `revision`, and the answer has no gap and is not stale. In that case use
+    /// [`select`](Self::select), which reports the details.
     #[doc(hidden)]
     fn selecting_at(
         &self,
@@ -77,13 +84,15 @@ pub trait StoreReader: Debug + Send + Sync + 'static {
         None
     }
 
-    /// Outside the compatibility promise. For a frozen restricted view, the namespaces that it has answered for, for good.
+    /// Outside the compatibility promise. For a frozen restricted view, returns a reader of the namespaces
+    /// that the view has shown so far, which later changes of rights do not affect.
     #[doc(hidden)]
     fn as_shown(&self) -> Option<Arc<dyn StoreReader>> {
         None
     }
 
-    /// Outside the compatibility promise. [`index_values`](Self::index_values) for the objects of these namespaces.
+    /// Outside the compatibility promise. [`index_values`](Self::index_values) for the objects of these
+    /// namespaces.
     #[doc(hidden)]
     fn index_values_in(
         &self,
@@ -103,16 +112,18 @@ pub trait StoreWriter: Debug + Send + Sync + 'static {
         Staged::default()
     }
 
-    /// Lands a whole list at once, together with its version and the health that follows from it.
+    /// Replaces all objects with those of `list` in one step, and sets the resourceVersion and the health in
+    /// the same step.
     fn replace(&self, list: Staged, resource_version: &str, health: Health);
 
-    /// Adds or updates one object, and advances to its version.
+    /// Adds or updates one object, and advances the partition to the object's resourceVersion.
     fn apply(&self, object: Object);
 
-    /// Removes the object of this name, whose last state this is, and advances to its version.
+    /// Removes the object with the namespace and name of `last`, which is its last state, and advances the
+    /// partition to that resourceVersion.
     fn delete(&self, last: Object);
 
-    /// Changes the health. An unreadable state that is settled drops the objects.
+    /// Changes the health. The states forbidden, not served and stopped also drop all objects.
     fn set_health(&self, health: Health);
 
     /// Records something that changes neither objects nor state.
@@ -125,20 +136,20 @@ pub trait StoreWriter: Debug + Send + Sync + 'static {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Activity {
-    /// A list has come this far.
+    /// How far a list has progressed.
     Progress(Progress),
-    /// Nothing has changed up to this version.
+    /// A bookmark: the partition is up to date as of this resourceVersion.
     Bookmark(String),
-    /// A list has brought no object for some seconds. It goes on.
+    /// A list has received no object for several seconds, but is still running.
     Silence,
     /// A request failed.
     Failure(Cause),
 }
 
-/// Hears of every write to a [`Partition`](crate::Partition).
+/// Is notified of every write to a [`Partition`](crate::Partition).
 pub trait Listener: Send + Sync + 'static {
-    /// Must call `write` once. It runs no user code, so a listener can hold a lock of its own around it,
-    /// and thereby make the write and the news of it one step.
+    /// Must call `write` exactly once. `write` runs no user code, so a listener can hold its own lock around
+    /// it, and so make the write and its notification one atomic step.
     fn commit(&self, write: &mut dyn FnMut() -> Commit);
 }
 
@@ -152,6 +163,7 @@ pub struct Commit {
     pub states: Vec<PartitionStatus>,
     /// Whether the changes come from a list, so that each may stand for several on the server.
     pub from_list: bool,
-    /// That of the first change. The other changes follow, and then the states, which share one revision.
+    /// The revision and time of the first change. Each further change has the next revision, and then all the
+    /// states share one more.
     pub(crate) stamp: Option<Stamp>,
 }

@@ -16,12 +16,12 @@ pub struct Union(Members<dyn StoreReader>);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Membership {
-    /// A listing of the whole fails without it.
+    /// If it cannot be read, a listing of the whole union has a gap.
     Required,
-    /// It is left out while it is forbidden, unless everything is.
+    /// While it is forbidden, it is left out and causes no gap, unless every member is left out.
     Candidate,
-    /// A candidate that turned up later. It is left out while it loads too, so that finding a namespace
-    /// does not take a ready store back to loading.
+    /// A candidate that was discovered later. It is also left out while it is loading, so that discovering a
+    /// namespace does not take a ready store back to loading.
     LateCandidate,
 }
 
@@ -36,13 +36,14 @@ impl Membership {
 }
 
 impl Union {
-    /// A union of nothing, in which no namespace is watched.
+    /// Creates a union with no members, in which no namespace is watched.
     pub fn new(collection: Arc<Collection>) -> Self {
         Self(Members::new(collection))
     }
 
-    /// Adds the partition of one namespace, or of all. Beside partitions of single namespaces, one of all
-    /// must be unreadable: it then tells why the other namespaces are not known.
+    /// Adds the partition for one namespace, or for all namespaces. If there are both kinds, the one for all
+    /// namespaces must be unreadable, so that no object is held twice. Its state then explains why the other
+    /// namespaces cannot be read.
     #[must_use]
     pub fn with(
         mut self,
@@ -54,7 +55,8 @@ impl Union {
         self
     }
 
-    /// Names namespaces that would be members but for a limit, for the [`Coverage`].
+    /// Records the namespaces that were left out because of a limit, so that the [`Coverage`] can report
+    /// them.
     #[must_use]
     pub fn with_skipped(mut self, namespaces: BTreeSet<String>) -> Self {
         self.0.skipped = Arc::new(namespaces);

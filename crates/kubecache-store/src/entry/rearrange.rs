@@ -18,31 +18,35 @@ use crate::{
 /// The partitions that an entry should have.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct PartitionSet {
-    /// Those to be filled, by namespace, `None` being all.
+    /// The partitions to watch, by namespace. `None` stands for all namespaces.
     pub watched: BTreeMap<Option<String>, Membership>,
     /// Why the other namespaces cannot be read, if the cluster-wide list was refused.
     pub refusal: Option<Cause>,
-    /// Whether more candidates may yet be found. Until that is known, the other namespaces read as loading.
+    /// Whether the search for candidate namespaces is still under way. Until it ends, namespaces without a
+    /// partition read as loading instead of forbidden.
     pub is_searching: bool,
-    /// Candidate namespaces that are over the limit.
+    /// Candidate namespaces that get no partition, because of the limit on partitions.
     pub skipped: BTreeSet<String>,
-    /// Whether it is not known yet which namespaces are meant. One partition that is never filled then stands for all.
+    /// Whether it is still unknown which namespaces the scope selects. Until it is known, one placeholder
+    /// partition that is never filled stands for all of them.
     pub awaits_namespaces: bool,
 }
 
 /// A change of partitions that has been [prepared](EntryStore::prepare), and is yet to be applied.
 #[derive(Debug)]
 pub struct Rearrangement {
-    /// The new view, as far as it is made of new partitions.
+    /// The new view. It has only the new partitions until `apply` adds those that are kept.
     next: EntryView,
-    /// The partitions that stay. They are written to until the last moment.
+    /// The partitions that stay. Only their namespaces are recorded, because they keep receiving writes until
+    /// `apply` picks up their latest contents.
     kept: Vec<(Option<String>, Membership)>,
     unwatched: Vec<Change>,
 }
 
 impl EntryStore {
-    /// Does the slow part of changing to `set`, while readers and the partitions that stay go on. Those that
-    /// go ignore writes from now on, and the new ones inherit their objects.
+    /// Does the slow part of changing the partitions to `set`, without blocking readers or the partitions
+    /// that stay. Partitions that are to be removed ignore writes from now on, and the new ones inherit their
+    /// objects.
     ///
     /// The caller must [`apply`](Self::apply) the result before it prepares another, or adds an index.
     pub fn prepare(&self, collection: &Arc<Collection>, set: &PartitionSet) -> Rearrangement {
@@ -72,7 +76,8 @@ impl EntryStore {
                 memberships.push(membership);
             }
         }
-        // Objects of another version must not pass for those of the new one.
+        // If the collection has changed, for example to another API version, the old objects must not be
+        // served as objects of the new one, so nothing is inherited.
         let unwatched = hand_over(&retired, if is_same_collection { &mut heirs } else { &mut [] });
         for nowhere in heirs.iter_mut().filter(|heir| heir.namespace() == Some(NO_NAMESPACE)) {
             nowhere.set_health(State::Ready.into());
@@ -104,8 +109,9 @@ impl EntryStore {
         Rearrangement { next, kept, unwatched }
     }
 
-    /// Replaces all partitions with those of `set`, before anybody follows the store. No namespace may
-    /// be in both, unless as a refusal in `set`.
+    /// Replaces all partitions with those of `set`, without a commit, so call it before anyone subscribes to
+    /// the store. No partition is carried over: `set` must not watch a namespace that already has one,
+    /// although its refusal may replace the cluster-wide partition.
     pub fn start_with(&self, set: &PartitionSet) {
         let mut next = self.prepare(&self.collection(), set).next;
         Arc::make_mut(&mut self.view.write()).switch_to(&mut next);
@@ -118,8 +124,8 @@ impl EntryStore {
         view.partition(namespace, id).cloned()
     }
 
-    /// Switches to the new partitions in one step. Gives what to publish, and the old view, which should be
-    /// dropped once no lock is held.
+    /// Switches to the new partitions in one step. Returns the commit to publish, and the old view. Dropping
+    /// that view can free many objects, so do it with no lock held.
     pub fn apply(&self, rearrangement: Rearrangement) -> (Commit, EntryView) {
         let Rearrangement { mut next, kept, unwatched } = rearrangement;
         let commit = self.edit(|view| {
@@ -134,7 +140,8 @@ impl EntryStore {
         (commit, next)
     }
 
-    /// Leaves one stopped partition, and tells nobody. Gives the old view, as [`apply`](Self::apply) does.
+    /// Replaces all partitions with a single stopped one, without a commit, so subscribers are not told.
+    /// Returns the old view, as [`apply`](Self::apply) does.
     pub fn stop(&self) -> EntryView {
         let mut view = self.view.write();
         let mut other = view.stopped();
@@ -142,12 +149,14 @@ impl EntryStore {
         other
     }
 
-    /// Does the slow part of [`stop_and_unwatch`](Self::stop_and_unwatch), as [`prepare`](Self::prepare) does.
+    /// Does the slow part of [`stop_and_unwatch`](Self::stop_and_unwatch), as [`prepare`](Self::prepare)
+    /// does.
     pub fn prepare_to_stop(&self) -> Vec<Change> {
         self.prepare(&self.collection(), &PartitionSet::default()).unwatched
     }
 
-    /// Like [`stop`](Self::stop), with a commit that says that every object is no longer watched.
+    /// Like [`stop`](Self::stop), but also returns a commit that deletes every object as no longer watched.
+    /// Pass it the result of [`prepare_to_stop`](Self::prepare_to_stop).
     pub fn stop_and_unwatch(&self, unwatched: Vec<Change>) -> (Commit, EntryView) {
         let mut other = self.peek(EntryView::stopped);
         let commit = self.edit(|view| {
@@ -169,12 +178,14 @@ impl EntryView {
         stopped
     }
 
-    /// Swaps places with `next`, which takes over the revision and the counters.
+    /// Swaps `self` and `next`. The new view takes over the revision, and the counters of the partitions that
+    /// are gone.
     fn switch_to(&mut self, next: &mut Self) {
         let sum = |view: &Self, count: fn(&PartitionStatus) -> u64| {
             view.members.iter().map(|(_, member)| count(&member.reader.status)).sum::<u64>()
         };
-        // A new refusal repeats the failure of the partition that it replaces, which must count once.
+        // Subtract what the new view still counts. That includes the failure that a new refusal repeats from
+        // the partition that it replaces, which must be counted only once.
         let lost = |count| sum(self, count).saturating_sub(sum(next, count));
         let mut past = self.past;
         past.errors += lost(|status| status.errors);
@@ -185,7 +196,8 @@ impl EntryView {
         std::mem::swap(self, next);
     }
 
-    /// The partitions whose state is new, and those that are gone as stopped.
+    /// Returns the status of each partition that is new or has changed state since `before`, and a stopped
+    /// status for each one that was removed.
     fn states_changed_since(&self, before: &Self) -> Vec<PartitionStatus> {
         let state_in =
             |view: &Self, namespace: Option<&str>| Some(view.members.get(namespace)?.reader.state());

@@ -20,18 +20,19 @@ pub struct EntryView {
     pub(super) revision: Option<Revision>,
     pub(super) indexes: Arc<[Index]>,
     pub(super) past: PastCounters,
-    /// The partitions that count towards the entry's state.
+    /// Running totals for the partitions that count towards the entry's state.
     counted: PartitionCounts,
-    /// The candidates that are left out, which count only if there are no others.
+    /// Running totals for the candidate partitions that are left out. They decide the entry's state only if
+    /// there are no other partitions.
     excluded: PartitionCounts,
 }
 
-/// What the partitions that an entry no longer has add to its status.
+/// The counters of partitions that the entry no longer has. They are still included in its status.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct PastCounters {
     /// Failed requests.
     pub errors: u64,
-    /// Lists that landed after a first.
+    /// Completed relists.
     pub relists: u64,
     /// Whether any request got 401 or 403.
     pub forbidden_seen: bool,
@@ -54,18 +55,20 @@ impl EntryView {
         &self.indexes
     }
 
-    /// The counters of the partitions that are gone.
+    /// The counters of the partitions that have been removed.
     pub fn past(&self) -> PastCounters {
         self.past
     }
 
-    /// The status of the partition that answers for `namespace`, but for its `excluded`.
+    /// Returns the status of the partition that serves reads of `namespace`. Its `excluded` field is not
+    /// filled in.
     pub fn partition_for(&self, namespace: &str) -> Option<PartitionStatus> {
         let member = self.members.get(Some(namespace)).or(self.members.get(None))?;
         (!self.members.collection.is_in_another_shard(namespace)).then(|| member.reader.status())
     }
 
-    /// The same partitions and states, which keep no object alive. A listing of it tells only gaps and coverage.
+    /// Returns a copy with the same partitions and states but no objects, so that it keeps none alive. A
+    /// listing of it reports only gaps and coverage.
     pub fn without_objects(&self) -> Self {
         let mut empty = self.clone();
         for (namespace, _) in self.members.iter() {
@@ -76,7 +79,7 @@ impl EntryView {
         empty
     }
 
-    /// How many objects it holds, readable or not.
+    /// The number of objects held, including those in partitions that cannot be read.
     pub fn objects(&self) -> usize {
         self.members.iter().map(|(_, member)| member.reader.tables.len()).sum()
     }
@@ -86,7 +89,8 @@ impl EntryView {
         self.members.get(namespace).map(|member| &member.reader).filter(|partition| partition.id == id)
     }
 
-    /// `None` if the entry no longer has that partition.
+    /// Runs `edit` on one partition and updates the running totals. Returns `None` if the entry no longer has
+    /// that partition.
     pub(crate) fn edit_partition<T>(
         &mut self,
         namespace: Option<&str>,
@@ -104,7 +108,7 @@ impl EntryView {
         Some(result)
     }
 
-    /// There must be no partition for its namespace yet.
+    /// Adds a partition. The view must not already have one for the same namespace.
     pub(super) fn insert(&mut self, partition: Arc<PartitionView>, membership: Membership) {
         let member = Member { reader: partition.clone(), membership };
         self.counts(is_excluded(&member)).add(partition.count());
@@ -201,7 +205,8 @@ impl StoreReader for EntryView {
     }
 }
 
-/// Many small partitions take as long to free as one large one.
+/// Frees the partitions on another thread if together they hold many objects. Each partition checks only its
+/// own size, but many small ones take as long to free as one large one.
 impl Drop for EntryView {
     fn drop(&mut self) {
         let mut objects = 0;

@@ -12,7 +12,7 @@ const ESCAPED_ESCAPE: &str = "\x01\x02";
 #[derive(Clone, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct IndexKey(Arc<str>);
 
-/// Writes the text of a key over `text`.
+/// Replaces the contents of `text` with the key that has these components.
 pub(crate) fn encode(text: &mut String, components: impl IntoIterator<Item: AsRef<str>>) {
     text.clear();
     for component in components {
@@ -53,7 +53,7 @@ impl IndexKey {
 
 impl<S: AsRef<str>> FromIterator<S> for IndexKey {
     fn from_iter<I: IntoIterator<Item = S>>(components: I) -> Self {
-        // Most keys fit, so that the text does not grow with each component.
+        // Most keys fit into this capacity, which avoids reallocating for each component.
         let mut text = String::with_capacity(96);
         encode(&mut text, components);
         Self::from_text(&text)
@@ -90,7 +90,7 @@ impl fmt::Debug for IndexKey {
     }
 }
 
-/// An array of its components.
+/// Serializes as an array of its components.
 impl serde::Serialize for IndexKey {
     fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.components())

@@ -8,30 +8,33 @@ use lz4_flex::block;
 
 use crate::{packer::Listed, reclaim::free_and_tidy_now_and_then};
 
-/// A larger dictionary is not kept after it has been used.
+/// A dictionary that is larger than this is not kept in `LAST_DICTIONARY`.
 const LARGEST_KEPT_DICTIONARY: usize = 32 << 10;
 
 thread_local! {
-    /// The base that this thread has used last, and its dictionary. A scan meets siblings one after another, and
-    /// unpacking their base costs more than unpacking one of them. Sensitive objects are never a base.
+    /// The base that this thread used last, and its unpacked dictionary. It is worth keeping because a scan
+    /// reads siblings one after another, and unpacking their base costs more than unpacking one of them. No
+    /// Secret lingers here, because sensitive objects are never used as a base.
     static LAST_DICTIONARY: Cell<Option<(Weak<Body>, Vec<u8>)>> = const { Cell::new(None) };
 }
 
-/// An object's bytes, compressed against those of a similar object.
+/// An object's bytes, compressed with a similar object as the lz4 dictionary. That object is its *base*.
 ///
-/// Bases form a chain of at most two: a sibling with the same controller, and under it the kind's first
-/// object. The dictionary is the whole chain laid end to end. A base lives as long as its last user.
+/// Bases form a chain of at most two. An object's base is a *sibling*, which is an object with the same
+/// controller, and the sibling's base is the kind's first object. The dictionary is the contents of the whole
+/// chain, concatenated. A base stays in memory for as long as any body uses it.
 pub(crate) struct Body {
     bytes: Box<[u8]>,
-    /// Unpacked. Equal to the length of `bytes` if they are not compressed.
+    /// The length after unpacking. It equals the length of `bytes` if they are not compressed.
     length: u32,
     base: Option<Arc<Body>>,
-    /// Set if its siblings use it as their base. Boxed, because few bodies are.
+    /// Set if this body is registered as the base for its siblings. Boxed, because few bodies are.
     _listed: Option<Box<Listed<Self>>>,
 }
 
 impl Body {
-    /// Not compressed, for the bottom of a chain, which is read with every object above it.
+    /// Stores the bytes uncompressed. This suits the bottom of a chain, which is read whenever any object
+    /// above it is.
     pub(crate) fn plain(bytes: &[u8]) -> Self {
         Self { bytes: bytes.into(), length: bytes.len() as u32, base: None, _listed: None }
     }
@@ -40,8 +43,8 @@ impl Body {
         let mut room = vec![0; block::get_maximum_output_size(bytes.len())];
         let size = match &base {
             Some(base) => base.with_dictionary(|chain| {
-                // lz4 hashes its whole dictionary for each object. Beside a sibling that is about as complete as this
-                // object, the kind's first object has nothing to add.
+                // lz4 hashes the whole dictionary for each object, so a shorter one is faster. If the sibling
+                // is nearly as long as this object, the kind's first object adds nothing and is left out.
                 let is_base_enough = base.length() >= bytes.len() - bytes.len() / 8;
                 let unused = if is_base_enough { chain.len() - base.length() } else { 0 };
                 block::compress_into_with_dict(bytes, &mut room, &chain[unused..])
@@ -56,7 +59,8 @@ impl Body {
         }
     }
 
-    /// A body that was packed elsewhere, if it does unpack into exactly the room that `unpacked` has.
+    /// Accepts bytes that were compressed elsewhere, if they unpack to exactly the length of `unpacked`.
+    /// Leaves the unpacked bytes there.
     pub(crate) fn checked(bytes: &[u8], base: Option<Arc<Body>>, unpacked: &mut [u8]) -> Option<Self> {
         let mut unpack =
             |dictionary: &[u8]| block::decompress_into_with_dict(bytes, unpacked, dictionary).ok();
@@ -94,7 +98,7 @@ impl Body {
     }
 
     fn with_dictionary<T>(self: &Arc<Self>, read: impl FnOnce(&[u8]) -> T) -> T {
-        // A thread that is ending has no room for it any more.
+        // `try_with`, because the thread-local is already destroyed if this thread is exiting.
         let last = LAST_DICTIONARY.try_with(Cell::take).ok().flatten();
         let (base, dictionary) = match last.filter(|(base, _)| base.as_ptr() == Arc::as_ptr(self)) {
             Some(kept) => kept,
@@ -110,7 +114,7 @@ impl Body {
         result
     }
 
-    /// What objects with this base are compressed against.
+    /// Returns the dictionary for objects that have this body as their base.
     fn dictionary(&self) -> Cow<'_, [u8]> {
         let Some(base) = &self.base else { return self.unpack() };
         let below = base.dictionary();
@@ -130,7 +134,8 @@ impl Body {
         self.length as usize
     }
 
-    /// The kind's first object is left out, since all others need it too.
+    /// The size of this body's base, if that is a sibling. The kind's first object is not counted, because
+    /// all other objects keep it alive anyway.
     pub(super) fn size_of_siblings_base(&self) -> usize {
         self.base.as_deref().filter(|base| base.base.is_some()).map_or(0, Self::size)
     }

@@ -1,4 +1,4 @@
-//! Reading what is packed inside an object.
+//! Decodes the packed body of an object.
 
 use std::{
     fmt,
@@ -12,7 +12,8 @@ use serde_json::Value;
 
 use super::{Body, Object, ObjectKey};
 
-/// One object that cannot be read as asked. Other objects are not affected.
+/// The error for one object that cannot be read in the way that was asked. Other objects are not affected, so
+/// a loop over a listing can report it and continue.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DecodeError {
     kind: DecodeErrorKind,
@@ -24,13 +25,13 @@ pub struct DecodeError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DecodeErrorKind {
-    /// The object does not fit the Rust type.
+    /// The object does not fit the Rust type. Fix the object or the type, or read the object as JSON.
     Mismatch,
-    /// Its entry holds only metadata.
+    /// The entry holds only metadata. Read that with [`Object::metadata`], or fetch the whole object.
     MetadataOnly,
-    /// Its transform failed, so only its header was kept.
+    /// A transform failed on this object, so only its header was kept. The log says why.
     TransformFailed,
-    /// The text given as a field path is none.
+    /// The given text is not a valid field path.
     BadPath,
 }
 
@@ -55,11 +56,11 @@ impl fmt::Display for DecodeError {
 impl std::error::Error for DecodeError {}
 
 impl<K: DeserializeOwned + Send + Sync + 'static> Object<K> {
-    /// The whole object. The result is remembered within the cache's budget, except for Secrets and other
-    /// sensitive objects.
+    /// Decodes the whole object. The result is cached within the cache's decode budget, except for Secrets
+    /// and other sensitive objects.
     ///
     /// # Errors
-    /// If it does not fit `K`, or its body is not held.
+    /// If the object does not fit `K`, its entry holds only metadata, or its transform failed.
     pub fn decode(&self) -> Result<Arc<K>, DecodeError> {
         let Some(memory) = self.collection().memory() else { return self.view().map(Arc::new) };
         let record = &*self.record;
@@ -76,11 +77,11 @@ impl<K: DeserializeOwned + Send + Sync + 'static> Object<K> {
 }
 
 impl<K> Object<K> {
-    /// The object as any serde type, skipping the fields that the type does not name. A small type is many
-    /// times faster than [`decode`](Self::decode). The result is not remembered.
+    /// Decodes the object into any serde type, skipping the fields that the type does not name. With a small
+    /// type this is many times faster than [`decode`](Self::decode). The result is not cached.
     ///
     /// # Errors
-    /// If it does not fit `T`, or its body is not held.
+    /// If the object does not fit `T`, its entry holds only metadata, or its transform failed.
     pub fn view<T: DeserializeOwned>(&self) -> Result<T, DecodeError> {
         self.require_body()?;
         self.read(|object_type, raw| object_type.decode(raw))
@@ -128,7 +129,8 @@ impl<K> Object<K> {
         self.read(|object_type, raw| object_type.select(raw, path))
     }
 
-    /// All that is held of it, as JSON: of a metadata-only object, only its type, metadata and kept fields.
+    /// Returns everything that is stored of the object, as JSON. For a metadata-only object that is only its
+    /// type, its metadata and the kept fields.
     ///
     /// # Errors
     /// If its transform failed, or it nests deeper than 128 levels.
@@ -136,7 +138,7 @@ impl<K> Object<K> {
         self.read(|object_type, raw| object_type.decode(raw))
     }
 
-    /// Whether both hold the same, however each is encoded.
+    /// Whether both objects have the same content, even if their encodings differ.
     pub(crate) fn has_same_content(&self, other: &Self) -> bool {
         match (self.record.body.as_deref(), other.record.body.as_deref()) {
             (Some(ours), Some(theirs)) if ours.unpack() == theirs.unpack() => true,
@@ -166,7 +168,7 @@ impl<K> Object<K> {
     }
 
     fn mismatch(&self, mismatch: &Mismatch) -> DecodeError {
-        // serde_json has no other way to tell this error from the rest.
+        // serde_json's message is the only way to tell this error from the others.
         if mismatch.detail() == "recursion limit exceeded" {
             let problem =
                 "it nests deeper than the limit of 128 levels; read single fields of it, or mend the object";
@@ -183,7 +185,9 @@ impl<K> Object<K> {
         DecodeError { kind, object, message }
     }
 
-    /// The factors are those of a pod. Very large objects are mostly long strings, which do not grow.
+    /// Estimates how much memory the decoded object takes. The growth factors are those of a pod. Bytes
+    /// beyond the first 64 KiB count for less, because very large objects are mostly long strings, which do
+    /// not grow when decoded.
     fn decoded_size(&self) -> usize {
         const STRUCTURED: usize = 64 << 10;
         let length = self.record.body.as_deref().map_or(0, Body::length);

@@ -2,8 +2,9 @@ use std::{any::Any, fmt, sync::Arc};
 
 use quick_cache::{OptionsBuilder, Weighter, sync::Cache};
 
-/// Remembers decoded objects within a budget, dropping those least likely to be read again. Clones share
-/// one budget. An object's decoded form goes when the object does.
+/// A cache of decoded objects, with a budget in bytes. When it is full, it evicts those that are least likely
+/// to be read again. A decoded object is also removed when the stored object is freed. Clones share the same
+/// cache and budget.
 #[derive(Clone)]
 pub struct DecodeMemory(Arc<Cache<usize, Decoded, ByWeight>>);
 
@@ -26,8 +27,8 @@ impl DecodeMemory {
     /// The budget of a cache that sets none: 64 MiB.
     pub const DEFAULT_BYTES: usize = 64 << 20;
 
-    /// A memory of about `bytes`. Sizes are estimated from the encoded objects. `usize::MAX` keeps
-    /// everything, and 0 nothing.
+    /// Creates a cache with a budget of about `bytes`. Sizes are estimated from the encoded objects.
+    /// `usize::MAX` keeps everything, and 0 keeps nothing.
     pub fn new(bytes: usize) -> Self {
         const TYPICAL_OBJECT: u64 = 16 << 10;
         const BYTES_PER_SHARD: u64 = 16 << 20;
@@ -35,7 +36,7 @@ impl DecodeMemory {
         let options = OptionsBuilder::new()
             .weight_capacity(bytes)
             .estimated_items_capacity((bytes / TYPICAL_OBJECT).clamp(64, 1 << 20) as usize)
-            // An object must fit in one shard's share of the budget.
+            // Use few shards, because an object is cached only if it fits in one shard's share of the budget.
             .shards((bytes / BYTES_PER_SHARD).clamp(1, 16) as usize)
             .build()
             .expect("both capacities are set");

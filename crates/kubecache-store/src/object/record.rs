@@ -11,16 +11,17 @@ use triomphe::HeaderSlice;
 
 use super::{Body, SharedMeta};
 
-/// Stands for an absent time, which saves the word that an `Option` would take.
+/// Stands for an absent time. An `Option` would take 8 more bytes.
 const NO_TIME: i64 = i64::MIN;
 
-/// What an [`Object`](super::Object) points to: its fields, and then its namespace, name, uid and resourceVersion.
+/// What an [`Object`](super::Object) points to: fixed-size fields, followed by the text of its namespace,
+/// name, uid and resourceVersion.
 ///
-/// They are one allocation, so that comparing a name misses the processor's cache once and not twice.
+/// They share one allocation, so that comparing a name costs one CPU cache miss instead of two.
 #[derive(Clone)]
 pub(crate) struct Record(triomphe::Arc<HeaderSlice<Fields, str>>);
 
-/// There is one for each object, so every byte counts.
+/// The fixed-size part of a record. There is one for each object, so every byte counts.
 pub(crate) struct Fields {
     pub(crate) shared: Arc<SharedMeta>,
     /// `None` if its transform failed.
@@ -32,7 +33,7 @@ pub(crate) struct Fields {
     created: i64,
     deleted: i64,
     pub(super) encoding: Encoding,
-    /// Whether the decode memory may hold something for this record.
+    /// Whether the `DecodeMemory` may hold a decoded copy of this object.
     pub(super) remembered: AtomicBool,
 }
 
@@ -109,7 +110,8 @@ impl Deref for Record {
 }
 
 impl Fields {
-    /// Its key in the decode memory. No other record can have it before `drop` has cleared it there.
+    /// The key of this record in the `DecodeMemory`. `drop` removes it there before another record can reuse
+    /// the address.
     #[inline]
     pub(super) fn address(&self) -> usize {
         std::ptr::from_ref(self).addr()

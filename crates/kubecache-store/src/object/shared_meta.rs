@@ -1,4 +1,5 @@
-//! Namespace, labels and owners, which siblings have in common and therefore share.
+//! An object's namespace, labels and owners. Objects for which these are equal, such as the pods of one
+//! ReplicaSet, share a single copy.
 
 use std::{fmt, sync::Arc};
 
@@ -15,7 +16,8 @@ pub(crate) struct SharedMeta {
     pub(crate) _listed: Listed<Self>,
 }
 
-/// Strings laid end to end: the namespace, each label's key and value, each owner's parts.
+/// Strings concatenated into one: the namespace, then each label's key and value, then each owner's fields.
+/// `ends` holds the offset at which each string ends.
 #[derive(Clone, Default, PartialEq, Eq, Hash)]
 pub(crate) struct SharedMetaText {
     text: String,
@@ -24,7 +26,7 @@ pub(crate) struct SharedMetaText {
 }
 
 impl SharedMetaText {
-    /// Overwrites this with a header's, reusing the room.
+    /// Replaces the contents with those of `header`, reusing the allocations.
     pub(crate) fn set(&mut self, header: &Header<'_>) {
         self.text.clear();
         self.ends.clear();

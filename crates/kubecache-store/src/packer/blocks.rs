@@ -1,5 +1,5 @@
-//! Objects as the LZ4 blocks that they are packed in, for a state file. Packing them anew would take most of the time
-//! that the file saves.
+//! Exposes the LZ4 blocks in which objects are packed, so that a state file can save and load them as they
+//! are. Compressing them again would take most of the time that the file saves.
 
 use std::sync::Arc;
 
@@ -11,67 +11,72 @@ use crate::{
     object::{Body, Record},
 };
 
-/// LZ4 cannot make more bytes than this of one.
+/// LZ4 cannot expand one byte into more than this many.
 const HIGHEST_RATIO: usize = 255;
-/// LZ4 looks no further back.
+/// LZ4 cannot refer further back than this, so a longer dictionary is of no use.
 const LARGEST_DICTIONARY: usize = 64 << 10;
 
-/// Some bytes, which are compressed unless they take their whole [length](Self::length).
+/// The stored body of one object. It is compressed, unless its size equals its unpacked
+/// [length](Self::length).
 #[derive(Clone)]
 pub struct Block(Arc<Body>);
 
 impl Block {
-    /// `None` if only the object's header is held.
+    /// Returns the object's block, or `None` if only its header is held.
     pub fn of(object: &Object) -> Option<Self> {
         object.record.body.clone().map(Self)
     }
 
-    /// No other block has this for as long as this one lives.
+    /// Identifies the block. No other block has the same address while this one is alive.
     pub fn address(&self) -> usize {
         Arc::as_ptr(&self.0).addr()
     }
 
-    /// As it is stored.
+    /// The bytes as they are stored.
     pub fn bytes(&self) -> &[u8] {
         self.0.packed()
     }
 
-    /// Unpacked.
+    /// The length after unpacking.
     pub fn length(&self) -> usize {
         self.0.length()
     }
 
-    /// Its content.
+    /// Returns the unpacked bytes.
     pub fn unpack(&self) -> std::borrow::Cow<'_, [u8]> {
         self.0.unpack()
     }
 
-    /// It is compressed against that block's dictionary, followed by that block's content.
+    /// The block that this one was compressed against. The full dictionary is that block's own dictionary,
+    /// followed by its content.
     pub fn dictionary(&self) -> Option<Self> {
         self.0.base().cloned().map(Self)
     }
 }
 
-/// Makes objects of blocks that nothing vouches for. Each error says what is wrong with them.
+/// Builds objects from untrusted blocks, such as those of a state file. Each error says what is wrong with
+/// the block.
 pub struct BlockReader {
     packer: Packer,
-    /// An object mostly follows its block, which is then unpacked once.
+    /// The block that was validated last. Its object is usually requested next, so keeping its bytes in
+    /// `last_unpacked` saves unpacking it twice.
     last: Option<Block>,
     last_unpacked: Vec<u8>,
     checks_fields: bool,
 }
 
 impl BlockReader {
-    /// With `checks_fields`, an object with a field that the protobuf table lacks is an error.
+    /// Creates a reader. If `checks_fields` is set, an object with a field that the protobuf table lacks is
+    /// an error.
     pub fn new(collection: Arc<Collection>, checks_fields: bool) -> Self {
         let packer = Packer::new(collection, Rules::default());
         Self { packer, last: None, last_unpacked: Vec::new(), checks_fields }
     }
 
-    /// The block with these parts.
+    /// Validates these parts, and builds a block from them.
     ///
     /// # Errors
-    /// Unless it unpacks to `length` bytes.
+    /// If the bytes do not unpack to exactly `length` bytes, or the dictionary is not allowed.
     pub fn block(
         &mut self,
         bytes: &[u8],
@@ -97,10 +102,11 @@ impl BlockReader {
         Ok(self.last.insert(Block(Arc::new(body))).clone())
     }
 
-    /// The object that `block` holds. Without `keeps_body`, only its header is kept, as after a failed transform.
+    /// Builds the object that `block` holds. Unless `keeps_body` is set, only its header is kept, as after a
+    /// failed transform.
     ///
     /// # Errors
-    /// If it holds none.
+    /// If the block holds no object, or holds protobuf that this release cannot decode.
     pub fn object(
         &mut self,
         block: &Block,

@@ -15,11 +15,12 @@ static ALWAYS_HELD: LazyLock<Vec<FieldPath>> =
 
 type Rewrite = dyn Fn(&mut Value) -> Result<(), CallbackError> + Send + Sync;
 
-/// Changes objects before they are trimmed and stored. It may change anything but their name, namespace,
-/// uid, resourceVersion and type, which are put back.
+/// A function that changes objects before they are trimmed and stored. It may change anything except the
+/// name, namespace, uid, resourceVersion and type, which are restored afterwards.
 ///
-/// It runs on the partition's task and must not block. If it fails or panics, that one object keeps only
-/// its header. Transformed objects are decoded as they arrive and stored as JSON, which costs time.
+/// It runs on the partition's task, and must not block. If it fails or panics, only the header of that one
+/// object is kept, and decoding the object is an error. Transforms cost time, because each object has to be
+/// decoded when it arrives and is then stored as JSON.
 #[derive(Clone)]
 pub struct Transform {
     change: Arc<Rewrite>,
@@ -44,8 +45,9 @@ impl Transform {
         })
     }
 
-    /// Names what it does, such as `drop-env-2`. Only then are the objects that it has changed saved in a state file,
-    /// and they are loaded only under the same version. Give it another whenever its results change.
+    /// Gives the transform a version, such as `drop-env-2`. Transformed objects are saved in a state file
+    /// only if the transform has a version, and are loaded only if the version is the same. Change the
+    /// version whenever the transform's results change.
     #[must_use]
     pub fn version(self, version: &str) -> Self {
         Self { version: Some(version.into()), ..self }
@@ -65,7 +67,8 @@ impl fmt::Debug for Transform {
     }
 }
 
-/// The object as JSON text, after its transforms and without the fields that are not held.
+/// Returns the object as JSON text, after applying the transforms and removing the fields that are not to be
+/// stored.
 pub(super) fn rewrite(
     collection: &Collection,
     rules: &Rules,
@@ -105,8 +108,9 @@ pub(super) fn rewrite(
     Ok(serde_json::to_vec(&json)?)
 }
 
-/// The server leaves out the `data` of a ConfigMap or Secret that has none. If ignoring its only key left `{}`,
-/// adding that key would count as a change.
+/// The server omits the `data` of a ConfigMap or Secret that has no keys, so do the same when all its keys
+/// are ignored. Otherwise adding an ignored key would turn no `data` into `{}`, which would count as a
+/// change.
 fn drop_empty_data(object: &mut Value) {
     if let Some(members) = object.as_object_mut() {
         members.retain(|key, value| !matches!(key.as_str(), "data" | "binaryData") || *value != json!({}));

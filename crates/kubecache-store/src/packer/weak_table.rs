@@ -7,13 +7,13 @@ use parking_lot::Mutex;
 
 use crate::reclaim::drop_elsewhere_if_large;
 
-/// A B-tree, because a hash table that grows or shrinks rehashes everything at once.
+/// A B-tree, because a hash table would rehash everything at once when it grows or shrinks.
 type Values<T> = Mutex<BTreeMap<u64, Weak<T>>>;
 
 /// Finds shared values by hash without keeping them alive. A value leaves the table when it is dropped.
 pub(super) struct WeakTable<T: Send + Sync + 'static>(Arc<Values<T>>);
 
-/// What a value holds in order to leave its [`WeakTable`].
+/// A guard that a value holds. Dropping it removes the value from its [`WeakTable`].
 pub(crate) struct Listed<T> {
     table: Weak<Values<T>>,
     hash: u64,
@@ -48,7 +48,7 @@ impl<T> Drop for Listed<T> {
     fn drop(&mut self) {
         let Some(table) = self.table.upgrade() else { return };
         let mut values = table.lock();
-        // Another value may have taken this hash since.
+        // Another value may have been inserted under this hash since, and must stay.
         if values.get(&self.hash).is_some_and(|value| value.strong_count() == 0) {
             values.remove(&self.hash);
         }

@@ -1,4 +1,4 @@
-//! Changing which partitions make up a store, without losing or repeating what is known.
+//! Replaces partitions with others, without losing objects or reporting them as added a second time.
 
 use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
 
@@ -8,12 +8,13 @@ use super::{Partition, PartitionView};
 use crate::{Change, Commit, Health, PartitionStatus, State, tables::Loader};
 
 impl Partition {
-    /// Has the fresh partitions `new` take over from `old`, so that their first lists land as a relist
-    /// against what was held. Both must have the same indexes.
+    /// Moves the objects of the `old` partitions to the `new` ones, which must be empty and have the same
+    /// indexes. The first list of each new partition is then applied as a relist, which reports only the
+    /// differences.
     ///
-    /// The old partitions ignore writes from now on, and stay readable for readers that already hold them.
-    /// The listener is not told: the caller publishes the result, which deletes whatever no new partition
-    /// covers, together with its switch to the new partitions.
+    /// The old partitions ignore writes from now on, but readers that already hold them can still read them.
+    /// The listener is not notified. Instead, the caller must publish the returned commit in the same step in
+    /// which it switches to the new partitions. The commit deletes every object that no new partition covers.
     pub fn hand_over(old: &[Arc<Self>], new: &[Arc<Self>]) -> Commit {
         let old: Vec<_> = old.iter().map(|partition| partition.seal()).collect();
         let mut heirs: Vec<_> = new.iter().map(|heir| PartitionView::clone(&heir.view())).collect();
@@ -40,7 +41,8 @@ impl Partition {
     }
 }
 
-/// Fills the `heirs` with what the `old` partitions know of their namespaces, and deletes the rest.
+/// Copies the objects of the `old` partitions into the `heirs` that cover their namespaces. Returns a delete
+/// for each object that no heir covers.
 pub(crate) fn hand_over(old: &[Arc<PartitionView>], heirs: &mut [PartitionView]) -> Vec<Change> {
     for heir in &mut *heirs {
         match heir.namespace().map(str::to_owned) {

@@ -1,4 +1,4 @@
-//! Reading a partition: what it can answer for, and what it must name as a gap.
+//! Reads a partition, and reports as gaps whatever it cannot answer for.
 
 use std::{collections::BTreeSet, sync::Arc};
 
@@ -128,7 +128,8 @@ impl PartitionView {
         is_certain.then(|| self.tables.objects_selecting(IndexId::Named(position), leading, selected))
     }
 
-    /// Fills in the page, and the total or the means to work it out.
+    /// Fills in the listing's page of objects. Also sets the total if that is cheap to find, and otherwise
+    /// leaves a closure that counts it on demand.
     fn search(
         &self,
         filter: &Filter,
@@ -168,7 +169,8 @@ impl PartitionView {
         });
     }
 
-    /// Reads every object that meets the other conditions, since one that cannot be read is a gap on any page.
+    /// Searches with a field selector. It reads every object that meets the other conditions, even outside
+    /// the page, because an object that cannot be read must be reported as a gap on every page.
     fn search_by_fields(
         &self,
         filter: &Filter,
@@ -211,7 +213,8 @@ impl PartitionView {
         if self.knows(namespace) { Ok(()) } else { self.check_whole() }
     }
 
-    /// Which namespaces to search, `None` being all that it holds. The rest go into the listing as gaps.
+    /// Returns the namespaces to search, or `None` for everything that the partition holds. Those that cannot
+    /// be read are added to the listing as gaps.
     fn readable_part(&self, filter: &Filter, listing: &mut Listing) -> Option<BTreeSet<String>> {
         let mut add_gap = |gap: ReadError| {
             listing
@@ -234,7 +237,8 @@ impl PartitionView {
         }
     }
 
-    /// A misspelt field, or one that is not held, would read as missing from every object.
+    /// Rejects a field that is misspelt or not stored. It would otherwise silently read as missing from every
+    /// object.
     fn check_fields(&self, selector: &FieldSelector) -> Result<(), ReadError> {
         let resource = self.collection.resource();
         for path in selector.terms().flat_map(|(path, ..)| resolve_server_alias(resource, path)) {
@@ -271,7 +275,7 @@ impl PartitionView {
         })
     }
 
-    /// May run the user's code.
+    /// Finds a lookup's index, and the keys that it wants there. This may run the user's index closure.
     fn resolve(&self, lookup: &Lookup) -> Result<(IndexId, Wanted), ReadError> {
         let (name, definitions) = (&lookup.index, self.tables.definitions());
         let index = self.find_index(name)?;

@@ -8,16 +8,17 @@ use crate::{
     tables::{Indexed, Loader, Tables},
 };
 
-/// A list that is being received. It is indexed as it grows, and readers see none of it until it lands.
+/// A list that is being received. Its objects are indexed as they arrive, but readers see none of them until
+/// the list is passed to [`replace`](crate::StoreWriter::replace).
 ///
-/// It starts as a snapshot of the store, and only the differences are written to it. So a relist takes the
-/// memory of what has changed.
+/// It starts as a snapshot of the store, and only the differences are written to it. So a relist needs extra
+/// memory only for the objects that have changed.
 pub struct Staged {
     /// What the store held when the list began.
     stored: Tables,
-    /// That, with the list's objects written over it.
+    /// A copy of `stored`, into which the list's objects are written.
     loader: Loader,
-    /// The slots of the objects that are in the list. The others go when it lands.
+    /// The slots of the objects that are in the list. All other objects are removed when the list is applied.
     listed: FixedBitSet,
     len: usize,
 }
@@ -33,8 +34,11 @@ impl Staged {
         Self { loader: Loader::new(stored.clone()), stored, listed: FixedBitSet::new(), len: 0 }
     }
 
-    /// Carries over the stored object with this header's uid and resourceVersion, if there is one, which
-    /// saves packing and indexing it again. Not to be used once versions may have been reissued.
+    /// If the store already has an object with this header's uid and resourceVersion, adds that one to the
+    /// list and returns `true`. This saves packing and indexing it again.
+    ///
+    /// Do not use this if the server may have reissued resourceVersions, as after a restore of etcd: the same
+    /// version could then have different content.
     pub fn reuse(&mut self, header: &Header<'_>) -> bool {
         let has_version = |object: &Object| {
             object.uid() == header.uid && object.resource_version() == header.resource_version
@@ -42,7 +46,7 @@ impl Staged {
         !header.resource_version.is_empty() && self.carry_over(&header.namespace, &header.name, has_version)
     }
 
-    /// Adds an object, or replaces the staged one of its name.
+    /// Adds an object, replacing any staged object with the same namespace and name.
     pub fn insert(&mut self, object: Object) {
         let is_equal = |stored: &Object| {
             stored.resource_version() == object.resource_version()
@@ -61,7 +65,8 @@ impl Staged {
         else {
             return false;
         };
-        // Nothing is removed before the list lands, so a stored name keeps its slot.
+        // Nothing is removed until the list is applied, so the object has the same slot in `loader` as in
+        // `stored`.
         if !self.loader.at(slot).is_same(stored) {
             self.loader.insert(stored.clone(), self.stored.keys(slot));
         }
@@ -76,7 +81,7 @@ impl Staged {
         self.len += usize::from(!self.listed.put(slot));
     }
 
-    /// Takes an object out again.
+    /// Removes an object from the list.
     pub fn remove(&mut self, namespace: &str, name: &str) {
         if let Some((slot, _)) = self.loader.find(namespace, name)
             && self.listed.contains(slot as usize)
@@ -91,7 +96,7 @@ impl Staged {
         self.len
     }
 
-    /// Whether none is.
+    /// Whether no object is staged.
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
@@ -101,12 +106,12 @@ impl Staged {
         self.stored.by_slot().map(|(_, object)| object)
     }
 
-    /// How many objects will be removed when it lands.
+    /// How many objects will be removed when the list is applied.
     pub(crate) fn unlisted(&self) -> usize {
         self.loader.len() - self.len
     }
 
-    /// Tables with just the list's objects.
+    /// Returns tables that hold only the list's objects.
     pub(super) fn finish(self) -> Tables {
         let unlisted = self.unlisted();
         let mut tables = self.loader.finish();

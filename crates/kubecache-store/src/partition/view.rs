@@ -16,7 +16,7 @@ use kubecache_diagnostics::{
 
 use crate::{Collection, Commit, Health, Index, PartitionStatus, State, tables::Tables};
 
-/// Tells a partition from an earlier one for the same namespace.
+/// Distinguishes a partition from an earlier one for the same namespace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct PartitionId(u64);
 
@@ -26,16 +26,18 @@ pub(crate) struct PartitionView {
     pub(crate) id: PartitionId,
     pub(crate) collection: Arc<Collection>,
     pub(crate) tables: Tables,
-    /// Its `items` and `bytes` are left to the tables.
+    /// Its `items` and `bytes` are not kept up to date. `status()` fills them in from the tables.
     pub(crate) status: PartitionStatus,
-    /// Namespaces that can be read before the first list, because narrower partitions handed them over.
+    /// Namespaces that a cluster-wide partition can serve before its first list, because it inherited their
+    /// objects from per-namespace partitions.
     pub(super) inherited: BTreeSet<String>,
     /// Whether writes are ignored.
     pub(crate) is_sealed: bool,
-    /// Whether it only tells why the namespaces that have no partition cannot be read, and is not to be filled: the
-    /// cluster-wide list was refused, or it is not known yet which namespaces have the scope's labels.
+    /// Whether this is a placeholder that is never filled, and only explains why namespaces without a
+    /// partition cannot be read. Either the cluster-wide list was refused, or it is not known yet which
+    /// namespaces have the scope's labels.
     pub(crate) is_refusal: bool,
-    /// Whether any of its lists has brought nothing for some seconds.
+    /// Whether any of its lists has ever gone several seconds without receiving an object.
     pub(super) has_gone_silent: bool,
 }
 
@@ -87,12 +89,14 @@ impl PartitionView {
     /// If the new state [drops the objects](drops_objects), the caller must have emptied the tables.
     pub(crate) fn set_health(&mut self, mut health: Health) -> Commit {
         let before = self.state();
-        // That it has started, or waits for its tier, is no news beside where its objects come from.
+        // If the objects come from a state file, keep the health that says so. That is more useful than the
+        // news that loading has started, or is waiting for its tier.
         let is_failure = health.cause().is_some_and(|cause| cause.kind() != CauseKind::WaitingForTier);
         if health.state() == State::Loading && !is_failure && self.status.saved_at.is_some() {
             return Commit::default();
         }
-        // A reflector that has not listed yet knows neither of deadlines nor of inherited objects.
+        // A reflector reports `Loading` until its first list, because it knows nothing of deadlines or
+        // inherited objects. So stay overdue, or become stale if there are objects to read.
         if health.state() == State::Loading && (before == State::Overdue || before.is_synced()) {
             health = Health::new(before.max(State::Stale), health.cause().cloned());
         }
@@ -113,14 +117,15 @@ impl PartitionView {
         commit
     }
 
-    /// Whether it holds all of `namespace`.
+    /// Whether it holds all the objects of `namespace`, and so can answer for it.
     #[inline]
     pub(super) fn knows(&self, namespace: &str) -> bool {
         let is_inside = self.namespace().is_none_or(|own| own == namespace);
         (is_inside && self.state().is_synced()) || self.inherited.contains(namespace)
     }
 
-    /// How far the namespaces that it [`knows`](Self::knows) can be trusted.
+    /// The health to report for the namespaces that it [`knows`](Self::knows). Inherited ones can be read
+    /// while the partition as a whole is still loading.
     pub(super) fn health_of_known(&self) -> Health {
         let health = &self.status.health;
         match (health.state().is_synced(), health.cause()) {

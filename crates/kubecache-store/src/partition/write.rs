@@ -76,7 +76,8 @@ impl StoreWriter for Partition {
 }
 
 impl Partition {
-    /// `saved_at` is set if the list comes from a state file.
+    /// Replaces the partition's objects with those of `list`. `saved_at` is set if the list comes from a
+    /// state file.
     pub(crate) fn land(
         &self,
         list: Staged,
@@ -86,7 +87,8 @@ impl Partition {
     ) {
         let is_kept = !drops_objects(health.state());
         let mut tables = if is_kept { list.finish() } else { Tables::default() };
-        // An index that was added during the list must not go back to building when the list lands.
+        // Fill any index that was added during the list, so that it does not go back to building when the
+        // list is applied.
         tables.declare(self.peek(|view| view.tables.definitions().clone()));
         tables.fill_indexes();
         let changes = |view: &PartitionView, tables: &Tables| {
@@ -126,7 +128,8 @@ impl Partition {
         let before = self.view();
         let prepared = changes(&before, &tables);
         self.commit(|view| {
-            // A partition has one writer, but its state may also be set by whoever supervises that.
+            // The objects may have changed since `before`. A partition has only one writer, but its
+            // supervisor can also set a state that drops them.
             let changes =
                 if view.tables.has_same_objects(&before.tables) { prepared } else { changes(view, &tables) };
             tables.declare(view.tables.definitions().clone());
@@ -137,7 +140,8 @@ impl Partition {
 }
 
 impl PartitionView {
-    /// A delete for each object that `is_dropped`, by namespace and name.
+    /// Returns an `Unwatched` delete for each object for which `is_dropped` is true, sorted by namespace and
+    /// name.
     pub(crate) fn unwatch(&self, is_dropped: impl Fn(&Object) -> bool) -> Vec<Change> {
         let dropped = self.tables.in_order().map(|(_, object)| object).filter(|object| is_dropped(object));
         dropped.map(|object| Change::gone(object.clone(), DeleteReason::Unwatched)).collect()

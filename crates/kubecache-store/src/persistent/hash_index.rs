@@ -8,15 +8,18 @@ use super::Slot;
 
 const BITS: u32 = 4;
 const WIDTH: usize = 1 << BITS;
-/// A full table of 2,048 buckets. No write copies or rehashes more than this. Smaller tables would be scattered over
-/// more pages of memory, which slows every lookup.
+/// A table is split when it has this many slots, which is the capacity of one with 2,048 buckets. So no write
+/// copies or rehashes more than that. Smaller tables would be scattered over more pages of memory, which
+/// would slow every lookup.
 const SPLIT_AT: usize = 1792;
 const MERGE_AT: usize = 56;
-/// Only equal hashes get this deep, and splitting would not part them.
+/// Tables at this depth are never split. Only equal hashes get this deep, and splitting would not separate
+/// them.
 const MAX_DEPTH: u32 = 8;
 
-/// A persistent multimap from hashes to slots. It holds neither keys nor hashes: the caller checks what is in
-/// each slot, and gives `hash_of` for the slots that a write has to move.
+/// A persistent multimap from hashes to slots. It stores neither keys nor hashes. So the caller must check
+/// the object in each slot that a lookup returns, and must pass `hash_of` so that a write can rehash the
+/// slots that it moves.
 #[derive(Clone, Default)]
 pub(crate) struct HashIndex(Option<Node>);
 
@@ -39,12 +42,12 @@ fn digit(hash: u64, depth: u32) -> usize {
 }
 
 impl HashIndex {
-    /// The slots that were inserted with this hash, and now and then another.
+    /// Returns the slots that were inserted with this hash, and occasionally a false positive.
     pub(crate) fn all(&self, hash: u64) -> impl Iterator<Item = Slot> {
         self.table(hash).into_iter().flat_map(move |table| table.iter_hash(hash)).copied()
     }
 
-    /// The first thing that `check` makes of one of [those](Self::all).
+    /// Calls `check` on each of [those slots](Self::all), and returns the first result that is `Some`.
     #[inline]
     pub(crate) fn find_map<T>(&self, hash: u64, check: impl Fn(Slot) -> Option<T>) -> Option<T> {
         let mut found = None;
@@ -77,12 +80,14 @@ impl HashIndex {
     }
 
     fn insert_at(&mut self, depth: u32, hash: u64, slot: Slot, hash_of: &impl Fn(Slot) -> u64) {
-        // The tables below a branch would otherwise each grow, and rehash, several times in a row.
+        // Tables below a branch start with spare capacity. Otherwise each would grow and rehash several times
+        // in a row.
         let capacity = if depth == 0 { 0 } else { SPLIT_AT / 8 };
         match self.0.get_or_insert_with(|| Node::Table(Arc::new(HashTable::with_capacity(capacity)))) {
             Node::Table(table) if table.len() < SPLIT_AT || depth == MAX_DEPTH => {
                 let table = Arc::make_mut(table);
-                // Rehashing visits every object, so a table that has come this far skips a size.
+                // Rehashing has to read every object, so a table that has grown this far goes straight to its
+                // full size.
                 if table.len() == SPLIT_AT / 4 {
                     table.reserve(SPLIT_AT - table.len(), |&slot| hash_of(slot));
                 }

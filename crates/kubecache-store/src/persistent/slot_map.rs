@@ -8,7 +8,7 @@ pub(crate) type Slot = u32;
 const BITS: u32 = 5;
 const WIDTH: usize = 1 << BITS;
 
-/// A persistent array with gaps. A node goes when its last value does.
+/// A persistent sparse array. A node is freed when its last value is removed.
 #[derive(Clone)]
 pub(crate) struct SlotMap<T> {
     root: Option<Node<T>>,
@@ -26,7 +26,7 @@ enum Node<T> {
 #[derive(Clone)]
 struct Branch<T> {
     children: [Option<Node<T>>; WIDTH],
-    /// A bit for each child that has no gap, so that the first gap is found without a search.
+    /// A bit for each child that is completely full, so that the first vacant slot is found without a search.
     full: u32,
 }
 
@@ -41,7 +41,7 @@ impl<T: Clone> SlotMap<T> {
         self.len
     }
 
-    /// No slot is as high as this.
+    /// The number of slots that the tree can address at its current height. Every occupied slot is below it.
     pub(crate) fn capacity(&self) -> u64 {
         1 << ((self.height + 1) * BITS)
     }
@@ -79,7 +79,7 @@ impl<T: Clone> SlotMap<T> {
         }
     }
 
-    /// Gives the value that was there.
+    /// Stores `value` in `slot`, and returns the previous value.
     pub(crate) fn insert(&mut self, slot: Slot, value: T) -> Option<T> {
         while u64::from(slot) >= self.capacity() {
             self.root = self.root.take().map(|first| {
@@ -112,14 +112,15 @@ impl<T: Clone> SlotMap<T> {
         })
     }
 
-    /// The leaf that holds `slot`, or else the next one, with its first slot.
+    /// Returns the leaf that holds `slot`, or else the next leaf, together with that leaf's first slot.
     fn leaf_from(&self, slot: Slot) -> Option<(Slot, &[Option<T>; WIDTH])> {
         let root = self.root.as_ref().filter(|_| u64::from(slot) < self.capacity())?;
         root.leaf_from(self.height, 0, slot)
     }
 
-    /// Calls `visit` with both maps' values of each slot, except in the nodes that the maps share. So two
-    /// versions are compared in the time that the writes between them took.
+    /// Calls `visit` with the values that the two maps have in each slot, skipping the nodes that they share.
+    /// So the cost of comparing two versions depends on the number of writes between them, and not on their
+    /// size.
     pub(crate) fn for_each_unshared_pair<'a>(
         &'a self,
         other: &'a Self,
@@ -133,7 +134,8 @@ impl<T: Clone> SlotMap<T> {
         is_same_node(self.root.as_ref(), other.root.as_ref())
     }
 
-    /// About how many values dropping this map would drop. Counting stops at `limit`.
+    /// Estimates how many values no clone shares, which dropping this map would therefore drop. Counting
+    /// stops at `limit`.
     pub(crate) fn unshared(&self, limit: usize) -> usize {
         self.root.as_ref().map_or(0, |root| root.unshared(limit)).min(self.len)
     }
@@ -237,7 +239,8 @@ fn visit_pairs<'a, T>(
             continue;
         }
         let child = |subtree: Subtree<'a, T>| match subtree {
-            // The root of the lower tree stands for the first child of the higher one's.
+            // If the heights differ, the shorter tree's root corresponds to the first child of the taller
+            // tree's root.
             (node, own_height) if own_height < height => (node.filter(|_| index == 0), own_height),
             (Some(Node::Branch(branch)), _) => (branch.children[index].as_ref(), height - 1),
             _ => (None, height - 1),

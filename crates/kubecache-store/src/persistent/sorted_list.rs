@@ -2,8 +2,8 @@
 
 use std::{fmt, sync::Arc};
 
-/// Anything from 16 to 64 is about as fast. The heap test of index churn compares two moments to the byte, and with
-/// this width the trees have the same shape at both.
+/// Any width from 16 to 64 is about as fast. This one suits the heap test of index churn, which compares the
+/// memory in use at two moments to the byte: it gives the trees the same shape at both.
 const CHILDREN_PER_BRANCH: usize = 25;
 
 /// A persistent list of keys with values, which the caller keeps sorted: it finds a position with
@@ -23,7 +23,7 @@ enum Node<K, V> {
 #[derive(Clone)]
 struct Child<K, V> {
     last_key: K,
-    /// How many items this child and those before it hold.
+    /// The total number of items in this child and in the children before it.
     end: usize,
     node: Arc<Node<K, V>>,
 }
@@ -73,7 +73,7 @@ impl<K, V> SortedList<K, V> {
         self.iter_from(0)
     }
 
-    /// Every item, a leaf at a time, for loops that must be fast.
+    /// Iterates over the items one leaf at a time, for loops that must be fast.
     pub(crate) fn leaves(&self) -> impl Iterator<Item = &[(K, V)]> {
         let mut position = 0;
         std::iter::from_fn(move || {
@@ -83,7 +83,8 @@ impl<K, V> SortedList<K, V> {
         })
     }
 
-    /// How many items dropping this list would drop. Counting stops at about `limit`.
+    /// Counts the items that no clone shares, which dropping this list would therefore drop. Counting stops
+    /// at about `limit`.
     pub fn unshared(&self, limit: usize) -> usize {
         self.root.as_ref().map_or(0, |root| count_unshared(root, limit))
     }
@@ -207,7 +208,7 @@ impl<K, V> Node<K, V> {
 }
 
 impl<K: Clone, V: Clone> Node<K, V> {
-    /// Gives the new right neighbour, if this node had to split.
+    /// Inserts an item. If this node had to split, returns its new right neighbour.
     fn insert(&mut self, position: usize, item: (K, V)) -> Option<Self> {
         let children = match self {
             Self::Leaf(items) => {
@@ -236,7 +237,7 @@ impl<K: Clone, V: Clone> Node<K, V> {
         })
     }
 
-    /// Tells how many of the items fitted.
+    /// Appends items from `more` until the last leaf is full, and returns how many were added.
     fn fill_last_leaf(&mut self, more: &mut impl Iterator<Item = (K, V)>) -> usize {
         match self {
             Self::Leaf(items) => {
@@ -295,7 +296,7 @@ impl<K, V> Drop for Node<K, V> {
 }
 
 impl<K: Clone, V> Child<K, V> {
-    /// Its `end` is left to [`recount`].
+    /// Leaves `end` at 0, so the caller must call [`recount`].
     fn new(node: Arc<Node<K, V>>) -> Self {
         Self { last_key: node.last_key().clone(), end: 0, node }
     }
@@ -318,14 +319,15 @@ fn recount<K, V>(children: &mut [Child<K, V>]) {
     }
 }
 
-/// Gives the right half, if `items` was full.
+/// Inserts an item. If `items` was full, splits it and returns the right part.
 fn insert_or_split<T>(items: &mut Vec<T>, position: usize, item: T, max_width: usize) -> Option<Vec<T>> {
     if items.len() < max_width {
         make_room(items, 1, max_width);
         items.insert(position, item);
         return None;
     }
-    // Lists arrive sorted, and this keeps their nodes full.
+    // When appending, start a new node instead of splitting in half. Lists arrive sorted, so this keeps their
+    // nodes full.
     if position == items.len() {
         return Some(vec![item]);
     }
@@ -339,7 +341,7 @@ fn insert_or_split<T>(items: &mut Vec<T>, position: usize, item: T, max_width: u
     Some(right)
 }
 
-/// Grows by a quarter. Doubling would leave a quarter of all memory unused.
+/// Grows the capacity by about a quarter. With `Vec`'s doubling, a quarter of all memory would be unused.
 fn make_room<T>(items: &mut Vec<T>, needed: usize, max_width: usize) {
     if items.capacity() - items.len() < needed {
         items.reserve_exact((2 + items.len() / 4).max(needed).min(max_width - items.len()));

@@ -1,4 +1,4 @@
-//! Where one read may look, and what it must say of the rest.
+//! Decides which namespaces one read may include, and how to report those that it may not.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,20 +12,22 @@ use crate::{
     Coverage, Filter, Health, Index, PartitionStatus, ReadError, State, StoreReader, internal::NO_NAMESPACE,
 };
 
-/// A viewer's rights in one snapshot of a store, for one question.
+/// A viewer's rights for one read of one snapshot of a store.
 #[derive(Debug)]
 pub struct Permission {
     pub(super) view: Arc<dyn StoreReader>,
     is_cluster_wide: bool,
-    /// The namespaces to read, unless that is all of them.
+    /// The namespaces to read, or `None` for all of them.
     namespaces: Option<BTreeSet<String>>,
-    /// What is not read, and why. It names no namespace but those that were asked for, or are allowed.
+    /// What may not be read, and why. To avoid revealing namespaces, it names only those that the viewer
+    /// asked for or has rights in.
     refusals: Vec<PartitionStatus>,
     is_being_reviewed: bool,
 }
 
 impl Permission {
-    /// `view` must be frozen, since the store of an entry that was given by name can come to hold another resource.
+    /// Works out the viewer's rights. `view` must be frozen: an entry that was given by name can switch to
+    /// another resource, and the rights must be for the resource that is then read.
     pub fn new(
         view: Arc<dyn StoreReader>,
         authorizer: &dyn Authorizer,
@@ -39,7 +41,8 @@ impl Permission {
         let mut this =
             Self { view, is_cluster_wide: false, namespaces, refusals: Vec::new(), is_being_reviewed: false };
 
-        // Until discovery has found a kind, its name stands in for the resource, and no right is about that.
+        // Until discovery has resolved a kind, the resource is only a placeholder made from its name, so
+        // there is no right to check.
         let is_stand_in = resource.api_version().is_empty() || resource.kind() == resource.plural();
         if state == State::Stopped || (is_stand_in && !state.is_synced()) {
             let partitions = this.view.partitions();
@@ -79,7 +82,8 @@ impl Permission {
         }
     }
 
-    /// A read that names no namespace gets those that are allowed, and hears nothing of the others.
+    /// Handles a read that names no namespace. It gets the allowed namespaces, and learns nothing about the
+    /// others.
     fn try_all_namespaces(&mut self, authorizer: &dyn Authorizer, verb: Verb, mut denial: Decision) {
         let (collection, partitions) = (self.view.collection(), self.view.partitions());
         let (key, resource, by_namespace) =
@@ -88,7 +92,7 @@ impl Permission {
         let (may_be_more, (candidates, unreadable)) =
             (known.are_loading, self.candidates(known, &by_namespace));
         let (mut allowed, mut is_pending, mut failure) = (BTreeSet::new(), false, None);
-        // Those that the viewer may read, and the cache may not.
+        // Namespaces that the viewer may read, but the cache itself may not.
         let mut left_out = Vec::new();
         for namespace in candidates {
             match (
@@ -101,7 +105,7 @@ impl Permission {
                 (Decision::Allowed, _) => _ = allowed.insert(namespace),
                 (Decision::Pending, _) => is_pending = true,
                 (Decision::Denied(Verb::List), _) => {}
-                // The viewer may list there, so this is the verb that is missing.
+                // The viewer may list there, so report this other verb as the one that is missing.
                 (denied @ Decision::Denied(_), _) => denial = denied,
                 (failed @ Decision::Failed(_), _) => failure = Some(failed),
             }
@@ -116,7 +120,9 @@ impl Permission {
         } else if is_pending && !authorizer.has_tried_all_namespaces(verb, key) {
             self.refuse(None, Decision::Pending.refusal(resource));
         } else {
-            // A new namespace is left out until it is allowed. If it read as loading, every viewer would hear of it.
+            // A review that is still pending here is for a new namespace, which is left out until it is
+            // allowed. If it made the read report loading, every viewer would learn that a namespace had
+            // appeared.
             authorizer.note_all_namespaces_tried(verb, key);
             let has_rights = allows_some || !left_out.is_empty();
             let place = if has_rights {
@@ -131,7 +137,8 @@ impl Permission {
         }
     }
 
-    /// The watched namespaces that the viewer may have rights in and, if there may be more, why those are not known.
+    /// Returns the watched namespaces in which the viewer may have rights. If that set may be incomplete,
+    /// also returns the health of the partition that keeps the rest from being known.
     fn candidates(
         &self,
         known: KnownNamespaces,
@@ -164,27 +171,29 @@ impl Permission {
         self.is_cluster_wide
     }
 
-    /// The namespaces to read, unless that is all of them. See [`allows_nothing`](Self::allows_nothing) first.
+    /// The namespaces to read, or `None` for all of them. Check [`allows_nothing`](Self::allows_nothing)
+    /// first.
     pub fn namespaces(&self) -> Option<&BTreeSet<String>> {
         self.namespaces.as_ref()
     }
 
-    /// Whether the store must not be read at all. A cluster-scoped kind would ignore the empty set of namespaces.
+    /// Whether the store must not be read at all. Passing it the empty set of namespaces is not enough,
+    /// because the store of a cluster-scoped kind ignores namespaces and would return everything.
     pub fn allows_nothing(&self) -> bool {
         self.namespaces.as_ref().is_some_and(BTreeSet::is_empty)
     }
 
-    /// Whether more may be allowed in a moment, when a review or a list has ended.
+    /// Whether more may be allowed soon, once a review or a list has finished.
     pub fn is_undecided(&self) -> bool {
         self.is_being_reviewed || self.refusals.iter().any(|refusal| !refusal.health.state().is_settled())
     }
 
-    /// Whether it waits for a review.
+    /// Whether a review of the viewer's rights is still pending.
     pub fn is_being_reviewed(&self) -> bool {
         self.is_being_reviewed
     }
 
-    /// What is not read, and why.
+    /// What may not be read, and why.
     pub fn refusals(&self) -> &[PartitionStatus] {
         &self.refusals
     }
@@ -194,7 +203,9 @@ impl Permission {
         counted.filter_map(|refusal| ReadError::of_partition(&collection, refusal)).collect()
     }
 
-    /// The refusals, and a partition for each namespace that is allowed and watched, whatever partitions the store has.
+    /// Returns the partitions as the viewer sees them: the refusals, and one for each namespace that is
+    /// allowed and watched, however the store is really partitioned. A viewer who may read all namespaces,
+    /// and named none, sees the real partitions.
     pub fn partitions(&self) -> Vec<PartitionStatus> {
         let held = self.view.partitions();
         let censored = |namespace: Option<&str>, held: &PartitionStatus| {
@@ -224,7 +235,8 @@ impl Permission {
         partitions
     }
 
-    /// Makes what a read of the allowed namespaces has said fit for the viewer, and adds what was refused.
+    /// Removes what the viewer must not see from the gaps, coverage and staleness of a read, and adds the
+    /// refusals to them.
     pub fn censor(&self, gaps: &mut Vec<ReadError>, coverage: &mut Coverage, stale: &mut Option<Health>) {
         let found = std::mem::replace(gaps, self.gaps());
         for gap in found.into_iter().map(|gap| self.censored_gap(gap)) {
@@ -240,7 +252,8 @@ impl Permission {
         *stale = stale.as_ref().map(censored_health);
     }
 
-    /// The gap of a partition quotes the server, and counts the objects of all its namespaces so far.
+    /// Censors the gap of a partition, which would otherwise quote the server's message and show how many
+    /// objects have been loaded in all namespaces.
     pub(super) fn censored_gap(&self, gap: ReadError) -> ReadError {
         let Some(state) = gap.state().filter(|_| gap.cause().is_some() || gap.progress().is_some()) else {
             return gap;
@@ -265,7 +278,7 @@ pub fn censored_health(health: &Health) -> Health {
     shown
 }
 
-/// Only the class of `cause`, whose text may name any object, or the cache's own user.
+/// Keeps only the kind of `cause`. Its message could name any object, or the user that the cache runs as.
 pub fn censored_cause(cause: &Cause) -> Cause {
     match cause.kind() {
         CauseKind::WaitingForTier => Cause::new(cause.kind(), "its tier has not started"),

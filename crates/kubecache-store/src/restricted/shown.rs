@@ -1,4 +1,4 @@
-//! Which namespaces a frozen restricted view has answered for.
+//! Records which namespaces a frozen restricted view has shown to its viewer.
 
 use std::{collections::BTreeSet, pin::Pin};
 
@@ -6,8 +6,9 @@ use kubecache_diagnostics::{Resource, Verb};
 
 use super::{Authorizer, Decision, KnownNamespaces, Permission, Place};
 
-/// A subscription that goes on from a frozen view must know what its subscriber has, whatever the rights are by then. As an
-/// [`Authorizer`], this allows just that.
+/// The namespaces that a frozen view has shown. A subscription that continues from the view must know which
+/// objects its subscriber already has, even if the rights have changed since. As an [`Authorizer`], this
+/// allows exactly those namespaces.
 #[derive(Clone, Debug, Default)]
 pub(super) struct Shown {
     is_cluster_wide: bool,

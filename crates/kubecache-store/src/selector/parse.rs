@@ -27,7 +27,7 @@ impl<'a> Input<'a> {
         self.0.strip_prefix(symbol).map(|rest| self.0 = rest.trim_ascii_start()).is_some()
     }
 
-    /// Everything up to the next symbol or space, which may be nothing.
+    /// Consumes the text up to the next symbol or space. The result may be empty.
     fn word(&mut self) -> &'a str {
         let end =
             self.0.find(|c: char| c.is_ascii_whitespace() || "=!(),<>".contains(c)).unwrap_or(self.0.len());
@@ -72,7 +72,7 @@ impl<'a> Input<'a> {
         Ok(Requirement { key, operator, values: self.set()? })
     }
 
-    /// An empty place, as in `()` or `(a,)`, stands for the empty value.
+    /// Parses a set of values in parentheses. A missing value, as in `()` or `(a,)`, is the empty string.
     fn set(&mut self) -> Result<BTreeSet<String>, String> {
         if !self.take("(") {
             return Err(self.expected("`(`"));

@@ -1,24 +1,29 @@
-//! Selectors as keys of an index, so that those which match an object are found without trying the others.
+//! Encodes label selectors as index keys, so that the selectors that match an object can be found without
+//! testing all the others.
 //!
-//! A selector's key spells out the labels that it needs, sorted, and ends with whatever else it requires:
+//! A selector's key lists the labels that an object must have, sorted. Each takes two components: the label's
+//! key, and `=value`, or an empty string for any value. Then come an empty separator and the text of the
+//! remaining requirements:
 //!
 //! ```text
 //!   app=web,tier,!canary    ──▶   …, "app", "=web", "tier", "", "", "!canary"
 //!   app in (db,web)         ──▶   …, "app", "=db", "", ""    and    …, "app", "=web", "", ""
 //! ```
 //!
-//! Sorted keys form a tree. A search walks down only the branches whose labels the object has.
+//! Keys with the same leading components are adjacent when sorted, so they form a tree. A search descends
+//! only into the branches whose labels the object has.
 
 use smallvec::SmallVec;
 
 use super::{Operator, Requirement, Selector};
 use crate::{IndexKey, Labels, index::push_component};
 
-/// Further requirements are tested on what the first have found.
+/// The most labels that one key lists. Further requirements go into its last component, and are tested only
+/// if the listed labels match.
 const DEEPEST: usize = 8;
 const MOST_KEYS: usize = 256;
 
-/// The keys for `selector`, each after the `leading` components.
+/// Returns the index keys for `selector`. Each starts with the `leading` components.
 pub fn selector_keys(leading: &IndexKey, selector: &Selector) -> Vec<IndexKey> {
     let mut sorted: Vec<&Requirement> = selector.requirements.iter().collect();
     sorted.sort_by_key(|requirement| (&requirement.key, requirement.values.is_empty()));
@@ -44,8 +49,8 @@ pub fn selector_keys(leading: &IndexKey, selector: &Selector) -> Vec<IndexKey> {
     keys.iter().map(|key| key.and("").and(&rest)).collect()
 }
 
-/// The keys after `leading` whose selectors match `labels`, sorted, each with its value. `keys_from` gives the index's keys
-/// from a text on.
+/// Returns the keys that start with `leading` and whose selectors match `labels`, in order and with their
+/// values. `keys_from` must iterate over the index's keys, starting at the given text.
 pub(crate) fn matching_keys<'k, V, Keys: Iterator<Item = &'k (IndexKey, V)>>(
     leading: &IndexKey,
     labels: Labels<'_>,
@@ -64,7 +69,8 @@ type Found<'k, V> = SmallVec<[&'k (IndexKey, V); 4]>;
 struct Search<'a, 'k, V, Keys, From> {
     labels: Labels<'a>,
     keys_from: &'a From,
-    /// The first key that has not been ruled out, and those after it. The search only ever goes forward.
+    /// The first key that has not been ruled out; `keys` yields those after it. The search only moves
+    /// forward.
     next: Option<&'k (IndexKey, V)>,
     keys: Keys,
     /// The leading components of the branch that is being searched.
@@ -73,7 +79,7 @@ struct Search<'a, 'k, V, Keys, From> {
 }
 
 impl<'k, V, Keys: Iterator<Item = &'k (IndexKey, V)>, From: Fn(&str) -> Keys> Search<'_, 'k, V, Keys, From> {
-    /// What the next key has after `path`, if it is in that branch.
+    /// If the next key starts with `path`, returns the rest of it.
     fn next_in_branch(&self) -> Option<&'k str> {
         self.next?.0.text().strip_prefix(&self.path)
     }

@@ -31,7 +31,7 @@ impl<'a> Candidates<'a> {
         }
     }
 
-    /// How many there are at most, in all namespaces.
+    /// An upper bound on the number of candidates, in all namespaces.
     pub(super) fn size(&self, tables: &Tables) -> usize {
         match self {
             Self::One(list) => list.len(),
@@ -46,7 +46,7 @@ impl<'a> Candidates<'a> {
         listed + tables.objects.capacity() as usize / 256
     }
 
-    /// A bit for each slot. Those of vacant slots mean nothing.
+    /// Returns the candidates as a set with one bit per slot. The bits of vacant slots are meaningless.
     pub(super) fn to_set(&self, tables: &Tables) -> FixedBitSet {
         let mut set = FixedBitSet::with_capacity(tables.objects.capacity() as usize);
         match self {
@@ -60,7 +60,7 @@ impl<'a> Candidates<'a> {
         set
     }
 
-    /// How many there are in `window`, if that can be told without visiting them.
+    /// Counts the candidates in `window`, or returns `None` if that would require visiting them.
     pub(super) fn count(&self, tables: &Tables, window: Window<'_>) -> Option<usize> {
         let count = |list: &SlotList| window.range_in(list, &tables.objects).len();
         match self {
@@ -106,10 +106,11 @@ impl Iterator for CandidateIter<'_> {
     }
 }
 
-/// The name of a list's next object, its slot, and the list's position.
+/// A heap entry for one list: the namespace and name of its next object, that object's slot, and the list's
+/// index in `lists`.
 type Head<'a> = Reverse<((&'a str, &'a str), Slot, usize)>;
 
-/// Several sorted lists as one, with each slot once.
+/// Merges several sorted lists into one, without duplicates.
 pub(super) struct Merged<'a> {
     objects: &'a Objects,
     lists: Vec<Slots<'a>>,
@@ -174,7 +175,7 @@ pub(super) struct Complement<'a> {
 }
 
 impl<'a> Complement<'a> {
-    /// After this many excluded slots in a row, bisection is faster than stepping.
+    /// After this many excluded slots in a row, a binary search is faster than stepping through them.
     const LONGEST_WALK: usize = 64;
 
     fn new(all: Stretch<'a>, excluded: Stretch<'a>) -> Self {
@@ -189,7 +190,8 @@ impl<'a> Complement<'a> {
             }
             self.excluded.next();
         }
-        // If the two lists agree at some distance, they agree all the way there.
+        // `excluded` is a subset in the same order, so if both lists have the same slot at some distance
+        // ahead, they are equal all the way there.
         let (mut agreeing, mut end) = (0, self.excluded.positions.len());
         while agreeing < end {
             let middle = agreeing.midpoint(end);

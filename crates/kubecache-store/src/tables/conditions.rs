@@ -1,4 +1,4 @@
-//! What a query asks of an object, and testing one object for it.
+//! The conditions of a query, and how one object is tested against them.
 
 use std::collections::BTreeSet;
 
@@ -37,7 +37,8 @@ impl IndexId {
         }
     }
 
-    /// For one of the user's indexes this runs the user's code, so no lock may be held.
+    /// Returns an object's keys in this index. For one of the user's indexes this runs the user's code, so
+    /// the caller must hold no lock.
     pub(crate) fn keys_of(self, definitions: &[Index], object: &Object) -> Option<Vec<IndexKey>> {
         match self {
             Self::Namespace if object.namespace().is_empty() => Some(Vec::new()),
@@ -53,7 +54,7 @@ impl IndexId {
 #[derive(Clone)]
 pub(crate) enum Wanted {
     Leading(IndexKey),
-    /// Sorted.
+    /// Any of these keys, which must be sorted.
     AnyOf(Vec<IndexKey>),
 }
 
@@ -66,7 +67,8 @@ impl Wanted {
     }
 }
 
-/// All of a filter but its namespaces and paging, with the names of indexes resolved.
+/// The conditions of a filter on labels, indexes and uids, with the names of indexes resolved. Namespaces,
+/// fields and paging are handled separately.
 #[derive(Clone, Copy)]
 pub(crate) struct Conditions<'a> {
     pub(crate) labels: &'a Selector,
@@ -84,11 +86,13 @@ impl Conditions<'_> {
 pub(super) struct Tester<'a> {
     tables: &'a Tables,
     conditions: Conditions<'a>,
-    /// Sorted by key, and each once. A test then costs what the object has, however long the selector is.
+    /// Sorted by key and deduplicated. The cost of a test then depends on how many labels the object has, and
+    /// hardly on the length of the selector.
     requirements: Vec<&'a Requirement>,
-    /// How many of them need their label to be there.
+    /// How many of the requirements need their label to be present.
     positive: usize,
-    /// Siblings come together, so the verdict on the last labels is worth remembering.
+    /// The labels that were tested last, and the result. Objects with the same labels are usually adjacent,
+    /// so the result can often be reused.
     last_labels: Option<(&'a Arc<SharedMeta>, bool)>,
 }
 
@@ -163,7 +167,7 @@ impl Tables {
         self.postings(index).keys().cloned().collect()
     }
 
-    /// The keys after `leading` that stand for selectors which match `object`.
+    /// Returns the keys that start with `leading` and encode a selector that matches `object`.
     pub(crate) fn selectors_matching(
         &self,
         index: IndexId,
@@ -175,7 +179,8 @@ impl Tables {
         found.into_iter().map(|(key, _)| key.clone()).collect()
     }
 
-    /// The objects that have those keys, in no useful order. One with several of them comes several times.
+    /// Returns the objects that have the keys that `selectors_matching` finds, in no useful order. An object
+    /// with several of those keys appears several times.
     pub(crate) fn objects_selecting(
         &self,
         index: IndexId,
@@ -188,7 +193,8 @@ impl Tables {
         slots.map(|slot| self.objects.at(slot).clone()).collect()
     }
 
-    /// The keys of one namespace's objects, or else an object there that the index has failed on.
+    /// Returns the keys that the objects of one namespace have in `index`. If the index has failed on one of
+    /// those objects, returns that object as the error.
     pub(crate) fn values_in(&self, index: IndexId, namespace: &str) -> Result<BTreeSet<IndexKey>, &Object> {
         let mut values = BTreeSet::new();
         for (slot, object) in self.in_namespace(namespace) {

@@ -9,9 +9,11 @@ impl Tables {
         self.objects.is_same(&other.objects)
     }
 
-    /// The changes that lead to `new`, by namespace and name. `is_initial` tells which adds are a first list's.
+    /// Returns the changes that turn these tables into `new`, sorted by namespace and name. `is_initial` says
+    /// which adds belong to a first list.
     ///
-    /// This visits only what the two do not share, so it costs nothing after a relist that changed nothing.
+    /// Only the nodes that the two versions do not share are visited, so this costs nothing after a relist
+    /// that changed nothing.
     pub(crate) fn changes_to(&self, new: &Self, is_initial: impl Fn(&Object) -> bool) -> Vec<Change> {
         if self.len() == 0 {
             let mut adds = Vec::with_capacity(new.len());

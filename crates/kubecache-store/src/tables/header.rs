@@ -10,7 +10,7 @@ pub(super) struct HeaderIndexes {
     pub(super) namespaces: Postings,
     pub(super) owners: Postings,
     pub(super) labels: Postings,
-    /// For `key` and `!key`, which would otherwise have to visit every value of the key.
+    /// For the requirements `key` and `!key`, which would otherwise have to visit every value of that label.
     pub(super) label_keys: Postings,
 }
 
@@ -40,7 +40,7 @@ pub(super) fn header_keys(object: &Object) -> HeaderKeys<'_> {
 }
 
 impl HeaderIndexes {
-    /// The index that `key` belongs in. Its text there is written over `text`.
+    /// Returns the index that `key` belongs in, and replaces the contents of `text` with the encoded key.
     pub(super) fn index_of(&mut self, key: HeaderKey<'_>, text: &mut String) -> &mut Postings {
         let (postings, components): (_, &[&str]) = match key {
             HeaderKey::Namespace(name) => (&mut self.namespaces, &[name]),

@@ -8,17 +8,19 @@ use crate::{Object, persistent::Slot};
 /// Bounds the work of one [`Loader::flush`].
 const LONGEST_RUN: usize = 1024;
 
-/// Inserts objects faster than [`Tables::insert`] if they come sorted, as lists do.
+/// Inserts objects faster than [`Tables::insert`] if they arrive sorted, as the objects of a list do.
 ///
-/// Neighbours then share most of their keys in the header indexes. A key is looked up only when an object comes
-/// that lacks it, and then gets all the objects that had it in a row, with no names compared.
+/// Neighbouring objects then share most of their keys in the header indexes. So instead of looking up every
+/// key of every object, the loader waits until an object arrives that lacks a key. It then appends all the
+/// consecutive objects that had the key in one step, without comparing names.
 pub(crate) struct Loader {
     tables: Tables,
-    /// Objects that sort last, and are not yet under all their keys.
+    /// The most recent objects, which sort after all others and have not yet been added under all their keys.
     run: Vec<Slot>,
-    /// For each key of the run's last object, where in the run the objects begin that it has not been given.
+    /// For each key of the run's last object, the position in `run` of the first object that has yet to be
+    /// added under that key.
     starts: Vec<usize>,
-    /// Room for a key's text.
+    /// A reusable buffer for a key's text.
     text: String,
 }
 
@@ -67,7 +69,8 @@ impl Loader {
         self.run.clear();
     }
 
-    /// Gives their objects to those keys of the run's last object that `next` lacks, and begins the new keys of `next`.
+    /// For each key of the run's last object that `next` lacks, adds the waiting objects to the index. Then
+    /// starts tracking the keys that are new in `next`.
     fn end_keys_missing_from(&mut self, next: Option<&Object>) {
         let Tables { objects, header, .. } = &mut self.tables;
         let last_keys = self.run.last().map(|&last| header_keys(objects.at(last))).unwrap_or_default();

@@ -1,4 +1,5 @@
-//! The user's indexes, whose keys come from the user's code and may be added late.
+//! The user's indexes. Their keys come from the user's code, and they may be added when the tables already
+//! hold objects.
 
 use std::sync::Arc;
 
@@ -10,7 +11,7 @@ use crate::{
     persistent::{Slot, SlotMap},
 };
 
-/// What an index made of one object.
+/// The result of computing one object's keys for one index.
 #[derive(Clone, PartialEq)]
 pub(crate) enum Indexed {
     Keys(SmallVec<[IndexKey; 1]>),
@@ -32,8 +33,9 @@ impl Indexed {
 #[derive(Clone, Default)]
 pub(super) struct NamedIndex {
     pub(super) postings: Postings,
-    /// Kept so that removing an object need not run the user's code again. An object that is missing here is
-    /// pending: it is older than the index, which has not come to it yet.
+    /// Each object's keys, kept so that removing the object need not run the user's code again. An object
+    /// that is missing here is *pending*: it was stored before the index was added, and has not been indexed
+    /// yet.
     by_slot: SlotMap<Indexed>,
     pub(super) failed: SlotMap<()>,
 }
@@ -75,7 +77,7 @@ impl NamedIndex {
 }
 
 impl Tables {
-    /// An object's keys in each of the user's indexes, `None` being pending.
+    /// Returns an object's keys in each of the user's indexes, with `None` where it is pending.
     pub(crate) fn keys(&self, slot: Slot) -> Vec<Option<Indexed>> {
         self.named.iter().map(|index| index.by_slot.get(slot).cloned()).collect()
     }
@@ -87,7 +89,7 @@ impl Tables {
         }
     }
 
-    /// Takes on these definitions. Every object is pending in those that are new.
+    /// Sets the index definitions. In an index that is new, every object starts out pending.
     pub(crate) fn declare(&mut self, definitions: Arc<[Index]>) {
         let kept = self.definitions.iter().zip(&*definitions).take_while(|(old, new)| old == new).count();
         self.named.truncate(kept);
@@ -111,7 +113,8 @@ impl Tables {
         self.objects.iter_from(first).filter(|(slot, _)| done.get(*slot).is_none())
     }
 
-    /// Works out all pending keys. This runs the user's code, so it is for tables that are not shared yet.
+    /// Computes the keys of all pending objects. This runs the user's code, so use it only on tables that are
+    /// not in a store yet, where no lock is held.
     pub(crate) fn fill_indexes(&mut self) {
         while let Some(position) = self.first_building() {
             let pending = self.pending(position, 0).map(|(slot, _)| slot).collect::<Vec<_>>();
@@ -122,7 +125,7 @@ impl Tables {
         }
     }
 
-    /// Enters the keys of a pending object, unless it has been replaced meanwhile.
+    /// Stores the keys of a pending object, unless the object has been replaced since they were computed.
     pub(crate) fn resolve(&mut self, position: usize, slot: Slot, object: &Object, keys: Indexed) {
         if self.objects.get(slot).is_some_and(|current| current.is_same(object)) {
             self.named[position].set(slot, Some(keys), &self.objects);

@@ -8,12 +8,13 @@ use crate::{
     persistent::{Slot, SortedList},
 };
 
-/// Keys are given as their [text](IndexKey::text), which needs no allocation. A key goes with its last object.
+/// Methods take a key as its [text](IndexKey::text), so that callers need not allocate. A key is removed
+/// together with its last object.
 #[derive(Clone, Default)]
 pub(super) struct Postings(SortedList<IndexKey, SlotList>);
 
 impl Postings {
-    /// Where `key` is, or else where it belongs.
+    /// Returns `Ok` with the position of `key`, or `Err` with the position at which to insert it.
     fn search(&self, key: &str) -> Result<usize, usize> {
         let position = self.0.partition_point(|other| other.text() < key);
         if self.0.get(position).is_some_and(|(found, _)| found.text() == key) {

@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{IndexKey, Object, ObjectKey, Operator, selector::Requirement};
 
-/// A condition that spans more keys than this is not sized up before it is needed, as that visits each key.
+/// If a condition matches more index keys than this, its candidates are not collected until they are needed,
+/// because collecting them visits every key.
 const FEW_KEYS: usize = 8;
 
 /// A query that has been planned against one version of the tables.
@@ -19,19 +20,20 @@ pub(crate) struct Search<'a> {
     conditions: Conditions<'a>,
     /// `None` for all.
     namespaces: Option<&'a BTreeSet<String>>,
-    /// Those of the most selective condition among the ones that span few keys.
+    /// The objects to walk through: the candidates of the most selective condition among those that match few
+    /// keys.
     candidates: Candidates<'a>,
-    /// The other candidates that all meet their condition.
+    /// The candidates of the other conditions, where they are exactly the objects that meet their condition.
     others: Vec<Candidates<'a>>,
-    /// Whether `candidates` all meet one of the conditions.
+    /// Whether every object in `candidates` is known to meet the condition that they come from.
     meets_one: bool,
-    /// The condition that spans the fewest keys, among the rest.
+    /// Of the conditions that match more than `FEW_KEYS` keys, the one that matches the fewest.
     wide: Option<KeySpan<'a>>,
 }
 
 /// The keys of one index that a condition accepts.
 enum KeySpan<'a> {
-    /// For `>` and `<`, only those whose value meets the requirement.
+    /// A range of keys. With a requirement, which is `>` or `<`, only the keys whose label value meets it.
     Range(&'a Postings, Range<usize>, Option<&'a Requirement>),
     Keys(&'a Postings, &'a [IndexKey]),
     /// The values of an `in`.
@@ -56,7 +58,8 @@ impl<'a> KeySpan<'a> {
                     })
                 };
                 let accepted = postings.range(positions.clone()).filter(|(key, _)| is_accepted(key));
-                // An object has one value for a label, but may have many keys in another index.
+                // The lists for one label's values are disjoint, because an object has only one value for it.
+                // In another index, an object may have many keys.
                 Candidates::any_of(
                     accepted.map(|(_, list)| list),
                     requirement.is_some() || positions.is_empty(),
@@ -124,8 +127,8 @@ impl Tables {
 }
 
 impl<'a> Search<'a> {
-    /// Takes these candidates if they are no more than the best so far. `meet_their_condition` is false if
-    /// some of them may fail the condition that they come from.
+    /// Makes these the candidates to walk through, unless the best so far are fewer. `meet_their_condition`
+    /// is false if some of them may fail the condition that they come from.
     fn consider(&mut self, candidates: Candidates<'a>, meet_their_condition: bool) {
         let mut loser = (candidates, meet_their_condition);
         if loser.0.size(self.tables) <= self.candidates.size(self.tables) {
@@ -137,14 +140,15 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Whether every candidate is a hit.
+    /// Whether every candidate is known to match the query, so that none needs testing.
     fn is_exact(&self) -> bool {
         usize::from(self.meets_one) == self.conditions.len()
     }
 
-    /// The slots that meet all the other conditions, if listing those is cheaper than testing every candidate.
+    /// Returns the set of slots that meet all the other conditions, if building it is cheaper than testing
+    /// every candidate.
     fn others_as_set(&self) -> Option<FixedBitSet> {
-        /// Testing an object misses the processor's cache, and costs about as much as setting this many bits.
+        /// Testing an object causes a CPU cache miss, and costs about as much as setting this many bits.
         const BITS_PER_TEST: usize = 24;
         let are_all_listed = self.others.len() + usize::from(self.meets_one) == self.conditions.len();
         let cost: usize = self.others.iter().map(|other| other.cost_of_set(self.tables)).sum();
@@ -215,7 +219,7 @@ impl<'a> Search<'a> {
         everywhere.into_iter().chain(named).map(move |namespace| Window { namespace, after })
     }
 
-    /// How many hits there are, if that can be told without visiting them.
+    /// Counts the matches, or returns `None` if that would require visiting them.
     pub(crate) fn cheap_total(&self) -> Option<usize> {
         if self.candidates.size(self.tables) == 0 {
             return Some(0);
@@ -234,8 +238,9 @@ impl<'a> Search<'a> {
     ) {
         let tables = self.tables;
         let mut tester = (!self.is_exact()).then(|| Tester::new(tables, self.conditions));
-        // Opening the wide condition's lists costs a step for each key. Until as many candidates have been
-        // tested, going on without them is no dearer, and a page is often full by then.
+        // Collecting the candidates of the `wide` condition costs one step per key. So first test that many
+        // of the current candidates, which costs no more and often fills the page. Only then consider
+        // switching.
         let mut until_switch = self.wide.as_ref().map_or(usize::MAX, KeySpan::keys);
         for mut window in self.windows(after) {
             loop {

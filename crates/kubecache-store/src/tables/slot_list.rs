@@ -27,21 +27,21 @@ impl Objects {
     }
 }
 
-/// An object to find in a list. It must be among the `objects`.
+/// An object to search for in a list. Its slot must be occupied in `objects`.
 #[derive(Clone, Copy)]
 pub(super) struct Sought<'a> {
     pub(super) slot: Slot,
     pub(super) objects: &'a Objects,
-    /// How many objects sort before it, if that is known.
+    /// Its position among all objects in sorted order, if that is known. It speeds up the search.
     pub(super) rank: Option<usize>,
 }
 
-/// So many slots fit beside the tag, in the room that a tree's pointer takes anyway.
+/// This many slots fit next to the enum's tag, in the space that the tree's pointer needs anyway.
 const MOST_INLINE: usize = 3;
 
 #[derive(Clone)]
 pub(super) enum SlotList {
-    /// Most keys of an index have one object, which then needs no allocation.
+    /// Most keys of an index have only one object, and this stores such a list without an allocation.
     Inline {
         len: u8,
         slots: [Slot; MOST_INLINE],
@@ -95,17 +95,18 @@ impl SlotList {
         }
     }
 
-    /// Where the object is, or else where it belongs.
+    /// Returns `Ok` with the object's position, or `Err` with the position at which to insert it.
     fn search(&self, sought: Sought<'_>) -> Result<usize, usize> {
-        /// Below this, bisecting by position is faster than from the root.
+        /// If the list lacks at most this many of all objects, a binary search around the object's rank is
+        /// faster than one from the tree's root.
         const NARROW: usize = 256;
         let Sought { slot, objects, rank } = sought;
         let key = objects.at(slot).sort_key();
         let is_before = |other| other != slot && objects.at(other).sort_key() < key;
         let missing = objects.len() - self.len();
         let position = match rank.filter(|_| missing <= NARROW) {
-            // In a list of nearly all objects, as of a common label, it is near its place among all. That saves
-            // comparing names, each of which is a cache miss.
+            // In a list of nearly all objects, such as that of a common label, an object's position is close
+            // to its rank. Searching only there saves comparing names, each of which is a CPU cache miss.
             Some(rank) => {
                 let (mut start, mut end) = (rank.saturating_sub(missing), rank.min(self.len()));
                 while start < end {
@@ -121,7 +122,7 @@ impl SlotList {
         if self.get(position) == Some(slot) { Ok(position) } else { Err(position) }
     }
 
-    /// Gives its position. Does nothing if it is there already.
+    /// Inserts the object unless it is already in the list, and returns its position.
     pub(super) fn insert(&mut self, sought: Sought<'_>) -> usize {
         self.search(sought).unwrap_or_else(|position| {
             self.insert_at(position, sought.slot);
@@ -162,7 +163,7 @@ impl SlotList {
         }
     }
 
-    /// Gives the position that it had. Does nothing if it is not there.
+    /// Removes the object and returns the position that it had, or `None` if it was not in the list.
     pub(super) fn remove(&mut self, sought: Sought<'_>) -> Option<usize> {
         let position = self.search(sought).ok()?;
         match self {
@@ -194,7 +195,7 @@ impl Iterator for Slots<'_> {
     }
 }
 
-/// A stretch of the order of names.
+/// A contiguous range of objects, in the order of namespace and name.
 #[derive(Clone, Copy)]
 pub(super) struct Window<'a> {
     /// `None` for all namespaces.
@@ -204,7 +205,7 @@ pub(super) struct Window<'a> {
 }
 
 impl Window<'_> {
-    /// The positions of `list` that are inside.
+    /// Returns the positions of `list` that are inside this window.
     pub(super) fn range_in(self, list: &SlotList, objects: &Objects) -> Range<usize> {
         let is_before_start = |slot| {
             let key = objects.at(slot).sort_key();

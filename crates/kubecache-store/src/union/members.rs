@@ -13,7 +13,7 @@ pub(crate) struct Members<R: ?Sized> {
     /// Answers for every namespace that has no member of its own.
     rest: Option<Member<R>>,
     by_namespace: SortedList<Arc<str>, Member<R>>,
-    /// Namespaces that would be members but for a limit.
+    /// Namespaces that were left out because of the limit on partitions.
     pub(crate) skipped: Arc<BTreeSet<String>>,
 }
 
@@ -28,7 +28,7 @@ impl<R: StoreReader + ?Sized> Members<R> {
         Self { collection, rest: None, by_namespace: SortedList::default(), skipped: Arc::default() }
     }
 
-    /// Where `namespace` is, or else where it belongs.
+    /// Returns `Ok` with the position of `namespace`, or `Err` with the position at which to insert it.
     #[inline]
     fn search(&self, namespace: &str) -> Result<usize, usize> {
         let position = self.by_namespace.partition_point(|other| **other < *namespace);
@@ -36,11 +36,13 @@ impl<R: StoreReader + ?Sized> Members<R> {
         if is_there { Ok(position) } else { Err(position) }
     }
 
-    /// The member for just this namespace, `None` being all.
+    /// Returns the member for exactly this namespace, without falling back to `rest`. `None` asks for the
+    /// member for all namespaces.
     #[inline]
     pub(crate) fn get(&self, namespace: Option<&str>) -> Option<&Member<R>> {
         match namespace {
-            // Most entries have just the one member for all namespaces, and every `get` comes through here.
+            // A fast path: most entries have only the member for all namespaces, and every `get` comes
+            // through here.
             Some(_) if self.by_namespace.is_empty() => None,
             Some(namespace) => self.by_namespace.get(self.search(namespace).ok()?).map(|(_, member)| member),
             None => self.rest.as_ref(),
@@ -181,7 +183,8 @@ impl<R: StoreReader + ?Sized> Members<R> {
     }
 }
 
-/// Sets the next member's share of the `whole` filter's page, of which `so_far` has been found.
+/// Sets the limit of `part`, the filter for the next member, to the room that `so_far` leaves on the page
+/// that `whole` asks for.
 fn ask_for_rest_of_page(part: &mut Filter, whole: &Filter, so_far: &Listing) {
     part.limit = whole.limit.map(|limit| limit.saturating_sub(so_far.len()));
     part.asks_for_more = !so_far.has_more && (whole.asks_for_more || !so_far.is_empty());

@@ -1,4 +1,5 @@
-//! Queries on a store that is large enough for deep trees and for every kind of plan, against testing each object.
+//! Compares queries with a test of every object, on a store that is large enough for deep trees and for every
+//! kind of query plan.
 
 use std::{collections::BTreeMap, sync::Arc};
 

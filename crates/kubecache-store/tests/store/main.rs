@@ -1,4 +1,4 @@
-//! The store, alone.
+//! Tests of the store on its own.
 
 mod large;
 mod model;

@@ -1,4 +1,4 @@
-//! A store and its indexes against a plain map.
+//! Compares a store and its indexes with a plain map.
 
 use std::{collections::BTreeMap, sync::Arc};
 

@@ -1,4 +1,4 @@
-//! What reads say when they cannot simply answer.
+//! Tests how reads report what they cannot answer.
 
 use std::sync::{
     Arc,
