@@ -20,16 +20,16 @@ use crate::{Request, Response, Source};
 
 const REVIEWS: &str = "/apis/authorization.k8s.io/v1/selfsubjectrulesreviews";
 
-/// The [`Source`] that asks a real server, through kube's client.
+/// The [`Source`] that sends requests to a real API server, through kube's client.
 ///
-/// Build the client with `Config::default_retry` off. Otherwise kube retries 429, 503 and 504 unseen for
-/// minutes, and the cache can only report that nothing arrives.
+/// Build the client with `Config::default_retry` turned off. Otherwise kube silently retries 429, 503 and 504
+/// responses for minutes, and the cache can only report that nothing is arriving.
 pub struct ClientSource {
     client: RwLock<Client>,
 }
 
 impl ClientSource {
-    /// A source on `client`.
+    /// Creates a source that uses `client`.
     pub fn new(client: Client) -> Self {
         Self { client: RwLock::new(client) }
     }
@@ -47,7 +47,8 @@ impl ClientSource {
     async fn send(&self, request: http::request::Builder, body: Body) -> Result<Response, Cause> {
         let request = request.body(body).map_err(|error| cause(CauseKind::Rejected, &error))?;
         let asked = request.uri().clone();
-        // `send` is the only method that keeps the headers, and the code of a protobuf error.
+        // `send` is the only method of kube's client that keeps the response's headers, and the status code
+        // of an error in protobuf.
         let (head, body) = self
             .client()
             .send(request)
@@ -78,11 +79,13 @@ impl ClientSource {
 impl Source for ClientSource {
     async fn fetch(&self, request: Request) -> Result<Response, Cause> {
         let (uri, is_list) = (request.uri(), request.verb() == Verb::List);
-        // Most lists end with their first page. The others go on with later pages, or whole.
+        // Tell the transport which responses are likely to be large. Most lists end with their first page, so
+        // the large ones are later pages and unpaged lists.
         let is_large = is_list && (!uri.contains("limit=") || uri.contains("continue="));
         let mut head = http::Request::get(uri)
             .header(ACCEPT, request.accept())
-            // Always set, or kube's `gzip` feature would ask for it on watches too.
+            // Always set this header. Otherwise kube's `gzip` feature would ask for compression on watches
+            // too.
             .header(ACCEPT_ENCODING, if request.accepts_gzip() { "gzip" } else { "identity" });
         if is_large {
             head = head.extension(LargeResponse);
@@ -111,11 +114,12 @@ impl Source for ClientSource {
     }
 }
 
-/// The cause that the transport gives, as that of `connect` does. Otherwise the chain of the error as one line,
-/// without the links that only repeat the next.
+/// Converts a transport error to a cause. If the error contains a `Cause`, as those of `kubecache-connect`
+/// do, that is returned. Otherwise the chain of errors is joined into one line, leaving out each error whose
+/// text ends with that of the next.
 fn cause(kind: CauseKind, error: &(dyn Error + 'static)) -> Cause {
     let links = || std::iter::successors(Some(error), |&error| error.source());
-    // `source` skips what an `io::Error` wraps.
+    // Look inside `io::Error` too, because its `source` skips the error that it wraps.
     let given = links().find_map(|link| {
         link.downcast_ref::<Cause>().or_else(|| link.downcast_ref::<io::Error>()?.get_ref()?.downcast_ref())
     });

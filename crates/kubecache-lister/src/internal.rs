@@ -16,23 +16,26 @@ pub use crate::{
     review::{NamespaceRules, RulesReviewer},
 };
 
-/// A namespace that is tried in case the user has rights there.
+/// A namespace that is listed only to find out whether the user has rights there.
 #[async_trait]
 pub trait Candidate: Send + Sync + 'static {
-    /// Whether it was found by listing the namespaces, and nobody has named it. Its lists then go after others.
+    /// Whether the namespace was found by listing namespaces, rather than named by the user. Its lists then
+    /// have a lower priority.
     fn is_discovered(&self) -> bool;
 
-    /// Returns when a discovered candidate that is forbidden may be tried again. Unless something has
-    /// changed, that is after `pause` at least.
+    /// Waits until a discovered candidate that is forbidden may be tried again. That takes at least `pause`,
+    /// unless something changes.
     async fn until_retry(&self, pause: Duration);
 }
 
-/// Has `candidate` pace the retries of `reflector`. With `is_forbidden`, even its first list counts as a retry.
+/// Lets `candidate` decide when `reflector` retries. Set `is_forbidden` if the namespace is already known to
+/// be forbidden, so that even the first list is treated as a retry.
 pub fn for_candidate(reflector: Reflector, candidate: Arc<dyn Candidate>, is_forbidden: bool) -> Reflector {
     reflector.for_candidate(candidate, is_forbidden)
 }
 
-/// Has `reflector` go on from what a state file has put into its partition, until `needs_list` is set.
+/// Makes `reflector` resume from the objects that a state file has put into its partition, instead of
+/// listing. It lists after all once `needs_list` is set.
 pub fn resuming(
     reflector: Reflector,
     saved: &PartitionStatus,
@@ -41,7 +44,7 @@ pub fn resuming(
     reflector.resuming(saved, needs_list)
 }
 
-/// Is told how long a reflector's lists and watches take.
+/// Receives the durations of a reflector's lists and watches.
 pub trait RequestTimer: Send + Sync + 'static {
     /// A list has been read to its end. `took` excludes the wait for a turn in the limiter.
     fn list_completed(&self, took: Duration);
@@ -50,21 +53,22 @@ pub trait RequestTimer: Send + Sync + 'static {
     fn watch_ended(&self, lasted: Duration);
 }
 
-/// Has `reflector` report to `timer`, if there is one.
+/// Makes `reflector` report to `timer`, if there is one.
 pub fn timed(reflector: Reflector, timer: Option<Arc<dyn RequestTimer>>) -> Reflector {
     reflector.timed(timer)
 }
 
-/// Completes when anything that shares `limiter` gets through after an outage, counting from this call.
+/// Returns a future that completes when any user of `limiter` reaches the server again after an outage. Only
+/// recoveries after this call count.
 pub fn server_is_back(limiter: &ListLimiter) -> impl Future<Output = ()> + use<> {
     let mut recoveries = limiter.recoveries.subscribe();
     async move {
-        // The limiter holds the sender.
+        // The error is ignored: it can only occur once the limiter, which holds the sender, is gone.
         let _ = recoveries.changed().await;
     }
 }
 
-/// Has all that shares `limiter`, and is waiting out an outage, retry at once.
+/// Makes every user of `limiter` that is waiting out an outage retry at once.
 pub fn announce_server_is_back(limiter: &ListLimiter) {
     limiter.recoveries.send_replace(());
 }
@@ -74,16 +78,16 @@ pub fn warnings(lister: &Lister) -> Vec<String> {
     lister.learned.warnings()
 }
 
-/// Those of the collection's local fields that the server applies, as far as is known.
+/// The requirements of the collection's local field selector that the server applies too, as far as is known.
 pub fn applied_by_server(lister: &Lister) -> FieldSelector {
     lister.learned.offered_fields()
 }
 
-/// The version of the last event about `object` that a watch from version `from` brings before it has reached
-/// `until`. `None` if it brings none.
+/// Watches `object` from resourceVersion `from` until the watch reaches `until`, and returns the
+/// resourceVersion of the last event. Returns `None` if there was no event.
 ///
 /// # Errors
-/// If the server does not say.
+/// If the watch fails, or the server closes it at once.
 pub async fn last_event_between(
     lister: &Lister,
     object: &ObjectKey,
@@ -93,29 +97,29 @@ pub async fn last_event_between(
     lister.last_event_between(object, from, until).await
 }
 
-/// The requests to the lister's reflectors to catch up.
+/// The handle through which the lister's reflectors are asked to catch up.
 pub fn catch_ups(lister: &Lister) -> Arc<CatchUps> {
     lister.catch_ups.clone()
 }
 
-/// An object as the server has it now, with nothing trimmed, and perhaps without `apiVersion` and `kind`. It needs only
-/// the right to list.
+/// Fetches an object as the server has it now, with nothing trimmed. It may lack `apiVersion` and `kind`,
+/// because it is fetched with a list, which needs no right to `get`.
 ///
 /// # Errors
-/// If the server does not say.
+/// If the request fails.
 pub async fn whole_object(lister: &Lister, object: &ObjectKey) -> Result<Option<serde_json::Value>, Cause> {
     lister.whole_object(object).await
 }
 
-/// The resources that the server has beside those that can be listed.
+/// The server's resources that cannot be listed.
 pub fn unlistable(discovery: &Discovery) -> &[ServedResource] {
     &discovery.unlistable
 }
 
-/// The server's `/version`.
+/// Fetches the server's `/version`.
 ///
 /// # Errors
-/// If it does not say.
+/// If the request fails.
 pub async fn server_version(
     source: &dyn Source,
     stall_timeout: Duration,

@@ -1,4 +1,4 @@
-//! Which lists may run now.
+//! Limits how many lists run at once, and decides which goes next.
 
 mod queue;
 
@@ -15,18 +15,23 @@ use parking_lot::Mutex;
 use queue::{LaneId, Queue};
 use tokio::sync::{oneshot, watch};
 
-/// A list that brings no object for this long stops counting against the cap.
+/// A list that receives no object for this long is *silent*, and stops counting against the cap.
 pub const SILENCE: Duration = Duration::from_secs(2);
 
-/// Caps the lists in flight across the [`Lister`](crate::Lister)s that share it. No lister takes more than
-/// half. First lists go before retries, and then the lowest rank goes first.
+/// Limits the number of lists in flight across all the [`Lister`](crate::Lister)s that share it. No lister
+/// may use more than half of the cap. First lists go before retries, and among equally urgent lists the
+/// lowest rank goes first.
 ///
-/// A list that has brought nothing for two seconds goes on, but no longer counts; the listers that have such lists
-/// share one half. And when one of the listers gets through after an outage, the others retry at once.
+/// A list that has received nothing for two seconds keeps running, but no longer counts against the cap, so a
+/// kind that hangs does not block the others. All listers that have such lists must share one half of the
+/// cap.
+///
+/// The limiter also tells its listers when an outage ends: once one of them reaches the server, the others
+/// retry at once.
 #[derive(Clone, Debug)]
 pub struct ListLimiter {
     queue: Arc<Mutex<Queue<oneshot::Sender<Turn>>>>,
-    /// Changes whenever a reflector gets through after an outage.
+    /// Signalled whenever a reflector reaches the server again after an outage.
     pub(crate) recoveries: watch::Sender<()>,
 }
 
@@ -34,14 +39,14 @@ pub struct ListLimiter {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Urgency {
     First,
-    /// The partition has data, which is to be kept fresh.
+    /// The partition already has data, which must be kept up to date.
     Relist,
-    /// Its first list has failed, but was not refused.
+    /// The partition's first list failed, but not with a refusal.
     AfterFailure,
-    /// The first list in a namespace that nobody has named, or the review that comes before it. There may be
-    /// thousands, most of them in vain.
+    /// The first list in a namespace that was discovered rather than named, or the rules review that precedes
+    /// it. There may be thousands of these, and most will be refused.
     FirstOfDiscovered,
-    /// It is forbidden or not served, and will most likely stay so.
+    /// The partition is forbidden or not served, and will most likely stay that way.
     AfterRefusal,
 }
 
@@ -56,7 +61,7 @@ impl ListLimiter {
     }
 }
 
-/// Ten at once.
+/// Allows ten lists at once.
 impl Default for ListLimiter {
     fn default() -> Self {
         Self::new(const { NonZeroUsize::new(10).unwrap() })
@@ -86,7 +91,8 @@ impl ListLimiter {
         loop {
             let Some((lane, sender)) = self.queue.lock().admit_next() else { return };
             let turn = Turn { limiter: self.clone(), lane, stage: Stage::Counted };
-            // Dropping the turn of one who has stopped waiting would come back here, as deep as the queue is long.
+            // The waiter was cancelled. End its turn here, because dropping it would call this function
+            // recursively, once for each cancelled waiter in the queue.
             if let Err(mut unwanted) = sender.send(turn) {
                 unwanted.end();
             }
@@ -94,7 +100,7 @@ impl ListLimiter {
     }
 }
 
-/// One of the lists in flight. Dropping it passes it on.
+/// The right to run one list. Dropping it lets the next list start.
 #[derive(Debug)]
 pub(crate) struct Turn {
     limiter: ListLimiter,
@@ -110,8 +116,8 @@ enum Stage {
 }
 
 impl Turn {
-    /// Awaits `list`, which must set `progress` whenever it gets an object. Once it has stopped doing so, the next
-    /// list gets its turn, and `on_silence` is called.
+    /// Awaits `list`, which must set `progress` whenever it receives an object. If it goes `SILENCE` without
+    /// one, it keeps running, but the next list is admitted and `on_silence` is called.
     pub(crate) async fn run<T>(
         mut self,
         list: impl Future<Output = T>,

@@ -1,4 +1,4 @@
-//! Carries out what the state machine decides, and tells it what came of that.
+//! Performs the actions that the state machine decides on, and reports their outcomes back to it.
 
 mod backoff;
 mod machine;
@@ -29,28 +29,33 @@ use crate::{
     lister::{CatchUpRequest, ListFailure, Listed, Session, Watch},
 };
 
-/// Keeps one partition equal to the server: it lists, watches, resumes, lists again when it must, and says
-/// truthfully what state that leaves the partition in. Drop its future to stop it.
+/// Keeps one partition in sync with the server. It lists, watches, resumes broken watches, and lists again
+/// when it has to. Drop its future to stop it.
 ///
-/// A large list lands on one of tokio's blocking threads, and does so even if the future is dropped meanwhile.
+/// Failed requests are retried for ever and are not returned. To see them, read the partition's state and its
+/// cause, which the reflector keeps up to date.
+///
+/// A large list is applied to the store on one of tokio's blocking threads. Once that has started, it
+/// completes even if the future is dropped.
 pub struct Reflector {
     session: Session,
     store: Arc<dyn StoreWriter>,
     machine: Machine,
-    /// What a streaming list leaves behind.
+    /// The watch that a streaming list has left open.
     open_watch: Option<Box<Watch>>,
     pauses: Pauses,
-    /// While the objects go back to a state file: whether somebody needs a real list in their place.
+    /// Set while the objects come from a state file. It becomes `true` when someone needs them to be replaced
+    /// by a real list.
     needs_list: Option<watch::Receiver<bool>>,
     timer: Option<Arc<dyn RequestTimer>>,
     /// When the current watch began, if the current action is a watch.
     watch_began: Option<Instant>,
 }
 
-/// What came of an action.
+/// The result of an action.
 enum Performed {
     Done(Outcome),
-    /// The list is yet to land, and then answers these requests.
+    /// A list has been received but not yet applied. Applying it satisfies these catch-up requests.
     Listed(ListStrategy, Box<Listed>, Vec<Arc<CatchUpRequest>>),
 }
 
@@ -96,9 +101,9 @@ impl Reflector {
         self.drive(|| false).await;
     }
 
-    /// Runs until the partition would become or stay forbidden while `gives_up` holds, and returns the
-    /// cause instead, with the store's state and objects as they were. The caller can then hand them to
-    /// narrower partitions.
+    /// Runs until the partition would become or stay forbidden while `gives_up` returns `true`. It then
+    /// returns the cause, and leaves the store's state and objects as they were, so that the caller can hand
+    /// the objects to per-namespace partitions.
     pub async fn run_until_forbidden(mut self, gives_up: impl Fn() -> bool) -> Cause {
         self.drive(gives_up).await
     }
@@ -121,7 +126,8 @@ impl Reflector {
                 performed = self.perform_after(decision.delay, decision.action) => performed,
                 never = go_stale => match never {},
             };
-            // A landing must not be cut short, or the next list could begin while it is still going on.
+            // Apply a list outside the `select!`, so that it cannot be cancelled. Otherwise the next list
+            // could begin while this one is still being applied.
             let outcome = match performed {
                 Performed::Done(outcome) => outcome,
                 Performed::Listed(strategy, listed, answered) => {
@@ -137,7 +143,8 @@ impl Reflector {
             if self.machine.is_in_outage() && outcome.has_got_through() {
                 self.session.lister.lane.limiter.recoveries.send_replace(());
             }
-            // A watch from a state file's version is not current before it has brought what has happened since.
+            // A watch from a state file's version is not current until it has delivered everything that
+            // happened since the file was saved.
             self.session.backlog_ends_at = match &outcome {
                 Outcome::Checked(Ok(version)) if self.machine.is_unconfirmed() => Some(version.clone()),
                 _ => None,
@@ -172,7 +179,8 @@ impl Reflector {
         }
     }
 
-    /// Runs beside `action`, unless that is a list already.
+    /// Completes when someone needs a list in place of a state file's objects. Never completes if `action` is
+    /// already a list.
     fn until_list_is_needed(&self, action: Action) -> impl Future<Output = ()> + use<> {
         let needs_list = self.needs_list.clone().filter(|_| !matches!(action, Action::List { .. }));
         async move {
@@ -185,7 +193,8 @@ impl Reflector {
         }
     }
 
-    /// Runs beside an action. The machine's times count from `began`.
+    /// Runs concurrently with an action, and marks the partition stale if no watch is accepted in time. The
+    /// machine's times are measured from `began`.
     fn go_stale_without_a_watch(&self, began: Instant) -> impl Future<Output = Infallible> + use<> {
         let (due, signs, store) = (self.machine.goes_stale(), self.session.signs.clone(), self.store.clone());
         async move {
@@ -207,7 +216,8 @@ impl Reflector {
         self.perform(action).await
     }
 
-    /// Each action is boxed, so that a partition that only waits to retry holds none of their memory.
+    /// Each action is boxed, so that a partition that is only waiting to retry does not hold the memory of
+    /// the largest one.
     fn perform(&mut self, action: Action) -> BoxFuture<'_, Performed> {
         let watched = |outcome| Performed::Done(Outcome::Watched(outcome));
         let checked = |version| Performed::Done(Outcome::Checked(version));
@@ -228,7 +238,8 @@ impl Reflector {
         }
     }
 
-    /// Every partition does this at the same moment, so they take turns as lists do.
+    /// Checks the newest objects. After an outage every partition does this at the same moment, so it goes
+    /// through the limiter as a list does.
     async fn check_objects_in_turn(&mut self) -> Result<String, Cause> {
         let turn = self.session.lister.lane.enter(Urgency::Relist).await;
         let saved_version = self.machine.is_unconfirmed().then(|| self.machine.version());
@@ -239,7 +250,8 @@ impl Reflector {
     async fn list_in_turn(&mut self, at_least: ListStrategy) -> Performed {
         let (urgency, at_least) = match (self.machine.urgency(), self.pauses.discovered_candidate()) {
             (Urgency::First | Urgency::AfterFailure, Some(_)) => (Urgency::FirstOfDiscovered, at_least),
-            // A streaming list that is denied is followed by a plain one, which would double the paced requests.
+            // Do not stream here. A denied streaming list is followed by a plain one, which would double the
+            // requests that the candidate is pacing.
             (urgency, Some(_)) if self.machine.is_forbidden() => (urgency, at_least.max(ListStrategy::Paged)),
             (urgency, _) => (urgency, at_least),
         };
@@ -272,7 +284,8 @@ impl Reflector {
                 Performed::Done(Outcome::NotFound { cause, presence })
             }
             Err(failure) => Performed::Done(Outcome::ListFailed(strategy, failure)),
-            // What was carried over by version may not be what the server has now.
+            // The server is behind us, so objects that were reused by resourceVersion may not be what it has
+            // now. Discard the list, and report its version as that of a check.
             Ok((listed, _)) if reuse && machine.is_ahead_of(&listed.version) => {
                 Performed::Done(Outcome::Checked(Ok(listed.version)))
             }
@@ -298,7 +311,8 @@ impl Reflector {
         self.write(drops_many, |store| store.set_health(health)).await;
     }
 
-    /// A write that is slow runs on a blocking thread, and with it the store's observers.
+    /// Writes to the store. A slow write runs on a blocking thread, and so do the store's observers that it
+    /// calls.
     async fn write(&mut self, is_slow: bool, write: impl FnOnce(&dyn StoreWriter) + Send + 'static) {
         if !is_slow {
             return write(&*self.store);
@@ -318,7 +332,8 @@ impl Reflector {
         if was_from_state_file && cause.kind() == CauseKind::Rewound {
             return tracing::info!(key, namespace, %cause, "listing afresh");
         }
-        // Denials and absences are ordinary for a cache with partial rights, and repeat for ever.
+        // Do not warn about forbidden or unserved resources. They are normal for a cache with partial rights,
+        // and repeat for ever.
         if state.is_some_and(|state| !state.is_failed()) && self.machine.is_first_failure() {
             tracing::warn!(key, namespace, %cause, "a request failed; retrying");
         } else {

@@ -1,4 +1,4 @@
-//! A successful response, read under a deadline and decompressed.
+//! Reads the body of a successful response, with a stall timeout, and decompresses it.
 
 use std::{io::Write, time::Duration};
 
@@ -15,7 +15,7 @@ use crate::{Request, Response, Source};
 
 const MOST_REDIRECTS: usize = 10;
 const ERROR_BODY_LIMIT: usize = 64 << 10;
-/// A reader can yield only between chunks, so larger ones are cut.
+/// Larger chunks are split, because a reader can yield to other tasks only between chunks.
 const LARGEST_CHUNK: usize = 32 << 10;
 
 pub(crate) struct Reply {
@@ -25,14 +25,15 @@ pub(crate) struct Reply {
     pub(crate) etag: Option<String>,
     body: Fuse<BoxStream<'static, Result<Bytes, Cause>>>,
     gzip: Option<Inflater>,
-    /// What is left of a chunk that was cut.
+    /// The unread remainder of a chunk that was split.
     rest: Bytes,
-    /// How long the next chunk may take, if silence is a fault.
+    /// How long to wait for the next chunk. `None` for a watch, which may be quiet for any length of time.
     pub(crate) stall_timeout: Option<Duration>,
 }
 
 impl Reply {
-    /// Sends the request, follows redirects within the server, and turns any status but success into its cause.
+    /// Sends the request, and follows redirects that stay on the same server. Any status other than 2xx
+    /// becomes an error.
     pub(crate) async fn open(
         source: &dyn Source,
         mut request: Request,
@@ -47,7 +48,7 @@ impl Reply {
             };
             redirects += 1;
             if !location.starts_with('/') || location.starts_with("//") {
-                // A login page's query may hold a token.
+                // Leave the query out of the message, because that of a login page may contain a token.
                 let place = location.split('?').next().unwrap_or_default();
                 let problem = format!(
                     "it redirects to {place}, which is not known to be the server; log in there, or put the API server's own address in the kubeconfig"
@@ -64,7 +65,7 @@ impl Reply {
         }
     }
 
-    /// Turns any status but success into its cause.
+    /// Wraps a response. Any status other than 2xx becomes an error.
     pub(crate) async fn of(response: Response, stall_timeout: Duration) -> Result<Self, Cause> {
         let encoding = match response.content_type.as_str() {
             "" => Some(Encoding::Json),
@@ -80,7 +81,7 @@ impl Reply {
             stall_timeout: Some(stall_timeout),
         };
         if !(200..300).contains(&response.code) {
-            // The code is the cause, even if the body never comes.
+            // Report the status code even if the body never arrives.
             let body = within(Some(stall_timeout), reply.read_up_to(ERROR_BODY_LIMIT))
                 .await
                 .flatten()
@@ -128,7 +129,7 @@ impl Reply {
         if body.len() > MAX_OBJECT_BYTES { Err(WireError::TooLarge.into()) } else { Ok(body) }
     }
 
-    /// Stops with the chunk that passes `limit`.
+    /// Reads the body, but stops after the chunk that exceeds `limit`.
     async fn read_up_to(&mut self, limit: usize) -> Result<Vec<u8>, Cause> {
         let mut body = Vec::new();
         while body.len() <= limit
@@ -140,7 +141,8 @@ impl Reply {
     }
 }
 
-/// A 401 says only "Unauthorized". The API server's own 403 names the user, but a gateway's does not.
+/// Adds the server's URL to the message of a 401, which says only "Unauthorized". Adds the URL and the user
+/// to a gateway's 403, which unlike the API server's own does not name the user.
 fn denial_naming(peer: &Peer, cause: &Cause) -> Option<Cause> {
     let user = peer.user.as_ref().map_or("this user".into(), |name| format!("user `{name}`"));
     let what = match cause.kind() {

@@ -10,7 +10,7 @@ const NOT_IN_A_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').
 
 fn push_segment(path: &mut String, segment: &str) {
     path.push('/');
-    // `.` and `..` would be read as directions.
+    // Unescaped, `.` and `..` would be treated as relative path segments.
     let escaped = if matches!(segment, "." | "..") { NON_ALPHANUMERIC } else { NOT_IN_A_SEGMENT };
     path.extend(utf8_percent_encode(segment, escaped));
 }
@@ -32,7 +32,7 @@ pub fn name_selector_text(name: &str) -> String {
     format!("metadata.name={}", name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\="))
 }
 
-/// A request for a resource, being put together.
+/// A builder for the URL of a request for a resource.
 pub(crate) struct RequestUrl {
     path: String,
     query: Vec<(&'static str, String)>,
@@ -49,10 +49,12 @@ impl RequestUrl {
         Self { path, query: Vec::new() }
     }
 
-    /// `more_fields` are asked for beside the collection's own.
+    /// The URL for listing or watching `collection`. `more_fields` is added to the collection's own field
+    /// selector.
     pub(crate) fn of(collection: &Collection, namespace: Option<&str>, more_fields: FieldSelector) -> Self {
         let fields = collection.fields().clone().and(more_fields);
-        // A server without sharded lists and watches ignores `shardSelector`, and the packer filters anyway.
+        // Sending `shardSelector` is always safe. A server without sharded lists and watches ignores it, and
+        // the packer filters by shard anyway.
         Self::new(collection.resource(), namespace)
             .labels(collection.labels())
             .fields(&fields)
@@ -92,7 +94,7 @@ impl RequestUrl {
             accept += &format!(",{}{form}", Encoding::Json.media_type());
         }
         if metadata_only {
-            // An aggregated API may know only whole objects.
+            // Accept plain JSON too, because an aggregated API may only be able to send whole objects.
             accept += &format!(",{}", Encoding::Json.media_type());
         }
         let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(self.query).finish();

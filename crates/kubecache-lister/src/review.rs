@@ -20,16 +20,16 @@ use crate::{
     reply::{Reply, within},
 };
 
-/// A review only saves time, so it is not worth waiting long for.
+/// A review is only an optimization, so it is not worth a long wait.
 const TIMEOUT: Duration = Duration::from_secs(5);
-/// How often a review is sent to a server that is busy, or fails.
+/// How many times a review is attempted if the server is busy or returns a 5xx.
 const MOST_ATTEMPTS: u32 = 3;
 const BETWEEN_ATTEMPTS: Duration = Duration::from_secs(1);
-/// After a review has failed while no other succeeded, none is sent for this long:
-/// the others would be refused, or hang, just the same.
+/// If a review fails and no other has succeeded meanwhile, none is sent for this long, because the others
+/// would be refused or hang in the same way.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_secs(60);
 
-/// Sends reviews, taking turns with the lists.
+/// Sends rules reviews. They share the limiter with lists.
 #[derive(Debug)]
 pub struct RulesReviewer {
     source: Arc<dyn Source>,
@@ -38,7 +38,8 @@ pub struct RulesReviewer {
     successes: AtomicU64,
 }
 
-/// What a review says. Some authorizers get it wrong, so only a real list is proof.
+/// The result of a rules review. Some authorizers report the wrong rules, so only a real list proves what the
+/// user may do.
 #[derive(Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct NamespaceRules {
@@ -59,17 +60,19 @@ struct Rule {
 }
 
 impl RulesReviewer {
-    /// It sends nothing until it is asked to.
+    /// Creates a reviewer, without sending anything.
     pub fn new(source: Arc<dyn Source>, limiter: &ListLimiter) -> Self {
         Self { source, lane: limiter.lane(0), failed_at: Mutex::default(), successes: AtomicU64::default() }
     }
 
-    /// Whether no review has failed lately.
+    /// Whether reviews are being sent. They are paused for a minute after a failure, unless another succeeded
+    /// meanwhile.
     pub fn is_available(&self) -> bool {
         self.failed_at.lock().is_none_or(|at| at.elapsed() >= PAUSE_AFTER_FAILURE)
     }
 
-    /// `None` if reviews are refused, or fail.
+    /// Reviews the user's rules in `namespace`. Returns `None` if the review is refused or fails, or reviews
+    /// are paused.
     pub async fn review(&self, namespace: &str) -> Option<NamespaceRules> {
         let turn = self.lane.enter(Urgency::FirstOfDiscovered).await;
         if !self.is_available() {
@@ -91,7 +94,8 @@ impl RulesReviewer {
         }
     }
 
-    /// Giving up costs a busy server far more: a real list of every kind in every namespace.
+    /// Retries if the server is busy. Giving up would cost it far more: a real list of every kind in every
+    /// namespace.
     async fn send_patiently(&self, namespace: &str) -> Result<NamespaceRules, Cause> {
         for _ in 1..MOST_ATTEMPTS {
             match within(Some(TIMEOUT), self.send(namespace)).await.flatten() {
@@ -116,7 +120,7 @@ impl RulesReviewer {
         let mut rules = serde_json::from_slice::<Review>(&body)
             .map_err(|_| Cause::new(CauseKind::Malformed, "the reply is no SelfSubjectRulesReview"))?
             .status;
-        // They are kept for hundreds of namespaces.
+        // Drop the rules that do not matter, because reviews are kept for hundreds of namespaces.
         if let Some(rules) = &mut rules.resource_rules {
             rules.retain(|rule| {
                 covers(rule.verbs.as_deref(), "list") || covers(rule.verbs.as_deref(), "watch")
@@ -144,7 +148,7 @@ impl NamespaceRules {
         })
     }
 
-    /// Whether no rule does, and the authorizer says that these are all the rules.
+    /// Whether no rule allows `collection`, and the authorizer says that its list of rules is complete.
     pub fn deny(&self, collection: &Collection) -> bool {
         !self.incomplete && self.evaluation_error.is_empty() && !self.allow(collection)
     }

@@ -5,20 +5,22 @@ use bytes::Bytes;
 use futures::{Stream, StreamExt, stream::BoxStream};
 use kubecache_diagnostics::{Cause, CauseKind, Verb, internal::Peer};
 
-/// Where bytes come from: a Kubernetes API server, or a fake of one. It never changes anything there.
+/// The origin of responses: a Kubernetes API server, or a fake of one. A source never modifies the cluster.
 #[async_trait]
 pub trait Source: fmt::Debug + Send + Sync + 'static {
-    /// Sends a `GET`, and returns as soon as the headers are in. It need not retry or time out.
+    /// Sends a `GET`, and returns as soon as the headers have arrived. It need not retry or time out, because
+    /// the caller does both.
     ///
     /// # Errors
     /// Only if there is no response. A response with any status code is `Ok`.
     async fn fetch(&self, request: Request) -> Result<Response, Cause>;
 
-    /// Posts a SelfSubjectRulesReview for `namespace`, and returns the JSON response as [`fetch`](Self::fetch)
-    /// does. Reviews only decide which namespaces are tried first, so a source need not have them.
+    /// Posts a SelfSubjectRulesReview for `namespace`, and returns the JSON response as
+    /// [`fetch`](Self::fetch) does. Implementing this is optional, because reviews only decide which
+    /// namespaces are tried first.
     ///
     /// # Errors
-    /// If there is no response, as by default.
+    /// If there is no response. The default implementation always fails.
     async fn review_rules(&self, namespace: &str) -> Result<Response, Cause> {
         let _ = namespace;
         Err(Cause::new(CauseKind::Unsupported, "this source makes no rules reviews"))
@@ -46,7 +48,7 @@ impl Request {
         Self { verb, uri: uri.into(), accept: accept.into(), gzip: false, if_none_match: None }
     }
 
-    /// What it is for.
+    /// What the request is for, such as a list or a watch.
     pub fn verb(&self) -> Verb {
         self.verb
     }
@@ -86,7 +88,8 @@ pub struct Response {
 }
 
 impl Response {
-    /// A body that breaks off must end in an error, not just end.
+    /// Creates a response. If the connection breaks, `body` must yield an error and not just end. Otherwise a
+    /// broken watch would look like one that the server had ended normally.
     pub fn new(
         code: u16,
         content_type: impl Into<String>,
@@ -120,14 +123,15 @@ impl Response {
         self
     }
 
-    /// With a `Location` header. A redirect is followed only if that is a path, which [`Source::fetch`] takes.
+    /// With a `Location` header. A redirect is followed only if this is a path that can be passed to
+    /// [`Source::fetch`], and not a full URL.
     #[must_use]
     pub fn with_location(mut self, location: impl Into<String>) -> Self {
         self.location = Some(location.into());
         self
     }
 
-    /// With an `ETag` header. Only those of discovery are used.
+    /// With an `ETag` header. It is used only for discovery responses.
     #[must_use]
     pub fn with_etag(mut self, etag: impl Into<String>) -> Self {
         self.etag = Some(etag.into());

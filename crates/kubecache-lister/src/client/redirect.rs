@@ -1,9 +1,10 @@
-//! Where a redirect leads, as seen from kube's client, which takes paths and puts the server's URL before them.
+//! Resolves the `Location` of a redirect for kube's client, which takes only a path and prefixes it with the
+//! server's URL.
 
 use http::Uri;
 
-/// The path to ask the client for, if `location` is known to lie under the server's URL. Otherwise a full URL,
-/// which is never followed.
+/// Returns the path to request through the client, if `location` is known to be under the server's URL.
+/// Otherwise returns a full URL, which is never followed.
 pub(super) fn resolve(location: &str, asked_path: &str, server: Option<&Uri>) -> String {
     let is_url = location.starts_with("//")
         || location.split(['/', '?']).next().is_some_and(|first| first.contains(':'));

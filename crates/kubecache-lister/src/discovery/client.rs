@@ -1,4 +1,4 @@
-//! Asking for discovery again and again, at little cost.
+//! Runs discovery repeatedly, and keeps the repeated runs cheap.
 
 use std::{collections::HashMap, time::Duration};
 
@@ -16,19 +16,21 @@ const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGrou
 const GROUPS_AT_ONCE: usize = 10;
 const NOT_MODIFIED: u16 = 304;
 
-/// Each API version, with its resources if the root document has them.
+/// Each API version, with its resources if the root document includes them, as it does with aggregated
+/// discovery.
 type Versions = Vec<(String, Option<wire::Resources>)>;
 
-/// Runs discovery, and remembers what it needs to do better the next time.
+/// Runs discovery. Between runs it keeps the ETags of the root documents, so that unchanged ones are not
+/// downloaded again, and the resources of each API version.
 #[derive(Debug, Default)]
 pub struct DiscoveryClient {
     core: RootDocument,
     named_groups: RootDocument,
-    /// What each API version had when it last answered.
+    /// The resources that each API version had when it last answered.
     last_served: HashMap<String, Vec<ServedResource>>,
 }
 
-/// `/api` or `/apis`, as it was last sent.
+/// The last response from `/api` or `/apis`.
 #[derive(Debug, Default)]
 struct RootDocument {
     etag: Option<String>,
@@ -36,13 +38,13 @@ struct RootDocument {
 }
 
 impl DiscoveryClient {
-    /// As [`Discovery::run`]. A group that has stopped answering is listed as broken, and keeps the resources that it
-    /// had: being down does not uninstall them.
+    /// Like [`Discovery::run`]. A group that has stopped answering is reported as broken, but keeps the
+    /// resources that it had, because an outage does not mean that they were uninstalled.
     ///
     /// # Errors
     /// If the server does not give the list of groups.
     pub async fn run(&mut self, source: &dyn Source, stall_timeout: Duration) -> Result<Discovery, Cause> {
-        // A server that is made of extensions alone has no core group.
+        // A server that serves only extension APIs has no core group.
         let core = self.core.read(source, "/api", stall_timeout).map(|core| match core {
             Err(cause) if cause.kind() == CauseKind::NotServed => Ok(Versions::new()),
             other => other,

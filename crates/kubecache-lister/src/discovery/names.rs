@@ -1,4 +1,4 @@
-//! Finding a resource by any name that kubectl takes.
+//! Finds a resource by any name that kubectl accepts.
 
 use kubecache_diagnostics::{Cause, CauseKind, Resource, Verb};
 
@@ -9,25 +9,27 @@ impl ServedResource {
         [self.resource.plural(), &self.singular, self.resource.kind()]
     }
 
-    /// `qualifier` is `group`, `version.group`, or for the core group `version`.
+    /// Whether `qualifier`, the part of a name after the first dot, matches this resource. It can be `group`,
+    /// `version.group`, or just `version` for the core group.
     fn is_in(&self, qualifier: &str) -> bool {
         qualifier == self.resource.group() || is_version_and_group(qualifier, &self.resource)
     }
 
-    /// As kubectl does, take `cert-manager` for `cert-manager.io`.
+    /// Accepts a prefix of the group, such as `cert-manager` for `cert-manager.io`, as kubectl does.
     fn is_in_group_starting(&self, qualifier: &str) -> bool {
         !qualifier.is_empty() && self.resource.group().starts_with(qualifier)
     }
 }
 
 impl Discovery {
-    /// Finds a resource by its plural, singular, Kind or short name, in any case, and optionally followed
-    /// by `.group` or `.version.group`. Without a version, the group's preferred one is taken. The core
-    /// group wins over others.
+    /// Finds a resource by its plural, singular, Kind or short name, ignoring case. The name may be followed
+    /// by `.group` or `.version.group`. Without a version, the group's preferred one is used. If the core
+    /// group and others have the name, the core group wins.
     ///
     /// # Errors
-    /// [`CauseKind::Ambiguous`] with the candidates; [`CauseKind::NotServed`] with a suggestion; or, if the
-    /// name may be in a group that did not answer, why it did not.
+    /// [`CauseKind::Ambiguous`], listing the candidates, if several groups have the name.
+    /// [`CauseKind::NotServed`], with a suggestion, if none does. If the name may be in a group that did not
+    /// answer, the error reports that instead.
     pub fn resolve(&self, name: &str) -> Result<&Resource, Cause> {
         let mut found = self.all_named(name)?;
         found.sort_by_key(|resource| (resource.group(), resource.plural()));
@@ -39,8 +41,8 @@ impl Discovery {
         Err(Cause::new(CauseKind::Ambiguous, format!("`{name}` is ambiguous; write one of {candidates}")))
     }
 
-    /// Like [`resolve`](Self::resolve), but a name that several groups have goes to the one that the server lists first,
-    /// as it does in kubectl.
+    /// Like [`resolve`](Self::resolve), but if several groups have the name, picks the one that the server
+    /// lists first, as kubectl does.
     ///
     /// # Errors
     /// If no resource has that name.
@@ -55,7 +57,7 @@ impl Discovery {
         each_kind_once(members).map(|served| &served.resource).collect()
     }
 
-    /// At least one, in the server's order.
+    /// Returns every resource that `name` can mean, in the server's order. Fails if there is none.
     fn all_named(&self, name: &str) -> Result<Vec<&Resource>, Cause> {
         let lower = name.trim().to_lowercase();
         let (word, qualifier) =
@@ -126,13 +128,13 @@ impl Discovery {
     }
 }
 
-/// Whether `name`, which means `resource`, asks for that very version.
+/// Whether `name`, which resolved to `resource`, spells out that resource's version.
 pub fn names_a_version(name: &str, resource: &Resource) -> bool {
     let name = name.trim().to_lowercase();
     name.split_once('.').is_some_and(|(_, qualifier)| is_version_and_group(qualifier, resource))
 }
 
-/// `version.group`, or for the core group `version`.
+/// Whether `qualifier` is the resource's `version.group`, or just its `version` for the core group.
 fn is_version_and_group(qualifier: &str, resource: &Resource) -> bool {
     qualifier.split_once('.').unwrap_or((qualifier, "")) == (resource.version(), resource.group())
 }

@@ -1,4 +1,5 @@
-//! Whether a 404 means that a resource is gone. A gateway that has lost its route says the same.
+//! Asks discovery whether a 404 really means that a resource is gone. A gateway that has lost its route to
+//! the API server returns 404 too.
 
 use std::time::Duration;
 
@@ -7,14 +8,14 @@ use kubecache_diagnostics::{CauseKind, Resource};
 use super::{GROUP_TIMEOUT, read, resources_of, wire};
 use crate::Source;
 
-/// What discovery says of a resource whose list has got a 404.
+/// What discovery says about a resource whose list returned 404.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Presence {
-    /// Discovery works, and does not have it.
+    /// Discovery works, and does not list the resource.
     Gone,
-    /// Discovery still has it, or fails.
+    /// Discovery still lists the resource, or discovery failed.
     Unconfirmed,
-    /// Even the root of discovery gives 404, so it is not the API server that answers.
+    /// Even `/apis` returns 404, so whatever is answering is not the API server.
     NoApiServer,
 }
 

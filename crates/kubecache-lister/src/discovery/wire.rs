@@ -1,4 +1,5 @@
-//! The discovery documents, as far as we read them. Go writes an empty list as `null`.
+//! The parts of the discovery documents that we read. Lists are `Option`s because Go writes an empty list as
+//! `null`.
 
 use kubecache_diagnostics::{Cause, Resource, Verb};
 use serde::Deserialize;
@@ -7,7 +8,8 @@ use super::ServedResource;
 
 pub(super) type Resources = Result<Vec<ServedResource>, Cause>;
 
-/// The answer of `/api` or `/apis`. A server without aggregation ignores the `Accept` header.
+/// The response of `/api` or `/apis`. A server without aggregated discovery ignores the `Accept` header, and
+/// sends one of the older forms.
 #[derive(Deserialize)]
 #[serde(tag = "kind")]
 pub(super) enum Root {
@@ -27,7 +29,8 @@ impl Default for Root {
 }
 
 impl Root {
-    /// Each API version, the preferred first in its group, with its resources if the document has them.
+    /// Returns each API version, with its resources if the document includes them. Within a group, the
+    /// preferred version comes first.
     pub(super) fn versions(self) -> std::vec::IntoIter<(String, Option<Resources>)> {
         let versions: Vec<_> = match self {
             Self::Aggregated { items } => {

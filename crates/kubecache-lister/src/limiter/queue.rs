@@ -4,21 +4,21 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::Urgency;
 
-/// Stands for one lister.
+/// Identifies one lister.
 pub(super) type LaneId = u64;
 
-/// Holds a `W` for each list that waits.
+/// The queue of lists. It holds a `W`, such as a channel's sender, for each one that is waiting.
 #[derive(Debug)]
 pub(super) struct Queue<W> {
     cap: usize,
     counted: usize,
-    /// The part of `counted` that belongs to lanes with silent lists.
+    /// The part of `counted` that belongs to lanes that also have a silent list.
     counted_beside_silent: usize,
     /// Only those that have a list waiting or running.
     lanes: HashMap<LaneId, Lane<W>>,
-    /// The first in line of each lane that is below its share.
+    /// The first waiting list of each lane that has not used up its share of the cap.
     heads: BTreeSet<Head>,
-    /// Numbers lanes and arrivals alike.
+    /// The counter from which both lane ids and arrival numbers are taken.
     issued: u64,
 }
 
@@ -27,15 +27,16 @@ struct Lane<W> {
     rank: u8,
     counted: usize,
     silent: usize,
-    /// By urgency, and then by arrival.
+    /// Sorted by urgency, and then by arrival.
     waiting: BTreeMap<(Urgency, u64), W>,
 }
 
-/// The fields are in the order in which they decide who goes next.
+/// The first waiting list of a lane. The derived `Ord` decides which goes next, so the order of the fields
+/// matters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 struct Head {
     urgency: Urgency,
-    /// Where one list of a kind hangs, the next is likely to as well.
+    /// Such lanes go later, because if one list of a kind hangs, the next is likely to hang too.
     has_silent_lists: bool,
     rank: u8,
     arrival: u64,
@@ -68,7 +69,8 @@ impl<W> Queue<W> {
 
     /// Counts the next list as running, if there is room for it.
     pub(super) fn admit_next(&mut self) -> Option<(LaneId, W)> {
-        // Kinds that hang would otherwise refill every slot as it falls silent, ahead of all that is less urgent.
+        // Lanes with silent lists share half of the cap. Otherwise kinds that hang would take every slot
+        // again as it falls silent, and starve all less urgent lists.
         let has_room = |head: &&Head| !head.has_silent_lists || self.counted_beside_silent < self.share();
         let id = self.heads.iter().find(has_room).filter(|_| self.counted < self.cap)?.lane;
         self.edit(id, |lane| {
@@ -99,7 +101,7 @@ impl<W> Queue<W> {
         self.issued
     }
 
-    /// Keeps the total and the heads in step with what `edit` does to the lane.
+    /// Runs `edit` on a lane, and updates the totals and `heads` to match.
     fn edit<T>(&mut self, id: LaneId, edit: impl FnOnce(&mut Lane<W>) -> T) -> T {
         let share = self.share();
         let idle = || Lane { rank: 0, counted: 0, silent: 0, waiting: BTreeMap::new() };

@@ -1,8 +1,9 @@
-//! Asks a partition's reflector to show that it has reached a version.
+//! Asks a partition's reflector to prove that it has reached a resourceVersion.
 //!
-//! A quiet watch proves nothing: it may be up to date, behind, or dead. But the server ends each watch with a bookmark.
-//! So the reflector swaps its watch for one of a few seconds. If even that does not reach the version, as with Events
-//! and on servers whose watch cache hears only of its own kind, the reflector lists.
+//! A quiet watch proves nothing: it may be up to date, behind, or dead. But the server sends a bookmark just
+//! before a watch times out. So the reflector replaces its watch with one that lasts only a few seconds. If
+//! even that does not reach the version, the reflector lists. That happens with Events, and on servers whose
+//! watch cache advances only when its own kind changes.
 
 use std::sync::{
     Arc, Weak,
@@ -13,22 +14,24 @@ use tokio::sync::watch;
 
 use crate::compare_versions;
 
-/// Whether `version` is `wanted` or later. Versions that are no numbers can only be equal.
+/// Whether `version` is `wanted` or later. Versions that are not numbers cannot be ordered, so they must be
+/// equal.
 pub fn has_reached(version: &str, wanted: &str) -> bool {
     version == wanted || compare_versions(version, wanted).is_some_and(|order| order.is_ge())
 }
 
-/// Dropping it withdraws it.
+/// A request that a partition reach a resourceVersion. Dropping it withdraws the request.
 #[derive(Debug)]
 pub struct CatchUpRequest {
-    /// The partition's.
+    /// The namespace of the partition.
     namespace: Option<String>,
     version: String,
     is_listed: AtomicBool,
 }
 
 impl CatchUpRequest {
-    /// Whether a list that began after the request has landed. That is proof whatever its version.
+    /// Whether a list that began after this request has been applied. That satisfies the request, whatever
+    /// the list's resourceVersion is.
     pub fn is_listed(&self) -> bool {
         self.is_listed.load(Ordering::Acquire)
     }
@@ -39,7 +42,8 @@ impl CatchUpRequest {
 pub struct CatchUps(watch::Sender<Vec<Weak<CatchUpRequest>>>);
 
 impl CatchUps {
-    /// `namespace` is that of a partition. No watch reaches an empty `version`, so that asks for a list.
+    /// Asks the partition for `namespace` to reach `version`. No watch can reach an empty `version`, so
+    /// passing one forces a list.
     pub fn ask(&self, namespace: Option<&str>, version: &str) -> Arc<CatchUpRequest> {
         let (namespace, version) = (namespace.map(Into::into), version.into());
         let request = Arc::new(CatchUpRequest { namespace, version, is_listed: false.into() });
@@ -50,7 +54,7 @@ impl CatchUps {
         request
     }
 
-    /// Changes when a request is made, or is answered by a list.
+    /// Returns a receiver that is notified when a request is made, or is satisfied by a list.
     pub fn changes(&self) -> watch::Receiver<Vec<Weak<CatchUpRequest>>> {
         self.0.subscribe()
     }
@@ -61,12 +65,13 @@ impl CatchUps {
         self.0.borrow().iter().filter_map(Weak::upgrade).filter(is_open).collect()
     }
 
-    /// The latest version that is asked for, if `reached` is short of it.
+    /// Returns the latest version that is requested, unless `reached` already satisfies every request.
     pub(crate) fn wanted_beyond(&self, namespace: Option<&str>, reached: &str) -> Option<String> {
         let open = self.open_in(namespace);
         let versions =
             open.iter().map(|request| &request.version).filter(|wanted| !has_reached(reached, wanted));
-        // Of two numbers the longer is the greater.
+        // Compare the numbers without parsing them: the longer one is greater. An empty version wins, because
+        // it forces a list.
         versions.max_by_key(|version| (version.is_empty(), version.len(), *version)).cloned()
     }
 

@@ -1,4 +1,4 @@
-//! Small requests that tell whether a watch can go on from where the store is.
+//! Small requests that check whether a watch can safely resume from the store's resourceVersion.
 
 use std::time::Duration;
 
@@ -18,12 +18,14 @@ use crate::{
     request::{RequestUrl, name_selector},
 };
 
-/// How many objects are asked for after an outage. A restored etcd lacks the latest writes, so the newest tell.
+/// How many of the newest stored objects are checked after an outage. A restored etcd lacks the latest
+/// writes, so those objects are the ones that reveal a restore.
 const WITNESSES: usize = 3;
-/// A watch brings past events at once. If the server has none to bring, it stays silent.
+/// How long to wait for a past event. A watch delivers past events at once, and stays silent if there are
+/// none.
 const HISTORY_PATIENCE: Duration = Duration::from_secs(1);
 
-/// What a request for one object's metadata brought.
+/// The result of a list that asks for the metadata of at most one object.
 #[derive(Default)]
 pub(super) struct SmallPage {
     /// The server's current version.
@@ -38,8 +40,8 @@ struct Identity {
 }
 
 impl Lister {
-    /// Selectors are left out, or the server might scan everything to fill the page. Those on the name stay, for
-    /// a role with `resourceNames`.
+    /// Lists at most one object. Selectors are left out, because the server might have to scan everything to
+    /// find a match. Those on the name are kept, because a role with `resourceNames` requires them.
     pub(super) async fn probe_page(&self, namespace: Option<&str>) -> Result<SmallPage, Cause> {
         let names = self.collection.fields().clone().and(self.learned.offered_fields()).names_only();
         self.small_page(namespace, &names).await
@@ -87,7 +89,7 @@ impl Lister {
         Ok(list.pointer_mut("/items/0").map(Value::take))
     }
 
-    /// Whether a watch from `version` tells that this very object was deleted.
+    /// Whether a watch from `version` reports the deletion of this object, with the same uid.
     async fn hears_deletion(&self, object: &Object, version: &str) -> Result<bool, Cause> {
         let url = RequestUrl::new(self.collection.resource(), Some(object.namespace()))
             .fields(&name_selector(object.name())?)
@@ -137,7 +139,8 @@ impl Lister {
             }
         }
         watch.framer.finish()?;
-        // Kinds without a watch cache send no bookmarks. A watch that has run its time has brought all there is.
+        // The watch ended without reaching `until`, which is normal for kinds without a watch cache, because
+        // they send no bookmarks. If it stayed open for a while, it has delivered every event.
         if opened.elapsed() < SHORTEST_WATCH_WITH_BOOKMARK / 2 {
             return Err(
                 Cause::new(CauseKind::Interrupted, "the server closed it at once").with_verb(Verb::Watch)
@@ -148,14 +151,16 @@ impl Lister {
 }
 
 impl Session {
-    /// Gives the server's current version, if the server still has the newest objects that the store holds. A
-    /// restored etcd may have overtaken our version by the time that we reach it, and then only its objects tell.
+    /// Checks that the server still has the store's newest objects, and returns the server's current
+    /// resourceVersion. Comparing versions is not enough: by the time we reconnect, a restored etcd may have
+    /// passed our version again, and then only its objects reveal the restore.
     ///
-    /// `saved_version` is set if the objects come from a state file. One of the newest has then often been deleted in the
-    /// ordinary way, which the server's history is asked about.
+    /// `saved_version` is set if the objects come from a state file. In that case one of the newest has often
+    /// been deleted in the ordinary way since, so a watch from that version is used to look for the deletion.
     ///
     /// # Errors
-    /// [`CauseKind::Rewound`] if it differs from the store.
+    /// [`CauseKind::Rewound`] if the server's objects differ from the store's, or the cause of a failed
+    /// request.
     pub(crate) async fn check_objects(
         &self,
         store: &dyn StoreWriter,
@@ -205,7 +210,7 @@ impl Session {
 }
 
 fn newest_in(snapshot: &Staged) -> Vec<Object> {
-    // Of two numbers the longer is the greater.
+    // Orders resourceVersions as numbers without parsing them: the longer one is greater.
     fn age_order(object: &Object) -> (usize, &str) {
         (object.resource_version().len(), object.resource_version())
     }

@@ -1,4 +1,4 @@
-//! What the partitions of one collection learn together about the server.
+//! What has been learned about the server, shared by all partitions of one collection.
 
 use std::{
     sync::{
@@ -15,7 +15,7 @@ use tokio::time::Instant;
 
 use crate::{ListStrategy, discovery::Presence};
 
-/// What made a strategy fail has usually passed by then.
+/// How long a fallback stays in use. Whatever made the preferred way fail has usually passed by then.
 const FALLBACK_LASTS: Duration = Duration::from_secs(600);
 const MOST_WARNINGS: usize = 8;
 
@@ -26,16 +26,19 @@ pub(crate) struct Learned {
     fallback: Mutex<Option<(ListStrategy, Instant)>>,
     needs_json: AtomicBool,
     pub(super) minor_version: OnceLock<u32>,
-    /// The local fields that the server is asked to apply, until it refuses.
+    /// The requirements of the local field selector that are also sent to the server. A field is removed when
+    /// the server refuses it.
     offered_fields: Mutex<FieldSelector>,
-    /// The last 400 that named none of them, and whether it has come twice, so that none are offered for a while.
+    /// When the server last returned a 400 that named none of the offered fields, and whether that was a
+    /// repeat. After a repeat, no fields are offered for `FALLBACK_LASTS`.
     unexplained_rejection: Mutex<Option<(Instant, bool)>>,
     warnings: Mutex<Vec<String>>,
     /// What discovery last said about a 404, and when.
     pub(super) presence: tokio::sync::Mutex<Option<(Presence, Instant)>>,
 }
 
-/// Whether any server could select by `path`. The values of a Secret or ConfigMap stay out of URLs, which are logged.
+/// Whether any server could select by `path`. The data of a Secret or ConfigMap is never offered, because the
+/// value would appear in a URL, and URLs are logged.
 fn may_be_selectable(path: &FieldPath) -> bool {
     let keys: Vec<_> = path.leading_keys().collect();
     match keys[..] {
@@ -78,7 +81,7 @@ impl Learned {
         self.needs_json.load(Ordering::Relaxed)
     }
 
-    /// Tells whether that is news.
+    /// Switches to JSON. Returns `false` if that had already happened.
     pub(super) fn switch_to_json(&self) -> bool {
         !self.needs_json.swap(true, Ordering::Relaxed)
     }
@@ -90,12 +93,14 @@ impl Learned {
         }
     }
 
-    /// Takes note of a request that failed with the local fields `sent`. Tells whether to send it again.
+    /// Records that a request which offered the local fields `sent` has failed, and stops offering the field
+    /// that caused it, if any. Returns whether to repeat the request.
     pub(super) fn withdraw_fields(&self, sent: &FieldSelector, cause: &Cause) -> bool {
         if sent.is_empty() || cause.code() != Some(400) {
             return false;
         }
-        // The server names the first field that it does not know, and may go on to name those that it does.
+        // Use the first field in the message. The server names the one that it does not know first, and may
+        // then list those that it supports.
         let mut words = cause.message().split(|c: char| !c.is_alphanumeric() && c != '.');
         if let Some(refused) = words.find(|word| sent.terms().any(|(path, ..)| path.to_string() == *word)) {
             tracing::info!(key = self.key, "the server cannot select by a field, so the cache does");
@@ -103,7 +108,8 @@ impl Learned {
             *offered = terms_where(&offered, |path| path.to_string() != refused);
             return true;
         }
-        // This may be a proxy's passing fault, so it takes two, and is forgotten.
+        // The message names no field, so this may be a temporary fault of a proxy. Stop offering fields only
+        // if it happens twice, and then only for a while.
         let mut last = self.unexplained_rejection.lock();
         let is_repeated = last.is_some_and(|(at, _)| at.elapsed() < FALLBACK_LASTS);
         *last = Some((Instant::now(), is_repeated));
@@ -136,7 +142,8 @@ impl Learned {
     }
 }
 
-/// The texts in `299 - "one", 299 - "another"`. Other codes come from HTTP caches, and kubectl ignores them too.
+/// Extracts the texts from a header such as `299 - "one", 299 - "another"`. Warnings with other codes come
+/// from HTTP caches, and are ignored, as they are by kubectl.
 fn warning_texts(header: &str) -> Vec<String> {
     let (mut texts, mut rest) = (Vec::new(), header);
     while let Some((before, quoted)) = rest.split_once('"') {

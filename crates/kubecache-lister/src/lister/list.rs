@@ -16,11 +16,12 @@ use super::{
 };
 use crate::{Backoff, ListStrategy, request::RequestUrl};
 
-/// How often one page is asked for again when the server says to wait, and after other failures that may pass.
+/// How many times a page is retried when the server says to wait, and after other failures that may be
+/// temporary.
 const RETRIES_WHEN_TOLD: u32 = 10;
 const RETRIES_OTHERWISE: u32 = 3;
 
-/// A complete list that has not landed yet.
+/// A complete list that has not been applied to the store yet.
 pub(crate) struct Listed {
     pub(crate) objects: Staged,
     pub(crate) version: String,
@@ -33,15 +34,16 @@ pub(crate) enum ListFailure {
     Other(Cause),
 }
 
-/// How far a list has come.
+/// The progress of a paged list.
 struct Paging {
     limit: Option<NonZeroU32>,
-    /// Asks for the next page.
+    /// The continue token for the next page.
     token: Option<String>,
-    /// Hashes of all tokens so far, since a token may be long.
+    /// The tokens seen so far, to detect a loop. Only hashes are kept, because a token can be long.
     seen_tokens: HashSet<u64>,
     hasher: RandomState,
-    /// That of the first page. A watch from a later one would miss changes to the earlier pages.
+    /// The resourceVersion of the first page. A watch from a later page's version would miss changes to the
+    /// objects of earlier pages.
     version: String,
     expected: Option<u64>,
 }
@@ -52,15 +54,16 @@ impl Paging {
         Self { limit, token, seen_tokens, hasher, version, expected }
     }
 
-    /// Tells whether the token is new.
+    /// Sets the token for the next page. Returns `false` if it has been seen before.
     fn turn_to(&mut self, token: String) -> bool {
         self.seen_tokens.insert(self.hasher.hash_one(self.token.insert(token)))
     }
 }
 
 impl Session {
-    /// Lists without a `resourceVersion`, which gives the current state. `reuse` carries over stored objects
-    /// by their version alone. The caller must have its turn in the limiter.
+    /// Lists without a `resourceVersion`, so that the server returns its current state. With `reuse`, a
+    /// stored object with the same uid and resourceVersion is kept instead of being packed again. The caller
+    /// must hold a turn from the limiter.
     pub(crate) async fn list(
         &mut self,
         strategy: ListStrategy,
@@ -97,21 +100,23 @@ impl Session {
 
     fn failure(&self, paging: &Paging, cause: Cause) -> ListFailure {
         match cause.kind() {
-            // The token that comes with a 410 resumes at a newer version, and would miss changes.
+            // A 410 comes with a new continue token, but that resumes at a newer version and would miss
+            // changes. So start over with another strategy.
             CauseKind::Expired if paging.token.is_some() => return ListFailure::Strategy(cause),
             CauseKind::Unreachable
             | CauseKind::Unauthorized
             | CauseKind::Forbidden
             | CauseKind::NotServed => {}
-            // The server gives one request a minute, which a slow link may never make.
+            // An unpaged list has failed, so use pages next time. The server allows one request a minute to
+            // finish, which may never be enough on a slow link.
             _ if paging.limit.is_none() => self.lister.learned.fall_back_to(ListStrategy::Paged),
             _ => {}
         }
         ListFailure::Other(cause)
     }
 
-    /// A later page comes from the same snapshot however often it is asked for, so a failure need not cost the
-    /// pages before it.
+    /// Fetches one page. A later page comes from the same snapshot however often it is requested, so it can
+    /// be retried without discarding the pages before it.
     async fn page_with_retries(
         &mut self,
         paging: &Paging,
@@ -127,7 +132,7 @@ impl Session {
             let url = self.url().with_any("limit", paging.limit).with_any("continue", paging.token.as_ref());
             match (self.page(url, objects, reuse, report).await, &paging.token) {
                 (Ok(page), _) => return Ok(page),
-                // A first page is asked for at a new version.
+                // Repeating the first page gives a new snapshot, so discard what was staged from the old one.
                 (Err(Halt::NeedsJson), None) => *objects = store.stage(),
                 (Err(Halt::NeedsJson), Some(_)) => {}
                 (Err(Halt::Failed(cause)), None) if self.offers_fewer_fields_after(&cause) => {}

@@ -1,6 +1,7 @@
-//! When to let other tasks run. A fast server always has the next chunk ready, so reading alone never would.
+//! Decides when to yield to other tasks. With a fast server the next chunk is always ready, so awaiting it
+//! would never yield.
 
-/// Either takes about a millisecond to pack and index.
+/// Either amount takes about a millisecond to pack and index.
 const BYTES_PER_TURN: usize = 128 << 10;
 const OBJECTS_PER_TURN: usize = 64;
 

@@ -1,4 +1,4 @@
-//! One partition's use of a lister.
+//! The state that one partition keeps between its requests to a lister.
 
 use std::sync::{
     Arc,
@@ -17,29 +17,32 @@ pub(crate) struct Session {
     pub(crate) lister: Lister,
     pub(crate) namespace: Option<String>,
     pub(super) packer: Packer,
-    /// The local fields that the last list asked the server for. Its watches must ask for the same.
+    /// The local field requirements that the last list sent to the server. The watches after it must send the
+    /// same ones.
     pub(super) sent_fields: FieldSelector,
-    /// The store holds no more objects than this: those of the last list, and one for each add since.
+    /// An upper bound on the number of objects in the store: those of the last list, plus one for each add
+    /// since.
     pub(crate) most_stored: usize,
-    /// Whether a page that fails for a passing reason is asked for again, even if the server does not say to.
+    /// Whether to retry a page after a temporary failure even if the server did not ask for a retry.
     pub(crate) is_persistent: bool,
-    /// If set, no event before this version shows that the next watch is current.
+    /// If set, the next watch has a backlog up to this version, so earlier events do not show that it is
+    /// current.
     pub(crate) backlog_ends_at: Option<String>,
     pub(crate) signs: Arc<SignsOfLife>,
 }
 
-/// What the timers beside a request need to know of it while it runs.
+/// Flags that a running request sets, for the timers that run concurrently with it.
 #[derive(Debug, Default)]
 pub(crate) struct SignsOfLife {
     /// Set for each object of a list, and cleared by the limiter.
     pub(crate) has_new_objects: AtomicBool,
-    /// Set when a watch is accepted, and cleared by the reflector when that has ended.
+    /// Set when a watch is accepted, and cleared by the reflector when the watch has ended.
     pub(crate) is_watching: AtomicBool,
 }
 
-/// Why reading a response stopped short.
+/// Why a response was not read to its end.
 pub(super) enum Halt {
-    /// The same must be asked for again as JSON.
+    /// The request must be repeated as JSON.
     NeedsJson,
     Failed(Cause),
 }
@@ -72,13 +75,14 @@ impl Session {
         session
     }
 
-    /// Has the next requests ask for those local fields that the server has not refused so far.
+    /// Makes the next requests send those local field requirements that the server has not refused so far.
     pub(super) fn offer_fields(&mut self) {
         self.sent_fields = self.lister.learned.offered_fields();
         set_applied_by_server(&mut self.packer, self.sent_fields.clone());
     }
 
-    /// Whether the list that failed with `cause` is to be sent again, with the fields that are left.
+    /// Returns whether a list that failed with `cause` should be repeated because the server may have
+    /// rejected an offered field. If so, updates the fields to send.
     pub(super) fn offers_fewer_fields_after(&mut self, cause: &Cause) -> bool {
         let has_withdrawn = self.lister.learned.withdraw_fields(&self.sent_fields, cause);
         if has_withdrawn {

@@ -18,10 +18,11 @@ use crate::{reply::Reply, request::RequestUrl};
 /// How long past its `timeoutSeconds` a watch may stay open before it counts as dead.
 const OVERTIME: Duration = Duration::from_secs(10);
 
-/// A refusal can come as an event after a 200, so only a watch that survives this long has been accepted.
+/// A watch that has delivered nothing counts as accepted only after this long, because the server can return
+/// 200 and then refuse with an `ERROR` event.
 const PROBATION: Duration = Duration::from_secs(1);
 
-/// The server sends a bookmark two seconds before a watch's timeout.
+/// The server sends a bookmark two seconds before a watch's timeout, so a shorter watch might get none.
 pub(crate) const SHORTEST_WATCH_WITH_BOOKMARK: Duration = Duration::from_secs(3);
 
 /// An open watch.
@@ -32,12 +33,12 @@ pub(crate) struct Watch {
     ends_at: Instant,
 }
 
-/// How a watch went.
+/// The result of a watch that has ended.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct WatchOutcome {
-    /// The last version that it brought, if any.
+    /// The resourceVersion of its last event, if it had any.
     pub(crate) reached: Option<String>,
-    /// Whether it brought something or outlived its probation.
+    /// Whether it delivered an event that shows it to be current, or stayed open for `PROBATION`.
     pub(crate) accepted: bool,
     pub(crate) lasted: Duration,
     pub(crate) needs_json: bool,
@@ -48,13 +49,13 @@ pub(crate) struct WatchOutcome {
 /// How a request to [catch up](super::catch_up) has ended a watch.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum CatchUpEnd {
-    /// A long watch makes way for a short one, or a short one has reached its version.
+    /// A long watch was ended so that a short one can start, or a short one has reached the wanted version.
     Swapped,
-    /// A short watch has run its time and brought nothing, and the version is still wanted.
+    /// A short watch timed out without making progress, and the version is still wanted.
     FellShort,
 }
 
-/// Where a watch starts, and what it must reach if it is a short one.
+/// The version from which a watch starts and, for a short catch-up watch, the version that it must reach.
 #[derive(Clone, Copy)]
 struct Span<'a> {
     from: &'a str,
@@ -80,7 +81,7 @@ impl Session {
     ) -> WatchOutcome {
         let wanted = self.lister.catch_ups.wanted_beyond(self.namespace.as_deref(), version);
         let timeout = if wanted.is_some() { SHORTEST_WATCH_WITH_BOOKMARK } else { timeout };
-        // Boxed, so that an open watch does not hold the memory of opening it.
+        // Boxed, so that the memory needed to open the watch is freed while it runs.
         match Box::pin(self.open_watch(self.url().with("resourceVersion", version), timeout)).await {
             Ok(watch) => {
                 self.follow_span(watch, Span { from: version, wanted: wanted.as_deref() }, store).await
@@ -91,7 +92,7 @@ impl Session {
         }
     }
 
-    /// Goes on with the watch that a streaming list has left open at `version`.
+    /// Continues the watch that a streaming list has left open at `version`.
     pub(crate) async fn follow(
         &mut self,
         watch: Watch,
@@ -108,11 +109,13 @@ impl Session {
         store: &dyn StoreWriter,
     ) -> WatchOutcome {
         let (began, mut outcome) = (Instant::now(), WatchOutcome::default());
-        // Bookmarks are no heartbeat, so silence says nothing until the watch should have ended.
+        // Bookmarks are not a reliable heartbeat, so silence is not a fault until the watch is past its
+        // timeout.
         watch.reply.stall_timeout = None;
         match self.apply_until_end(&mut watch, span, store, &mut outcome).await {
             Ok(()) if span.wanted.is_some() && outcome.catch_up.is_none() => {
-                // One that has got further may only be working through a backlog, and is followed by another.
+                // A short watch that made progress may just be working through a backlog, so it is followed
+                // by another instead of by a list.
                 let is_stuck = (outcome.reached.is_none() || span.wanted == Some(""))
                     && began.elapsed() >= SHORTEST_WATCH_WITH_BOOKMARK / 2;
                 let falls_short = is_stuck && self.is_asked_for_more(span, &outcome);
@@ -216,8 +219,8 @@ impl Session {
         Ok(())
     }
 
-    /// Lists through a watch, which is left open just after the list's end. The caller must have its turn in
-    /// the limiter.
+    /// Runs a streaming list, and returns it together with its watch, which is still open at the end of the
+    /// initial events. The caller must hold a turn from the limiter.
     pub(crate) async fn stream(
         &mut self,
         reuse: bool,
@@ -273,7 +276,7 @@ impl Session {
     }
 }
 
-/// Tells a server that cannot stream from one that would fail any list.
+/// Decides whether a failure means that the server cannot stream, or would have hit any kind of list.
 fn streaming_failure(cause: Cause, was_opened: bool) -> ListFailure {
     let is_about_streaming = match cause.kind() {
         CauseKind::Rejected | CauseKind::Unsupported | CauseKind::Forbidden => true,

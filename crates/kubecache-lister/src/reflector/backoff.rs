@@ -10,13 +10,14 @@ use crate::Lister;
 const SHORTEST: Duration = Duration::from_millis(800);
 const LONGEST: Duration = Duration::from_secs(30);
 const LONGEST_WHEN_DENIED: Duration = Duration::from_secs(60);
-/// A continue token lasts for minutes only.
+/// Pauses between pages are short, because a continue token expires after a few minutes.
 const LONGEST_WITHIN_A_LIST: Duration = Duration::from_secs(4);
-/// A server cannot put us off for longer than this.
+/// A longer `Retry-After` is cut down to this.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(300);
 
-/// Pauses between retries: from 0.8 s, doubling to 30 s, or to a minute after a 403 or 404. Each is drawn
-/// from the upper half of its range, and is at least the server's `Retry-After`.
+/// Exponential backoff with jitter. The first pause is 0.8 to 1.6 s, and that range doubles with each failure
+/// until its upper end reaches 30 s, or a minute after a 403 or 404. A pause is at least as long as the
+/// server's `Retry-After`, which is honoured up to five minutes.
 #[derive(Clone, Debug)]
 pub struct Backoff {
     random: fastrand::Rng,
@@ -24,24 +25,25 @@ pub struct Backoff {
 }
 
 impl Backoff {
-    /// The same seed gives the same pauses.
+    /// Creates a backoff. The same seed gives the same pauses.
     pub fn new(seed: u64) -> Self {
         Self { random: fastrand::Rng::with_seed(seed), failures: 0 }
     }
 
-    /// Each partition has its own jitter, which follows from the seed of the options.
+    /// Gives each partition its own jitter, derived from the seed in the options.
     pub(crate) fn for_partition(lister: &Lister, namespace: Option<&str>) -> Self {
         let identity = (lister.options.seed, lister.collection.key(), namespace);
         Self::new(BuildHasherDefault::<DefaultHasher>::new().hash_one(identity))
     }
 
-    /// The pause after one more failure.
+    /// Records one more failure, and returns the pause before the next attempt.
     pub fn after(&mut self, cause: &Cause) -> Duration {
         let is_denied = matches!(cause.kind(), CauseKind::Forbidden | CauseKind::NotServed);
         self.pause(if is_denied { LONGEST_WHEN_DENIED } else { LONGEST }, cause)
     }
 
-    /// The pause before polling again, which stays at 30 s or less whatever keeps the watch from working.
+    /// The pause after a failed watch or check. It grows to at most 30 s even after a 403 or 404, because
+    /// while watches fail, it sets how often the kind is polled.
     pub(super) fn before_poll(&mut self, cause: &Cause) -> Duration {
         self.pause(LONGEST, cause)
     }
@@ -51,7 +53,8 @@ impl Backoff {
         self.pause(LONGEST_WITHIN_A_LIST, cause)
     }
 
-    /// A pause that does not grow, and only keeps many partitions from asking at the same instant.
+    /// A short pause that does not grow. It only keeps many partitions from sending requests at the same
+    /// instant.
     pub(super) fn brief(&mut self) -> Duration {
         self.between(SHORTEST / 8, SHORTEST / 2)
     }

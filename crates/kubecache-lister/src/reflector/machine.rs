@@ -1,7 +1,9 @@
 //! The reflector's decisions, with no I/O and no clock.
 //!
-//! It begins with a list. Each action has an outcome, which leads to the next action and may change the
-//! partition's state. A failure is followed by a growing pause, unless the table says otherwise.
+//! The first action is a list. Each action has an outcome, which determines the next action and may change
+//! the partition's state. A failure is followed by exponential backoff, unless the table says otherwise. A
+//! list has *landed* when it has been applied to the store, and a kind is *polled* when repeated lists take
+//! the place of a watch.
 //!
 //! | Action | Outcome | State | Next |
 //! |---|---|---|---|
@@ -14,8 +16,8 @@
 //! | List | Any other failure | stale with objects held, loading before the first list | List |
 //! | Watch | It ended in time, after events | | Watch |
 //! | Watch | It ended in time, with no event | | Check |
-//! | Watch | It made way for a short one that shows how far it has come, or back | | Watch, at once |
-//! | Watch | A short one has not reached the version that is wanted | | List, at once |
+//! | Watch | It was swapped for a short catch-up watch, or that one caught up | | Watch, at once |
+//! | Watch | A catch-up watch did not reach the wanted version | | List, at once |
 //! | Watch | Protobuf had an unknown field | | Watch as JSON, at once |
 //! | Watch | It broke after working for seconds | | Check, after a brief pause |
 //! | Watch | It never worked, and neither did the one before | stale | List: the kind is polled |
@@ -26,13 +28,15 @@
 //! | Check | Any other failure | as for a watch that never worked | as for a watch |
 //! | Any | A relist was asked for | | List, at once |
 //!
-//! A check is a probe of the server's version. After an outage, it also asks for the newest objects held.
+//! A check is a small list, the *probe*, that asks for the server's current resourceVersion. After an outage,
+//! it also checks that the server still has the newest stored objects. If the server refuses that fuller
+//! check, the partition becomes stale and is listed at once.
 //!
-//! With objects from a state file, it begins with that check instead of a list. Until the server has confirmed them, a 403
-//! or 404 has no grace.
+//! If the objects come from a state file, the first action is that fuller check instead of a list. Until the
+//! server has confirmed the objects, a 403 or 404 drops them without a grace period.
 //!
-//! A watch makes the partition ready as soon as it brings an event, or has lasted for a second. A partition
-//! that is ready and has had no such watch for five seconds becomes stale, whatever it is doing.
+//! A watch makes the partition ready as soon as it delivers an event, or has stayed open for a second. A
+//! partition that is ready and has had no such watch for five seconds becomes stale, whatever it is doing.
 
 mod list;
 mod watch;
@@ -49,23 +53,25 @@ use crate::{
     lister::{ListFailure, WatchOutcome},
 };
 
-/// Watches that end sooner than this are reopened no more often than this.
+/// If a watch ends sooner than this, the next one waits for the rest of this time, to avoid a busy loop.
 const SHORTEST_ROUND: Duration = Duration::from_secs(1);
 const LONGEST_WATCH: Duration = Duration::from_secs(24 * 3600);
 /// How long a partition stays ready with no watch.
 const LONGEST_GAP: Duration = Duration::from_secs(5);
-/// To the API this means "any version", and some aggregated servers give it to every list.
+/// To the API this means "any version". Some aggregated servers return it as the resourceVersion of every
+/// list.
 const ANY_VERSION: &str = "0";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Action {
-    /// With the entry's strategy, or with this one if it comes later in the order of fallbacks.
+    /// Lists with the entry's strategy, or with `at_least` if that comes later in the order of fallbacks.
     List {
         at_least: ListStrategy,
     },
-    /// A watch from a version that the server has not reached is silent instead of failing, so ask first.
+    /// Asks for the server's resourceVersion before resuming. A watch from a version that the server has not
+    /// reached would stay silent instead of failing.
     CheckVersion,
-    /// That, and whether the server still has the newest objects held.
+    /// Like `CheckVersion`, and also checks that the server still has the newest stored objects.
     CheckObjects,
     Watch,
 }
@@ -81,7 +87,7 @@ pub(super) enum Outcome {
         cause: Cause,
         presence: Presence,
     },
-    /// The server's current version.
+    /// The result of a check: the server's current resourceVersion.
     Checked(Result<String, Cause>),
     Watched(WatchOutcome),
     RelistAsked,
@@ -102,7 +108,7 @@ impl Outcome {
 #[derive(Debug, PartialEq)]
 pub(super) struct Decision {
     pub(super) failure: Option<Cause>,
-    /// The state that the failure leads to, if it is another.
+    /// The state to set because of the failure. `None` leaves the state as it is.
     pub(super) state: Option<State>,
     pub(super) fall_back_to: Option<ListStrategy>,
     pub(super) delay: Duration,
@@ -118,19 +124,19 @@ impl From<Action> for Decision {
 /// What the store holds.
 #[derive(Debug, PartialEq)]
 enum Stored {
-    /// No list has landed yet.
+    /// No list has been applied yet.
     Nothing,
-    /// Nothing, because it is forbidden or not served.
+    /// No objects, because the partition is forbidden or not served.
     Refusal(State),
     Version(String),
 }
 
-/// What has to happen before a watch can be trusted again, after the server has been away.
+/// Tracks the check that must pass after an outage, before a watch can be trusted again.
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Resumption {
     Ordinary,
     NeedsObjectsChecked,
-    /// The next watch is the first since they were.
+    /// The check has passed, and the next watch is the first one since.
     ObjectsChecked,
 }
 
@@ -140,24 +146,25 @@ pub(super) struct Machine {
     watch_timeout: Duration,
     forbidden_grace: Duration,
     urgency: Urgency,
-    /// Whether an equal resourceVersion means an equal object. Not if etcd may have been restored.
+    /// Whether an equal resourceVersion means an equal object. It does not if etcd may have been restored.
     trusts_versions: bool,
     resumption: Resumption,
     /// Whether the objects come from a state file, and neither a list nor a watch has succeeded since.
     is_unconfirmed: bool,
     /// Why the last request failed, until one succeeds.
     last_failure: Option<Cause>,
-    /// When lists began to get 403 or 404 without a break.
+    /// When the current unbroken series of 403s or 404s on lists began.
     refused_since: Option<Duration>,
     /// The strategy of the last list, until a watch has followed it successfully.
     unwatched_list: Option<ListStrategy>,
-    /// Why the watch after the last list did not work. The next list alone is then no proof of health.
+    /// Why the watch after the last list failed. While this is set, a successful list leaves the partition
+    /// stale, because only a working watch shows that the problem is over.
     watch_trouble: Option<Cause>,
-    /// How many watches in a row the server has answered and not accepted.
+    /// How many watches in a row have reached the server without being accepted.
     refused_watches: u32,
-    /// How long watches have worked since the backoff last grew.
+    /// The total time for which watches have worked since the backoff last grew.
     watched_for: Duration,
-    /// While the partition is ready: when its last list landed, or its last watch ended.
+    /// When the last list was applied or the last watch ended. Set only while the partition is ready.
     unwatched_since: Option<Duration>,
 }
 
@@ -182,12 +189,13 @@ impl Machine {
         }
     }
 
-    /// Before the start: the partition is forbidden already, though no list has been tried.
+    /// Call this before `start` if the partition is already known to be forbidden, although no list has been
+    /// tried.
     pub(super) fn assume_forbidden(&mut self) {
         (self.stored, self.urgency) = (Stored::Refusal(State::Forbidden), Urgency::AfterRefusal);
     }
 
-    /// Before the start: the partition holds objects from a state file, at this version.
+    /// Call this before `start` if the partition holds objects from a state file, saved at this version.
     pub(super) fn assume_saved(&mut self, version: String) {
         (self.stored, self.urgency) = (Stored::Version(version), Urgency::Relist);
         (self.resumption, self.is_unconfirmed) = (Resumption::NeedsObjectsChecked, true);
@@ -225,7 +233,7 @@ impl Machine {
         self.trusts_versions
     }
 
-    /// That of the next list.
+    /// The urgency of the next list.
     pub(super) fn urgency(&self) -> Urgency {
         self.urgency
     }
@@ -234,11 +242,13 @@ impl Machine {
         self.backoff.failures() <= 2
     }
 
-    /// Whether the last request failed in a way that probably befalls every partition, and ends for all at once.
+    /// Whether the last request failed in a way that probably affects every partition, and will end for all
+    /// of them at once.
     pub(super) fn is_in_outage(&self) -> bool {
         self.last_failure.as_ref().is_some_and(|cause| match cause.kind() {
             CauseKind::Unreachable => true,
-            // Where only watches fail, each poll would pass for the end of an outage.
+            // If only watches fail, every successful list would be mistaken for the end of an outage. And a
+            // `Retry-After` must not be cut short.
             _ if cause.verb() == Some(Verb::Watch) || cause.retry_after().is_some() => false,
             CauseKind::Stalled | CauseKind::Unauthorized => true,
             CauseKind::NotServed => !self.is_not_served(),
@@ -264,12 +274,13 @@ impl Machine {
         Some((self.unwatched_since? + LONGEST_GAP, self.last_failure.clone()))
     }
 
-    /// A watch that had made the partition ready is over, however that came about. Call it before `next`.
+    /// Records that a watch which had made the partition ready has ended, for whatever reason. Call it before
+    /// `next`.
     pub(super) fn stopped_watching(&mut self, now: Duration) {
         self.unwatched_since = Some(now);
     }
 
-    /// `now` may count from any fixed moment.
+    /// Decides what to do after `outcome`. `now` may be measured from any fixed moment.
     pub(super) fn next(&mut self, outcome: Outcome, now: Duration) -> Decision {
         let decision = match outcome {
             Outcome::Listed(strategy, version) => self.listed(strategy, version, now),
@@ -283,7 +294,7 @@ impl Machine {
             }
         };
         self.last_failure.clone_from(&decision.failure);
-        // Behind any other failure, the server may have come back on a restored etcd.
+        // After any failure other than these, the server may have come back with a restored etcd.
         self.trusts_versions &= (decision.failure.as_ref())
             .is_none_or(|cause| matches!(cause.kind(), CauseKind::Expired | CauseKind::Throttled));
         if decision.state.is_some() {

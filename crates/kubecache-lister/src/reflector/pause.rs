@@ -6,13 +6,14 @@ use tokio::{sync::watch::Receiver, time::Instant};
 
 use crate::{Lister, internal::Candidate};
 
-/// Two partitions that fail every other request would otherwise wake each other without end.
+/// The minimum time between two retries that are triggered by another partition's recovery. Without it, two
+/// partitions whose requests alternately fail and succeed would wake each other for ever.
 const BETWEEN_EARLY_RETRIES: Duration = Duration::from_secs(5);
 
 pub(super) struct Pauses {
-    /// Changes when the user asks for a retry.
+    /// Signalled when the user asks for a retry.
     retries: Receiver<u64>,
-    /// Changes when any partition gets through after an outage.
+    /// Signalled when any partition reaches the server again after an outage.
     recoveries: Receiver<()>,
     last_early_retry: Option<Instant>,
     pub(super) candidate: Option<Arc<dyn Candidate>>,
@@ -39,13 +40,14 @@ impl Pauses {
                 None => Box::pin(self.sleep(delay, is_in_outage)).await,
             }
         }
-        // A recovery during the next request must count, since that request may have been sent before it.
+        // Reset this before the next request and not after it. That request may be sent just before the
+        // server recovers, and the recovery must then cut the following pause short.
         self.recoveries.mark_unchanged();
     }
 
     async fn sleep(&mut self, delay: Duration, is_in_outage: bool) {
         self.retries.mark_unchanged();
-        // The lister holds both senders.
+        // The errors of `changed` can be ignored, because the lister keeps both senders alive.
         let server_is_back = async {
             let _ = self.recoveries.changed().await;
             if let Some(last) = self.last_early_retry {

@@ -1,4 +1,4 @@
-//! What follows a list.
+//! The transitions after a list.
 
 use std::time::Duration;
 
@@ -36,7 +36,8 @@ impl Machine {
         let cause = match failure {
             ListFailure::Strategy(cause) if strategy != ListStrategy::Whole => {
                 let at_least = next_strategy(strategy);
-                // A 403 on a watch says nothing about streaming once the right is granted.
+                // Do not remember the fallback after a 403. It means that the right to watch is missing, and
+                // streaming may work once that is granted.
                 let fall_back_to = (cause.kind() != CauseKind::Forbidden).then_some(at_least);
                 return Decision { failure: Some(cause), fall_back_to, ..Action::List { at_least }.into() };
             }
@@ -64,13 +65,15 @@ impl Machine {
         };
         match presence {
             Presence::Gone => self.refuse(State::NotServed, cause),
-            // An entry leaves out a candidate that is forbidden, but would fail as a whole for one that is not served.
+            // Stay forbidden until discovery confirms the 404. An entry leaves out a forbidden candidate, but
+            // one that is not served would fail the whole entry.
             _ if self.is_forbidden() => self.retry_list(cause),
             _ => self.refuse_after_grace(State::NotServed, cause, now),
         }
     }
 
-    /// A server that is starting, or a gateway that is reloading, refuses for some seconds what it will allow again.
+    /// Accepts a refusal only after it has lasted for the grace period. A server that is starting, or a
+    /// gateway that is reloading, can refuse requests for a few seconds and then allow them again.
     fn refuse_after_grace(&mut self, refusal: State, cause: Cause, now: Duration) -> Decision {
         let grace_left = self.forbidden_grace.saturating_sub(now - *self.refused_since.get_or_insert(now));
         if grace_left.is_zero() || self.is_unconfirmed {

@@ -1,4 +1,4 @@
-//! What follows a watch, or the check before one.
+//! The transitions after a watch, and after the check that precedes one.
 
 use std::time::Duration;
 
@@ -9,11 +9,14 @@ use super::{
 };
 use crate::lister::{CatchUpEnd, WatchOutcome};
 
-/// A watch that is cut after this long has done its work, as behind a balancer with a short timeout.
+/// A watch that is cut off after this long counts as having worked. That is normal behind a load balancer
+/// with a short timeout.
 const USEFUL_WATCH: Duration = Duration::from_secs(2);
-/// Watching for this long, or as long as was asked for, shows that the trouble is over.
+/// The backoff is reset once watches have worked for this long, or for most of the watch timeout if that is
+/// shorter.
 const HEALTHY_WATCH: Duration = Duration::from_secs(30);
-/// After so many watches in a row that never worked, only lists keep the data fresh.
+/// After this many watches in a row that never worked, each further failure is followed by a list, which then
+/// keeps the data up to date.
 const REFUSALS_BEFORE_POLLING: u32 = 2;
 
 impl Machine {
@@ -40,7 +43,8 @@ impl Machine {
         match cause.kind() {
             CauseKind::Rewound => list_at_once(cause),
             CauseKind::Forbidden | CauseKind::NotServed | CauseKind::Rejected | CauseKind::Unsupported => {
-                // The check is not quite the entry's own request, so let that tell what these mean.
+                // The check differs from the entry's own requests, so its refusal proves nothing. Send a real
+                // request and let that decide.
                 if has_checked_objects { list_at_once(cause) } else { Action::Watch.into() }
             }
             _ => self.watch_failed(cause, false),
@@ -77,7 +81,8 @@ impl Machine {
             CauseKind::Interrupted if watched.accepted && watched.lasted >= USEFUL_WATCH => {
                 Decision { failure: Some(cause), delay: self.backoff.brief(), ..self.check().into() }
             }
-            // A server that has restarted has no history. The pause has grown for the outage, which is over.
+            // A server that has restarted has no watch history, so this 410 is expected. Pause only briefly:
+            // the backoff grew during the outage, which is over.
             CauseKind::Expired if is_first_after_outage && !watched.accepted => Decision {
                 failure: Some(cause),
                 state: Some(State::Stale),
@@ -85,7 +90,8 @@ impl Machine {
                 ..LIST.into()
             },
             kind => {
-                // Lists would not help against these, and only add to the server's load.
+                // These failures do not count towards polling. Lists would fail in the same way, and only add
+                // to the server's load.
                 let is_passing =
                     matches!(kind, CauseKind::Unreachable | CauseKind::Throttled | CauseKind::Unauthorized);
                 self.refused_watches += u32::from(!watched.accepted && !is_passing);
@@ -94,10 +100,11 @@ impl Machine {
         }
     }
 
-    /// What comes before resuming.
+    /// The action to take before resuming a watch.
     pub(super) fn check(&self) -> Action {
         match self.resumption {
-            // A watch from there starts with what exists, and never tells what went meanwhile.
+            // A watch from version "0" starts with the objects that exist now, and never reports those that
+            // were deleted in the meantime.
             _ if self.version() == ANY_VERSION => LIST,
             Resumption::NeedsObjectsChecked => Action::CheckObjects,
             _ => Action::CheckVersion,
@@ -106,7 +113,8 @@ impl Machine {
 
     pub(super) fn watch_failed(&mut self, cause: Cause, was_accepted: bool) -> Decision {
         let kind = cause.kind();
-        // A 500 may sit in the stream, at our version, and would then come again on every resume.
+        // A 500 does not count, so it leads to a list. It may be caused by an event right after our version,
+        // and would then recur on every resume.
         let was_away = matches!(kind, CauseKind::Unreachable | CauseKind::Stalled)
             || (kind == CauseKind::Server && cause.code() != Some(500));
         if was_away {
@@ -119,14 +127,16 @@ impl Machine {
 
         let mut fall_back_to = None;
         if (self.unwatched_list.is_some() || is_polled) && kind != CauseKind::Unreachable {
-            // Twice in a row, the list has taken longer than the server keeps history.
+            // Two 410s in a row, each right after a list, mean that the list takes longer than the server
+            // keeps history. So try the next strategy.
             let is_expired = |cause: &Cause| cause.kind() == CauseKind::Expired;
             if is_expired(&cause) && self.watch_trouble.as_ref().is_some_and(is_expired) {
                 fall_back_to = self.unwatched_list.map(next_strategy);
             }
             self.watch_trouble = Some(cause.clone());
         }
-        // A working watch that breaks has lost nothing yet. Failing to resume it has.
+        // The partition stays ready if a working watch breaks and can be resumed, because nothing has been
+        // missed yet. It becomes stale if resuming fails.
         let state = (!was_accepted || action == LIST || kind == CauseKind::Stalled).then_some(State::Stale);
         self.watched_for = Duration::ZERO;
         Decision {
