@@ -14,7 +14,8 @@ use serde_json::Value;
 
 use crate::referrer::{Aim, Needs, Pointer, Reference, Referrer};
 
-/// Pods come first, since the index looks an object's kind up in this list.
+/// Returns the referrers of all built-in kinds. Pods come first, because the index searches this list for
+/// each object's kind, and pods are written most often.
 pub(crate) fn referrers() -> Vec<Referrer> {
     [
         pod_spec::referrers(),
@@ -34,7 +35,8 @@ fn referrer(
     Referrer { resource, pointers: pointers.into(), needs: Needs::Body, extract: Arc::new(extract) }
 }
 
-/// For kinds that have few objects, or small ones. `read` gets the whole object.
+/// A referrer whose `read` gets the whole object as JSON. That is slow, so use it for kinds with few or small
+/// objects.
 fn json_referrer(
     resource: Resource,
     pointers: impl Into<Vec<Pointer>>,

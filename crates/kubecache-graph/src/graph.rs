@@ -1,4 +1,4 @@
-//! Relations, and the stores to look them up in.
+//! The graph, which combines relations with the stores in which they are looked up.
 
 mod incoming;
 mod outgoing;
@@ -17,24 +17,29 @@ use crate::{
     subgraph,
 };
 
-/// Answers who uses what. It is cheap to clone, and reads the stores that there were when it was made.
+/// Finds the objects that an object refers to, and those that refer to it. It is cheap to clone. It reads
+/// only the stores that it was made with, so make a new one after adding a kind.
 ///
-/// An answer that may lack an edge is an error, so an empty one means that there is nothing. To show what can be read, use
+/// If an edge may be missing, for example because a kind that could refer to the object is not watched, the
+/// query fails. So an empty answer means that there are no edges. To avoid the error, watch that kind, leave
+/// the relation out with [`only`](Self::only), or accept partial answers with
 /// [`allow_gaps`](Self::allow_gaps).
 #[derive(Clone)]
 #[must_use]
 pub struct Graph {
     pub(crate) relations: Relations,
     pub(crate) stores: Arc<StoresByKind>,
-    /// The pointers that are followed: each one's referrer in `relations`, and its position there.
+    /// The pointers that are followed. Each is the index of a referrer in `relations`, and the pointer's
+    /// index in that referrer.
     followed: Arc<[(usize, usize)]>,
-    /// The name of the relation, unless owners are left out.
+    /// The name of the owner relation, or `None` if it is not followed.
     owner: Option<Arc<str>>,
     allows_gaps: bool,
 }
 
 impl Graph {
-    /// A graph over any stores, which need the [indexes](Relations::indexes_for) of `relations`.
+    /// Creates a graph over any stores. They must have the [indexes](Relations::indexes_for) that `relations`
+    /// need.
     pub fn new(relations: &Relations, stores: impl IntoIterator<Item = Arc<dyn StoreReader>>) -> Self {
         let positions = |(referrer, indexed): (usize, &Indexed)| {
             (0..indexed.referrer.pointers.len()).map(move |pointer| (referrer, pointer))
@@ -48,7 +53,7 @@ impl Graph {
         }
     }
 
-    /// The same, with only the relations of these names.
+    /// Returns a graph that follows only the relations with these names.
     ///
     /// # Errors
     /// If no relation has one of the names.
@@ -71,14 +76,15 @@ impl Graph {
         })
     }
 
-    /// Has every answer give the edges that can be read now, with its gaps, instead of failing. Show the gaps, or it will pass
-    /// for the whole.
+    /// Makes every query return the edges that can be read now, together with its gaps, instead of failing.
+    /// Show the gaps to your users, or a partial answer will look complete.
     pub fn allow_gaps(mut self) -> Self {
         self.allows_gaps = true;
         self
     }
 
-    /// The edges of `object` in both directions. It need not be in a store, so it may be an old version or a deleted one.
+    /// Returns the edges of `object` in both directions. The object need not be in a store, so it may be an
+    /// old version or a deleted one.
     ///
     /// # Errors
     /// As [`outgoing`](Self::outgoing) and [`incoming`](Self::incoming).
@@ -86,18 +92,20 @@ impl Graph {
         self.answer(|graph, edges| graph.add_both(&object.untyped(), edges))
     }
 
-    /// What `object` names and selects. What it names is found, missing or unknown.
+    /// Returns the edges to the objects that `object` names or selects. An object that it names has an edge
+    /// whether it is found, missing or unknown.
     ///
     /// # Errors
-    /// If its own references cannot be read, or it selects among a kind that cannot be.
+    /// If the references of `object` cannot be read, or it has a selector for a kind that cannot be read.
     pub fn outgoing<K>(&self, object: &Object<K>) -> Result<Edges, ReadError> {
         self.answer(|graph, edges| graph.add_outgoing(&object.untyped(), edges))
     }
 
-    /// What names or selects `object`. What it owns is looked for in the kinds that are watched.
+    /// Returns the edges from the objects that name or select `object`. Objects that it owns are searched for
+    /// only among the kinds that are watched.
     ///
     /// # Errors
-    /// If a kind that could point at it is not watched, or cannot be read in full.
+    /// If a kind that could refer to it is not watched, or cannot be read in full.
     pub fn incoming<K>(&self, object: &Object<K>) -> Result<Edges, ReadError> {
         self.answer(|graph, edges| {
             graph.add_incoming(object, |_, _| true, edges);
@@ -105,8 +113,8 @@ impl Graph {
         })
     }
 
-    /// All that is at most `depth` edges from `object`, whichever way they go. A node or a common ConfigMap leads to very
-    /// many pods; leave their relations out with [`only`](Self::only).
+    /// Returns every object within `depth` edges of `object`, in either direction. A node or a widely used
+    /// ConfigMap leads to very many pods, so consider leaving their relations out with [`only`](Self::only).
     ///
     /// # Errors
     /// As [`of`](Self::of), for any object on the way.
@@ -115,7 +123,8 @@ impl Graph {
         self.check(&subgraph.doubts).map(|()| subgraph)
     }
 
-    /// Every object of the watched kinds in `namespace` with all its edges, and the objects outside that those lead to.
+    /// Every object of the watched kinds in `namespace` with all its edges, and the objects outside that
+    /// those lead to.
     ///
     /// # Errors
     /// If a kind that is watched, or that could have an edge there, cannot be read.
@@ -130,7 +139,7 @@ impl Graph {
         self.add_children(object, edges);
     }
 
-    /// Each followed pointer with its referrer, and its position there.
+    /// Yields each pointer that is followed, with its referrer and its index in that referrer.
     pub(crate) fn pointers(&self) -> impl Iterator<Item = (&Indexed, usize, &Pointer)> {
         self.followed.iter().map(|&(referrer, position)| {
             let indexed = &self.relations.0[referrer];

@@ -13,12 +13,14 @@ use crate::{
     relations::OWNER,
 };
 
-/// The indexes that an entry needs. If its kind is not known yet, that is all that it may need.
+/// Returns the indexes that an entry needs. If its kind is not known yet, returns every index that it might
+/// need.
 pub fn indexes_for_entry(relations: &Relations, collection: &Collection, is_kind_known: bool) -> Vec<Index> {
     relations.indexes_in(collection, is_kind_known)
 }
 
-/// The names of the relations by which objects of `from` are expected to point at those of `to`, owners aside.
+/// The names of the relations, other than `owner`, by which objects of `from` are expected to refer to
+/// objects of `to`.
 pub fn relations_between<'r>(relations: &'r Relations, from: &Resource, to: &Resource) -> Vec<&'r str> {
     let referrers =
         relations.0.iter().map(|indexed| &indexed.referrer).filter(|it| is_same_kind(&it.resource, from));
@@ -27,7 +29,7 @@ pub fn relations_between<'r>(relations: &'r Relations, from: &Resource, to: &Res
     pointers.map(|pointer| &*pointer.relation).collect()
 }
 
-/// Checks that `relation` joins two kinds, either way. A kind that is not known yet passes.
+/// Checks that `relation` connects the two kinds, in either direction. A kind that is not known yet passes.
 ///
 /// # Errors
 /// If it does not.
@@ -45,11 +47,12 @@ pub fn check_relation(relations: &Relations, relation: &str, kinds: [&Resource; 
     Err(ReadError::new(ReadErrorKind::InvalidQuery, "relations", problem))
 }
 
-/// The objects in `store` that `relation` joins with `other`, either way, and those of which that cannot be told. What the
-/// store does not hold, or cannot read now, is left out.
+/// Returns the keys of the objects in `store` that `relation` connects with `other`, in either direction.
+/// Objects that could not be indexed are included, because they might be connected. Objects that the store
+/// does not hold, or cannot read now, are left out.
 ///
 /// # Errors
-/// If any of the store's objects may be among them.
+/// If the related objects cannot be narrowed down, so that any object in the store might be one.
 pub fn related_keys(
     relations: &Relations,
     relation: &str,
@@ -71,20 +74,20 @@ pub fn related_keys(
     Ok(keys)
 }
 
-/// Whether it is a final version of one of Kubernetes' own kinds. A server that lacks that has no such objects, whereas it may have
-/// those of any other resource in another version.
+/// Whether this is a stable version of a built-in kind. If a server does not serve such a resource, it has no
+/// objects of that kind. For any other resource, it might serve them in another version.
 pub fn is_stable_built_in(resource: &Resource) -> bool {
     !["alpha", "beta"].iter().any(|stage| resource.version().contains(stage))
         && Collection::new("", resource.clone()).reads_protobuf()
 }
 
-/// The same relations, remembering answers for one cache.
+/// Returns a copy of the relations that caches the answers of selector lookups. Use one copy for each cache.
 pub fn remembering(relations: &Relations) -> Relations {
     let own = |indexed: &Indexed| Indexed { selected_by: Some(Arc::default()), ..indexed.clone() };
     Relations(relations.0.iter().map(own).collect())
 }
 
-/// Lets go of the objects in those answers.
+/// Clears those cached answers, which releases the objects in them.
 pub fn forget_answers(relations: &Relations) {
     relations.0.iter().flat_map(|indexed| &indexed.selected_by).for_each(|answers| answers.forget());
 }

@@ -1,21 +1,24 @@
-//! The selectors that objects hold.
+//! Parses the label selectors inside objects.
 
 use kubecache_store::{CallbackError, Operator, Selector};
 use serde_json::Value;
 
-/// A map of labels, as a Service has. `None` if it is missing or empty, which selects nothing.
+/// Parses a plain map of labels, as in a Service. Returns `None` if it is missing or empty, which selects
+/// nothing.
 pub(crate) fn of_map(map: &Value) -> Result<Option<Selector>, CallbackError> {
     Ok(Some(with_labels(Selector::default(), map)?).filter(|selector| !selector.is_empty()))
 }
 
-/// A `LabelSelector`, or its text. An empty one selects everything. `None` if it is missing, which selects nothing.
+/// Parses a `LabelSelector`, or a selector as text. An empty one selects everything. Returns `None` if it is
+/// missing, which selects nothing.
 pub(crate) fn of_label_selector(value: &Value) -> Result<Option<Selector>, CallbackError> {
     let fields = match value {
         Value::Null => return Ok(None),
         Value::String(text) => return Ok(Some(text.parse()?)),
         other => other.as_object().ok_or("the selector is neither a LabelSelector nor text")?,
     };
-    // A plain map would otherwise pass for a selector with no requirements.
+    // A plain map of labels would otherwise be read as a selector with no requirements, which selects
+    // everything.
     if fields.keys().any(|field| field != "matchLabels" && field != "matchExpressions") {
         return Err(
             "the selector has other fields than `matchLabels` and `matchExpressions`; use `by_label_map`"

@@ -1,4 +1,5 @@
-//! A kind whose objects point at others, and how that is kept in an index.
+//! A *referrer* is a kind whose objects refer to others. This describes its references, and how they are
+//! stored as index keys.
 
 use std::sync::Arc;
 
@@ -9,7 +10,8 @@ use kubecache_store::{
 
 type Extract = dyn Fn(&Object) -> Result<Vec<Reference>, CallbackError> + Send + Sync;
 
-/// All relations of one kind are read in one pass over an object.
+/// A kind, and the ways in which it refers to other objects. `extract` reads all of them in one pass over an
+/// object.
 #[derive(Clone)]
 pub(crate) struct Referrer {
     pub(crate) resource: Resource,
@@ -23,7 +25,7 @@ pub(crate) struct Referrer {
 pub(crate) enum Needs {
     Body,
     Path(FieldPath),
-    /// Only the user's closure knows.
+    /// The references come from the user's closure, which may read anything.
     Unknown,
 }
 
@@ -41,21 +43,21 @@ pub(crate) struct Pointer {
 #[derive(Clone)]
 pub(crate) enum TargetKind {
     Fixed(Resource),
-    /// Each reference says which. The function tells the kinds for which that is to be expected.
+    /// Each reference states the kind of its target. The function says which kinds are likely targets.
     Stated(fn(&Resource) -> bool),
 }
 
-/// What one object says of another, or of several.
+/// One reference from an object, to another object or to all that a selector matches.
 #[derive(Clone, Debug)]
 pub(crate) struct Reference {
-    /// Its position among the referrer's pointers.
+    /// The index of its pointer in the referrer's `pointers`.
     pub(crate) pointer: usize,
     pub(crate) aim: Aim,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum Aim {
-    /// With no namespace, it is in the referrer's.
+    /// A reference by name. Without a namespace, the target is in that of the referring object.
     Name {
         namespace: Option<String>,
         name: String,
@@ -80,12 +82,12 @@ pub(crate) fn is_same_kind(left: &Resource, right: &Resource) -> bool {
         && (left.api_version() == right.api_version() || left.group() == right.group())
 }
 
-/// Until discovery has found a kind that was given by name, that name stands in for its resource.
+/// Whether this is a placeholder for a kind that was given by name, and that discovery has not resolved yet.
 pub(crate) fn is_stand_in(resource: &Resource) -> bool {
     resource.version().is_empty() || resource.kind() == resource.plural()
 }
 
-/// Whether a reference with this uid means `object`. An empty one means any object of its name.
+/// Whether a reference with this uid matches `object`. An empty uid matches any object.
 pub(crate) fn answers_to_uid(object: &Object, uid: &str) -> bool {
     // The kubelet's Events about a static pod have the uid of its manifest, and not that of its mirror pod.
     let mirrored = || object.field("metadata.annotations['kubernetes.io/config.mirror']").ok().flatten();
@@ -94,13 +96,13 @@ pub(crate) fn answers_to_uid(object: &Object, uid: &str) -> bool {
         || (object.kind() == "Pod" && mirrored().is_some_and(|mirrored| mirrored == uid))
 }
 
-/// `apps` of `apps/v1`.
+/// Returns the group of an `apiVersion`, such as `apps` for `apps/v1`.
 pub(crate) fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
 impl Reference {
-    /// `None` for the empty name, which Kubernetes uses for "none".
+    /// Creates a reference by name. Returns `None` for an empty name, which Kubernetes uses for "none".
     pub(crate) fn named(pointer: usize, namespace: Option<&str>, name: &str) -> Option<Self> {
         let namespace = namespace.filter(|namespace| !namespace.is_empty()).map(Into::into);
         (!name.is_empty()).then(|| Self { pointer, aim: Aim::Name { namespace, name: name.into() } })
@@ -126,7 +128,8 @@ impl Pointer {
         Self { crosses_namespaces: true, ..self }
     }
 
-    /// Whether objects of this kind are likely targets, so that it is a gap if the referrers cannot be read.
+    /// Whether objects of this kind are likely targets. Only then is it a gap if the referrers cannot be
+    /// read.
     pub(crate) fn is_meant_for(&self, kind: &Resource) -> bool {
         match &self.to {
             TargetKind::Fixed(to) => is_same_kind(to, kind),
@@ -139,7 +142,8 @@ impl Pointer {
     }
 }
 
-/// The first component of a key: one character for the pointer's position, and for whether a selector follows.
+/// The first component of an index key: a letter for the pointer's index, in upper case if a selector follows
+/// and in lower case if a name does.
 fn tag(pointer: usize, is_selector: bool) -> &'static str {
     &(if is_selector { "ABCDEFGH" } else { "abcdefgh" })[pointer..=pointer]
 }
@@ -153,7 +157,7 @@ impl Referrer {
         }
     }
 
-    /// This may run the user's code.
+    /// Reads an object's references, and checks their namespaces. This may run the user's code.
     pub(crate) fn references(&self, object: &Object) -> Result<Vec<Reference>, CallbackError> {
         let references = (self.extract)(object)?;
         for Reference { pointer, aim } in &references {
@@ -178,13 +182,14 @@ impl Referrer {
         Ok(references)
     }
 
-    /// Whether a key holds the target's namespace. Otherwise that is the referrer's own, or there is none.
+    /// Whether this pointer's index keys include the target's namespace. If not, the target is in the
+    /// referrer's own namespace, or is cluster-scoped.
     pub(crate) fn names_namespace(&self, pointer: usize) -> bool {
         let pointer = &self.pointers[pointer];
         pointer.has_namespaced_target() && (pointer.crosses_namespaces || !self.resource.is_namespaced())
     }
 
-    /// Whether a selector finds objects only in its own namespace.
+    /// Whether this pointer's selectors match only objects in the namespace of the referring object.
     pub(crate) fn selects_in_own_namespace(&self, pointer: usize) -> bool {
         self.resource.is_namespaced() && self.pointers[pointer].has_namespaced_target()
     }
@@ -200,7 +205,7 @@ impl Referrer {
         [tag(pointer, false), name, kind].into()
     }
 
-    /// What the keys of all selectors begin with that may match an object in `namespace`.
+    /// The prefix of the index keys of all selectors that could match an object in `namespace`.
     pub(crate) fn selector_prefix(&self, pointer: usize, namespace: &str) -> IndexKey {
         [tag(pointer, true), if self.selects_in_own_namespace(pointer) { namespace } else { "" }].into()
     }
@@ -219,13 +224,15 @@ impl Referrer {
                 }
                 Aim::Stated(target) => keys.push(Self::stated_key(pointer, &target.kind, &target.name)),
                 Aim::Selector(selector) => {
-                    // Part of it may be kept as text, so it must be within the limit of what can be read back.
+                    // Part of the selector may be stored in the key as text, so check that it is short enough
+                    // to be parsed again.
                     selector.to_string().parse::<Selector>()?;
                     keys.extend(selector_keys(&self.selector_prefix(pointer, object.namespace()), &selector));
                 }
             }
         }
-        // A pod may name one Secret in thousands of variables, and an index limits the keys of an object.
+        // Deduplicate here, because a pod may name one Secret in thousands of variables, and an index limits
+        // the number of keys per object.
         keys.sort_unstable();
         keys.dedup();
         Ok(keys)

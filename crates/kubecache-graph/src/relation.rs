@@ -1,4 +1,4 @@
-//! A relation of the user's own.
+//! Relations that the user defines.
 
 use std::{fmt, sync::Arc};
 
@@ -10,9 +10,12 @@ use crate::{
     referrer::{Aim, Needs, Pointer, Reference, Referrer},
 };
 
-/// How the objects of one kind point at those of another. The kinds' versions do not matter.
+/// Describes how the objects of one kind refer to those of another. The kinds' versions do not matter.
+/// Several relations may share a name, including that of a built-in one.
 ///
-/// Several relations may have one name, also that of a built-in one. An object of which it cannot be read is a named gap.
+/// If an object's references cannot be read, for example because the field has the wrong shape, queries that
+/// could involve that object fail with an error that names it. If the graph [allows
+/// gaps](crate::Graph::allow_gaps), they report it as a gap instead.
 #[derive(Clone)]
 #[must_use]
 pub struct Relation(pub(crate) Referrer);
@@ -22,29 +25,31 @@ pub struct Relation(pub(crate) Referrer);
 pub struct Target(Aim);
 
 impl Target {
-    /// The object of this name, in the same namespace unless its kind is cluster-scoped. An empty name means none.
+    /// The object of this name, in the same namespace unless its kind is cluster-scoped. An empty name means
+    /// none.
     pub fn named(name: impl Into<String>) -> Self {
         Self(Aim::Name { namespace: None, name: name.into() })
     }
 
-    /// The object of this name in this namespace, or in the same one if that is empty. See [`Relation::across_namespaces`].
+    /// The object with this name in this namespace. An empty namespace means that of the referring object. To
+    /// name another one, the relation must be declared [`Relation::across_namespaces`].
     pub fn in_namespace(namespace: impl Into<String>, name: impl Into<String>) -> Self {
         Self(Aim::Name { namespace: Some(namespace.into()).filter(|it| !it.is_empty()), name: name.into() })
     }
 
-    /// The objects whose labels match: in the same namespace if both kinds have one, and otherwise anywhere.
+    /// The objects whose labels match. If both kinds are namespaced, only those in the same namespace.
     pub fn selected_by(selector: Selector) -> Self {
         Self(Aim::Selector(selector))
     }
 }
 
 impl Relation {
-    /// Objects of `from` name objects of `to` at `path`, such as `spec.secretName` or `spec.backends[*].name`.
+    /// Objects of `from` name objects of `to` at `path`, such as `spec.secretName` or
+    /// `spec.backends[*].name`.
     ///
     /// The path may also lead to a reference with a `name` and perhaps a `namespace`.
     ///
-    /// # Errors
-    /// If `path` is no field path.
+    /// # Errors If `path` is not a valid field path.
     pub fn by_name(name: &str, from: Resource, path: &str, to: Resource) -> Result<Self, PathError> {
         Self::at_path(from, path, Pointer::by_name(name, to), |value, targets| {
             for one in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {
@@ -58,11 +63,11 @@ impl Relation {
         })
     }
 
-    /// Objects of `from` select objects of `to` by a `LabelSelector` at `path`, or by its text. An empty one selects all, and
-    /// a missing one none.
+    /// Objects of `from` select objects of `to` with a `LabelSelector` at `path`, or with a selector as text.
+    /// An empty selector selects everything, and a missing one nothing.
     ///
     /// # Errors
-    /// If `path` is no field path.
+    /// If `path` is not a valid field path.
     pub fn by_selector(name: &str, from: Resource, path: &str, to: Resource) -> Result<Self, PathError> {
         Self::at_path(from, path, Pointer::by_selector(name, to), |value, targets| {
             targets.extend(label_selector::of_label_selector(value)?.map(Target::selected_by));
@@ -70,10 +75,11 @@ impl Relation {
         })
     }
 
-    /// Like [`by_selector`](Self::by_selector), for a plain map of labels as a Service has. An empty one selects none.
+    /// Like [`by_selector`](Self::by_selector), for a plain map of labels as in a Service. An empty map
+    /// selects nothing.
     ///
     /// # Errors
-    /// If `path` is no field path.
+    /// If `path` is not a valid field path.
     pub fn by_label_map(name: &str, from: Resource, path: &str, to: Resource) -> Result<Self, PathError> {
         Self::at_path(from, path, Pointer::by_selector(name, to), |value, targets| {
             targets.extend(label_selector::of_map(value)?.map(Target::selected_by));
@@ -81,8 +87,8 @@ impl Relation {
         })
     }
 
-    /// Objects of `from` point at the objects of `to` that `targets` gives. Like an index's closure, it must not block, and must
-    /// depend on the object alone.
+    /// Objects of `from` refer to the objects of `to` that `targets` returns. Like an index's closure, it
+    /// must not block, and its result must depend only on the object.
     pub fn from_fn<K, I: IntoIterator<Item = Target>>(
         name: &str,
         from: Resource,
@@ -95,8 +101,8 @@ impl Relation {
         })
     }
 
-    /// Lets an object name one in another namespace, which is otherwise an error. What points at an object can then be told
-    /// for sure only if `from` is read in all namespaces.
+    /// Lets an object name one in another namespace, which is otherwise an error. The incoming edges of an
+    /// object can then be complete only if `from` is watched in all namespaces.
     pub fn across_namespaces(mut self) -> Self {
         self.0.pointers[0].crosses_namespaces = true;
         self

@@ -1,6 +1,7 @@
-//! Remembers which objects select a set of labels.
+//! Caches which objects select a given set of labels.
 //!
-//! Replicas share their labels, and a screen asks about the same pods again and again, while Services and policies seldom change.
+//! This pays off because replicas share their labels, and a user interface asks about the same pods again and
+//! again, while Services and policies seldom change.
 
 use std::sync::{Arc, Weak};
 
@@ -8,24 +9,27 @@ use foldhash::HashMap;
 use kubecache_store::{Collection, Object, Revision, internal::SharedLabels};
 use parking_lot::Mutex;
 
-/// Counts each answer and each object in it. For one kind that is at most 4 MiB, beside the objects.
+/// The limit on the number of answers plus the objects in them. For one kind that is at most 4 MiB, not
+/// counting the objects themselves.
 const MOST_REMEMBERED: usize = 32_768;
 
-/// The answers of one store at one revision. They go when another is asked.
+/// The cached answers for one store at one revision. They are discarded when an answer for another store or
+/// revision is added.
 #[derive(Default)]
 pub(crate) struct SelectedBy(Mutex<Answers>);
 
 #[derive(Default)]
 struct Answers {
     source: Option<(Weak<Collection>, Revision)>,
-    /// By the pointer's position and the labels' address, which stays taken while the labels are held here.
+    /// Keyed by the pointer's index and the address of the shared labels. `Answer::_labels` keeps that
+    /// address from being reused.
     selecting: HashMap<(usize, usize), Answer>,
     size: usize,
 }
 
 struct Answer {
     _labels: SharedLabels,
-    /// Most answers have one object, which then costs no further cache miss.
+    /// Most answers have one object. Storing it inline saves a CPU cache miss.
     first: Option<Object>,
     others: Box<[Object]>,
 }
@@ -56,7 +60,7 @@ impl SelectedBy {
         let _outdated = std::mem::take(&mut *self.0.lock());
     }
 
-    /// Passes the answer to `take`, if it is known.
+    /// If the answer is cached, passes its objects to `take` and returns `true`.
     pub(crate) fn recall<K>(&self, question: &Question<'_, K>, take: impl FnMut(Object)) -> bool {
         let answers = self.0.lock();
         let answer = answers.selecting.get(&question.key()).filter(|_| question.is_to(&answers));
@@ -76,7 +80,7 @@ impl SelectedBy {
         answers
             .selecting
             .insert(question.key(), Answer { _labels: SharedLabels::of(question.selected), first, others });
-        // Freeing objects takes locks of its own.
+        // Release the lock first, because freeing objects takes other locks.
         drop(answers);
         drop(outdated);
     }

@@ -1,4 +1,4 @@
-//! The kinds that are at an end of more than one relation.
+//! The kinds that take part in more than one relation.
 
 use kubecache_store::Resource;
 

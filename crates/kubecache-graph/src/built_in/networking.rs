@@ -1,4 +1,4 @@
-//! What selects pods, and what leads to Services.
+//! The relations of kinds that select pods, and of kinds that refer to Services.
 
 use kubecache_store::Resource;
 
@@ -28,7 +28,8 @@ pub(super) fn referrers() -> Vec<Referrer> {
             Ok(())
         }),
         json_referrer(policy, selects("policy-selector"), |policy, found| {
-            // Unlike a budget, a policy without a selector applies to every pod.
+            // Unlike a PodDisruptionBudget, a NetworkPolicy without a selector applies to every pod in its
+            // namespace.
             found.selector(0, Some(of_label_selector(&policy["spec"]["podSelector"])?.unwrap_or_default()));
             Ok(())
         }),

@@ -1,4 +1,5 @@
-//! What a pod spec names. Every write of a pod comes through here, so it is read through a view, and not as JSON.
+//! The objects that a pod spec refers to. This runs for every write of a pod, so it decodes only the fields
+//! that it needs, into small structs, instead of the whole pod as JSON.
 
 use kubecache_store::{Object, Resource};
 use serde::Deserialize;
@@ -47,7 +48,7 @@ pub(super) fn referrers() -> Vec<Referrer> {
     referrers
 }
 
-/// `pod` is `None` for a template.
+/// Collects the references in a pod spec. `pod` is `None` if the spec is that of a template.
 fn references(spec: Option<PodSpec>, pod: Option<&Object>) -> Vec<Reference> {
     let Some(spec) = spec else { return Vec::new() };
     let mut found = Vec::with_capacity(8);
@@ -76,7 +77,7 @@ fn references(spec: Option<PodSpec>, pod: Option<&Object>) -> Vec<Reference> {
     for volume in spec.volumes.into_iter().flatten() {
         add(CONFIG_MAP, name(volume.config_map));
         add(CLAIM, volume.persistent_volume_claim.and_then(|claim| claim.claim_name));
-        // Kubernetes makes the claim of an ephemeral volume, and names it after the pod.
+        // Kubernetes creates the claim for an ephemeral volume, and names it after the pod and the volume.
         if let (Some(pod), Some(_), Some(volume)) = (pod, volume.ephemeral, volume.name) {
             add(CLAIM, Some(format!("{}-{volume}", pod.name())));
         }
@@ -139,7 +140,7 @@ struct CronJobSpec {
 struct PodSpec {
     node_name: Option<String>,
     service_account_name: Option<String>,
-    /// The deprecated spelling.
+    /// The deprecated name of `serviceAccountName`.
     service_account: Option<String>,
     image_pull_secrets: Option<Vec<Named>>,
     init_containers: Option<Vec<Container>>,
@@ -201,7 +202,7 @@ struct Volume {
     storageos: Option<Box<UsesSecret>>,
 }
 
-/// Each kind of volume has one of these fields.
+/// A volume source that can name a Secret. Each type of source uses one of these fields.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct UsesSecret {

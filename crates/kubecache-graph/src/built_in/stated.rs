@@ -1,4 +1,4 @@
-//! Events and autoscalers, which say what kind they point at.
+//! The relations of Events and autoscalers. Each of their references states the kind of its target.
 
 use kubecache_store::Resource;
 use serde::Deserialize;
@@ -68,7 +68,7 @@ impl ObjectReference {
         if kind.is_empty() || name.is_empty() {
             return Vec::new();
         }
-        // The kubelet gives a node's name in place of its uid.
+        // The kubelet's Events have a node's name in place of its uid, so ignore such a uid.
         let uid = if uid == name { String::new() } else { uid };
         let target = StatedTarget { group: group_of(&api_version).into(), kind, namespace, name, uid };
         vec![Reference { pointer: 0, aim: Aim::Stated(Box::new(target)) }]

@@ -33,7 +33,7 @@ pub(super) fn referrers() -> Vec<Referrer> {
         json_referrer(volume, [class, Pointer::by_name("secret", kinds::secret())], |volume, found| {
             found.name(CLASS, class_of(volume));
             for (namespace, name) in secrets_of(&volume["spec"]) {
-                // A Secret with no namespace is looked for beside the claim.
+                // If the reference has no namespace, the Secret is looked up in that of the claim.
                 let candidates = [namespace, &volume["spec"]["claimRef"]["namespace"]];
                 if let Some(namespace) =
                     candidates.into_iter().find(|it| it.as_str().is_some_and(|it| !it.is_empty()))
@@ -46,13 +46,15 @@ pub(super) fn referrers() -> Vec<Referrer> {
     ]
 }
 
-/// The old annotation goes first, as it does for Kubernetes.
+/// Returns the name of the storage class. The old annotation takes precedence over the field, as it does in
+/// Kubernetes.
 fn class_of(object: &Value) -> &Value {
     let annotated = object["metadata"]["annotations"].get("volume.beta.kubernetes.io/storage-class");
     annotated.unwrap_or(&object["spec"]["storageClassName"])
 }
 
-/// Each one's namespace and name. Every driver calls the field `secretRef` or `…SecretRef`, but for Azure's.
+/// Returns the namespace and name of each Secret that a PersistentVolume's spec refers to. Every driver
+/// except `azureFile` calls the field `secretRef` or `…SecretRef`.
 fn secrets_of(spec: &Value) -> impl Iterator<Item = (&Value, &Value)> {
     let sources = spec.as_object().into_iter().flat_map(|spec| spec.values().filter_map(Value::as_object));
     let references =
@@ -61,7 +63,9 @@ fn secrets_of(spec: &Value) -> impl Iterator<Item = (&Value, &Value)> {
     references.map(|(_, reference)| (&reference["namespace"], &reference["name"])).chain([azure])
 }
 
-/// Each one's namespace and name. One with a `${…}` in it is known only once a volume is made, and is then named by that.
+/// Returns the namespace and name of each Secret in a StorageClass's parameters. Templates with `${…}` are
+/// skipped: they are resolved only when a volume is provisioned, and that PersistentVolume then names the
+/// Secret.
 fn secrets_in_parameters(parameters: &Value) -> impl Iterator<Item = (&Value, &Value)> {
     let is_fixed =
         |value: &Value| value.as_str().is_some_and(|text| !text.is_empty() && !text.contains("${"));

@@ -1,4 +1,4 @@
-//! What points at an object, which is looked up in the indexes of the kinds that could.
+//! Finds the objects that refer to an object, using the indexes of the kinds that could.
 
 use kubecache_store::{Filter, Object, internal::selecting};
 
@@ -12,7 +12,8 @@ use crate::{
 };
 
 impl Graph {
-    /// Through the pointers for which `is_wanted` holds. It gets each one's referrer and position.
+    /// Adds the incoming edges of `object`, through the pointers for which `is_wanted` returns `true`. It is
+    /// called with each pointer's referrer, and the pointer's index there.
     pub(crate) fn add_incoming<K>(
         &self,
         object: &Object<K>,
@@ -29,7 +30,8 @@ impl Graph {
                 TargetKind::Stated(is_expected) if is_expected(kind) => {
                     self.events_or_autoscalers(indexed, position, &object.untyped(), doubts)
                 }
-                // An odd target is still found, but nobody is warned that it might be one.
+                // This kind is an unlikely target. Search anyway, but report no gap if the referrers cannot
+                // be read.
                 TargetKind::Stated(_) => {
                     self.events_or_autoscalers(indexed, position, &object.untyped(), &mut Doubts::default())
                 }
@@ -65,8 +67,9 @@ impl Graph {
         }
     }
 
-    /// The quick way, for the usual case: one store of a cache has the whole answer, and is ready. It passes the objects
-    /// to `take`. In any other case it gives `None`, and the caller must search and collect the gaps.
+    /// The fast path for the usual case, in which a single ready store of a cache has the whole answer.
+    /// Passes the selecting objects to `take`. In any other case it returns `None`, and the caller must
+    /// search and collect the gaps.
     fn selecting_for_certain<K>(
         &self,
         indexed: &Indexed,
@@ -76,7 +79,7 @@ impl Graph {
     ) -> Option<()> {
         let (referrer, answers) = (&*indexed.referrer, indexed.selected_by.as_ref()?);
         let (collection, store) = self.stores.holding(&referrer.resource)?.only_whole_store()?;
-        // A sensitive object must not be kept anywhere but in its store.
+        // Answers are cached below, and a sensitive object must not be kept anywhere but in its store.
         if collection.is_sensitive() || !referrer.selects_in_own_namespace(position) {
             return None;
         }
@@ -92,7 +95,8 @@ impl Graph {
         Some(())
     }
 
-    /// The Events or autoscalers that mean `object`. Their keys hold only a kind and a name, so the rest is checked here.
+    /// Finds the Events or autoscalers that refer to `object`. Their index keys hold only a kind and a name,
+    /// so the group, namespace and uid are checked here.
     fn events_or_autoscalers(
         &self,
         indexed: &Indexed,
@@ -122,7 +126,7 @@ impl Graph {
         let is_child = |child: &Object| {
             child.owners().any(|it| (it.uid(), it.name(), it.kind(), group_of(it.api_version())) == identity)
         };
-        // What is in a namespace cannot own what is outside it.
+        // A namespaced object can only own objects in its own namespace.
         for stores in
             self.stores.iter().filter(|stores| namespace.is_none() || stores.resource.is_namespaced())
         {

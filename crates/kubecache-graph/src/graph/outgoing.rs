@@ -1,4 +1,4 @@
-//! What an object points at, which is read from the object itself.
+//! Finds the objects that an object refers to, by reading the object itself.
 
 use kubecache_store::{Filter, Object, ReadError, Resource, internal::object_failed};
 
@@ -9,7 +9,7 @@ use crate::{
     referrer::{Aim, Reference, Referrer, TargetKind, group_of, is_same_kind},
 };
 
-/// This may run the user's code.
+/// Reads the references of `object`, and turns a failure into a gap. This may run the user's code.
 pub(super) fn references(referrer: &Referrer, object: &Object) -> Result<Vec<Reference>, ReadError> {
     let read = match referrer.can_be_read_in(object.collection()) {
         true => object.collection().guard("relation", || referrer.references(object)),

@@ -1,4 +1,4 @@
-//! Reading a kind, which may be in no store or in several, each with a part of it.
+//! Reads the objects of a kind. The kind may be in no store, or in several that each hold a part of it.
 
 use std::sync::Arc;
 
@@ -16,13 +16,14 @@ use crate::{
 
 pub(crate) struct StoresByKind {
     kinds: Vec<KindStores>,
-    /// The stores whose kinds were not known yet.
+    /// The stores whose kinds discovery had not resolved when this was built.
     stand_ins: Vec<Arc<dyn StoreReader>>,
 }
 
 pub(crate) struct KindStores {
     pub(crate) resource: Resource,
-    /// Those without selectors come first, and among them those with whole objects.
+    /// Stores without selectors come first. Within each group, those with whole objects come before
+    /// metadata-only ones.
     stores: Vec<(Arc<Collection>, Arc<dyn StoreReader>)>,
 }
 
@@ -38,7 +39,7 @@ fn selectors_gap(collection: &Collection) -> Option<ReadError> {
         .then(|| ReadError::new(ReadErrorKind::KindNotWatched, collection.key(), problem))
 }
 
-/// Whether `gap` says that the server has the kind in no version, so that there are no such objects.
+/// Whether `gap` means that the server does not serve the kind in any version, so that no such objects exist.
 fn is_absent(gap: &ReadError, collection: &Collection) -> bool {
     gap.kind() == ReadErrorKind::NotServed
         && (collection.resource().version().is_empty() || is_stable_built_in(collection.resource()))
@@ -69,7 +70,8 @@ impl StoresByKind {
         }
     }
 
-    /// The same stores by the kinds that they hold now, if discovery has found one since.
+    /// If discovery has since resolved the kind of a store, returns the stores grouped by their current
+    /// kinds.
     pub(super) fn regrouped(&self) -> Option<Self> {
         let is_outdated = self.stand_ins.iter().any(|store| !is_stand_in(store.collection().resource()));
         is_outdated.then(|| {
@@ -89,7 +91,8 @@ impl StoresByKind {
         self.kinds.iter().find(|known| known.resource.kind() == kind && known.resource.group() == group)
     }
 
-    /// Also finds an entry that was given as `plural.group`, and is loading or not served.
+    /// Finds the stores of `kind`. This includes an entry that was given as `plural.group` and is not
+    /// resolved, because it is still loading or is not served.
     pub(crate) fn holding(&self, kind: &Resource) -> Option<&KindStores> {
         let stands_in = |known: &&KindStores| {
             known.resource.version().is_empty() && known.resource.plural() == kind.to_string()
@@ -125,8 +128,8 @@ impl KindStores {
         (!has_selectors(collection) && collection.shard().is_none()).then_some(only)
     }
 
-    /// What `filter` finds in one namespace, or anywhere. If no store can tell for sure, it is what they all find, with the
-    /// gaps of the first.
+    /// Runs `filter` in one namespace, or in all, and returns the answer of the first store that has no gaps.
+    /// If every store has gaps, returns the union of their answers, and reports the gaps of the first.
     pub(crate) fn search(&self, namespace: Option<&str>, filter: Filter, doubts: &mut Doubts) -> Vec<Object> {
         let namespace = namespace.filter(|_| self.resource.is_namespaced());
         let filter = namespace.iter().fold(filter, |filter, &namespace| filter.namespaces([namespace]));
@@ -154,7 +157,7 @@ impl KindStores {
         objects
     }
 
-    /// With a `uid` that is not empty, an object that has another is not the one.
+    /// Looks up one object by name. Unless `uid` is empty, an object with a different uid counts as missing.
     pub(crate) fn find(&self, namespace: &str, name: &str, uid: &str, doubts: &mut Doubts) -> End {
         let namespace = if self.resource.is_namespaced() { namespace } else { "" };
         let mut why_unknown = None;
@@ -195,7 +198,8 @@ pub(super) fn by_name(
     End(Known::ByName(Box::new(name), why_unknown))
 }
 
-/// Beside the listing's own gaps, all that its store leaves out of the kind without saying so.
+/// Returns the listing's own gaps, plus gaps for what its store leaves out by design: other namespaces, other
+/// shards, and objects outside its selectors.
 fn gaps_of(listing: &Listing, collection: &Collection, namespace: Option<&str>) -> Vec<ReadError> {
     let mut gaps: Vec<_> = listing.gaps().iter().filter(|gap| !is_absent(gap, collection)).cloned().collect();
     if gaps.len() < listing.gaps().len() {
