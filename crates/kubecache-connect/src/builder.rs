@@ -12,7 +12,8 @@ use crate::{
     transport::Transport,
 };
 
-/// A client from `$KUBECONFIG`, or else `~/.kube/config`, or else the pod's service account. See [`Connect`].
+/// Builds a client from `$KUBECONFIG`, or else `~/.kube/config`, or else the pod's service account. Use
+/// [`Connect`] to change the defaults.
 ///
 /// # Errors
 /// If there is no usable configuration.
@@ -20,13 +21,14 @@ pub async fn connect() -> Result<Client, ConnectError> {
     Connect::new().client().await
 }
 
-/// Builds a client as kubectl would. It fetches the first credentials, but sends nothing to the server.
-/// It installs ring as rustls's provider if there is none.
+/// Builds a client as kubectl would. Building fetches the first credentials, but sends nothing to the server,
+/// so an unreachable server is not noticed until the first request. It also installs ring as rustls's crypto
+/// provider, if none is installed.
 ///
 /// Only the context in use is checked, so a broken entry elsewhere in the kubeconfig does no harm.
 ///
-/// A request that gets no response fails with `kube::Error::Service`, whose text names the server, the cause and
-/// a remedy.
+/// A request that gets no response fails with `kube::Error::Service`, whose text names the server, the cause
+/// and a remedy.
 #[derive(Clone, Debug, Default)]
 #[must_use]
 pub struct Connect {
@@ -41,7 +43,7 @@ pub struct Connect {
 }
 
 impl Connect {
-    /// As kubectl without flags.
+    /// Starts with the settings that kubectl uses when it is given no flags.
     pub fn new() -> Self {
         Self::default()
     }
@@ -64,35 +66,35 @@ impl Connect {
         self
     }
 
-    /// Acts as a member of one more group, as `kubectl --as-group` does. These groups replace the kubeconfig's
-    /// `as-groups`, and need a user to impersonate.
+    /// Acts as a member of one more group, as `kubectl --as-group` does. These groups replace the
+    /// kubeconfig's `as-groups`, and need a user to impersonate.
     pub fn impersonate_group(mut self, group: impl Into<String>) -> Self {
         self.impersonated_groups.push(group.into());
         self
     }
 
-    /// The `User-Agent` of requests that set none (default `kubecache/VERSION`). The server also takes it as the
-    /// field manager of writes that name none.
+    /// Sets the `User-Agent` of requests that have none (default `kubecache/VERSION`). The server also uses
+    /// it as the field manager of writes that do not name one.
     pub fn user_agent(mut self, agent: impl Into<String>) -> Self {
         self.user_agent = Some(agent.into());
         self
     }
 
-    /// How long a new connection may take, with its proxy and TLS (default 30 s).
+    /// How long opening a connection may take, including the proxy and the TLS handshake (default 30 s).
     pub fn connect_timeout(mut self, timeout: Duration) -> Self {
         self.connect_timeout = Some(timeout);
         self
     }
 
-    /// How long a request may wait for its response to begin (by default, as long as the link is alive). It does
-    /// not limit the body, so it does not cut watches short.
+    /// How long a request may wait for the response's headers. By default it waits for as long as the
+    /// connection is alive. This does not limit the body, so it does not cut watches short.
     pub fn response_timeout(mut self, timeout: Duration) -> Self {
         self.timeouts.response = Some(timeout);
         self
     }
 
-    /// How long a credential plugin or an OIDC issuer may take (default 5 min, since a person may have to log in).
-    /// A plugin that takes longer is killed.
+    /// How long a credential plugin or an OIDC issuer may take (default 5 min, since a person may have to log
+    /// in). A plugin that takes longer is killed.
     pub fn credential_timeout(mut self, timeout: Duration) -> Self {
         self.timeouts.credential = timeout;
         self
@@ -103,19 +105,20 @@ impl Connect {
         self
     }
 
-    /// The client.
+    /// Builds the client.
     ///
     /// # Errors
-    /// If there is no usable configuration, or no credentials can be had.
+    /// If there is no usable configuration, or no credentials can be obtained.
     pub async fn client(self) -> Result<Client, ConnectError> {
         let settings = kubeconfig::load(self.kubeconfig.clone(), self.context.as_deref(), &self.environment)?;
         self.client_with(settings).await
     }
 
-    /// The client, and who it is, for a state file.
+    /// Builds the client, and determines the identity that it acts as, for use with a state file.
     ///
-    /// A certificate or a JSON Web Token names its user. Of any other token the server is asked whose it is, for at most 2 s.
-    /// If it does not say, the identity is that of this very token.
+    /// A certificate or a JSON Web Token names its user. For any other token the server is asked who the user
+    /// is, with a timeout of 2 s. If it does not answer, the identity is derived from the token itself, and
+    /// so changes when the token does.
     ///
     /// # Errors
     /// As [`client`](Self::client).
@@ -129,8 +132,9 @@ impl Connect {
         Ok((client, identity))
     }
 
-    /// A client for a configuration from elsewhere. Unless that names a proxy, the environment's applies.
-    /// It is taken as it is: its credentials are sent even to an `http://` server.
+    /// Builds a client from a `Config` that was made elsewhere. If it names no proxy, the one from the
+    /// environment is used. The configuration is used as given: unlike those of a kubeconfig, its credentials
+    /// are sent even to an `http://` server.
     ///
     /// # Errors
     /// If its certificates, credentials or proxy cannot be used.
@@ -145,7 +149,7 @@ impl Connect {
 
     fn apply_to(&self, config: &mut Config) -> Result<(), ConnectError> {
         let user = &mut config.auth_info;
-        // As for kubectl, an empty name is no name.
+        // An empty name is ignored, as it is by kubectl.
         if let Some(name) = self.impersonated_user.clone().filter(|name| !name.is_empty()) {
             user.impersonate = Some(name);
         }

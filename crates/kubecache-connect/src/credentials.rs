@@ -1,4 +1,4 @@
-//! Keeps the credential fresh, with one renewal at a time that all requests share.
+//! Keeps the credential fresh. Only one renewal runs at a time, and all requests wait for the same one.
 
 mod oidc;
 mod plugin;
@@ -22,17 +22,18 @@ use tokio_util::task::AbortOnDropHandle;
 
 use crate::{ConnectError, environment::Environment, settings::Settings, tls::Identity};
 
-/// How long a file's contents are used before it is read again, unless the server refuses them sooner.
+/// How long a credential from a file is used before the file is read again. It is read sooner if the server
+/// refuses the credential.
 const REREAD_AFTER: Duration = Duration::from_secs(10);
-/// Renewals that do not help are spaced out, from one second up to this.
+/// The longest pause between renewals that do not help. The pause starts at one second and doubles.
 const LONGEST_PAUSE: Duration = Duration::from_secs(30);
 
-/// What a request proves its user with.
+/// What a request authenticates with: an `Authorization` header, a client certificate, or both.
 #[derive(Clone, Default)]
 pub(crate) struct Credential {
     pub(crate) authorization: Option<HeaderValue>,
     pub(crate) identity: Option<Identity>,
-    /// By the wall clock, which runs on while a laptop sleeps.
+    /// Wall-clock time, because unlike `Instant` it keeps running while a laptop sleeps.
     expires: Option<SystemTime>,
 }
 
@@ -46,12 +47,13 @@ impl Credential {
     }
 }
 
-/// Gets the next credential. It is told whether the server has refused the last.
+/// Fetches the next credential. The argument says whether the server refused the previous one.
 type Fetch = Box<dyn Fn(bool) -> BoxFuture<'static, Result<Credential, ConnectError>> + Send + Sync>;
 
 pub(crate) struct Credentials {
     fetch: Fetch,
-    /// Whether the credential can change before it expires or is refused, as a file can.
+    /// Whether to fetch the credential periodically, because it can change before it expires or is refused,
+    /// as a file can.
     is_reread: bool,
     state: Mutex<State>,
 }
@@ -59,13 +61,14 @@ pub(crate) struct Credentials {
 struct State {
     credential: Arc<Credential>,
     is_refused: bool,
-    /// Why the last renewal failed, if it was needed.
+    /// Why the last renewal failed. Set only if the credential had expired or been refused.
     failure: Option<ConnectError>,
     renewed_at: Instant,
     /// Renewals since the server last accepted a credential that had not expired.
     fruitless_renewals: u32,
-    /// It runs as a task, so that it goes on when the request that began it gives up: a person may be logging in.
-    /// Dropping the last client ends it, and with it the plugin.
+    /// The renewal in progress. It runs as a separate task, so that it continues if the request that started
+    /// it is cancelled, since a person may be logging in. Dropping the last client aborts it, which kills the
+    /// plugin.
     renewal: Option<Shared<BoxFuture<'static, ()>>>,
 }
 
@@ -98,7 +101,7 @@ impl Credentials {
         Ok(Arc::new(Self { fetch, is_reread, state: state.into() }))
     }
 
-    /// The credential to send now. It is renewed first if that is due.
+    /// Returns the credential to send now, after renewing it if that is due.
     pub(crate) async fn current(self: &Arc<Self>) -> Result<Arc<Credential>, ConnectError> {
         let renewal = {
             let mut state = self.state.lock();
@@ -111,7 +114,8 @@ impl Credentials {
             renewal.await;
         }
         let state = self.state.lock();
-        // One that was refused may still work: the 401 may have come from a gateway, or from one aggregated API.
+        // If renewal failed, keep using a refused credential until it expires. It may still work, because the
+        // 401 may have come from a gateway or from a single aggregated API.
         state
             .failure
             .clone()
@@ -119,7 +123,7 @@ impl Credentials {
             .map_or_else(|| Ok(state.credential.clone()), Err)
     }
 
-    /// Why there is nothing better than the credential that was refused.
+    /// The error of the last renewal, which explains why a refused credential has not been replaced.
     pub(crate) fn renewal_failure(&self) -> Option<ConnectError> {
         self.state.lock().failure.clone()
     }
@@ -138,7 +142,8 @@ impl Credentials {
         finish.boxed().shared()
     }
 
-    /// A late answer about an earlier credential changes nothing.
+    /// Records that the server refused `credential`. This is ignored if the credential has already been
+    /// replaced.
     pub(crate) fn note_refused(&self, credential: &Arc<Credential>) {
         let mut state = self.state.lock();
         state.is_refused |= Arc::ptr_eq(&state.credential, credential);
@@ -175,13 +180,14 @@ impl State {
                 (self.credential, self.is_refused, self.failure) = (Arc::new(credential), false, None)
             }
             Err(error) if was_needed => self.failure = Some(error),
-            // A certificate and its key are not replaced at the same instant.
+            // A periodic reread can fail briefly, because a certificate and its key are not replaced at the
+            // same instant.
             Err(error) => tracing::warn!(%error, "going on with the last credentials"),
         }
     }
 }
 
-/// The error does not quote the token.
+/// Builds the `Authorization` header for a bearer token. The error never quotes the token.
 fn bearer(token: &str) -> Result<HeaderValue, &'static str> {
     let token = token.trim();
     if token.is_empty() {
@@ -201,7 +207,8 @@ mod tests {
 
     use super::*;
 
-    /// Credentials whose tokens count up, and take a second each. `fails` picks the fetches that fail.
+    /// Credentials whose tokens are 1, 2, 3 and so on. Each fetch takes a second, and `fails` says which ones
+    /// fail.
     async fn counted(is_reread: bool, fails: fn(u32) -> bool) -> (Arc<Credentials>, Arc<AtomicU32>) {
         let fetches = Arc::new(AtomicU32::new(0));
         let count = fetches.clone();

@@ -28,7 +28,8 @@ use crate::{
     tls::{Identity, Trust},
 };
 
-/// HTTP/1.1 has no pings, so TCP's probes must find a dead link: after 10 s of silence, two of them, 5 s apart.
+/// HTTP/1.1 has no pings, so TCP keepalive has to detect a dead connection. After 10 s of silence it sends
+/// two probes, 5 s apart.
 const KEEPALIVE_IDLE: Duration = Duration::from_secs(10);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(5);
 const KEEPALIVE_PROBES: u32 = 2;
@@ -42,7 +43,7 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Io for T {}
 
 pub(crate) type Stream = Box<dyn Io>;
 
-/// A connection on which nothing has been said yet.
+/// A new connection, on which no HTTP has been sent yet.
 pub(crate) struct Dialed {
     pub(crate) stream: Stream,
     pub(crate) is_http2: bool,
@@ -85,7 +86,8 @@ impl Dialer {
         Ok(Self { server, identity: None, connect_timeout: config.connect_timeout, trust, proxy })
     }
 
-    /// The proxy that is handed whole requests. That is how an `http://` server is reached through one.
+    /// The proxy, if requests are sent to it directly instead of through a tunnel. That is the case for an
+    /// `http://` server behind an HTTP proxy.
     pub(crate) fn forwarding_proxy(&self) -> Option<&Address> {
         let proxy = &self.proxy.as_ref()?.address;
         (!self.server.is_https() && !proxy.is_socks()).then_some(proxy)
@@ -143,7 +145,8 @@ impl Dialer {
     }
 }
 
-/// hyper-util wants to dial a proxy itself, so it gets a connector that has only this one stream.
+/// hyper-util's proxy connectors insist on opening the connection themselves, so this connector hands them
+/// one that is already open.
 struct AlreadyDialed(Option<Stream>);
 
 impl Service<Uri> for AlreadyDialed {
@@ -175,9 +178,11 @@ async fn tcp(address: &Address, timeout: Option<Duration>) -> Result<Stream, Fai
     let mut connector = HttpConnector::new();
     connector.enforce_http(false);
     connector.set_nodelay(true);
-    // It divides this among the name's addresses, so that one that is silent leaves time for the others.
+    // The connector divides this among the host's addresses, so that one that does not answer leaves time for
+    // the others.
     connector.set_connect_timeout(timeout);
-    // No probes are sent while bytes wait to be acknowledged.
+    // Keepalive probes are not sent while data is waiting to be acknowledged, so that case needs its own
+    // timeout.
     #[cfg(target_os = "linux")]
     connector.set_tcp_user_timeout(Some(KEEPALIVE_IDLE + KEEPALIVE_INTERVAL * KEEPALIVE_PROBES));
     connector.set_keepalive(Some(KEEPALIVE_IDLE));
@@ -185,7 +190,8 @@ async fn tcp(address: &Address, timeout: Option<Duration>) -> Result<Stream, Fai
     connector.set_keepalive_retries(Some(KEEPALIVE_PROBES));
     match connector.oneshot(with_port(address)?).await {
         Ok(stream) => Ok(Box::new(Socket::new(stream.into_inner()))),
-        // Without a descriptor to spare, looking up a name fails as if there were no such host.
+        // If the process is out of file descriptors, a DNS lookup fails as if the host did not exist. Try to
+        // open a pipe to detect that, and report it instead.
         Err(error) => Err(std::io::pipe().map_or_else(failure, |_| failure(error))),
     }
 }

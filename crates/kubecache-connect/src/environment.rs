@@ -1,4 +1,4 @@
-//! What the process is told from outside: variables, and in a pod the service account.
+//! The process's environment variables and, in a pod, its service account.
 
 use std::{collections::BTreeMap, ffi::OsString, path::PathBuf};
 
@@ -22,7 +22,8 @@ impl Default for Environment {
 }
 
 impl Environment {
-    /// Only these variables, and this folder for the service account.
+    /// Creates an environment with only these variables, and with the service account's files in this
+    /// directory.
     pub fn new(
         variables: impl IntoIterator<Item = (impl Into<String>, impl Into<String>)>,
         service_account: impl Into<PathBuf>,
@@ -31,7 +32,7 @@ impl Environment {
         Self { variables: Some(variables), service_account: service_account.into() }
     }
 
-    /// A variable that is set and not empty.
+    /// Returns a variable's value, unless it is unset or empty.
     pub(crate) fn os_variable(&self, name: &str) -> Option<OsString> {
         let value = match &self.variables {
             Some(variables) => variables.get(name).map(Into::into),
@@ -67,7 +68,7 @@ impl Environment {
         of_pod.unwrap_or_else(|| "default".into())
     }
 
-    /// The pod's account, or `None` outside a pod.
+    /// The in-cluster configuration, which uses the pod's service account. `None` outside a pod.
     pub(crate) fn in_cluster(&self) -> Option<Result<Config, ConnectError>> {
         let (host, port) = self.server_of_pod()?;
         let host = if host.contains(':') { format!("[{host}]") } else { host };

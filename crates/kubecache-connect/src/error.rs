@@ -2,7 +2,7 @@ use std::fmt;
 
 use kubecache_diagnostics::printable;
 
-/// Why there is no client. It never quotes a credential.
+/// Why a client could not be built. The message never quotes a credential.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct ConnectError {
@@ -14,9 +14,10 @@ pub struct ConnectError {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ConnectErrorKind {
-    /// The kubeconfig is missing or wrong, or so is a file or proxy that it names.
+    /// The kubeconfig is missing or invalid, or so is a file or proxy that it names. The message says what to
+    /// fix.
     Kubeconfig,
-    /// A credential plugin or an OIDC issuer gave no credentials.
+    /// A credential plugin or an OIDC issuer returned no credentials. Logging in again often helps.
     Credentials,
 }
 
@@ -29,7 +30,7 @@ impl ConnectError {
         Self { kind: ConnectErrorKind::Credentials, ..Self::kubeconfig(problem) }
     }
 
-    /// Says what the error is about, before its text.
+    /// Prefixes the message with `subject`.
     pub(crate) fn about(self, subject: impl fmt::Display) -> Self {
         Self { kind: self.kind, ..Self::kubeconfig(format_args!("{subject}: {self}")) }
     }

@@ -1,4 +1,4 @@
-//! Why a request got no response, in words that name the cause and a remedy.
+//! Explains why a request got no response, with a message that names the cause and a remedy.
 
 use std::{error::Error, fmt, io, time::Duration};
 
@@ -7,7 +7,8 @@ use rustls::{AlertDescription, CertificateError};
 
 use crate::proxy::Address;
 
-/// One failure may be told to many requests, so it holds text in place of the original error.
+/// A failure of a connection or a request. It holds text instead of the original error, so that it can be
+/// cloned for every request that it affects.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{text}")]
 pub(crate) struct Failure {
@@ -17,7 +18,7 @@ pub(crate) struct Failure {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum FailureKind {
-    /// The link has stopped carrying anything.
+    /// Nothing arrived on the connection before a timeout.
     Silence,
     /// The other end closed the connection in the middle of a response.
     EarlyEnd,
@@ -36,7 +37,8 @@ impl Failure {
         Self { kind: FailureKind::Silence, text }
     }
 
-    /// Explains the deepest error of the chain that is known, or else quotes the deepest of all.
+    /// Explains the innermost error in the chain that we recognize. If there is none, quotes the innermost
+    /// error.
     pub(crate) fn of(error: &(dyn Error + 'static)) -> Self {
         let chain: Vec<_> = std::iter::successors(Some(error), |&error| source_of(error)).collect();
         let explained = chain.iter().rev().find_map(|&error| {
@@ -114,12 +116,13 @@ impl Failure {
         Self { text: format!("proxy {proxy}: {self}"), ..self }
     }
 
-    /// The error of a request.
+    /// Converts this to the error of a request that got no response.
     pub(crate) fn before_response(&self, server: &Address) -> Cause {
         Cause::new(CauseKind::Unreachable, format!("cannot reach the server {server}: {self}"))
     }
 
-    /// The error of a response's body. kube's watches look at the `ErrorKind` to tell an early end from a fault.
+    /// Converts this to the error of a response's body. kube's watches use the `ErrorKind` to tell an early
+    /// end from other failures.
     pub(crate) fn during_response(&self, server: &Address) -> io::Error {
         let (io_kind, kind) = match self.kind {
             FailureKind::Silence => (io::ErrorKind::TimedOut, CauseKind::Stalled),
@@ -130,7 +133,8 @@ impl Failure {
     }
 }
 
-/// `source` skips the error that an `io::Error` wraps, and the `io::Error` that h2 wraps.
+/// Like `Error::source`, but does not skip the error inside an `io::Error`, or the `io::Error` inside an h2
+/// error.
 fn source_of<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
     if let Some(error) = error.downcast_ref::<io::Error>() {
         error.get_ref().map(|inner| inner as _)

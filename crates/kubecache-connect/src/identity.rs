@@ -1,4 +1,5 @@
-//! Who a client is, in a form that outlasts its token and gives none of it away.
+//! Determines who a client is, in a form that stays the same when its token is renewed and reveals nothing of
+//! the token.
 
 use std::time::Duration;
 
@@ -14,10 +15,10 @@ use serde_json::{Value, json};
 
 use crate::{ConnectError, credentials::Credential, impersonation, proxy::Address, tls};
 
-/// A warm start must not wait long for a server that is away.
+/// Short, because a start from a state file must not wait long for a server that is down.
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// What a configuration says of an identity, before there is a credential.
+/// The parts of an identity that come from the configuration, and are known before there is a credential.
 pub(crate) struct Configured {
     authority: String,
     impersonation: Vec<u8>,
@@ -33,7 +34,8 @@ impl Configured {
             }
             (None, certificates) => certificates.clone().unwrap_or_default(),
         };
-        // Both can lead to another cluster at the same address.
+        // The TLS server name and the proxy are included, because either can lead to another cluster at the
+        // same address.
         parts.push(config.tls_server_name.clone().unwrap_or_default().into());
         parts.extend(
             config.proxy_url.as_ref().map(|url| format!("{:?}{:?}", url.host(), url.port_u16()).into()),
@@ -44,7 +46,7 @@ impl Configured {
         })
     }
 
-    /// The server is asked only if the credential does not say whose it is.
+    /// Completes the identity. The server is asked only if the credential does not name its user.
     pub(crate) async fn identity(
         self,
         server: &Address,
@@ -67,7 +69,7 @@ impl Configured {
     }
 }
 
-/// The name of a login, or the issuer and the subject of a JSON Web Token.
+/// Returns the user name of Basic authentication, or the issuer and subject of a JSON Web Token.
 fn holder_of(authorization: &HeaderValue) -> Option<Vec<u8>> {
     match authorization.to_str().ok()?.split_once(' ')? {
         ("Basic", login) => {
@@ -81,7 +83,7 @@ fn holder_of(authorization: &HeaderValue) -> Option<Vec<u8>> {
     }
 }
 
-/// The user's name and uid, from a SelfSubjectReview. Servers have those since 1.28.
+/// Asks for the user's name and uid with a SelfSubjectReview, which servers support since 1.28.
 async fn ask_server(client: &Client) -> Option<Vec<u8>> {
     let review = json!({"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"});
     let request = Request::post("/apis/authentication.k8s.io/v1/selfsubjectreviews")

@@ -1,4 +1,5 @@
-//! The headers that make a request another user's. kube's own layer refuses names that are not ASCII.
+//! Builds the impersonation headers. kube's own layer is not used, because it refuses names that are not
+//! ASCII.
 
 use http::{HeaderMap, HeaderName, HeaderValue};
 use kube_client::config::AuthInfo;

@@ -3,7 +3,7 @@
 use crate::Connect;
 pub use crate::environment::Environment;
 
-/// Has `connect` see `environment` in place of this process's variables and service account.
+/// Makes `connect` use `environment` instead of this process's variables and service account.
 pub fn with_environment(connect: Connect, environment: Environment) -> Connect {
     connect.environment(environment)
 }

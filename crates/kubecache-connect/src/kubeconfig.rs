@@ -26,7 +26,7 @@ use crate::{
 /// The cluster's extension that is meant for its credential plugin.
 const EXEC_EXTENSION: &str = "client.authentication.k8s.io/exec";
 
-/// The settings of `context`, or else of the current context, or else of the pod's account.
+/// Loads the settings of `context`, or else of the current context, or else of the pod's service account.
 pub(crate) fn load(
     named_file: Option<PathBuf>,
     context: Option<&str>,
@@ -112,12 +112,12 @@ fn config_of(cluster: &Cluster) -> Result<Config, String> {
     Ok(config)
 }
 
-/// Without a scheme it is `http`, as for kubectl.
+/// Parses a URL. Without a scheme it is `http`, as it is for kubectl.
 pub(crate) fn url(text: &str) -> Option<Uri> {
     let text = if text.contains("://") { text.into() } else { format!("http://{text}") };
     let url: Uri = text.split(['?', '#']).next()?.parse().ok()?;
     let host = url.host().filter(|host| !host.is_empty())?;
-    // `Uri` takes any text after the colon, and then says that there is no port.
+    // Reject an invalid port. `Uri` accepts any text after the colon, and then just reports no port.
     let address = url.authority()?.as_str().rsplit('@').next()?;
     (url.port_u16().is_some() || address.trim_end_matches(':') == host).then_some(url)
 }
@@ -130,14 +130,14 @@ fn authority_data(cluster: &Cluster) -> Result<Option<Vec<u8>>, String> {
     .transpose()
 }
 
-/// The bytes of a `…-data` field. Line breaks are allowed, since `base64` writes them.
+/// Decodes a `…-data` field. Line breaks are allowed, because the `base64` command writes them.
 pub(crate) fn decode_data(data: &str, field: &str) -> Result<Vec<u8>, String> {
     BASE64_STANDARD
         .decode(data.split_ascii_whitespace().collect::<String>())
         .map_err(|_| format!("{field} is not base64; put the output of `base64 FILE` there"))
 }
 
-/// Refuses a user of whom it is not clear who would be logged in.
+/// Rejects a user with two conflicting ways to authenticate, because it would be unclear which is meant.
 fn check_user(user: &AuthInfo) -> Result<(), &'static str> {
     let has_token = user.token.is_some() || user.token_file.is_some();
     if has_token && (user.username.is_some() || user.password.is_some()) {
@@ -149,7 +149,8 @@ fn check_user(user: &AuthInfo) -> Result<(), &'static str> {
     Ok(())
 }
 
-/// Anyone on the way could read credentials that go to an `http://` server.
+/// Keeps only the impersonation settings. Credentials are not sent to an `http://` server, because anyone on
+/// the network path could read them.
 fn without_credentials(user: AuthInfo) -> AuthInfo {
     AuthInfo {
         impersonate: user.impersonate,
@@ -160,7 +161,7 @@ fn without_credentials(user: AuthInfo) -> AuthInfo {
     }
 }
 
-/// What a plugin with `provideClusterInfo` is told.
+/// The cluster information that is passed to a plugin with `provideClusterInfo`.
 fn cluster_info(cluster: Cluster, extensions: &Value) -> Result<ExecAuthCluster, String> {
     let certificate_authority_data = match (authority_data(&cluster)?, &cluster.certificate_authority) {
         (None, Some(file)) => Some(

@@ -1,4 +1,5 @@
-//! From a kubeconfig to a kube [`Client`](kube_client::Client) that reaches whatever cluster kubectl reaches.
+//! Builds a kube [`Client`](kube_client::Client) from a kubeconfig. It can reach any cluster that kubectl
+//! can.
 //!
 //! ```no_run
 //! # async fn example() -> Result<(), Box<dyn std::error::Error>> {
@@ -7,9 +8,9 @@
 //! # Ok(()) }
 //! ```
 //!
-//! Unlike kube's own client, it shares HTTP/2 connections between watches, notices a dead link within
-//! 20 seconds, renews credentials that the server refuses, and does not retry a busy server unseen.
-//! It needs nothing else of kubecache, so any kube-rs program can use it.
+//! Unlike kube's own client, it shares HTTP/2 connections between watches, notices a dead connection within
+//! 20 seconds, renews credentials that the server refuses, and does not silently retry when the server is
+//! busy. It does not depend on the cache, so any kube-rs program can use it.
 //!
 //! ```text
 //! kubeconfig → transport → credentials

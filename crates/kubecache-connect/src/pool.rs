@@ -1,4 +1,4 @@
-//! The connections to one server under one client certificate.
+//! The connections to one server that use one client certificate.
 
 mod http1;
 mod http2;
@@ -29,7 +29,7 @@ use crate::{
 
 pub(crate) type Body = UnsyncBoxBody<Bytes, Failure>;
 
-/// When it is dropped, each connection ends with its last response.
+/// After the pool is dropped, each connection closes when its last response has ended.
 pub(crate) struct Pool {
     dialer: Arc<Dialer>,
     http1: Http1,
@@ -73,10 +73,10 @@ impl Pool {
         &self.dialer
     }
 
-    /// Sends the request, and again only if the server is known not to have seen it.
+    /// Sends the request. It is retried only if the server is known not to have processed it.
     pub(crate) async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Body>, Failure> {
-        // An upgrade, as for exec or port-forward, takes a whole connection over. And kube-apiserver sends a large
-        // list a fifth faster over HTTP/1.1.
+        // An upgrade, as for exec or port-forward, takes over a whole connection. Large lists use HTTP/1.1
+        // too, because kube-apiserver sends them about 20% faster that way.
         let needs_http1 =
             request.headers().contains_key(UPGRADE) || request.extensions().get::<LargeResponse>().is_some();
         if self.may_speak_http2.load(Ordering::Relaxed) && !needs_http1 {
@@ -88,7 +88,7 @@ impl Pool {
         if let Some(authorization) = self.dialer.forwarding_proxy().and_then(|proxy| proxy.authorization()) {
             request.headers_mut().insert(PROXY_AUTHORIZATION, authorization);
         }
-        // Boxed, so that the many requests over HTTP/2 do not carry its size.
+        // Boxed, so that this future does not add to the size of the many requests that use HTTP/2.
         Box::pin(self.http1.send(request)).await
     }
 }

@@ -73,7 +73,8 @@ pub(crate) fn basic_authorization(user: &str, password: &str) -> Option<HeaderVa
     Some(header)
 }
 
-/// The configured proxy, or else the environment's, which spares loopback and what `NO_PROXY` names.
+/// Returns the configured proxy, or else the one from the environment. The latter is not used for loopback,
+/// or for servers that `NO_PROXY` names.
 pub(crate) fn proxy_for(
     server: &Address,
     configured: Option<&Uri>,
@@ -112,7 +113,7 @@ fn excepts(entry: &str, server: &Address) -> bool {
         return server.ip().is_some_and(|ip| network.contains(&ip));
     }
     let (host, port) = match entry.rsplit_once(':') {
-        // The colons of a bare IPv6 address begin no port.
+        // The colons in an IPv6 address without brackets do not introduce a port.
         Some((host, port)) if host.ends_with(']') || !host.contains(':') => {
             (host.trim_matches(['[', ']']), port)
         }

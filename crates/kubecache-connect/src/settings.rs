@@ -4,13 +4,13 @@ use std::{path::PathBuf, time::Duration};
 
 use kube_client::Config;
 
-/// kube's configuration, and what that has no place for.
+/// kube's `Config`, plus the settings that it has no field for.
 pub(crate) struct Settings {
     pub(crate) config: Config,
     pub(crate) user_entry: Option<UserEntry>,
 }
 
-/// Where a user stands in a kubeconfig.
+/// The kubeconfig file that defines a user, and the user's name in it.
 #[derive(Clone, Debug)]
 pub(crate) struct UserEntry {
     pub(crate) file: PathBuf,

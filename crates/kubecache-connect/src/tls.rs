@@ -27,19 +27,19 @@ use crate::{ConnectError, proxy::Address};
 
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
-/// The process's provider, with P-521 if it lacks that.
+/// The process's crypto provider, with P-521 added if it lacks that.
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| {
     #[allow(deprecated, reason = "ring is kube's default too, and needs no CMake")]
     let ring = rustls::crypto::ring::default_provider;
-    // With two providers in the build and none chosen, the program's other clients would panic.
-    // One that is installed stays.
+    // Install a default, because if the build has two providers and none is chosen, the program's other TLS
+    // clients would panic. A provider that is already installed is kept.
     let _ = ring().install_default();
     let mut provider = CryptoProvider::get_default().map_or_else(ring, |installed| (**installed).clone());
     provider.signature_verification_algorithms = p521::added_to(provider.signature_verification_algorithms);
     Arc::new(provider)
 });
 
-/// How one host is recognised.
+/// How one host is authenticated: the verifier, and the name that its certificate must have.
 #[derive(Clone)]
 pub(crate) struct Trust {
     verifier: Arc<Verifier>,
@@ -52,7 +52,8 @@ impl Trust {
         Self::new(name, Verifier::new(config)?)
     }
 
-    /// Go checks a proxy against the cluster's authority. The system's will do too, as that is what proxies have.
+    /// Go checks a proxy's certificate against the cluster's CA. The system's CAs are accepted too, because
+    /// proxies usually have certificates from those.
     pub(crate) fn of_proxy(proxy: &Address, config: &Config) -> Result<Self, ConnectError> {
         Self::new(proxy.host(), Verifier::new(config)?.or_system())
     }
@@ -90,12 +91,13 @@ impl Trust {
     }
 }
 
-/// Does what a program's own kube clients rely on, even if this one needs no TLS.
+/// Installs the crypto provider even if this client needs no TLS, because the program's own kube clients may
+/// rely on it.
 pub(crate) fn install_provider() {
     LazyLock::force(&PROVIDER);
 }
 
-/// The file that a kubeconfig's `field` names.
+/// Reads the file that a kubeconfig's `field` names.
 pub(crate) fn read_pem(path: &Path, field: &str) -> Result<Vec<u8>, ConnectError> {
     let fail = |problem: &dyn std::fmt::Display| {
         ConnectError::kubeconfig(format_args!(
@@ -110,7 +112,7 @@ pub(crate) fn read_pem(path: &Path, field: &str) -> Result<Vec<u8>, ConnectError
     if bytes.len() as u64 > MAX_FILE_BYTES { Err(fail(&"it is larger than 16 MiB")) } else { Ok(bytes) }
 }
 
-/// The certificates among PEM blocks. As in Go, anything else is passed over.
+/// Returns the certificates among the PEM blocks. Anything else is skipped, as it is in Go.
 pub(crate) fn certificates(pem: &[u8]) -> Vec<CertificateDer<'static>> {
     CertificateDer::pem_slice_iter(pem).filter_map(Result::ok).collect()
 }

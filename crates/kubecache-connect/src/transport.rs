@@ -1,4 +1,5 @@
-//! The service under kube's client: it adds credentials and headers, and picks the pool.
+//! The tower service behind kube's client. It adds credentials and headers to each request, and picks the
+//! connection pool.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -36,11 +37,11 @@ pub(crate) struct Transport {
     server: Arc<Address>,
     peer: Arc<Peer>,
     credentials: Arc<Credentials>,
-    /// The connections of the latest client certificate.
+    /// The connections that use the latest client certificate.
     pool: Mutex<Arc<Pool>>,
     pool_options: PoolOptions,
     user_agent: HeaderValue,
-    /// They are added to every request.
+    /// Headers that are added to every request.
     headers: HeaderMap,
     compresses: bool,
     response_timeout: Option<Duration>,
@@ -86,7 +87,7 @@ impl Transport {
         Ok((Client::new(service, &config.default_namespace), transport))
     }
 
-    /// `client` is the one that sends through this.
+    /// Determines the client's identity. `client` must be the one that sends through this transport.
     pub(crate) async fn identity(
         &self,
         configured: Configured,
@@ -114,7 +115,8 @@ impl Transport {
         }
         let request = Request::from_parts(head, body.collect_bytes().await?);
         let mut response = self.send_with_renewal(&request).await?;
-        // This is how Go answers plain HTTP on a TLS port. The API server's own 400 comes in HTTP/1.1, with a type.
+        // A Go server answers plain HTTP on a TLS port with a bare HTTP/1.0 400. The API server's own 400
+        // uses HTTP/1.1 and has a content type.
         let is_bare_refusal = response.status() == StatusCode::BAD_REQUEST
             && response.version() == Version::HTTP_10
             && response.headers().is_empty();
@@ -128,8 +130,9 @@ impl Transport {
         Ok(response.map(|body| body.map_err(move |failure| failure.during_response(&server)).boxed_unsync()))
     }
 
-    /// If the credential is refused, a read is sent once more with the next one. A write is not: the 401 may come
-    /// from a proxy, or from an aggregated API, after the server has acted.
+    /// Sends a request. If the credential is refused, a read is retried once with a renewed one. A write is
+    /// not retried, because the 401 may have come from a proxy or an aggregated API after the server had
+    /// acted.
     async fn send_with_renewal(&self, request: &Request<Bytes>) -> Result<Response<pool::Body>, Cause> {
         let credential = self.credentials.current().await.map_err(|error| self.cause_of(error))?;
         let (mut result, was_refused) = self.send_with(&credential, request).await;
@@ -150,7 +153,8 @@ impl Transport {
         credential: &Arc<Credential>,
         request: &Request<Bytes>,
     ) -> (Result<Response<pool::Body>, Failure>, bool) {
-        // A request's own header wins, and the answer then says nothing about the credential.
+        // A request's own `Authorization` header takes precedence, and the response then says nothing about
+        // our credential.
         let has_own_authorization = request.headers().contains_key(AUTHORIZATION);
         let mut request = request.clone();
         if let Some(authorization) = &credential.authorization {
@@ -178,7 +182,8 @@ impl Transport {
         (result, was_refused)
     }
 
-    /// A certificate is shown when a connection is made, so a new one needs new connections.
+    /// Returns the pool for this credential. A client certificate is presented during the TLS handshake, so a
+    /// new one needs new connections.
     fn pool_for(&self, credential: &Credential) -> Arc<Pool> {
         let mut pool = self.pool.lock();
         if pool.dialer().identity != credential.identity {

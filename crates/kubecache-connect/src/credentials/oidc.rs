@@ -31,11 +31,12 @@ use crate::{
 
 const ID_TOKEN: &str = "id-token";
 const REFRESH_TOKEN: &str = "refresh-token";
-/// A token is refreshed this long before it expires, as by kubectl, since clocks differ.
+/// A token is refreshed this long before it expires, to allow for clock skew. kubectl does the same.
 const EXPIRY_MARGIN: Duration = Duration::from_secs(10);
 const TIME_TO_SAVE: Duration = Duration::from_millis(500);
 const MAX_REPLY_BYTES: usize = 1 << 20;
-/// The error codes of RFC 6749. Nothing else of a reply is quoted, since an issuer may echo the token.
+/// The error codes of RFC 6749. Nothing else from a response is quoted in errors, because an issuer may echo
+/// the token.
 const ERROR_CODES: [&str; 6] = [
     "invalid_request",
     "invalid_client",
@@ -83,7 +84,8 @@ impl Oidc {
         let tokens = self.tokens.lock().clone();
         let is_refused = was_refused && tokens.id == last_id;
         match credential_of(&tokens.id) {
-            // Without a refresh token there is nothing better, so the server decides.
+            // Without a refresh token there is no way to get a better one, so send this one and let the
+            // server decide.
             Ok(credential) if tokens.refresh.is_empty() || !(is_refused || credential.has_expired()) => {
                 Ok(credential)
             }
@@ -108,10 +110,12 @@ impl Oidc {
         }
     }
 
-    /// kubectl may have refreshed meanwhile, which uses the refresh token up.
+    /// Picks up new tokens from the kubeconfig. kubectl may have refreshed them since we last looked, which
+    /// can invalidate our refresh token.
     fn adopt_tokens_of_kubectl(&self) {
         let Some(config) = self.user_entry.as_ref().and_then(provider_config) else { return };
-        // The file's tokens are not this cluster's if the user has been pointed at another issuer since.
+        // If the kubeconfig's user now has another issuer or client, its tokens are not meant for this
+        // cluster.
         if ["idp-issuer-url", "client-id"]
             .into_iter()
             .any(|name| config[name].as_str() != self.setting(name).ok())
@@ -125,7 +129,8 @@ impl Oidc {
         }
     }
 
-    /// Of several programs that refresh at once, the issuer may serve only one, which then saves its tokens.
+    /// After a failed refresh, waits briefly and looks for new tokens in the kubeconfig. If several programs
+    /// refresh at once, the issuer may serve only one of them, which then saves its tokens there.
     async fn tokens_of_a_faster_process(&self, spent: &Tokens) -> Option<Tokens> {
         self.user_entry.as_ref()?;
         tokio::time::sleep(TIME_TO_SAVE).await;
@@ -165,7 +170,8 @@ impl Oidc {
             (self.setting("client-id")?, self.setting("client-secret").unwrap_or_default());
         let grant = [("grant_type", "refresh_token"), ("refresh_token", refresh_token)];
         let post = || Request::post(endpoint).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
-        // Issuers differ in where they want the client's login. Like kubectl, this tries the header and then the form.
+        // Issuers differ in where they expect the client id and secret. Like kubectl, try the `Authorization`
+        // header first and then the form.
         let escaped = |text: &str| form_urlencoded::byte_serialize(text.as_bytes()).collect::<String>();
         let login = basic_authorization(&escaped(client_id), &escaped(secret))
             .ok_or("the client-id cannot be sent")?;
@@ -187,7 +193,7 @@ impl Oidc {
         })
     }
 
-    /// The status code, and the reply if it is JSON.
+    /// Sends a request to the issuer. Returns the status code and the body, which is null unless it is JSON.
     async fn ask(&self, request: Builder, body: String) -> Result<(StatusCode, Value), String> {
         let request = request.header(ACCEPT, "application/json").body(Bytes::from(body)).ok();
         let request = request.filter(|request| request.uri().host().is_some());
@@ -218,7 +224,7 @@ fn form(fields: &[(&str, &str)]) -> String {
     form_urlencoded::Serializer::new(String::new()).extend_pairs(filled).finish()
 }
 
-/// The token's signature is for the server to check. Only its expiry is read here.
+/// Builds a credential from an ID token. Only its expiry is read; checking the signature is the server's job.
 fn credential_of(id_token: &str) -> Result<Credential, &'static str> {
     let claims = id_token
         .split('.')

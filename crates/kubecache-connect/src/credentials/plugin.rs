@@ -1,7 +1,8 @@
-//! Runs a credential plugin: a kubeconfig's `exec`.
+//! Runs a credential plugin, which is a kubeconfig's `exec`.
 //!
-//! What a plugin prints on stdout is a secret however it fails, so no error here quotes it, nor a parser's message
-//! about it. Its stderr is the user's, as with kubectl: plugins ask for logins there.
+//! A plugin's stdout may contain a secret even when it fails, so no error here quotes it, or a parser's
+//! message about it. Its stderr is passed through to the user, as kubectl does, because plugins print their
+//! login prompts there.
 
 use std::{
     io::{self, IsTerminal},
@@ -126,14 +127,14 @@ impl Plugin {
     }
 
     fn credential_in(&self, output: &[u8]) -> Result<Credential, String> {
-        // YAML, since kubectl takes that too, and JSON is YAML.
+        // Parse it as YAML, because kubectl accepts that too, and JSON is valid YAML.
         let documents =
             kubecache_yaml::internal::documents::<ExecCredential>(&String::from_utf8_lossy(output), |_| {});
         let reply = documents.ok().and_then(|documents| documents.into_iter().next());
         let Some(ExecCredential { api_version, status: Some(status) }) = reply else {
             return Err("it printed no credential, or something else besides".into());
         };
-        // kubectl fills in what a reply leaves out.
+        // A reply without an `apiVersion` is accepted, because kubectl fills in the missing value.
         if self.config.api_version.is_some() && api_version.is_some_and(|version| version != self.api_version)
         {
             return Err(format!("its reply is not in the kubeconfig's apiVersion, {}", self.api_version));
@@ -149,7 +150,8 @@ impl Plugin {
             (None, None) => return Err("it printed neither a token nor a certificate".into()),
             _ => return Err("it printed only one of a certificate and its key".into()),
         };
-        // Both mean "never": Go's zero time, and the last year, which jiff does not have to its end.
+        // Go's zero time and the year 9999 both mean "never". jiff also cannot represent the very end of that
+        // year.
         let is_real_date = |text: &String| !text.starts_with("0001-01-01T") && !text.starts_with("9999-");
         let expires = present(status.expiration_timestamp)
             .filter(is_real_date)
@@ -159,7 +161,8 @@ impl Plugin {
         Ok(Credential { authorization, identity, expires: expires.map(Into::into) })
     }
 
-    /// Without its folder, to leave room for the cause.
+    /// The command without its directory, so that a long path does not crowd the cause out of an error
+    /// message.
     fn name(&self) -> &str {
         self.command.rsplit(std::path::is_separator).next().unwrap_or_default()
     }
@@ -172,11 +175,12 @@ impl Plugin {
     }
 }
 
-/// A plugin that is killed if it is still running when this is dropped. It stays in this process's group, so that it
-/// can ask for a password, and hears the signals that end the program.
+/// A plugin's process, which is killed if it is still running when this is dropped. It stays in our process
+/// group, so that it can prompt for a password and receives the signals that end the program, such as Ctrl-C.
 struct Running {
     child: Child,
-    /// The terminal's settings from before, since a plugin that is killed at a password prompt leaves echo off.
+    /// The terminal's settings from before the plugin started. A plugin that is killed at a password prompt
+    /// leaves echo turned off, so they must be restored.
     #[cfg(target_os = "linux")]
     terminal: Option<rustix::termios::Termios>,
 }
@@ -191,7 +195,8 @@ impl Running {
     }
 }
 
-/// Many plugins are scripts, whose children would live on and hold stderr open.
+/// Kills the plugin's descendants too. Many plugins are scripts, whose children would otherwise keep running
+/// and hold stderr open.
 #[cfg(target_os = "linux")]
 impl Drop for Running {
     fn drop(&mut self) {
@@ -199,10 +204,11 @@ impl Drop for Running {
             process::{Pid, Signal, kill_process},
             termios,
         };
-        // It has an id only until it has been waited for, so the id is not another process's.
+        // `id` returns `None` once the child has been reaped, so this PID cannot have been reused by another
+        // process.
         let Some(id) = self.child.id().and_then(|id| i32::try_from(id).ok()) else { return };
         let id_and_parent = |entry: io::Result<std::fs::DirEntry>| {
-            // `ID (NAME) STATE PARENT …`, where the name may hold anything.
+            // The format is `PID (NAME) STATE PPID …`, and the name may contain spaces and parentheses.
             let stat = std::fs::read_to_string(entry.ok()?.path().join("stat")).ok()?;
             let parent = stat.rsplit_once(") ")?.1.split(' ').nth(1)?;
             Some((stat.split(' ').next()?.parse::<i32>().ok()?, parent.parse::<i32>().ok()?))
@@ -215,7 +221,7 @@ impl Drop for Running {
             // It may have ended by now.
             let _ = Pid::from_raw(id).map(|id| kill_process(id, Signal::KILL));
         }
-        // A job in the background would be stopped for touching the terminal.
+        // Restore the terminal only in the foreground. A background job would be stopped for changing it.
         let is_in_foreground = termios::tcgetpgrp(io::stdin()) == Ok(rustix::process::getpgrp());
         if let Some(settings) = self.terminal.as_ref().filter(|_| is_in_foreground) {
             let _ = termios::tcsetattr(io::stdin(), termios::OptionalActions::Now, settings);

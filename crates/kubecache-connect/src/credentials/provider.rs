@@ -1,4 +1,4 @@
-//! `auth-provider: gcp`, which kubectl has dropped and kube still runs.
+//! `auth-provider: gcp`, which kubectl has removed but kube still supports.
 
 use futures::FutureExt;
 use http::{HeaderValue, Request, Response, header::AUTHORIZATION};
@@ -14,7 +14,7 @@ use crate::ConnectError;
 
 pub(super) struct KubeProvider {
     config: Box<Config>,
-    /// It keeps the token, and refreshes it.
+    /// kube's auth layer, which caches the token and refreshes it.
     layer: OnceCell<Option<AuthLayer>>,
 }
 
@@ -31,9 +31,10 @@ impl KubeProvider {
         Ok(Self { config: Box::new(config), layer: OnceCell::new() })
     }
 
-    /// kube gives its token only to a service under its layer, so this passes it a request that goes nowhere.
+    /// kube reveals its token only by adding it to a request. So this sends a dummy request through the auth
+    /// layer, to a service that just returns the header.
     pub(super) async fn fetch(&self) -> Result<Option<HeaderValue>, ConnectError> {
-        // kube's own errors hold all that the command printed.
+        // Do not pass kube's errors on, because they contain everything that the command printed.
         let failed =
             || ConnectError::credentials("auth-provider `gcp` gave no token; use gke-gcloud-auth-plugin");
         let layer = self.layer.get_or_try_init(|| async {

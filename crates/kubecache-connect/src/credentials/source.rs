@@ -27,12 +27,13 @@ pub(super) struct Source {
 
 enum TokenSource {
     Fixed(Option<HeaderValue>),
-    /// The kubeconfig's own token serves until the file has been read once.
+    /// A `tokenFile`. `fallback` is the kubeconfig's inline token, which is used only until the file has been
+    /// read successfully once.
     File {
         path: PathBuf,
         fallback: Mutex<Option<HeaderValue>>,
     },
-    /// It may bring a certificate too.
+    /// A plugin may return a client certificate too.
     Plugin(Box<Plugin>),
     Oidc(Box<Oidc>),
     Provider(KubeProvider),
@@ -141,7 +142,7 @@ impl CertificateSource {
         let certificate_data = user.client_certificate_data.as_deref();
         let certificate =
             Pem::of(certificate_data, user.client_certificate.as_deref(), "client-certificate")?;
-        // As for kubectl, a key alone means nothing.
+        // A key without a certificate is ignored, as it is by kubectl.
         let Some(certificate) = certificate else { return Ok(None) };
         let key_data = user.client_key_data.as_ref().map(ExposeSecret::expose_secret);
         let key = Pem::of(key_data, user.client_key.as_deref(), "client-key")?.ok_or_else(|| {

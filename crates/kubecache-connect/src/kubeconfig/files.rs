@@ -1,4 +1,5 @@
-//! Finds and merges kubeconfig files. They stay untyped until one entry is picked, so that the others can do no harm.
+//! Finds and merges kubeconfig files. They stay untyped JSON until one entry is picked, so that a malformed
+//! entry that is not used causes no error.
 
 use std::{
     fmt,
@@ -14,13 +15,13 @@ use crate::{ConnectError, environment::Environment};
 const MAX_BYTES: usize = 16 << 20;
 const PATH_FIELDS: [&str; 4] = ["certificate-authority", "client-certificate", "client-key", "tokenFile"];
 
-/// Of entries with one name, the first wins.
+/// The merged kubeconfig files. If several entries have the same name, the first wins.
 pub(super) struct Files {
-    /// Those that were read.
+    /// The files that were read.
     paths: Vec<PathBuf>,
-    /// Those of `$KUBECONFIG` that do not exist.
+    /// The files in `$KUBECONFIG` that do not exist.
     missing: Vec<PathBuf>,
-    /// Each with the absolute path of its file.
+    /// Each YAML document, with the absolute path of its file.
     documents: Vec<(Value, PathBuf)>,
 }
 
@@ -76,7 +77,8 @@ impl Files {
         })
     }
 
-    /// A `context`, `cluster` or `user`, without its empty fields and with absolute paths; and its file.
+    /// Finds a `context`, `cluster` or `user` by name. Returns it with empty fields removed and paths made
+    /// absolute, together with the file that it is in.
     pub(super) fn find(&self, what: &str, name: &str) -> Result<(Value, &Path), String> {
         let Some((_, entry, file)) = self.entries(what).find(|(found, ..)| found == name) else {
             let names: Vec<_> = self.entries(what).map(|(name, ..)| name).take(10).collect();
@@ -94,7 +96,8 @@ impl Files {
         tidy(&mut fields);
         for (key, value) in &mut fields {
             if PATH_FIELDS.contains(&key.as_str()) {
-                // An error about the path would print the key. The second is the first in base64.
+                // Catch PEM data in a path field, because an error about that path would print the private
+                // key. The second prefix is the first one in base64.
                 if ["-----BEGIN", "LS0tLS1CRUdJT"].iter().any(|start| text(value).starts_with(start)) {
                     return Err(format!(
                         "{what} `{name}` has a file's contents in {key}; put them, in base64, in {key}-data"
@@ -105,7 +108,8 @@ impl Files {
         }
         if let Some(Value::Object(plugin)) = fields.get_mut("exec") {
             tidy(plugin);
-            // A bare name is looked up on PATH.
+            // Only a command with a path separator is relative to the kubeconfig. A bare name is looked up on
+            // PATH.
             if let Some(command) =
                 plugin.get_mut("command").filter(|it| text(it).contains(std::path::is_separator))
             {
@@ -128,7 +132,7 @@ impl fmt::Display for Files {
     }
 }
 
-/// A file that may not be read is not missing: going on without it could pick another cluster.
+/// An unreadable file does not count as missing, because skipping it could select another cluster.
 fn is_missing(path: &Path) -> bool {
     matches!(path.try_exists(), Ok(false))
 }
@@ -153,7 +157,8 @@ pub(super) fn parse(text: &str) -> Result<Vec<Value>, String> {
     Ok(documents)
 }
 
-/// To Go, an empty field is the same as none. No field of a kubeconfig is a number, so one that looks so is text.
+/// Removes empty fields, which Go treats as absent. Also turns numbers into strings, because no field of a
+/// kubeconfig is a number.
 fn tidy(fields: &mut Map<String, Value>) {
     fields.retain(|_, value| !value.is_null() && value != "");
     for value in fields.values_mut().filter(|value| value.is_number()) {

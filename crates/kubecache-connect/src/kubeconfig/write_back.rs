@@ -1,5 +1,5 @@
-//! Shares OIDC tokens with kubectl through the kubeconfig. Many issuers accept each refresh token only once, so
-//! a refresh that was not written back would log kubectl out.
+//! Shares OIDC tokens with kubectl through the kubeconfig. Many issuers accept each refresh token only once,
+//! so a refresh that was not written back would log kubectl out.
 
 use std::{
     fs::{self, File},
@@ -18,14 +18,15 @@ pub(crate) fn provider_config(user: &UserEntry) -> Option<Value> {
     config_in(&mut documents, &user.name).map(Value::take)
 }
 
-/// Sets these fields of the user's `auth-provider.config`. Comments and layout stay.
+/// Sets these fields of the user's `auth-provider.config`, and preserves the file's comments and layout.
 pub(crate) fn update_provider_config(user: &UserEntry, fields: &[(&str, &str)]) -> Result<(), String> {
     let _lock = Lock::take(&user.file).map_err(|error| format!("its .lock file cannot be made ({error})"))?;
     let mut contents = read_text(&user.file)?;
     for (field, value) in fields {
         contents = with_field(contents, &user.name, field, value)?;
     }
-    // A file that is mounted by itself, or is another user's, can only be written in place.
+    // Fall back to writing in place. A file that is a mount point, or belongs to another user, cannot be
+    // replaced.
     replace_file(&user.file, &contents)
         .or_else(|_| fs::write(&user.file, &contents))
         .map_err(|error| format!("it cannot be written ({error})"))
@@ -36,8 +37,8 @@ fn config_in<'a>(documents: &'a mut [Value], name: &str) -> Option<&'a mut Value
     lists.flatten().find(|user| text(&user["name"]) == name)?.pointer_mut("/user/auth-provider/config")
 }
 
-/// Edits the text in each way that might be right, and takes the edit which, parsed again, changes this field and
-/// nothing else.
+/// Sets one field by editing the text. It tries each edit that might be right, parses the result, and takes
+/// the first that changes this field and nothing else.
 fn with_field(contents: String, user: &str, field: &str, value: &str) -> Result<String, String> {
     const MOST_PLACES: usize = 256;
     const ANCHOR: &str = "refresh-token";
@@ -50,7 +51,7 @@ fn with_field(contents: String, user: &str, field: &str, value: &str) -> Result<
         Some(old) if old.is_empty() => {
             ["''", "\"\"", "null"].map(|empty| (empty.to_owned(), quoted.clone())).into()
         }
-        // Go escapes these three in JSON.
+        // Go escapes these three characters when it writes JSON, so look for that form too.
         Some(old) => vec![
             (old.replace('&', r"\u0026").replace('<', r"\u003c").replace('>', r"\u003e"), value.into()),
             (old, value.into()),
@@ -78,10 +79,10 @@ fn with_field(contents: String, user: &str, field: &str, value: &str) -> Result<
         .ok_or_else(|| format!("its {field} is not written plainly on one line"))
 }
 
-/// A crash leaves the old file or the new one, and never half of one.
+/// Replaces the file atomically, so that a crash leaves either the old contents or the new.
 fn replace_file(path: &Path, contents: &str) -> io::Result<()> {
     let path = fs::canonicalize(path)?;
-    // Renaming would replace even a file that is read-only.
+    // Open it for writing first, because the rename would replace even a read-only file.
     let metadata = File::options().append(true).open(&path)?.metadata()?;
     let mut new = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(&path))?;
     new.write_all(contents.as_bytes())?;
@@ -96,7 +97,7 @@ fn replace_file(path: &Path, contents: &str) -> io::Result<()> {
     Ok(())
 }
 
-/// The file that kubectl also creates while it changes a kubeconfig.
+/// The lock file that kubectl also creates while it changes a kubeconfig.
 struct Lock(PathBuf);
 
 impl Lock {

@@ -30,7 +30,7 @@ use crate::{
     failure::Failure,
 };
 
-/// As many as Go keeps. More would only hold descriptors after a burst.
+/// The same number as Go keeps. More would only hold on to file descriptors after a burst.
 const MOST_IDLE_CONNECTIONS: usize = 25;
 
 pub(super) struct Http1 {
@@ -38,7 +38,7 @@ pub(super) struct Http1 {
     spare: Spare,
 }
 
-/// The connection on which the server turned HTTP/2 down. The next request uses it.
+/// A connection that was opened for HTTP/2, but on which the server chose HTTP/1.1. The next request uses it.
 #[derive(Clone, Default)]
 pub(super) struct Spare(Arc<Mutex<Option<Stream>>>);
 
@@ -98,7 +98,7 @@ impl Service<Uri> for Connector {
     }
 }
 
-/// A stream that can tell hyper to write whole URLs, as a proxy needs them.
+/// A stream that tells hyper whether it leads to a proxy, which needs absolute URLs in requests.
 struct Socket {
     io: TokioIo<Stream>,
     is_proxy: bool,

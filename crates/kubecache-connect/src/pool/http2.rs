@@ -1,10 +1,13 @@
 //! HTTP/2, on as many connections as the server's stream limit calls for.
 //!
-//! hyper's own pool keeps one connection to a host, and queues what exceeds the limit. Behind watches, which last for
-//! minutes, such a request would wait in vain. So each request here first reserves a stream:
+//! hyper's own pool keeps one connection per host, and queues the requests that exceed the limit. Watches
+//! last for minutes, so a request that is queued behind them would hang. So each request here first reserves
+//! a stream:
 //!
-//! 1. It takes the first connection that has room, even one that is still being made, or else starts another.
-//! 2. It waits until the server has told that connection its limit. If it lies beyond that, it starts again.
+//! 1. It takes the first connection that has room, even one that is still being opened, or else opens
+//!    another.
+//! 2. It waits until the server has announced that connection's stream limit. If the reservation is over the
+//!    limit, it starts again.
 //! 3. It gives the stream back when its response is dropped.
 
 mod connection;
@@ -30,10 +33,10 @@ use parking_lot::Mutex;
 use super::Body;
 use crate::{dialer::Stream, failure::Failure};
 
-/// How often a request is offered to a server that turns it away unseen.
+/// How many times a request is attempted if the server keeps rejecting it without processing it.
 const MOST_ATTEMPTS: usize = 5;
 
-/// Gives `None` if the server picks HTTP/1.1.
+/// Resolves to `None` if the server chooses HTTP/1.1.
 type Dialing = BoxFuture<'static, Result<Option<Stream>, Failure>>;
 
 pub(super) struct Http2 {
@@ -50,7 +53,7 @@ pub(super) enum Sent {
 
 /// Why an attempt brought no response.
 enum Unanswered {
-    /// The server has not acted on the request, and never will.
+    /// The server has not processed the request and never will, so it is safe to retry.
     Unseen(h2::Error),
     Lost(h2::Error),
 }
@@ -124,8 +127,9 @@ async fn exchange(
         response
     };
     response.await.map_err(|error| {
-        // h2 reports the server's GOAWAY to the streams after the last one that the server took. But if the GOAWAY
-        // names a fault, the other streams get it too when the connection then ends.
+        // h2 reports a GOAWAY to the streams after the last one that the server accepted, and those are safe
+        // to retry. But if the GOAWAY has an error code, the accepted streams get it too when the connection
+        // ends, so only `NO_ERROR` proves that a request was not processed.
         let is_turned_away = error.is_go_away() && error.reason() == Some(Reason::NO_ERROR);
         let is_refused = error.is_reset() && error.reason() == Some(Reason::REFUSED_STREAM);
         if error.is_remote() && (is_turned_away || is_refused) {
@@ -137,7 +141,8 @@ async fn exchange(
 }
 
 struct ResponseBody {
-    // It is dropped first, so that the stream is closed before another takes its place.
+    // Declared first so that it is dropped first: the stream must be closed before its reservation is
+    // released.
     stream: RecvStream,
     reservation: Reservation,
 }
@@ -152,7 +157,8 @@ impl hyper::body::Body for ResponseBody {
     ) -> Poll<Option<Result<Frame<Bytes>, Failure>>> {
         Poll::Ready(ready!(self.stream.poll_data(cx)).map(|data| {
             let data = data.map_err(|error| self.reservation.explain(&error))?;
-            // This fails only if the stream has ended, when the server needs no more room.
+            // This fails only if the stream has ended, and then the server needs no more flow-control
+            // capacity.
             let _ = self.stream.flow_control().release_capacity(data.len());
             Ok(Frame::data(data))
         }))

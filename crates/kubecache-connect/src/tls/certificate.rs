@@ -1,4 +1,4 @@
-//! What Go checks of a certificate and webpki does not tell.
+//! Reads the parts of a certificate that Go checks, and that webpki does not expose.
 
 use der::{Any, Decode, Encode, Sequence, asn1::BitString, oid::AssociatedOid, oid::db::rfc5280};
 use rustls::{CertificateError, pki_types::UnixTime};
@@ -11,7 +11,8 @@ use x509_cert::{
     time::Time,
 };
 
-/// Only what is needed is decoded. x509-cert's own type refuses certificates that Go writes, such as one dated in year 1.
+/// A certificate in which only the fields that we need are decoded. x509-cert's own type rejects some
+/// certificates that Go writes, such as one dated in the year 1.
 #[derive(Sequence)]
 pub(super) struct Certificate {
     content: Content,
@@ -57,9 +58,9 @@ impl Certificate {
         self.content.subject.to_der().unwrap_or_default()
     }
 
-    /// Whether it is valid now, and may be part of a server's chain.
+    /// Checks that the certificate is valid now, and may be part of a server's chain.
     pub(super) fn check_for_servers(&self, now: UnixTime) -> Result<(), CertificateError> {
-        // `Time` has no dates before 1970.
+        // `Time` cannot represent dates before 1970, so those count as 0.
         let seconds = |date: &Any| {
             date.to_der()
                 .and_then(|der| Time::from_der(&der))
@@ -81,7 +82,8 @@ impl Certificate {
         }
     }
 
-    /// How many intermediates may stand under it. `None` if it may sign no certificate at all.
+    /// The most intermediate certificates that may come below this one in a chain. `None` if it may not sign
+    /// certificates at all.
     pub(super) fn most_intermediates(&self) -> Option<usize> {
         let signs_certificates = self.extension::<KeyUsage>().ok()?.is_none_or(|usage| usage.key_cert_sign());
         let most = match self.extension().ok()? {

@@ -13,10 +13,11 @@ use super::{PROVIDER, certificate::Certificate, certificates, p521};
 pub(crate) struct Identity(Arc<CertifiedKey>);
 
 impl Identity {
-    /// The error quotes neither of them.
+    /// Loads a certificate chain and its key. The error quotes neither of them.
     pub(crate) fn from_pem(certificate: &[u8], key: &[u8]) -> Result<Self, &'static str> {
         let chain = certificates(certificate);
-        // rustls would compare the keys itself, but refuses X.509 v1, which Go's servers accept.
+        // Compare the public keys here. rustls could do that, but it rejects X.509 v1 certificates, which
+        // Go's servers accept.
         let leaf = chain.first().and_then(|der| Certificate::parse(der));
         let leaf = leaf.ok_or("the client certificate is no PEM certificate")?;
         let key = PrivateKeyDer::from_pem_slice(key)
@@ -31,7 +32,8 @@ impl Identity {
         Ok(Self(Arc::new(CertifiedKey::new(chain, key))))
     }
 
-    /// The user's name and groups, which stay the same when the certificate is renewed.
+    /// The certificate's subject, which holds the user's name and groups. It stays the same when the
+    /// certificate is renewed.
     pub(crate) fn subject(&self) -> Vec<u8> {
         self.0
             .cert

@@ -30,7 +30,8 @@ static VERIFICATIONS: [&dyn SignatureVerificationAlgorithm; 3] = [
     &Verification(&SHA256, alg_id::ECDSA_SHA256),
 ];
 
-/// Called once, since rustls wants lists that live for ever.
+/// Adds P-521 to `algorithms`. Call this only once: it leaks the lists, because rustls needs them to be
+/// `'static`.
 pub(super) fn added_to(algorithms: WebPkiSupportedAlgorithms) -> WebPkiSupportedAlgorithms {
     if algorithms.supported_schemes().contains(&SCHEME) {
         return algorithms;
@@ -52,7 +53,8 @@ impl SignatureVerificationAlgorithm for Verification {
         signature: &[u8],
     ) -> Result<(), InvalidSignature> {
         let hash = digest::digest(self.0, message);
-        // p521 refuses a hash of under half the field's length. Zeros before it leave it the same number.
+        // p521 rejects a hash that is shorter than half the field's length. Padding it with leading zeros
+        // does not change its value.
         let mut padded = [0; digest::SHA512_OUTPUT_LEN];
         padded[digest::SHA512_OUTPUT_LEN - hash.as_ref().len()..].copy_from_slice(hash.as_ref());
         VerifyingKey::from_sec1_bytes(public_key)
@@ -69,7 +71,7 @@ impl SignatureVerificationAlgorithm for Verification {
     }
 }
 
-/// `None` if it is another kind of key.
+/// Loads a P-521 key. Returns `None` for any other kind of key.
 pub(super) fn signing_key(der: &PrivateKeyDer<'_>) -> Option<Arc<dyn sign::SigningKey>> {
     let key = match der {
         PrivateKeyDer::Pkcs8(der) => SecretKey::from_pkcs8_der(der.secret_pkcs8_der()).ok(),

@@ -1,4 +1,5 @@
-//! Decides whether a server's certificate is trusted. webpki checks chains; this adds what Go does besides.
+//! Decides whether a server's certificate is trusted. webpki checks the chain, and this module adds the other
+//! checks that Go makes.
 
 use std::{collections::BTreeMap, path::PathBuf, sync::OnceLock};
 
@@ -22,14 +23,14 @@ use crate::ConnectError;
 pub(super) struct Verifier {
     skips_verification: bool,
     authorities: Option<Authorities>,
-    /// Present if the system's authorities count. They are loaded when first needed, since that is slow.
+    /// Present if the system's CAs are trusted. They are loaded on first use, because that is slow.
     system: Option<OnceLock<Result<rustls_platform_verifier::Verifier, Error>>>,
 }
 
 /// The kubeconfig's certificate authorities.
 #[derive(Debug)]
 struct Authorities {
-    /// It is read for every connection, so that the authority can be rotated.
+    /// The file is read again for every connection, so that the CA can be rotated.
     file: Option<PathBuf>,
     last_read: Mutex<Vec<CertificateDer<'static>>>,
 }
@@ -81,12 +82,13 @@ impl Authorities {
     ) -> Result<(), Error> {
         let (authorities, parsed) = (self.current(), ParsedCertificate::try_from(leaf)?);
         if authorities.contains(leaf) {
-            // The server's own certificate stands in the kubeconfig, so it needs no issuer. All else must still hold.
+            // The server's own certificate is pinned in the kubeconfig, so it needs no issuer. All other
+            // checks still apply.
             Certificate::parse(leaf).ok_or(CertificateError::BadEncoding)?.check_for_servers(now)?;
             return verify_server_name(&parsed, name);
         }
-        // webpki trusts any root that it is given, with no look at its dates or limits. A pinned server could then
-        // vouch for others.
+        // webpki trusts any root that it is given, without checking its dates or constraints. So check them
+        // here, or a pinned server certificate could be used to sign others.
         let mut roots_by_depth = BTreeMap::from([(usize::MAX, RootCertStore::empty())]);
         for der in authorities {
             let valid = Certificate::parse(&der).filter(|root| root.check_for_servers(now).is_ok());
@@ -127,7 +129,7 @@ impl ServerCertVerifier for Verifier {
             (Ok(()), _) => Ok(ServerCertVerified::assertion()),
             (Err(Error::InvalidCertificate(CertificateError::UnknownIssuer)), Some(system)) => {
                 let system = system.get_or_init(|| rustls_platform_verifier::Verifier::new(PROVIDER.clone()));
-                // A system without any authority knows no issuer.
+                // If the system's CAs cannot be loaded, as when it has none, report an unknown issuer.
                 let system = system.as_ref().map_err(|_| CertificateError::UnknownIssuer)?;
                 system.verify_server_cert(leaf, intermediates, name, ocsp_response, now)
             }
@@ -141,7 +143,8 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        // The signature of an unchecked certificate proves nothing, and webpki may not even read that certificate.
+        // Skip this too: a signature by an unverified certificate proves nothing, and webpki may not even be
+        // able to parse that certificate.
         if self.skips_verification {
             return Ok(HandshakeSignatureValid::assertion());
         }

@@ -17,13 +17,14 @@ use super::{
 };
 use crate::{dialer::in_time, failure::Failure};
 
-/// The most that the server may send of a response before it is read. It is Go's figure.
+/// How much of a response the server may send before it is read. Go uses the same value.
 const STREAM_WINDOW: u32 = 4 << 20;
-/// The protocol's maximum. It is no buffer: only the streams' windows bound the memory.
+/// The protocol's maximum. This allocates nothing: memory is bounded by the windows of the streams.
 const CONNECTION_WINDOW: u32 = i32::MAX as u32;
-/// So many unread responses fill under half of the connection's window, so they can never stall another.
+/// This many unread responses fill less than half of the connection's window, so they can never stall another
+/// response.
 const MOST_STREAMS: usize = 250;
-/// What kube-apiserver allows. It is assumed until the server has said.
+/// kube-apiserver's stream limit, which is assumed until the server announces its own.
 const USUAL_STREAMS: usize = 100;
 const MAX_FRAME_BYTES: u32 = 256 << 10;
 const MAX_HEADER_BYTES: u32 = 1 << 20;
@@ -32,7 +33,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(90);
 /// `None` if the server picked HTTP/1.1.
 type Opened = Result<Option<SendRequest<Bytes>>, Failure>;
 
-/// When it is dropped, the connection ends with its last stream.
+/// After this is dropped, the connection closes when its last stream has ended.
 pub(super) struct Connection {
     opened: Shared<BoxFuture<'static, Opened>>,
     usage: Arc<Mutex<Usage>>,
@@ -41,9 +42,9 @@ pub(super) struct Connection {
 struct Usage {
     reserved: usize,
     last_release: Instant,
-    /// It takes no more requests.
+    /// Whether the connection takes no more requests.
     is_retired: bool,
-    /// Why it ended. h2 tells its streams less than that.
+    /// Why the connection ended. The error that h2 gives its streams has less detail.
     failure: Option<Failure>,
 }
 
@@ -51,7 +52,7 @@ struct Usage {
 pub(super) struct Reservation {
     opened: Shared<BoxFuture<'static, Opened>>,
     usage: Arc<Mutex<Usage>>,
-    /// How many streams were reserved with this one.
+    /// How many streams were reserved, including this one, when this one was reserved.
     rank: usize,
 }
 
@@ -68,7 +69,8 @@ impl Connection {
     }
 
     pub(super) fn is_retired(&self) -> bool {
-        // Its task cannot retire it if that has ended with its runtime.
+        // If its runtime shut down, the task ended without setting `is_retired`, so check the result of
+        // opening too.
         self.usage.lock().is_retired || matches!(self.opened.peek(), Some(Err(_)))
     }
 
@@ -87,7 +89,8 @@ impl Connection {
     }
 }
 
-/// A server may allow no streams for a while. A request then waits there, since new connections would fare no better.
+/// The stream limit, but at least 1. A server may allow no streams for a while, and a request should then
+/// wait on this connection, because a new one would do no better.
 fn limit_of(sender: &SendRequest<Bytes>) -> usize {
     sender.current_max_send_streams().clamp(1, MOST_STREAMS)
 }
@@ -128,7 +131,7 @@ async fn run(
     usage: Arc<Mutex<Usage>>,
     tell: oneshot::Sender<Opened>,
 ) {
-    // Nobody may be waiting any more, in which case the connection serves the next request.
+    // A failed `send` is ignored. If nobody is waiting any more, the connection serves the next request.
     let (mut driver, heard) = match in_time(timeout, Box::pin(handshake(dialing))).await {
         Ok(Some((sender, driver, heard))) => {
             let _ = tell.send(Ok(Some(sender)));
@@ -142,7 +145,7 @@ async fn run(
     };
     let pings = driver.ping_pong();
     let failure = tokio::select! {
-        // What has arrived is read before the link is called silent.
+        // Read whatever has arrived before deciding that the connection is silent.
         biased;
         ended = &mut driver => ended.err().map(|error| failure_of(&error, &heard)),
         silence = until_silent(pings, &heard) => Some(silence),
@@ -150,7 +153,8 @@ async fn run(
     };
     let mut usage = usage.lock();
     (usage.is_retired, usage.failure) = (true, failure);
-    // Dropping the driver now fails the streams that are left, which then find the reason.
+    // The driver is dropped only now. That fails the remaining streams, which then find the reason in
+    // `usage`.
 }
 
 async fn handshake(
@@ -164,9 +168,10 @@ async fn handshake(
         .max_frame_size(MAX_FRAME_BYTES)
         .max_header_list_size(MAX_HEADER_BYTES)
         .enable_push(false)
-        // Dropping many watches at once is ordinary here, and no attack by the server.
+        // Turn off h2's protection against floods of resets, because dropping many watches at once is normal
+        // here.
         .max_local_error_reset_streams(None)
-        // The limit leaves zero when the server's settings arrive.
+        // Start at zero, so that a nonzero limit shows that the server's settings have arrived.
         .initial_max_send_streams(0)
         .handshake(stream)
         .await
@@ -185,7 +190,8 @@ fn failure_of(error: &h2::Error, heard: &Mutex<Heard>) -> Failure {
     heard.lock().failure.clone().unwrap_or_else(|| Failure::of(error))
 }
 
-/// Retires the connection under the same lock that finds it unused, so that no request can slip in.
+/// Waits until the connection has been unused for `IDLE_TIMEOUT`, and retires it. Both happen under one lock,
+/// so that no request can reserve a stream in between.
 async fn until_idle(usage: &Mutex<Usage>) {
     loop {
         let next_look = {

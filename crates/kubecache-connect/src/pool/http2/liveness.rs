@@ -1,4 +1,4 @@
-//! Finds a link that has gone silent, by pinging it.
+//! Detects a dead connection by pinging it.
 
 use std::{
     io,
@@ -20,8 +20,8 @@ use crate::{dialer::Stream, failure::Failure};
 const PING_AFTER: Duration = Duration::from_secs(10);
 const PING_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Returns when nothing at all has come in answer to a ping. Any byte counts, since on a slow link the pong may be
-/// far behind a list.
+/// Returns once nothing at all has arrived after a ping. Any byte counts as an answer, because on a slow link
+/// the pong may be queued far behind a list.
 pub(super) async fn until_silent(mut pings: Option<PingPong>, heard: &Mutex<Heard>) -> Failure {
     loop {
         let last_at = heard.lock().last_at;
@@ -30,7 +30,8 @@ pub(super) async fn until_silent(mut pings: Option<PingPong>, heard: &Mutex<Hear
             continue;
         }
         let Some(pings) = &mut pings else { return std::future::pending().await };
-        // h2 takes no ping until the last pong has been collected. While that is on its way, it serves as well.
+        // h2 sends no new ping until the previous pong has been collected. If that pong is still on its way,
+        // it serves as the answer.
         let _ = pings.poll_pong(&mut Context::from_waker(std::task::Waker::noop()));
         let _ = pings.send_ping(Ping::opaque());
         sleep(PING_TIMEOUT).await;
@@ -40,14 +41,14 @@ pub(super) async fn until_silent(mut pings: Option<PingPong>, heard: &Mutex<Hear
     }
 }
 
-/// What has come in on a connection.
+/// When a connection last received something, and its first read error.
 pub(super) struct Heard {
     last_at: Instant,
-    /// h2 turns the error of a read into text, which would hide a refused certificate.
+    /// Kept here because h2 turns a read error into text, which would hide that our certificate was refused.
     pub(super) failure: Option<Failure>,
 }
 
-/// A stream that notes what it hears.
+/// A stream that records its reads in a `Heard`.
 pub(super) struct Monitored {
     stream: Stream,
     heard: Arc<Mutex<Heard>>,

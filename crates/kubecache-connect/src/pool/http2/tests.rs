@@ -15,7 +15,7 @@ use tokio::{
 use super::*;
 use crate::failure::FailureKind;
 
-/// Its paths say what it does.
+/// A test server. The path of a request decides how it responds.
 #[derive(Default)]
 struct Server {
     stream_limit: u32,
@@ -23,7 +23,7 @@ struct Server {
     open: AtomicUsize,
     requests: AtomicUsize,
     is_silent: AtomicBool,
-    /// Then it sends a kilobyte a second.
+    /// If set, the server sends only a kilobyte a second.
     is_slow: AtomicBool,
     watches: Mutex<Vec<SendStream<Bytes>>>,
 }
@@ -107,7 +107,8 @@ async fn length(body: Body) -> usize {
 async fn another_connection_is_opened_at_the_limit_and_idle_ones_are_closed() {
     for (limit, needed) in [(7, 43), (100, 3), (9999, 2)] {
         let (server, pool) = Server::with_limit(limit);
-        // A burst that comes before any limit is known opens a connection for each hundred.
+        // Make one request first to learn the limit. Before it is known, a burst opens a connection for every
+        // hundred requests.
         post(&pool, "/").await.unwrap();
         let watches = try_join_all((0..300).map(|_| post(&pool, "/watch"))).await;
         assert_eq!(server.dialed.load(Relaxed), needed, "{limit}");
