@@ -1,5 +1,5 @@
-//! Heap bytes and allocations, which are stable where timings are not. The counts are per thread, so the cache
-//! runs on the test's thread and the server on another.
+//! Heap bytes and allocations, which are stable where timings are not. The counts are per thread, so the
+//! cache runs on the test's thread and the server on another.
 
 use std::{sync::Arc, time::Duration};
 
@@ -106,7 +106,8 @@ fn a_thousand_viewers_take_little_heap_and_no_further_watch() {
     });
     api.take_requests();
 
-    // Each has a review for every namespace, a table, and a subscription that has replayed its hundred objects.
+    // Each viewer has a review for every namespace, a table, and a subscription that has replayed its hundred
+    // objects.
     let viewer = async |number: usize| {
         let rights = Rights::of_user(
             reviewer.clone(),
@@ -139,7 +140,7 @@ fn deleted_pods_stay_within_their_budget_and_are_freed_when_their_time_is_up() {
     const BUDGET: i64 = 1 << 20;
     let (api, runtime) =
         (FakeApi::new(), Builder::new_current_thread().enable_all().start_paused(true).build().unwrap());
-    // Each keeps a base and labels alive that no other pod shares.
+    // With single replicas, each pod keeps alive a compression base and labels that no other pod shares.
     api.load(
         Generator::new(1, 600).with_single_replicas().objects().filter(|object| object["kind"] == "Pod"),
     )
@@ -152,7 +153,8 @@ fn deleted_pods_stay_within_their_budget_and_are_freed_when_their_time_is_up() {
     let pods = cache.store_named("pods").unwrap();
     pods.list().unwrap().into_iter().for_each(|pod| api.delete("pods", pod.namespace(), pod.name()).unwrap());
     pause(1);
-    // The log holds the last changes, and with them the deleted pods, until others follow.
+    // The log holds the latest changes, and so keeps the deleted pods alive until newer changes push them
+    // out.
     let other = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "a", "name": "other"}});
     for round in 0..1100 {
         let mut other = other.clone();

@@ -151,7 +151,7 @@ fn wire(encoding: Encoding, input: &[u8]) -> bool {
     !kept.is_empty()
 }
 
-/// Protobuf framing and decoding. Each target tells whether it made anything of its input.
+/// Protobuf framing and decoding. Like every target, it returns whether the input could be parsed.
 pub fn protobuf(input: &[u8]) -> bool {
     wire(Encoding::Protobuf, input)
 }
@@ -161,7 +161,8 @@ pub fn json(input: &[u8]) -> bool {
     wire(Encoding::Json, input)
 }
 
-/// A field path prints as one that means the same, and finds the same in a packed object as in JSON.
+/// A printed field path must parse back to the same path, and must find the same values in a packed object as
+/// in JSON.
 pub fn paths(input: &[u8]) -> bool {
     let Ok(path) = String::from_utf8_lossy(input).parse::<FieldPath>() else { return false };
     // Quoting may take it past the limit on length.
@@ -177,7 +178,7 @@ pub fn paths(input: &[u8]) -> bool {
     true
 }
 
-/// Selectors go to the server as they print, so that must mean the same.
+/// Selectors are sent to the server in their printed form, so that form must parse back to the same selector.
 pub fn selectors(input: &[u8]) -> bool {
     let text = String::from_utf8_lossy(input);
     let labels = text.parse::<Selector>().inspect(|selector| {
@@ -194,7 +195,8 @@ pub fn selectors(input: &[u8]) -> bool {
     labels.is_ok() || fields.is_ok()
 }
 
-/// A state file is refused or loaded, and what is loaded can be read. Its checksums are made right, since anybody can do that.
+/// A state file is either refused or loaded, and whatever is loaded must be readable. Wrong checksums are
+/// corrected, because anyone who edits the file can do that too.
 pub fn state_file(input: &[u8]) -> bool {
     let Ok(saved) = read_bytes(input).or_else(|_| read_bytes(&with_right_checksums(input))) else {
         return false;
@@ -211,7 +213,8 @@ pub fn state_file(input: &[u8]) -> bool {
     parts_of(saved).1.iter().filter(|entry| load(entry).is_none()).count() == 0
 }
 
-/// A request, as lines of its method, URI, `Accept` and body. What is passed on to the cluster must be on the allow-list.
+/// The input is a request: its method, URI, `Accept` header and body, one per line. Anything that is
+/// forwarded to the cluster must be on the allow-list.
 pub fn request(input: &[u8]) -> bool {
     let [method, uri, accept, body] = Vec::from_iter(input.splitn(4, |&byte| byte == b'\n'))[..] else {
         return false;

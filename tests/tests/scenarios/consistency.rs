@@ -1,4 +1,4 @@
-//! The barrier, and reads that hold the cached client's writes, in paused time.
+//! The barrier, and reads that reflect the cached client's own writes, in paused time.
 
 use std::time::Duration;
 

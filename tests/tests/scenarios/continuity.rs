@@ -1,4 +1,4 @@
-//! Passing trouble neither throws objects away nor stops the cache from following, in paused time.
+//! Temporary failures neither drop objects nor stop the cache from following changes, in paused time.
 
 use std::time::Duration;
 

@@ -25,7 +25,7 @@ impl Calls {
         self.0.lock().push(call.into());
     }
 
-    /// Those of the next seconds, and any before.
+    /// Waits this many seconds, and then takes all calls that have been recorded.
     pub(crate) async fn within(&self, seconds: u64) -> Vec<String> {
         pass(seconds).await;
         std::mem::take(&mut self.0.lock())

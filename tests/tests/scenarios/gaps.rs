@@ -1,4 +1,4 @@
-//! "Don't know" never reads as "nothing there", or as "done".
+//! What the cache does not know is never reported as an empty result, or as a finished wait.
 
 use std::time::Duration;
 

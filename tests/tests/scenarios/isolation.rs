@@ -14,7 +14,8 @@ fn team(number: usize) -> String {
     format!("team-{number:03}")
 }
 
-/// So many namespaces, which the user may list. All else is denied outside the `granted` ones.
+/// A cluster with many namespaces. The user may list the namespaces themselves, but is denied everything else
+/// outside those that are granted.
 struct Tenant {
     api: FakeApi,
     denials: Vec<FaultId>,
@@ -64,7 +65,7 @@ async fn among_300_namespaces_the_named_ones_come_first_and_a_new_grant_shows_wi
         GRANTED.map(String::from).into()
     );
 
-    // The last to be reviewed, granted just after its review, waits longest.
+    // The worst case: the namespace that is reviewed last is granted just after its review.
     tenant.grant_only(&[&GRANTED[..], &["team-298"]].concat());
     seconds_until(300, || is_every_kind_readable(&cache, &["team-298"])).await;
 
@@ -201,7 +202,8 @@ async fn whatever_reviews_say_a_grant_shows_within_one_round_of_lists() {
         assert!(is_found(), "{reviews:?}");
         tenant.grant_only(&["team-007", "team-299"]);
         tenant.api.take_requests();
-        // A round is 300 lists, at a third of the pace at worst.
+        // One round over all namespaces is 300 lists, and in the worst case runs at a third of the usual
+        // pace.
         let seconds = seconds_until(180, || is_every_kind_readable(&cache, &["team-007", "team-299"])).await;
         assert!(tenant.api.take_requests().len() as u64 <= 5 * seconds + 20, "{reviews:?}");
     }

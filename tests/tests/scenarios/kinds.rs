@@ -96,7 +96,8 @@ async fn every_call_takes_every_spelling() -> Outcome {
         for name in spellings {
             assert_eq!(cache.store_named(name)?.key(), key);
             assert_eq!(cache.freeze([name])?.store_named(name)?.key(), key);
-            // An entry that follows versions would not stay on the one that is named.
+            // A name with a version needs its own entry, because an entry that follows the preferred version
+            // might not stay on that one.
             let opened = cache.open(name).await?;
             assert_eq!(opened.key(), if name == "widgets.v1.example.com" { name } else { key });
             cache.synced(name).await?;

@@ -1,4 +1,5 @@
-//! One suite for the real server, the fake one and the cache's own, so that the last two cannot drift.
+//! One suite that runs against the real API server, the fake one and the cache's own, so that the last two
+//! cannot drift from the first.
 
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::api::core::v1::ConfigMap;

@@ -1,4 +1,5 @@
-//! Credentials that change while a client lives, and the pod's own. No user here has rights, so a 403 tells who it is.
+//! Credentials that change during a client's life, and the pod's service account. No user here has any
+//! rights, so the message of a 403 shows who a request was authenticated as.
 
 use std::{collections::HashMap, path::Path, sync::Arc};
 
@@ -16,7 +17,7 @@ use xtask::cluster::Access;
 
 use crate::{real_faults::own_cluster, support::*};
 
-/// The user, or else the error.
+/// Returns the user that the server saw, or else the error's text.
 async fn who_by(method: Method, client: &Client) -> String {
     let request = Request::builder().method(method).uri("/api/v1/nodes").body(Vec::new()).unwrap();
     let said = client.request_text(request).await.unwrap_err().to_string();

@@ -39,7 +39,7 @@ async fn local_fields_give_the_servers_answer_for_every_field_that_it_supports()
         else {
             continue;
         };
-        // The server knows nothing of the second term, which must not cost the first its meaning.
+        // The server cannot select by the second term, and that must not change what the first term matches.
         for selector in [selector.to_owned(), format!("{selector},apiVersion=v1")] {
             let entry = Entry::named(kind).local_fields(&selector).scope(Scope::namespaces(["fields"]));
             let (_cache, store) = synced(Cache::builder(admin.0.clone()).entry(entry)).await;

@@ -80,7 +80,8 @@ fn expected(mut item: Value, resource: &kubecache::Resource) -> Value {
     item
 }
 
-/// Older servers write these into templates. Their protobuf is the same as a new server's, which leaves them out.
+/// Older servers write `creationTimestamp: null` into templates in JSON. Their protobuf is the same as that
+/// of a newer server, which omits the field.
 fn remove_null_creation_times(value: &mut Value) {
     if let Some(fields) = value.as_object_mut() {
         fields.retain(|key, value| key != "creationTimestamp" || !value.is_null());

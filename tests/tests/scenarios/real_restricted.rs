@@ -54,7 +54,7 @@ async fn listings_are_those_of_an_impersonating_kubectl() -> Outcome {
                 .arg(access.kubeconfig("admin"))
                 .args(["--as", user])
                 .args(groups.iter().map(|group| format!("--as-group={group}")))
-                // By its path, since the anonymous user may not run discovery.
+                // Request the raw path, because the anonymous user may not run discovery.
                 .args(["get", "--raw", &format!("/api/v1/{place}{kind}?labelSelector=app%3Dviewed")])
                 .output()?;
             if !output.status.success() {

@@ -41,7 +41,7 @@ struct Run {
 }
 
 impl Run {
-    /// With `loaded`, it first makes sure that the file alone gives these keys.
+    /// Starts a cache. If `loaded` is given, first checks that the state file alone provides those keys.
     async fn start(access: &Access, disk: &Disk, loaded: Option<&[&str]>) -> anyhow::Result<Self> {
         let (client, identity) =
             Connect::new().kubeconfig(access.kubeconfig("user-0")).client_and_identity().await?;
@@ -64,7 +64,7 @@ impl Run {
         Ok(Self { cache, store, mirror, full_lists, _gate: gate })
     }
 
-    /// Tells how many full lists it has taken.
+    /// Returns the number of full lists that the cache needed.
     async fn converge_and_save(mut self, admin: &Admin) -> usize {
         until_equal(admin, "a", &self.store, &mut self.mirror).await;
         self.cache.shutdown().await;
@@ -101,7 +101,7 @@ async fn a_restart_ends_equal_to_the_server_whatever_has_happened_meanwhile() ->
     assert_eq!(Run::start(&access, &disk, None).await?.converge_and_save(&admin).await, 1);
     assert_eq!(Run::start(&access, &disk, Some(THREE)).await?.converge_and_save(&admin).await, 0);
 
-    // The newest object goes, and another comes back under its name.
+    // Delete the newest object, and replace another with a new one of the same name.
     admin.delete(&map("three")).await?;
     admin.delete(&map("two")).await?;
     admin.create(&map("two")).await?;
@@ -126,7 +126,8 @@ async fn a_restart_ends_equal_to_the_server_whatever_has_happened_meanwhile() ->
     assert_eq!((*revoked.full_lists.lock() <= 2, revoked.cache.status().total_objects()), (true, 0));
     drop(revoked);
 
-    // The same port, authority and names, and versions that are ahead of the file's.
+    // A new etcd behind the same port and CA, with the same object names, and resourceVersions that are ahead
+    // of the file's.
     block_in_place(|| cluster.replace_etcd())?;
     admin.create(&namespace("a")).await?;
     grant(&admin, &access).await?;

@@ -1,4 +1,4 @@
-//! Who uses what. `relations_model.rs` holds the indexes to a plain scan.
+//! Relations between objects. `relations_model.rs` compares the indexes with a plain scan.
 
 use std::{collections::BTreeMap, sync::Arc};
 
@@ -145,7 +145,8 @@ fn every_field_of_a_pod_spec_that_names_a_secret_or_a_config_map_is_an_edge() ->
     for (path, message) in strings {
         let text = path.join(".").to_lowercase();
         let kind = match () {
-            // These are known to name a file, or a key inside the object. Any new field must be an edge, or be added here.
+            // These are known to name a file, or a key inside the object. Any new field must be an edge, or
+            // be added here.
             () if ["key", "path", "secretFile"].contains(&path.last().unwrap().as_str()) => continue,
             () if text.contains("configmap") => "ConfigMap",
             () if text.contains("secret")

@@ -1,4 +1,5 @@
-//! Holds the relations to a plain scan of the server's JSON, through changes of labels, selectors, references and scope.
+//! Compares the relations with a plain scan of the server's JSON, through changes of labels, selectors,
+//! references and scope.
 
 use std::collections::BTreeSet;
 
@@ -13,7 +14,7 @@ use crate::{
 
 const NAMESPACES: [&str; 2] = ["a", "b"];
 const NAMES: [&str; 4] = ["w", "x", "y", "z"];
-/// Some are the start of others, as keys in an index are.
+/// Some are prefixes of others, to test index keys that start alike.
 const KEYS: [&str; 4] = ["app", "app.kubernetes.io/name", "env", "tier"];
 const VALUES: [&str; 4] = ["", "web", "web-2", "db"];
 const KINDS: [(&str, &str, &str); 5] = [
@@ -168,7 +169,8 @@ async fn relations_equal_a_plain_scan() -> Outcome {
                         "seed {seed}, step {step}: {end:?}"
                     );
                 }
-                // Any kind could be owned by it.
+                // An object of any kind could be owned by this one, so every kind that is not watched here is
+                // a gap.
                 let gaps: BTreeSet<_> = edges.gaps().iter().map(|gap| gap.entry()).collect();
                 assert_eq!(
                     gaps,

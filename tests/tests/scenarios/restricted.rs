@@ -62,7 +62,7 @@ fn problem(store: &Store, namespace: &str) -> Option<ReadErrorKind> {
     store.query().namespace(namespace).count().err().map(|error| error.kind())
 }
 
-/// What a subscriber hears that reads for so many seconds.
+/// Reads the subscription for this many seconds, and returns what it delivered.
 async fn heard_for(seconds: u64, subscription: &mut kubecache::changes::Subscription) -> Vec<String> {
     let mut all = Vec::new();
     for _ in 0..10 * seconds {

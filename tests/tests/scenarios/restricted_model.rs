@@ -1,5 +1,5 @@
-//! Random calls on a restricted view, in two clusters that differ only in what the viewer may not list. The answers must be
-//! the same, to the letter.
+//! Makes random calls on a restricted view, in two clusters that differ only in what the viewer may not list.
+//! The answers must be identical.
 
 use std::{
     fmt::Debug,
@@ -24,7 +24,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-/// In every name, label and value that the viewer may not list.
+/// This text is in every name, label and value that the viewer may not list.
 const MARK: &str = "hidden";
 /// `a` and `c` are always allowed, `b` at times, and `vault` never.
 const ASKED: [&str; 5] = ["a", "b", "c", "vault", ""];
@@ -58,7 +58,7 @@ fn owned(namespace: &str, name: &str, app: &str) -> Value {
     object
 }
 
-/// Versions count all writes to the cluster, and so differ between the two.
+/// Leaves out the resourceVersion, which counts all writes to the cluster and so differs between the two.
 fn brief(object: &Object) -> String {
     format!("{} {:?}", object.key(), object.labels())
 }

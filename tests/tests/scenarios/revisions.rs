@@ -94,7 +94,8 @@ async fn a_uid_that_is_not_found_is_unknown_while_a_namespace_cannot_be_read() -
     Ok(())
 }
 
-/// So many objects land, move and are dropped on a blocking thread.
+/// With this many objects, applying a list, handing objects over and dropping them all happen on a blocking
+/// thread.
 #[tokio::test(start_paused = true)]
 async fn a_large_kind_is_followed_through_a_fallback_a_relist_and_a_revocation() -> Outcome {
     let api = api_with(&[]);

@@ -34,7 +34,8 @@ fn secret(suffix: &str) -> Value {
 async fn a_planted_secret_appears_in_no_log_error_debug_diff_status_or_metric() -> Outcome {
     let log = Log::default();
     let writer = log.clone();
-    // With a single subscriber, tracing lets whichever thread reaches a line first decide whether it is logged.
+    // With a single subscriber, tracing lets whichever thread reaches a line first decide whether it is
+    // logged.
     let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
     let _logging = tracing::subscriber::set_default(
         tracing_subscriber::fmt()

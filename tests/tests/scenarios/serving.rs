@@ -21,7 +21,8 @@ const IN_A: &str = "/api/v1/namespaces/a/configmaps";
 const BY_PHASE: &str = "/api/v1/pods?fieldSelector=status.phase%3DRunning";
 const BY_NODE: &str = "/api/v1/pods?fieldSelector=spec.nodeName%3Dn";
 
-/// Its writes go to `api`. Every read is answered by a cache's `ApiServer`, once that has heard of the writes.
+/// A client whose writes go to `api`. Every read is answered by a cache's `ApiServer`, once the cache has
+/// seen the writes.
 pub(crate) fn reading_from_a_cache_of(api: &FakeApi) -> anyhow::Result<Admin> {
     let cache = Cache::builder(api.client()).build()?;
     cache.start();
@@ -33,7 +34,7 @@ pub(crate) fn reading_from_a_cache_of(api: &FakeApi) -> anyhow::Result<Admin> {
                 return Ok::<_, tower::BoxError>(writer.send(request).await?.map(Either::Left));
             }
             for store in cache.stores().iter().filter(|store| store.state().is_synced()) {
-                // A kind that is gone meanwhile is for the server to tell of.
+                // Ignore an error: if the kind has gone meanwhile, the server reports that.
                 let _ = store.query().consistent().await;
             }
             Ok(server.oneshot(request).await?.map(Either::Right))
@@ -96,7 +97,7 @@ impl Watch {
         )
     }
 
-    /// Until it has been quiet for two seconds.
+    /// Collects events until the watch has been quiet for two seconds.
     async fn heard(&mut self) -> Vec<String> {
         let mut lines = Vec::new();
         while let Ok(Some(more)) = tokio::time::timeout(Duration::from_secs(2), self.0.next()).await {
@@ -214,7 +215,7 @@ async fn a_watch_resumes_only_from_a_version_that_has_its_place() -> Outcome {
         assert_eq!(Watch::start(&server, &query).await.heard().await, expected, "{query}");
     }
 
-    // The changes that only a list brings have no order.
+    // Changes that only a relist finds have no known order, so a watch across them ends with a 410.
     let mut open = Watch::start(&server, &from(listed + 3)).await;
     api.silence_watches();
     put(&api, "a/unheard", "web");
@@ -468,7 +469,7 @@ async fn a_kind_is_opened_once_and_stays_while_it_is_watched() -> Outcome {
     Ok(())
 }
 
-/// The requests that the server has had since the last call, but for watches.
+/// The requests other than watches that the server has received since the last call.
 fn asked(api: &FakeApi) -> Vec<Verb> {
     api.take_requests().into_iter().map(|request| request.verb).filter(|&verb| verb != Verb::Watch).collect()
 }

@@ -21,7 +21,8 @@ fn number(bytes: &mut &[u8]) -> usize {
     u32::from_le_bytes(take(bytes, 4).try_into().unwrap()) as usize
 }
 
-/// The content of every JSON frame and of every block, read as the manual says and with none of the library's code.
+/// The content of every JSON frame and of every block, read as the manual says and with none of the library's
+/// code.
 fn unpacked(mut file: &[u8]) -> Vec<Vec<u8>> {
     let mut checksum = crc32fast::Hasher::new();
     let mut checked = |file: &mut &[u8], length| {

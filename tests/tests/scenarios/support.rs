@@ -76,7 +76,8 @@ pub(crate) fn paged_by_one(api: &FakeApi) -> CacheBuilder {
     }))
 }
 
-/// How many seconds of paused time pass until `holds`, which must be fewer than `limit`.
+/// Returns how many seconds of paused time pass until `holds` is true. Panics if that takes longer than
+/// `limit`.
 pub(crate) async fn seconds_until(limit: u64, mut holds: impl FnMut() -> bool) -> u64 {
     for seconds in 0..=limit {
         if holds() {
@@ -95,7 +96,7 @@ pub(crate) fn waiting<S: Stream + Unpin>(stream: &mut S) -> Vec<S::Item> {
     std::iter::from_fn(|| tokio::task::unconstrained(stream.next()).now_or_never().flatten()).collect()
 }
 
-/// What waits, as `add a/web`, `vanished a/web` or `ready`.
+/// Takes the notices that are waiting, as text such as `add a/web`, `vanished a/web` or `ready`.
 pub(crate) fn heard<K: 'static>(subscription: &mut Subscription<K>) -> Vec<String> {
     let describe = |notice| match notice {
         Notice::Change(change) => {

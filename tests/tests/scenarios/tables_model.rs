@@ -1,4 +1,5 @@
-//! Holds tables and windows to a plain sort of the store, through writes, relists, denials and changes of scope.
+//! Compares tables and windows with a plain sort of the store, through writes, relists, denials and changes
+//! of scope.
 
 use std::collections::BTreeMap;
 
@@ -149,7 +150,7 @@ async fn tables_and_followed_windows_equal_a_plain_sort() -> Outcome {
         let (mut pages, mut on_screen) = (followed.query(&table).follow(), None);
         for _ in 0..40 {
             disturb(&api, &cache, dice);
-            // While the table lags, it must show a moment that the store has had.
+            // While the table lags behind, it must still show a state that the store really had.
             let mut views = BTreeMap::from([(store.revision(), store.freeze())]);
             for _ in 0..20 {
                 tokio::task::yield_now().await;

@@ -1,4 +1,4 @@
-//! Replies that are rare but legal, and some that are neither.
+//! Replies that are rare but legal, and some that are not legal.
 
 use std::time::Duration;
 
