@@ -199,6 +199,11 @@ fn derive(sources: &Sources) -> Result<Table> {
         for field in fields {
             let wire_type = wire_type(sources, &name, &field.go_type, &mut pending)
                 .with_context(|| format!("in {}.{}", name.name, field.json_name))?;
+            // The decoder recurses along the table, so a message that holds itself would let a server choose the depth.
+            // An object that has such a field is read as JSON, whose depth is limited.
+            if wire_type.trim_start_matches(['*', '[', ']', '{', '}']) == sources.message_name(&name) {
+                continue;
+            }
             let json_name = if field.json_name.is_empty() { "-" } else { &field.json_name };
             let mut line = format!("{json_name} {wire_type}");
             for flag in field.json_options.iter().filter(|o| matches!(o.as_str(), "omitempty" | "omitzero")) {

@@ -27,7 +27,7 @@ pub(crate) async fn settle(cache: &Cache, timeout: Option<Duration>) -> Result<(
             return Ok(());
         }
         let status = cache.status();
-        match hopeless(&status) {
+        match reason_to_give_up(&status) {
             Some(failure) => return Err(failure),
             None if left.is_zero() || waits_only_for_groups_that_are_down(&status) => return Ok(()),
             None => bars.iter().for_each(|bars| bars.draw(&status)),
@@ -58,7 +58,7 @@ fn waits_only_for_groups_that_are_down(status: &Status) -> bool {
     status.pending().next().is_some() && status.pending().all(|entry| entry.partitions.iter().all(is_down))
 }
 
-fn hopeless(status: &Status) -> Option<Failure> {
+fn reason_to_give_up(status: &Status) -> Option<Failure> {
     let has_answered =
         status.entries.iter().any(|entry| entry.state().is_settled() || entry.progress().objects > 0);
     let partitions =

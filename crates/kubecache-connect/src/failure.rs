@@ -1,4 +1,4 @@
-//! Why a request got no response, in words that name the cause and a remedy.
+//! Explains why a request got no response, with a message that names the cause and a remedy.
 
 use std::{error::Error, fmt, io, time::Duration};
 
@@ -7,17 +7,18 @@ use rustls::{AlertDescription, CertificateError};
 
 use crate::proxy::Address;
 
-/// One failure may be told to many requests, so it holds text in place of the original error.
+/// A failure of a connection or a request. It holds text instead of the original error, so that it can be
+/// cloned for every request that it affects.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{text}")]
 pub(crate) struct Failure {
-    pub(crate) kind: ReconcileFailureKind,
+    pub(crate) kind: FailureKind,
     text: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum ReconcileFailureKind {
-    /// The link has stopped carrying anything.
+pub(crate) enum FailureKind {
+    /// Nothing arrived on the connection before a timeout.
     Silence,
     /// The other end closed the connection in the middle of a response.
     EarlyEnd,
@@ -28,15 +29,16 @@ pub(crate) enum ReconcileFailureKind {
 
 impl Failure {
     pub(crate) fn new(text: impl fmt::Display) -> Self {
-        Self { kind: ReconcileFailureKind::Other, text: text.to_string() }
+        Self { kind: FailureKind::Other, text: text.to_string() }
     }
 
     pub(crate) fn silence(what: &str, duration: Duration) -> Self {
         let text = format!("{what} within {duration:?}; check the network, and any VPN or firewall");
-        Self { kind: ReconcileFailureKind::Silence, text }
+        Self { kind: FailureKind::Silence, text }
     }
 
-    /// Explains the deepest error of the chain that is known, or else quotes the deepest of all.
+    /// Explains the innermost error in the chain that we recognize. If there is none, quotes the innermost
+    /// error.
     pub(crate) fn of(error: &(dyn Error + 'static)) -> Self {
         let chain: Vec<_> = std::iter::successors(Some(error), |&error| source_of(error)).collect();
         let explained = chain.iter().rev().find_map(|&error| {
@@ -67,19 +69,17 @@ impl Failure {
             return Some(Self::new("this process is out of file descriptors; raise `ulimit -n`"));
         }
         let (kind, text) = match error.kind() {
-            ConnectionRefused => (
-                ReconcileFailureKind::Other,
-                "the connection was refused; check the address, and that it is running",
-            ),
-            HostUnreachable | NetworkUnreachable => {
-                (ReconcileFailureKind::Other, "there is no route to it; check the network, and any VPN")
+            ConnectionRefused => {
+                (FailureKind::Other, "the connection was refused; check the address, and that it is running")
             }
-            TimedOut => (
-                ReconcileFailureKind::Silence,
-                "the connection timed out; check the network, and any VPN or firewall",
-            ),
-            UnexpectedEof | BrokenPipe => (ReconcileFailureKind::EarlyEnd, "the connection was closed"),
-            ConnectionReset => (ReconcileFailureKind::EarlyEnd, "the connection was reset"),
+            HostUnreachable | NetworkUnreachable => {
+                (FailureKind::Other, "there is no route to it; check the network, and any VPN")
+            }
+            TimedOut => {
+                (FailureKind::Silence, "the connection timed out; check the network, and any VPN or firewall")
+            }
+            UnexpectedEof | BrokenPipe => (FailureKind::EarlyEnd, "the connection was closed"),
+            ConnectionReset => (FailureKind::EarlyEnd, "the connection was reset"),
             _ => return None,
         };
         Some(Self { kind, text: text.into() })
@@ -98,7 +98,7 @@ impl Failure {
                 | UnknownCA
                 | UnsupportedCertificate),
             ) => Self {
-                kind: ReconcileFailureKind::CertificateRefused,
+                kind: FailureKind::CertificateRefused,
                 text: format!(
                     "it wants a client certificate that it trusts ({alert:?}); check the kubeconfig's user"
                 ),
@@ -116,23 +116,25 @@ impl Failure {
         Self { text: format!("proxy {proxy}: {self}"), ..self }
     }
 
-    /// The error of a request.
+    /// Converts this to the error of a request that got no response.
     pub(crate) fn before_response(&self, server: &Address) -> Cause {
         Cause::new(CauseKind::Unreachable, format!("cannot reach the server {server}: {self}"))
     }
 
-    /// The error of a response's body. kube's watches look at the `ErrorKind` to tell an early end from a fault.
+    /// Converts this to the error of a response's body. kube's watches use the `ErrorKind` to tell an early
+    /// end from other failures.
     pub(crate) fn during_response(&self, server: &Address) -> io::Error {
         let (io_kind, kind) = match self.kind {
-            ReconcileFailureKind::Silence => (io::ErrorKind::TimedOut, CauseKind::Stalled),
-            ReconcileFailureKind::EarlyEnd => (io::ErrorKind::UnexpectedEof, CauseKind::Interrupted),
+            FailureKind::Silence => (io::ErrorKind::TimedOut, CauseKind::Stalled),
+            FailureKind::EarlyEnd => (io::ErrorKind::UnexpectedEof, CauseKind::Interrupted),
             _ => (io::ErrorKind::Other, CauseKind::Interrupted),
         };
         io::Error::new(io_kind, Cause::new(kind, format!("the response of {server} broke off: {self}")))
     }
 }
 
-/// `source` skips the error that an `io::Error` wraps, and the `io::Error` that h2 wraps.
+/// Like `Error::source`, but does not skip the error inside an `io::Error`, or the `io::Error` inside an h2
+/// error.
 fn source_of<'a>(error: &'a (dyn Error + 'static)) -> Option<&'a (dyn Error + 'static)> {
     if let Some(error) = error.downcast_ref::<io::Error>() {
         error.get_ref().map(|inner| inner as _)

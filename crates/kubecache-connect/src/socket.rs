@@ -46,6 +46,15 @@ enum Mode {
     Lost,
 }
 
+/// The result of a read in batched mode.
+#[derive(PartialEq)]
+enum Batch {
+    Read,
+    /// The server has slowed down, so the socket should return to the poller.
+    Quiet,
+    End,
+}
+
 impl Socket {
     pub(crate) fn new(stream: TcpStream) -> Self {
         Self {
@@ -84,9 +93,9 @@ impl Socket {
         is_fast && !self.has_waiting_writer
     }
 
-    /// Fills `read_ahead` in batched mode. It stays empty at the end of the stream, and if the server has slowed down.
-    fn poll_batch(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        let Mode::Batched(stream, pause) = &mut self.mode else { return Poll::Ready(Ok(())) };
+    /// Fills `read_ahead`, if the socket is in batched mode.
+    fn poll_batch(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Batch>> {
+        let Mode::Batched(stream, pause) = &mut self.mode else { return Poll::Ready(Ok(Batch::Quiet)) };
         loop {
             if let Some((timer, reader)) = pause {
                 reader.clone_from(cx.waker());
@@ -99,12 +108,15 @@ impl Socket {
             let result = stream.read(room);
             room.truncate(*result.as_ref().unwrap_or(&0));
             match result {
+                Ok(0) => return Poll::Ready(Ok(Batch::End)),
                 Ok(length) => {
                     self.received += length;
-                    return Poll::Ready(Ok(()));
+                    return Poll::Ready(Ok(Batch::Read));
                 }
                 Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Poll::Ready(Err(error)),
-                Err(_) if has_paused || self.received < BULK_BYTES / 4 => return Poll::Ready(Ok(())),
+                Err(_) if has_paused || self.received < BULK_BYTES / 4 => {
+                    return Poll::Ready(Ok(Batch::Quiet));
+                }
                 Err(_) => {
                     let _runtime = self.runtime.enter();
                     self.received = 0;
@@ -132,7 +144,9 @@ impl AsyncRead for Socket {
             {
                 (self.mode, self.received) = (Mode::Batched(stream.into_std()?, None), BULK_BYTES);
             }
-            ready!(self.poll_batch(cx))?;
+            if ready!(self.poll_batch(cx))? == Batch::End {
+                return Poll::Ready(Ok(()));
+            }
         }
         if self.has_read_ahead() {
             return Pin::new(&mut self.read_ahead).poll_read(cx, buffer);
@@ -231,6 +245,16 @@ mod tests {
         }
         assert!(was_batched && received == sent);
         writer.join().expect("the writer does not panic")
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn the_end_of_the_stream_is_seen_right_after_a_large_response() -> io::Result<()> {
+        let (mut socket, server) = connected().await?;
+        pause(&mut socket);
+        drop(server);
+        socket.received = BULK_BYTES;
+        assert_eq!(socket.read(&mut [0]).await?, 0);
+        Ok(())
     }
 
     #[tokio::test(start_paused = true)]

@@ -1,6 +1,6 @@
 //! One subscriber's position in one topic. Its undelivered events are in three places, read in this order:
 //!
-//! 1. the [`Opening`]: a replay, read page by page from a frozen view, and the partitions' states;
+//! 1. the [`InitialChanges`]: a replay, read page by page from a frozen view, and the partitions' states;
 //! 2. the [`Queue`]: changes that have been taken off the [log](crate::log), and may have coalesced;
 //! 3. the rest of the log.
 //!
@@ -18,7 +18,7 @@ mod view_differences;
 use std::{sync::Arc, task::Waker};
 
 use kubecache_store::{Change, Revision};
-pub(crate) use opening::Opening;
+pub(crate) use opening::InitialChanges;
 pub(crate) use queue::WhenFull;
 pub(crate) use shared_merges::SharedMerges;
 use take::Resync;
@@ -73,7 +73,7 @@ pub(crate) struct Cursor {
 }
 
 struct State {
-    opening: Opening,
+    opening: InitialChanges,
     unread: Unread,
     /// How far the log must be merged before the next event is delivered. The goal is set once per event,
     /// because a fast writer would starve a subscriber that chased the end of the log.
@@ -87,7 +87,7 @@ impl Cursor {
         inbox: Arc<Inbox>,
         position: Position,
         offset: usize,
-        opening: Opening,
+        opening: InitialChanges,
     ) -> Self {
         let unread = Unread::new(position, offset);
         Self {

@@ -8,7 +8,7 @@ use crate::{
     Dropped, Subscribe, Topic, TopicOptions,
     filters::EnqueueFilter,
     inbox::Inbox,
-    observer::Observing,
+    observer::ObserverHandle,
     sync::{
         Mutex,
         atomic::{AtomicU64, Ordering},
@@ -57,7 +57,7 @@ pub(crate) struct Registry {
     topics: BTreeMap<String, Vec<Topic>>,
     topics_made: u64,
     pub(crate) inboxes: Vec<Arc<Inbox>>,
-    pub(crate) observers: Vec<Arc<Observing>>,
+    pub(crate) observers: Vec<Arc<ObserverHandle>>,
     /// The revision at which a topic was last closed. That topic's log is gone, so a subscriber that starts
     /// from an earlier revision could miss changes.
     pub(crate) last_closing: Revision,

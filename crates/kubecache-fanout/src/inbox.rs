@@ -29,14 +29,14 @@ pub(crate) struct Inbox {
     when_full: WhenFull,
     /// The number of events that count against the capacity, summed over all of its cursors' queues.
     queued: AtomicUsize,
-    /// Whether `Inside::loading` is set, for writers to check without the lock.
+    /// Whether `InboxState::loading` is set, for writers to check without the lock.
     awaits_synced: AtomicBool,
     /// Take this lock after a topic's lock, never before.
-    inside: Mutex<Inside>,
+    inside: Mutex<InboxState>,
 }
 
 #[derive(Default)]
-struct Inside {
+struct InboxState {
     /// Keyed by topic id.
     cursors: BTreeMap<u64, Arc<Cursor>>,
     news: News,
@@ -84,7 +84,10 @@ impl Inbox {
             when_full,
             queued: AtomicUsize::new(0),
             awaits_synced: AtomicBool::new(wants_synced),
-            inside: Mutex::new(Inside { loading: wants_synced.then(Loading::default), ..Inside::default() }),
+            inside: Mutex::new(InboxState {
+                loading: wants_synced.then(Loading::default),
+                ..InboxState::default()
+            }),
         }
     }
 
@@ -125,7 +128,7 @@ impl Inbox {
         let _cursor = inside.cursors.remove(&topic.id());
         // Drop the drained cursors of closed topics. Otherwise a subscriber that is not reading would
         // accumulate one for every topic that has come and gone.
-        let Inside { cursors, news, .. } = &mut *inside;
+        let InboxState { cursors, news, .. } = &mut *inside;
         let is_spent = |cursor: &mut Arc<Cursor>| {
             !cursors.contains_key(&cursor.topic.id()) && cursor.is_known_to_be_empty()
         };
@@ -208,7 +211,7 @@ impl Inbox {
         if inside.loading.is_none() { inside.waker.take() } else { None }
     }
 
-    fn mark_synced_if_due(&self, inside: &mut Inside) {
+    fn mark_synced_if_due(&self, inside: &mut InboxState) {
         let Some(loading) = inside.loading.take_if(|loading| inside.has_joined && loading.topics.is_empty())
         else {
             return;
@@ -226,7 +229,7 @@ impl Inbox {
     }
 
     /// The entries that were asked for by key, and have no open topic.
-    fn keys_without_topic<'a>(&'a self, inside: &'a Inside) -> impl Iterator<Item = &'a String> {
+    fn keys_without_topic<'a>(&'a self, inside: &'a InboxState) -> impl Iterator<Item = &'a String> {
         self.filter.keys.iter().flat_map(|keys| {
             let topics = inside.cursors.values().map(|cursor| &cursor.topic);
             let open: BTreeSet<_> = topics.filter(|topic| topic.store().is_some()).map(Topic::key).collect();
@@ -234,7 +237,7 @@ impl Inbox {
         })
     }
 
-    fn has_no_topic_left(&self, inside: &Inside) -> bool {
+    fn has_no_topic_left(&self, inside: &InboxState) -> bool {
         self.filter.keys.as_ref().is_some_and(|keys| self.keys_without_topic(inside).count() == keys.len())
     }
 }

@@ -28,11 +28,11 @@ use crate::{
 pub struct Observer(Option<Registration>);
 
 enum Registration {
-    Inline(Hub, Arc<Observing>),
+    Inline(Hub, Arc<ObserverHandle>),
     OnTask(AbortHandle),
 }
 
-pub(crate) struct Observing {
+pub(crate) struct ObserverHandle {
     pub(crate) enqueue_filter: EnqueueFilter,
     pub(crate) dequeue_filter: DequeueFilter,
     pub(crate) self_writes: Option<SelfWrites>,
@@ -43,7 +43,7 @@ pub(crate) struct Observing {
 }
 
 impl Observer {
-    pub(crate) fn new(hub: Hub, observing: Observing) -> Self {
+    pub(crate) fn new(hub: Hub, observing: ObserverHandle) -> Self {
         let observing = Arc::new(observing);
         let mut registry = hub.registry().lock();
         if !registry.is_closed {
@@ -99,7 +99,7 @@ impl fmt::Debug for Observer {
     }
 }
 
-impl Observing {
+impl ObserverHandle {
     pub(crate) fn end(&self) {
         self.has_ended.store(true, Ordering::Relaxed);
     }

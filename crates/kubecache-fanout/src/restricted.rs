@@ -13,7 +13,7 @@
 //! - Until the rights are first known, a feed of all namespaces buffers the changes and delivers none.
 //! - Newly allowed namespaces get a new feed, which begins with an add for each object.
 //! - The subscriber gets an `unwatched` delete for each object in a namespace that is no longer allowed. The
-//!   objects are taken from what it [has been told](told::Told), and not from the store, which may already
+//!   objects are taken from what it [has been told](told::DeliveredState), and not from the store, which may already
 //!   hold objects that the viewer was never allowed to see.
 //! - Once the subscriber has caught up, a single feed of exactly the allowed namespaces replaces the others.
 

@@ -12,7 +12,7 @@ use crate::{
     Batches, Hub, Observer, SelfWrites, Subscription,
     cursor::WhenFull,
     filters::{DequeueFilter, EnqueueFilter, is_heartbeat},
-    observer::Observing,
+    observer::ObserverHandle,
 };
 
 /// A reasonable capacity to pass to [`Subscribe::every_change`].
@@ -280,7 +280,7 @@ impl<K: 'static> Subscribe<K> {
         let see = Box::new(move |change: Change| see(&change.cast()));
         Observer::new(
             hub,
-            Observing { enqueue_filter, dequeue_filter, self_writes, see, has_ended: false.into() },
+            ObserverHandle { enqueue_filter, dequeue_filter, self_writes, see, has_ended: false.into() },
         )
     }
 }

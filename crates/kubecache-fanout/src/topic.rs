@@ -28,7 +28,7 @@ use crate::{
     drops::Drops,
     hub::Shared,
     log::{Log, Position, Record},
-    observer::{Dispatcher, Observing},
+    observer::{Dispatcher, ObserverHandle},
     sync::{
         Mutex,
         atomic::{AtomicU64, Ordering},
@@ -74,7 +74,7 @@ struct OpenTopic {
     log: Log,
     /// Copy-on-write, so that a writer can keep using the list after it has released the lock.
     cursors: Arc<Vec<Arc<Cursor>>>,
-    observers: Arc<Vec<Arc<Observing>>>,
+    observers: Arc<Vec<Arc<ObserverHandle>>>,
 }
 
 /// What a closed topic held. Dropping it frees objects, so it should be done with no lock held.
@@ -232,13 +232,13 @@ impl Topic {
         Closed { open: self.0.open.lock().take(), _store: self.0.store.lock().take() }
     }
 
-    pub(crate) fn add_observer(&self, observer: &Arc<Observing>) {
+    pub(crate) fn add_observer(&self, observer: &Arc<ObserverHandle>) {
         if let Some(open) = &mut *self.0.open.lock() {
             Arc::make_mut(&mut open.observers).push(observer.clone());
         }
     }
 
-    pub(crate) fn remove_observer(&self, observer: &Arc<Observing>) {
+    pub(crate) fn remove_observer(&self, observer: &Arc<ObserverHandle>) {
         if let Some(open) = &mut *self.0.open.lock() {
             Arc::make_mut(&mut open.observers).retain(|other| !Arc::ptr_eq(other, observer));
         }

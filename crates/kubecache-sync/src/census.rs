@@ -82,7 +82,7 @@ impl Census {
 
     /// Whether every entry that first paint requires has either settled, or failed or gone silent while
     /// loading.
-    pub(crate) fn is_held_up_by_trouble_alone(&self) -> bool {
+    pub(crate) fn waits_only_for_failing_entries(&self) -> bool {
         if self.minimal > 0 { self.advancing_minimal == 0 } else { self.advancing_critical == 0 }
     }
 

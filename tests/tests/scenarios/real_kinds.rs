@@ -80,7 +80,8 @@ fn expected(mut item: Value, resource: &kubecache::Resource) -> Value {
     item
 }
 
-/// Older servers write these into templates. Their protobuf is the same as a new server's, which leaves them out.
+/// Older servers write `creationTimestamp: null` into templates in JSON. Their protobuf is the same as that
+/// of a newer server, which omits the field.
 fn remove_null_creation_times(value: &mut Value) {
     if let Some(fields) = value.as_object_mut() {
         fields.retain(|key, value| key != "creationTimestamp" || !value.is_null());
@@ -130,8 +131,6 @@ async fn all_28_kinds_equal_what_the_server_returns_in_protobuf_and_json() -> Ou
                 ["namespace", "name"].map(|field| item["metadata"][field].as_str().map(String::from))
             });
             let held = cache.store_named(resource.plural())?.list()?;
-            // They had a status then, which the protobuf table no longer knows.
-            let protobuf = protobuf && !(minor < 28 && resource.kind() == "NetworkPolicy");
             assert!(
                 !held.is_empty()
                     && held.iter().all(|object| (object.encoding() == Encoding::Protobuf) == protobuf),

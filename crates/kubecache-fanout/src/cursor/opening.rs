@@ -5,14 +5,14 @@ use std::collections::VecDeque;
 use super::{DeliveryOrder, ViewDifferences};
 use crate::StateChange;
 
-pub(crate) struct Opening {
+pub(crate) struct InitialChanges {
     /// A replay, or what has changed since the subscriber's own view.
     pub(crate) differences: Option<ViewDifferences>,
     pub(crate) states: VecDeque<StateChange>,
     pub(super) place_of_states: DeliveryOrder,
 }
 
-impl Opening {
+impl InitialChanges {
     /// Creates an opening with no events.
     pub(crate) fn new(place_of_states: DeliveryOrder) -> Self {
         Self { differences: None, states: VecDeque::new(), place_of_states }

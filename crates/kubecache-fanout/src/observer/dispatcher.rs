@@ -2,7 +2,7 @@
 
 use std::{cell::Cell, collections::VecDeque, sync::Arc};
 
-use super::Observing;
+use super::ObserverHandle;
 use crate::{
     Topic,
     log::{MAX_ITEMS, Position},
@@ -26,14 +26,14 @@ pub(crate) struct Dispatcher {
 #[derive(Default)]
 struct Line {
     /// The log position before each commit, and the observers that were registered at the time.
-    commits: VecDeque<(Position, Arc<Vec<Arc<Observing>>>)>,
+    commits: VecDeque<(Position, Arc<Vec<Arc<ObserverHandle>>>)>,
     is_running: bool,
     /// Whether the dispatching writer has finished its own commit and moved on to those of other writers.
     is_running_for_others: bool,
 }
 
 impl Dispatcher {
-    pub(crate) fn push(&self, start: Position, observers: Arc<Vec<Arc<Observing>>>) {
+    pub(crate) fn push(&self, start: Position, observers: Arc<Vec<Arc<ObserverHandle>>>) {
         self.line.lock().commits.push_back((start, observers));
     }
 
@@ -51,7 +51,7 @@ impl Dispatcher {
         IS_OBSERVING.with(|is_observing| is_observing.set(was_observing));
     }
 
-    fn pop_or_stop(&self, has_called: bool) -> Option<(Position, Arc<Vec<Arc<Observing>>>)> {
+    fn pop_or_stop(&self, has_called: bool) -> Option<(Position, Arc<Vec<Arc<ObserverHandle>>>)> {
         let mut line = self.line.lock();
         let next = line.commits.pop_front();
         line.is_running = next.is_some();

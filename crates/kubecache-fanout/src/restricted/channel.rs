@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use kubecache_store::{Health, PartitionStatus, State, StoreReader, internal::censored_health};
 
-use super::told::{LostObjects, Told};
+use super::told::{DeliveredState, LostObjects};
 use crate::{StateChange, cursor::Event, feed::Feed};
 
 #[derive(Clone)]
@@ -27,7 +27,7 @@ pub(super) struct Channel {
     pub(super) feed: Feed,
     /// This only ever shrinks. A namespace that is allowed again gets a new channel.
     pub(super) namespaces: Namespaces,
-    pub(super) told: Told,
+    pub(super) told: DeliveredState,
     /// An event that was taken from the feed, and cannot be passed on yet.
     pub(super) held: Option<Event>,
     /// Set while a right is pending review. The next check of the rights may clear it.
@@ -39,7 +39,7 @@ pub(super) struct Channel {
 }
 
 impl Channel {
-    pub(super) fn new(feed: Feed, namespaces: Namespaces, told: Told) -> Self {
+    pub(super) fn new(feed: Feed, namespaces: Namespaces, told: DeliveredState) -> Self {
         Self {
             feed,
             namespaces,

@@ -9,13 +9,13 @@ use crate::cursor::{Difference, ViewDifferences};
 
 /// A frozen view that the subscriber had caught up with, plus the changes delivered since.
 #[derive(Clone, Default)]
-pub(super) struct Told {
+pub(super) struct DeliveredState {
     view: Option<Arc<dyn StoreReader>>,
     /// `None` marks an object in the view that has since been deleted.
     since: BTreeMap<ObjectKey, Option<Object>>,
 }
 
-impl Told {
+impl DeliveredState {
     pub(super) fn all_of(view: Arc<dyn StoreReader>) -> Self {
         Self { view: Some(view), since: BTreeMap::new() }
     }

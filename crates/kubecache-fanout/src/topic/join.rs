@@ -7,7 +7,7 @@ use kubecache_store::{Revision, StoreReader, Union};
 use super::{OpenTopic, Topic};
 use crate::{
     StateChange,
-    cursor::{Cursor, DeliveryOrder, Opening, ViewDifferences},
+    cursor::{Cursor, DeliveryOrder, InitialChanges, ViewDifferences},
     inbox::Inbox,
     log::Log,
 };
@@ -45,7 +45,7 @@ impl Topic {
         // The current states normally come before all changes. But a subscriber that starts in the past must
         // first get the changes that led up to them.
         let present = if in_log.is_some() { DeliveryOrder::At(now) } else { DeliveryOrder::OpeningStates };
-        let mut opening = Opening::new(present);
+        let mut opening = InitialChanges::new(present);
         if let Some(store) = &store {
             let filter = || inbox.filter.as_filter();
             opening.differences = match (start, &in_log) {
@@ -77,7 +77,7 @@ impl Topic {
     pub(crate) fn unwatch(self, inbox: &Arc<Inbox>, view: &Arc<dyn StoreReader>) {
         if inbox.filter.wants(&self) {
             let nothing = Arc::new(Union::new(view.collection()));
-            let mut opening = Opening::new(DeliveryOrder::OpeningStates);
+            let mut opening = InitialChanges::new(DeliveryOrder::OpeningStates);
             opening.differences =
                 Some(ViewDifferences::between(view.clone(), nothing, inbox.filter.as_filter()));
             let end = Log::new(Revision::default()).newest().clone();
@@ -88,7 +88,8 @@ impl Topic {
     /// Creates a cursor for an existing subscriber in a new topic, which has had no write yet.
     pub(crate) fn attach_at_end(&self, inbox: &Arc<Inbox>) {
         if let Some(open) = &mut *self.0.open.lock() {
-            let (position, opening) = (open.log.newest().clone(), Opening::new(DeliveryOrder::OpeningStates));
+            let (position, opening) =
+                (open.log.newest().clone(), InitialChanges::new(DeliveryOrder::OpeningStates));
             open.add(Cursor::new(self.clone(), inbox.clone(), position, 0, opening));
         }
     }

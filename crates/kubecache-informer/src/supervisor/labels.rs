@@ -51,7 +51,7 @@ async fn follow_selector(informer: &Arc<EntryInformer>, selector: Selector) {
             None if is_awaited => tell_why_unknown(informer, &namespaces, &mut errors_told),
             // If namespaces can no longer be listed, the entry keeps those that it has, and its status shows
             // a warning.
-            _ => tell_if_none_may_be_wrong(informer, &namespaces),
+            _ => update_health_of_empty_scope(informer, &namespaces),
         }
         tokio::select! {
             biased;
@@ -99,7 +99,7 @@ fn tell_why_unknown(informer: &EntryInformer, namespaces: &MatchingNamespaces, e
 
 /// If no namespace matches, the entry is ready and empty. Mark it stale while the watch of namespaces is not
 /// ready, since one may match by now.
-fn tell_if_none_may_be_wrong(informer: &EntryInformer, namespaces: &MatchingNamespaces) {
+fn update_health_of_empty_scope(informer: &EntryInformer, namespaces: &MatchingNamespaces) {
     let health = namespaces.status().health;
     let state = if health.state() == State::Ready { State::Ready } else { State::Stale };
     for nowhere in informer.writers().iter().filter(|partition| partition.namespace() == Some(NO_NAMESPACE)) {

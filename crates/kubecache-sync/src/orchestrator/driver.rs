@@ -96,7 +96,7 @@ impl Driver {
             self.orchestrator.schedule().patience.is_some_and(|patience| elapsed >= patience);
         if !self.has_given_up_waiting
             && is_patience_over
-            && self.orchestrator.milestones().census.is_held_up_by_trouble_alone()
+            && self.orchestrator.milestones().census.waits_only_for_failing_entries()
         {
             tracing::info!(?elapsed, "only failing kinds hold up first paint; starting the deferred kinds");
             self.has_given_up_waiting = true;

@@ -16,7 +16,7 @@ use crate::{
     restricted::{
         GateContext,
         channel::{Channel, Namespaces},
-        told::Told,
+        told::DeliveredState,
     },
     topic::Start,
 };
@@ -52,7 +52,7 @@ impl GatedEntry {
             let is_unchanged = self.narrow_channel(position, &permission, &collection, context);
             let channel = &mut self.channels[position];
             if is_unchanged && running.is_some() && channel.has_caught_up_with(&*view) {
-                channel.told = Told::all_of(view.clone());
+                channel.told = DeliveredState::all_of(view.clone());
             } else {
                 are_all_caught_up = false;
             }
@@ -115,7 +115,8 @@ impl GatedEntry {
         {
             let filter = context.options.enqueue_filter.as_filter();
             self.lost.push_back(
-                Told::all_of(shown).into_lost(filter, move |namespace| !allowed.contains(namespace)),
+                DeliveredState::all_of(shown)
+                    .into_lost(filter, move |namespace| !allowed.contains(namespace)),
             );
         }
     }
@@ -129,14 +130,26 @@ impl GatedEntry {
     ) -> Channel {
         let namespaces = only.map_or(Namespaces::AllBut(BTreeSet::new()), Namespaces::Only);
         match beginning {
-            Beginning::Now => self.channel(namespaces, &[Start::Now], Told::all_of(now.clone()), context),
-            Beginning::After(revision) => {
-                self.channel(namespaces, &[Start::After(*revision), Start::Replay], Told::default(), context)
+            Beginning::Now => {
+                self.channel(namespaces, &[Start::Now], DeliveredState::all_of(now.clone()), context)
             }
-            Beginning::Replay => self.channel(namespaces, &[Start::Replay], Told::default(), context),
+            Beginning::After(revision) => self.channel(
+                namespaces,
+                &[Start::After(*revision), Start::Replay],
+                DeliveredState::default(),
+                context,
+            ),
+            Beginning::Replay => {
+                self.channel(namespaces, &[Start::Replay], DeliveredState::default(), context)
+            }
             Beginning::Since(view) => {
                 let shown = view.as_shown().unwrap_or_else(|| view.clone());
-                self.channel(namespaces, &[Start::Since(&shown)], Told::all_of(shown.clone()), context)
+                self.channel(
+                    namespaces,
+                    &[Start::Since(&shown)],
+                    DeliveredState::all_of(shown.clone()),
+                    context,
+                )
             }
         }
     }
@@ -145,7 +158,7 @@ impl GatedEntry {
         &self,
         namespaces: Namespaces,
         starts: &[Start<'_>],
-        told: Told,
+        told: DeliveredState,
         context: &GateContext,
     ) -> Channel {
         let keys = Some([self.topic.key().to_owned()].into());
@@ -225,7 +238,12 @@ impl GatedEntry {
             None => Namespaces::AllBut(taken),
         };
         let nothing: Arc<dyn StoreReader> = Arc::new(Union::new(collection.clone()));
-        self.channels.push_back(self.channel(gained, &[Start::Since(&nothing)], Told::default(), context));
+        self.channels.push_back(self.channel(
+            gained,
+            &[Start::Since(&nothing)],
+            DeliveredState::default(),
+            context,
+        ));
         true
     }
 
@@ -243,7 +261,8 @@ impl GatedEntry {
         }
         let namespaces =
             permission.namespaces().cloned().map_or(Namespaces::AllBut(BTreeSet::new()), Namespaces::Only);
-        let mut merged = self.channel(namespaces, &[Start::Now], Told::all_of(view.clone()), context);
+        let mut merged =
+            self.channel(namespaces, &[Start::Now], DeliveredState::all_of(view.clone()), context);
         // If the store has changed since `view`, the new feed has missed a change. The next check then tries
         // again.
         if self.topic.store().is_some_and(|store| store.revision() == view.revision()) {
