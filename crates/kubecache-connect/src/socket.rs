@@ -6,7 +6,7 @@
 //! thread for every packet even with nobody waiting. Single events and answers are read at once, as on any socket.
 
 use std::{
-    io::{self, Read},
+    io::{self, Read, Write},
     pin::Pin,
     task::{Context, Poll, Waker, ready},
     time::Duration,
@@ -101,6 +101,8 @@ impl Socket {
                 reader.clone_from(cx.waker());
                 ready!(timer.as_mut().poll(cx));
             }
+            // These reads bypass tokio, so count them by hand. Otherwise a fast server would keep this task from yielding.
+            let budget = ready!(tokio::task::coop::poll_proceed(cx));
             let has_paused = pause.take().is_some();
             self.read_ahead.set_position(0);
             let room = self.read_ahead.get_mut();
@@ -110,6 +112,7 @@ impl Socket {
             match result {
                 Ok(0) => return Poll::Ready(Ok(Batch::End)),
                 Ok(length) => {
+                    budget.made_progress();
                     self.received += length;
                     return Poll::Ready(Ok(Batch::Read));
                 }
@@ -170,7 +173,17 @@ impl AsyncWrite for Socket {
         cx: &mut Context<'_>,
         parts: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let written = self.polled()?.poll_write_vectored(cx, parts);
+        // A socket that has just returned to the poller counts as full until the poller has run, so write before that.
+        let at_once = match &mut self.mode {
+            Mode::Batched(stream, _) => Some(stream.write_vectored(parts)),
+            _ => None,
+        };
+        let stream = self.polled()?;
+        let written = match at_once {
+            Some(Ok(length)) => Poll::Ready(Ok(length)),
+            Some(Err(error)) if error.kind() != io::ErrorKind::WouldBlock => Poll::Ready(Err(error)),
+            _ => stream.poll_write_vectored(cx, parts),
+        };
         (self.received, self.has_waiting_writer) = (0, written.is_pending());
         written
     }
@@ -192,7 +205,6 @@ impl AsyncWrite for Socket {
 #[cfg(test)]
 mod tests {
     use std::{
-        io::Write,
         sync::{
             Arc,
             atomic::{AtomicBool, Ordering::SeqCst},
@@ -200,6 +212,7 @@ mod tests {
         task::Wake,
     };
 
+    use futures::FutureExt;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
@@ -258,10 +271,10 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_write_ends_the_pause() -> io::Result<()> {
+    async fn a_write_goes_out_at_once_and_ends_the_pause() -> io::Result<()> {
         let (mut socket, _server) = connected().await?;
         let reader = pause(&mut socket);
-        socket.write_all(b"GET").await?;
+        assert_eq!(socket.write(b"GET").now_or_never().transpose()?, Some(3));
         assert!(reader.0.load(SeqCst) && matches!(socket.mode, Mode::Polled(_)));
         Ok(())
     }

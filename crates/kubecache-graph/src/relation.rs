@@ -49,7 +49,8 @@ impl Relation {
     ///
     /// The path may also lead to a reference with a `name` and perhaps a `namespace`.
     ///
-    /// # Errors If `path` is not a valid field path.
+    /// # Errors
+    /// If `path` is not a valid field path.
     pub fn by_name(name: &str, from: Resource, path: &str, to: Resource) -> Result<Self, PathError> {
         Self::at_path(from, path, Pointer::by_name(name, to), |value, targets| {
             for one in value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice) {

@@ -106,7 +106,7 @@ impl Cache {
     }
 
     /// Returns a builder for a cache that reads from any [`Source`], such as the testkit's `FakeApi`. Such a
-    /// cache has no kube client, so [`cached_client`](Self::cached_client) fails on it.
+    /// cache has no kube client, so `cached_client` fails on it.
     pub fn from_source(source: impl Source) -> CacheBuilder {
         CacheBuilder::new(Arc::new(source), None)
     }

@@ -93,7 +93,7 @@
 //! | Show each user only what they may read | [`Cache::restricted`], [`Rights`] |
 //! | Find what was just deleted | [`Entry::keep_deleted`], [`Store::with_deleted`] |
 //! | React to changes | [`Store::subscribe`], [`changes`] |
-//! | Write, and read your writes | [`Cache::cached_client`], [`Query::consistent`], [`Store::caught_up`] |
+//! | Write, and read your writes | `Cache::cached_client`, [`Query::consistent`], [`Store::caught_up`] |
 //! | Use fakes in tests | [`Cache::from_source`], [`Store::from_reader`], [`seams`] |
 //!
 //! # Cargo features

@@ -129,13 +129,13 @@ impl<K> Query<K> {
         self.with(|filter| filter.limit(limit))
     }
 
-    /// Waits until the store shows every write to the query's namespaces that was made through the [cached
-    /// client](crate::Cache::cached_client), and then returns the query. If no such write is outstanding,
+    /// Waits until the store shows every write to the query's namespaces that was made through the cached
+    /// client, and then returns the query. If no such write is outstanding,
     /// this returns at once and sends no request. If the objects came from a state file, it first waits for a
     /// real list.
     ///
-    /// A write whose outcome is unknown may take effect until the [write
-    /// timeout](crate::CacheBuilder::write_timeout) has passed, so this waits that long after one. Set the
+    /// A write whose outcome is unknown may take effect until the write
+    /// timeout has passed, so this waits that long after one. Set the
     /// namespace before you call this, so that writes to other namespaces do not delay it.
     ///
     /// # Errors

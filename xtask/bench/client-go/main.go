@@ -80,9 +80,9 @@ func read(pods listers.PodLister, out figures) {
 }
 
 func follow(informer cache.SharedIndexInformer, pods listers.PodLister, scans bool, count int, out figures) {
-	updates := make(chan any, count)
-	handler := ok(informer.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(_, now any) {
-		updates <- now
+	updates := make(chan time.Time, count)
+	handler := ok(informer.AddEventHandler(cache.ResourceEventHandlerFuncs{UpdateFunc: func(_, _ any) {
+		updates <- time.Now()
 	}}))
 	cache.WaitForCacheSync(nil, handler.HasSynced)
 	runtime.GC()
@@ -98,9 +98,9 @@ func follow(informer cache.SharedIndexInformer, pods listers.PodLister, scans bo
 	before, _ := usage()
 	fmt.Println("ready")
 	for round := 0; round < count; round++ {
-		<-updates
+		heardAt := <-updates
 		if scans {
-			fmt.Println(time.Now().UnixMicro())
+			fmt.Println(heardAt.UnixMicro())
 		}
 	}
 	after, _ := usage()

@@ -3,6 +3,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use futures::StreamExt;
 use k8s_openapi::api::core::v1::Pod;
 use kubecache::{Cache, Entry, ListOptions, ListStrategy, Store, graph::Relations, table::Table};
 
@@ -69,6 +70,10 @@ pub async fn run(task: &Task) -> Result<Figures> {
         Scenario::Events | Scenario::Delay => {
             let pods = cache.store::<Pod>()?;
             let changes = pods.subscribe().every_change(task.count).start();
+            // The rivals deliver a typed pod, so the delay includes decoding ours.
+            let is_timed = task.scenario == Scenario::Delay;
+            let changes = changes
+                .map(|notice| notice.into_change().filter(|_| is_timed).map(|it| it.object().decode()));
             let scan = move || {
                 pods.list().iter().flatten().filter_map(|pod| pod.labels().get("tier").map(str::len)).sum()
             };

@@ -47,7 +47,7 @@ pub fn measure(dump: &Path, heap: impl Fn() -> usize) -> Result<Figures> {
     let (stored, store) = fill()?;
     let objects = store.select(&Filter::default())?;
     let before = heap();
-    let typed = objects.iter().map(|pod| pod.view::<Pod>()).collect::<Result<Vec<_>, _>>()?;
+    let typed = objects.iter().map(|pod| pod.view::<Pod>()).collect::<Result<Box<[_]>, _>>()?;
     let typed_bytes = heap() - before;
     let packed = objects.iter().map(|pod| pod.packed_size()).sum();
     let figures = [

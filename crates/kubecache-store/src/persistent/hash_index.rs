@@ -88,7 +88,7 @@ impl HashIndex {
                 let table = Arc::make_mut(table);
                 // Rehashing has to read every object, so a table that has grown this far goes straight to its
                 // full size.
-                if table.len() == SPLIT_AT / 4 {
+                if table.len() == SPLIT_AT / 4 && table.num_buckets() < SPLIT_AT {
                     table.reserve(SPLIT_AT - table.len(), |&slot| hash_of(slot));
                 }
                 table.insert_unique(hash, slot, |&slot| hash_of(slot));

@@ -35,7 +35,7 @@ impl<K> Store<K> {
     }
 
     /// Like [`get`](Self::get), but first waits until the store shows the writes to this object that were
-    /// made through the [cached client](crate::Cache::cached_client). See
+    /// made through the cached client. See
     /// [`Query::consistent`](crate::Query::consistent).
     ///
     /// # Errors

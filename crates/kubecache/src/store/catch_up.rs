@@ -53,7 +53,7 @@ impl<K> Store<K> {
     /// write.
     ///
     /// If the wait times out, the write is not recorded anywhere, so a retry may read the state from before
-    /// it. A reconciler should instead write through the [cached client](crate::Cache::cached_client), and
+    /// it. A reconciler should instead write through the cached client, and
     /// read [consistently](crate::Query::consistent).
     ///
     /// If the written object does not match the entry's selectors, the watch may never send an event for it.

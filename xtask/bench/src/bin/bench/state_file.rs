@@ -26,9 +26,10 @@ pub(crate) async fn measure(
     let with_file = Order { scenario: "state-file", variant: path.to_str(), ..plain };
     contenders.run("kubecache", plain)?;
     for run in 0..args.runs {
-        for who in contenders.caches().into_iter().filter(|&who| who != "kube-rs") {
+        for (who, variant) in contenders.ways_to_list().into_iter().filter(|&(who, _)| who != "kube-rs") {
             server.write(1, Default::default()).await?;
-            samples.record(&format!("state-file/{who}"), run, contenders.run(who, plain)?)?;
+            let name = ["state-file", who].into_iter().chain(variant).collect::<Vec<_>>().join("/");
+            samples.record(&name, run, contenders.run(who, Order { variant, ..plain })?)?;
         }
         sh.remove_path(&path)?;
         let cold = contenders.run("kubecache", with_file)?;
