@@ -82,7 +82,9 @@ fn main() -> Result<()> {
 }
 
 fn play(kubernetes: Option<&str>) -> Result<()> {
-    let cluster = Cluster::start(&Tools::find(kubernetes)?, &xtask::target().join("clusters/play"), &[])?;
+    // Starting a cluster empties its folder, so each process needs its own.
+    let dir = xtask::target().join(format!("clusters/play-{}", std::process::id()));
+    let cluster = Cluster::start(&Tools::find(kubernetes)?, &dir, &[])?;
     println!("export KUBECONFIG={}", cluster.access().kubeconfig("admin").display());
     eprintln!("The API server is at {}. Press Enter to stop it.", cluster.access().url()?);
     if std::io::stdin().read_line(&mut String::new())? == 0 {

@@ -169,7 +169,7 @@ impl Session {
         let differs = |what: String| {
             let problem = match saved_version {
                 Some(_) => format!("the state file cannot be resumed from: {what}"),
-                None => format!("after an outage, {what}; was etcd restored?"),
+                None => format!("after an outage, {what}; the cache lists again, in case etcd was restored"),
             };
             Err(Cause::new(CauseKind::Rewound, problem))
         };
