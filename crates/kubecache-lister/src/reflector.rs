@@ -37,6 +37,34 @@ use crate::{
 ///
 /// A large list is applied to the store on one of tokio's blocking threads. Once that has started, it
 /// completes even if the future is dropped.
+///
+/// ```
+/// use std::{sync::Arc, time::Duration};
+///
+/// use kubecache_lister::{ListOptions, Lister};
+/// use kubecache_store::{Collection, Partition, Resource, StoreReader};
+/// use kubecache_testkit::FakeApi;
+/// use serde_json::json;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let api = FakeApi::new();
+/// let collection = Arc::new(Collection::new("pods", Resource::namespaced("v1", "Pod", "pods")));
+/// let pods = Arc::new(Partition::new(collection.clone(), None));
+/// let lister = Lister::new(Arc::new(api.clone()), collection, ListOptions::default());
+/// tokio::spawn(lister.reflector(None, pods.clone()).run());
+///
+/// // After the first list, the store knows that the pod does not exist.
+/// tokio::time::sleep(Duration::from_secs(1)).await;
+/// assert!(pods.get("shop", "web")?.is_none());
+///
+/// // The watch then delivers it.
+/// api.apply(json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "shop", "name": "web"}}))?;
+/// tokio::time::sleep(Duration::from_secs(1)).await;
+/// assert!(pods.get("shop", "web")?.is_some());
+/// # Ok(())
+/// # }
+/// ```
 pub struct Reflector {
     session: Session,
     store: Arc<dyn StoreWriter>,

@@ -24,6 +24,29 @@ use crate::{
 ///
 /// Call [`start`](Self::start) and spawn the future that it returns. Without that, the later tiers do not
 /// start and no deadline passes.
+///
+/// ```
+/// use kubecache_diagnostics::{Resource, State, Tier};
+/// use kubecache_sync::{Orchestrator, Schedule};
+/// use kubecache_testkit::FakeInformer;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let orchestrator = Orchestrator::new(Schedule::default());
+/// let add = |resource, tier| FakeInformer::add_to(&orchestrator, resource, tier);
+/// let pods = add(Resource::namespaced("v1", "Pod", "pods"), Tier::Critical);
+/// let secrets = add(Resource::namespaced("v1", "Secret", "secrets"), Tier::Deferred);
+///
+/// tokio::spawn(orchestrator.start().expect("it has not been started before"));
+/// assert!(pods.is_started() && !secrets.is_started());
+///
+/// // First paint comes once the critical kinds have synced, and starts the deferred ones.
+/// pods.set_health(State::Ready);
+/// orchestrator.first_paint().await?;
+/// assert!(secrets.is_started());
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug)]
 pub struct Orchestrator(Arc<Shared>);
 
