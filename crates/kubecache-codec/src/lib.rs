@@ -1,8 +1,8 @@
-//! Turns the bytes of the Kubernetes API into objects, from JSON and protobuf alike, with no I/O.
+//! Parses responses of the Kubernetes API, in JSON or protobuf, into objects. It does no I/O.
 //!
-//! A [`ListFramer`] or [`WatchFramer`] cuts a response into [`RawObject`]s as its bytes arrive.
-//! [`RawObject::scan`] reads the [`Header`] and can trim the object without decoding it. An
-//! [`ObjectType`] decodes the result into any serde type, equally from both encodings.
+//! A [`ListFramer`] or [`WatchFramer`] splits a response into [`RawObject`]s as its bytes arrive.
+//! [`RawObject::scan`] reads the object's [`Header`], and its result can be trimmed without decoding the
+//! rest. An [`ObjectType`] decodes an object into any serde type, with the same result from both encodings.
 
 mod decode;
 mod error;
@@ -35,5 +35,6 @@ pub mod internal {
     };
 }
 
-/// The largest object, in bytes on the wire, that a framer accepts.
+/// The size of the largest object that a framer accepts, in bytes on the wire. A larger one fails with
+/// [`WireError::TooLarge`].
 pub const MAX_OBJECT_BYTES: usize = 64 << 20;

@@ -17,7 +17,10 @@ pub(crate) use select::Select;
 use serde_json::Value;
 pub use spelling::{text_if_missing, why_never_found};
 
-/// Names fields of an object, as kubectl's JSONPath does.
+/// A path to one or more fields of an object, written in kubectl's JSONPath.
+///
+/// Parsing checks only the syntax. A misspelt field is not an error and simply finds nothing, so try a new
+/// path on an object that has the field.
 ///
 /// | Spelling | Means |
 /// |---|---|
@@ -28,7 +31,8 @@ pub use spelling::{text_if_missing, why_never_found};
 /// | `spec.containers[*].image`, `metadata.labels.*` | every element or value |
 /// | `spec.containers[1:]`, `spec.containers[0:4:2]` | a slice |
 /// | `spec.containers[0,2]`, `metadata['name','uid']` | a union |
-/// | `status.conditions[?(@.type=="Ready")]`, `spec.volumes[?(@.secret)]` | a filter, with `==`, `!=`, `<`, `<=`, `>`, `>=` or no operator |
+/// | `status.conditions[?(@.type=="Ready")]` | a filter, with `==`, `!=`, `<`, `<=`, `>` or `>=` |
+/// | `spec.volumes[?(@.secret)]` | a filter for the elements that have a field |
 /// | `spec..image` | a field at any depth |
 ///
 /// ```
@@ -46,7 +50,7 @@ pub struct FieldPath {
 enum Step {
     Key(String),
     Index(usize),
-    /// `[-1]` is 1.
+    /// An index that counts from the end of the list: `[-1]` is `FromEnd(1)`.
     FromEnd(usize),
     Named {
         field: String,
@@ -67,7 +71,7 @@ enum Step {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 struct Filter {
     left: Vec<Step>,
-    /// `None` asks only whether `left` finds anything.
+    /// With `None`, the filter only tests whether `left` finds anything.
     comparison: Option<(Comparison, Operand)>,
 }
 
@@ -88,7 +92,7 @@ enum Comparison {
 }
 
 impl Comparison {
-    /// A symbol comes before any other that it starts with.
+    /// The parser takes the first symbol that matches, so `<=` must come before `<`, and `>=` before `>`.
     const SYMBOLS: [(&str, Self); 6] = [
         ("==", Self::Equal),
         ("!=", Self::NotEqual),
@@ -100,13 +104,15 @@ impl Comparison {
 }
 
 impl Step {
-    /// Whether it can be followed while an object is being read, with no look at what comes later or lies deeper.
+    /// Whether this step can be followed in a single pass while an object is being parsed, without looking at
+    /// later elements or at nested values.
     fn is_simple(&self) -> bool {
         matches!(self, Self::Key(_) | Self::Index(_) | Self::Every)
     }
 }
 
-/// Text that is not a [`FieldPath`].
+/// The error for text that cannot be parsed as a [`FieldPath`]. Its message says what is wrong, and shows
+/// examples of valid paths.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("bad field path `{}`: {problem}; write it like spec.containers[*].image or metadata.labels['a.b/c']", printable(.text))]
 pub struct PathError {
@@ -123,11 +129,12 @@ impl FromStr for FieldPath {
 }
 
 impl FieldPath {
-    /// Reads a path of `-o jsonpath` or of a printer column exactly as kubectl does. That differs from `parse` in two
-    /// ways: `['a.b']` means the field `b` inside `a`, and `.` alone means the whole object.
+    /// Parses the path of `-o jsonpath` or of a printer column exactly as kubectl does. This differs from
+    /// `str::parse` in two ways: `['a.b']` means the field `b` inside `a`, and `.` alone means the whole
+    /// object.
     ///
     /// # Errors
-    /// If it is no path.
+    /// If `text` is not a valid path.
     #[doc(hidden)]
     pub fn parse_like_kubectl(text: &str) -> Result<Self, PathError> {
         Self::parse(text, Dialect::Kubectl)
@@ -139,12 +146,14 @@ impl FieldPath {
         Ok(Self { steps })
     }
 
-    /// The keys that the path starts with, up to its first element step or wildcard.
+    /// The keys that the path starts with, up to the first step that is not a plain key. For
+    /// `spec.containers[0].image`, they are `spec` and `containers`.
     pub fn leading_keys(&self) -> impl Iterator<Item = &str> {
         self.steps.iter().map_while(|step| if let Step::Key(key) = step { Some(key.as_str()) } else { None })
     }
 
-    /// Whether it can name more than one value.
+    /// Whether the path can match more than one value, because it has a wildcard, slice, union, filter or
+    /// `..`.
     pub fn has_wildcard(&self) -> bool {
         let names_one = |step: &Step| {
             matches!(step, Step::Key(_) | Step::Index(_) | Step::FromEnd(_) | Step::Named { .. })
@@ -152,37 +161,39 @@ impl FieldPath {
         !self.steps.iter().all(names_one)
     }
 
-    /// How many steps it has.
+    /// The number of steps in the path.
     pub fn depth(&self) -> usize {
         self.steps.len()
     }
 
-    /// The values at this path, leaving out nulls. Where the object has another shape than the path expects, nothing
-    /// is found, and a slice is cut to fit its list.
+    /// Returns the values at this path, leaving out nulls. This never fails: a part of the object that has a
+    /// different shape than the path expects yields nothing, and a slice is clamped to the length of its
+    /// list.
     pub fn find<'v>(&self, object: &'v Value) -> Vec<&'v Value> {
         find::present(&self.steps, object)
     }
 
-    /// The values at this path, nulls included. A missing key finds nothing.
+    /// Returns the values at this path, including nulls. A missing key yields nothing, and is not an error.
     ///
     /// # Errors
-    /// Where kubectl fails: an index past the end of its list, a filter or an index on what is no list, or a
-    /// comparison of different types.
+    /// In the cases where kubectl fails: an index is out of bounds, a filter or an index is applied to
+    /// something that is not a list, or a filter compares several values or values of different types.
     #[doc(hidden)]
     pub fn find_like_kubectl<'v>(&self, object: &'v Value) -> Result<Vec<&'v Value>, PathMismatch> {
         find::strictly(&self.steps, object)
     }
 
-    /// Removes whatever is at this path. Labels or annotations that this leaves empty go too, as the server
-    /// would leave them out.
+    /// Removes the values at this path. If that leaves the labels or the annotations empty, the empty map is
+    /// removed too, because the server would omit it.
     pub fn remove(&self, object: &mut Value) {
         edit::remove(&self.steps, object);
     }
 
-    /// Whether all that it names lies within what `other` names.
+    /// Whether this path can be evaluated on an object of which only the fields at `other` are kept.
     #[doc(hidden)]
     pub fn is_within(&self, other: &Self) -> bool {
-        // A filter reads other fields than those that the path goes on to, so all of each element must be there.
+        // A filter can read any field of an element, and not only those in the rest of the path. So a
+        // wildcard covers a filter only if it is the last step of `other`, which then keeps whole elements.
         let is_covered = |(position, (own, wider)): (usize, (&Step, &Step))| {
             let needs_only_the_rest = own.is_simple() || matches!(own, Step::FromEnd(_) | Step::Slice { .. });
             own == wider || (*wider == Step::Every && (needs_only_the_rest || position + 1 == other.depth()))

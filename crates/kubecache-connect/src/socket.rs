@@ -1,9 +1,12 @@
 //! A TCP socket that reads a large response in batches.
 //!
-//! kube-apiserver writes each object of a list by itself. A reader that keeps up with it is woken for every one, and those
-//! wake-ups cost more than decrypting and storing the objects. So while much is arriving, an empty socket is left alone for
-//! a millisecond, and is then read in large pieces. It leaves the runtime's poller meanwhile, which would otherwise wake a
-//! thread for every packet even with nobody waiting. Single events and answers are read at once, as on any socket.
+//! kube-apiserver writes each object of a list separately. A reader that keeps up is woken for every object,
+//! and those wake-ups cost more than decrypting and storing the objects.
+//!
+//! So while a large response is arriving, a reader that has drained the socket sleeps for a millisecond, and
+//! then reads what has accumulated in large pieces. During that time the socket is deregistered from tokio's
+//! poller, which would otherwise wake a thread for every packet, even if no task is waiting. Single watch
+//! events and small responses are read immediately, as on any socket.
 
 use std::{
     io::{self, Read, Write},
@@ -19,30 +22,34 @@ use tokio::{
     time::{Instant, Sleep},
 };
 
-/// So many bytes within [`WINDOW`], with nothing written in between, show that a large response is arriving.
+/// If this many bytes arrive within [`WINDOW`], with no write in between, a large response is assumed to be
+/// arriving.
 const BULK_BYTES: usize = 64 << 10;
 const WINDOW: Duration = Duration::from_millis(10);
 const PAUSE: Duration = Duration::from_millis(1);
 
 pub(crate) struct Socket {
     mode: Mode,
-    /// An upgraded connection may be used from a thread outside the runtime.
+    /// Needed to register the socket and to create timers, because an upgraded connection may be used from a
+    /// thread outside the runtime.
     runtime: Handle,
-    /// The bytes that were read since `window_began`.
+    /// The number of bytes read recently. It is reset by a write, and when a new window or a pause begins.
     received: usize,
     window_began: Instant,
-    /// A writer that waits is woken by the poller, so the socket must not leave that.
+    /// Only the poller can wake a blocked writer, so the socket must stay registered while this is set.
     has_waiting_writer: bool,
-    /// rustls asks for only 4 KiB at a time. This saves those system calls, and is freed when the socket goes quiet.
+    /// The buffer for batched reads. rustls reads only 4 KiB at a time, so this saves many system calls. It
+    /// is freed when the socket goes quiet.
     read_ahead: io::Cursor<Vec<u8>>,
 }
 
 enum Mode {
-    /// The runtime wakes the reader as soon as a byte arrives.
+    /// The socket is registered with the poller, which wakes the reader as soon as a byte arrives.
     Polled(TcpStream),
-    /// The reader is woken by a timer, if it is pausing, or else by a write.
+    /// The socket is not registered with the poller. During a pause this holds the timer and the reader's
+    /// waker, so that a write can wake the reader before the timer does.
     Batched(std::net::TcpStream, Option<(Pin<Box<Sleep>>, Waker)>),
-    /// The runtime failed to let the socket go or to take it back.
+    /// Deregistering the socket or registering it again has failed. All further reads and writes fail.
     Lost,
 }
 
@@ -50,7 +57,7 @@ enum Mode {
 #[derive(PartialEq)]
 enum Batch {
     Read,
-    /// The server has slowed down, so the socket should return to the poller.
+    /// The server has slowed down, so the socket should be registered with the poller again.
     Quiet,
     End,
 }
@@ -67,7 +74,7 @@ impl Socket {
         }
     }
 
-    /// The stream, back in the poller if it had left.
+    /// Returns the tokio stream. In batched mode, this first ends any pause and registers the socket again.
     fn polled(&mut self) -> io::Result<Pin<&mut TcpStream>> {
         if let Mode::Batched(..) = self.mode
             && let Mode::Batched(stream, pause) = std::mem::replace(&mut self.mode, Mode::Lost)
@@ -101,7 +108,8 @@ impl Socket {
                 reader.clone_from(cx.waker());
                 ready!(timer.as_mut().poll(cx));
             }
-            // These reads bypass tokio, so count them by hand. Otherwise a fast server would keep this task from yielding.
+            // These reads bypass tokio, so charge them to the task's cooperative budget here. Otherwise a
+            // fast server would keep this task from ever yielding.
             let budget = ready!(tokio::task::coop::poll_proceed(cx));
             let has_paused = pause.take().is_some();
             self.read_ahead.set_position(0);
@@ -167,13 +175,14 @@ impl AsyncWrite for Socket {
         self.poll_write_vectored(cx, &[io::IoSlice::new(bytes)])
     }
 
-    /// What is written may be a request, whose answer must not wait for a pause to end.
+    /// A write ends batched mode. It may be a request, whose response must not be delayed by a pause.
     fn poll_write_vectored(
         mut self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         parts: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        // A socket that has just returned to the poller counts as full until the poller has run, so write before that.
+        // tokio treats a newly registered socket as not writable until the poller has run. To avoid that
+        // delay, try the write before registering the socket again.
         let at_once = match &mut self.mode {
             Mode::Batched(stream, _) => Some(stream.write_vectored(parts)),
             _ => None,
@@ -232,7 +241,8 @@ mod tests {
         }
     }
 
-    /// Leaves the socket as it is when it has read a large batch, and its reader waits for the pause to end.
+    /// Puts the socket into a pause, as if it had just read a large batch. Returns the waiting reader's
+    /// waker.
     fn pause(socket: &mut Socket) -> Arc<WasWoken> {
         socket.received = BULK_BYTES;
         let reader = Arc::<WasWoken>::default();

@@ -1,4 +1,4 @@
-//! The answers about one object.
+//! The result of a query about one object: its edges, and the objects at their other ends.
 
 use std::{fmt, ops::Deref, sync::Arc};
 
@@ -16,27 +16,30 @@ pub enum Direction {
     In,
 }
 
-/// What is known of an [`End`].
+/// Whether the object at an [`End`] exists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 #[non_exhaustive]
 pub enum EndState {
     /// It exists.
     Found,
-    /// It is known not to exist. Where a reference has a uid, a namesake with another does not count.
+    /// It is known not to exist. If the reference has a uid, an object with the same name but another uid
+    /// does not count.
     Missing,
-    /// Its kind cannot be read there.
+    /// It may or may not exist, for example because its kind is not watched or cannot be read in that
+    /// namespace. [`End::why_unknown`] gives the reason.
     Unknown,
 }
 
-/// An object at the end of an edge, which may be known only by its name.
+/// The object at the other end of an edge. It may be known only by name, so check its [`state`](Self::state).
+/// Only [`EndState::Missing`] means that the reference is dangling.
 #[derive(Clone, Debug)]
 pub struct End(pub(crate) Known);
 
 #[derive(Clone, Debug)]
 pub(crate) enum Known {
     Found(Object),
-    /// With the reason, unless it is missing.
+    /// The error says why the object is unknown. Without one, the object is known to be missing.
     ByName(Box<FullName>, Option<ReadError>),
 }
 
@@ -87,7 +90,7 @@ impl End {
         if let Known::Found(object) = &self.0 { Some(object) } else { None }
     }
 
-    /// Why it is unknown, if it is.
+    /// Why the object could not be looked up, if its state is [`EndState::Unknown`].
     pub fn why_unknown(&self) -> Option<&ReadError> {
         if let Known::ByName(_, why) = &self.0 { why.as_ref() } else { None }
     }
@@ -110,7 +113,7 @@ impl End {
     }
 }
 
-/// Only its group, kind, namespace, name and state, and nothing of the object.
+/// Serializes only the group, kind, namespace, name and state, and never the object's content.
 impl Serialize for End {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.serialize_into(serializer.serialize_struct("End", 5)?)
@@ -151,8 +154,12 @@ impl Serialize for Edge {
     }
 }
 
-/// The edges of one object, each once: those that go out first, and then by relation, group, kind, namespace and name. It
-/// dereferences to a slice of them, and serializes as `{"edges": […], "gaps": […], "stale": …}`.
+/// The edges of one object, without duplicates. Outgoing edges come first, and each direction is sorted by
+/// relation, group, kind, namespace and name. It dereferences to a slice of edges, and serializes as
+/// `{"edges": […], "gaps": […], "stale": …}`.
+///
+/// If the graph allows gaps, some edges may be missing. Use [`is_known_empty`](Self::is_known_empty), and not
+/// `is_empty`, to decide that an object is unused.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Edges {
     pub(crate) edges: Vec<Edge>,
@@ -160,7 +167,7 @@ pub struct Edges {
     pub(crate) doubts: Doubts,
 }
 
-/// How far an answer can be trusted.
+/// The reasons why an answer may be incomplete or out of date.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Doubts {
     pub(crate) gaps: Vec<ReadError>,
@@ -183,7 +190,7 @@ impl Doubts {
         }
     }
 
-    /// One kind is often a gap of several relations.
+    /// Removes duplicate gaps. A kind that cannot be read is often reported once for each of its relations.
     pub(crate) fn remove_repeats(&mut self) {
         if self.gaps.len() > 1 {
             let mut seen = std::collections::HashSet::new();
@@ -194,7 +201,7 @@ impl Doubts {
 
 impl Edges {
     pub(crate) fn push(&mut self, relation: &Arc<str>, direction: Direction, end: End) {
-        // Most answers have one edge, and a `Vec` would make room for four.
+        // Most answers have one edge, but the first `push` would allocate room for four.
         self.edges.reserve_exact(usize::from(self.edges.is_empty()));
         self.edges.push(Edge { relation: relation.clone(), direction, end });
     }
@@ -210,18 +217,21 @@ impl Edges {
         self.doubts.remove_repeats();
     }
 
-    /// Why there may be more edges: each kind that could have one and cannot be read, or is not watched, and each object
-    /// whose references cannot be read. There are none unless the graph [allows gaps](crate::Graph::allow_gaps).
+    /// The reasons why edges may be missing. There is one for each kind that could have an edge but is not
+    /// watched or cannot be read, and one for each object whose references cannot be read. This is empty
+    /// unless the graph [allows gaps](crate::Graph::allow_gaps).
     pub fn gaps(&self) -> &[ReadError] {
         &self.doubts.gaps
     }
 
-    /// Whether there is no edge and no gap. Where gaps are allowed, `is_empty` tells only that none was found.
+    /// Whether there are no edges and no gaps. If gaps are allowed, `is_empty` means only that no edge was
+    /// found.
     pub fn is_known_empty(&self) -> bool {
         self.edges.is_empty() && self.doubts.gaps.is_empty()
     }
 
-    /// Since when and why some of it may be out of date.
+    /// If a store that was read is stale, returns since when and why. Of several, this is the one that has
+    /// been stale longest.
     pub fn stale(&self) -> Option<&Health> {
         self.doubts.stale.as_ref()
     }

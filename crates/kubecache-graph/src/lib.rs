@@ -1,7 +1,9 @@
-//! Who uses what: the relations between Kubernetes objects, asked in both directions.
+//! Finds the relations between Kubernetes objects in both directions, such as the Secrets that a pod uses,
+//! and the pods that use a Secret.
 //!
-//! What an object points at is read from the object. What points at it is found in indexes of the stores, so an answer
-//! is as current as the store, be that live, frozen or restricted. The `kubecache` crate adds those indexes to its entries.
+//! Outgoing references are read from the object itself. Incoming ones are looked up in indexes of the stores.
+//! An answer is therefore as current as the stores are, whether they are live, frozen or restricted. The
+//! `kubecache` crate adds those indexes to its entries; for other stores, use [`Relations::indexes_for`].
 //!
 //! ```
 //! use kubecache_graph::{Graph, Relations};
@@ -10,7 +12,10 @@
 //!
 //! let (relations, kind) = (Relations::builtin(), Resource::namespaced("v1", "Service", "services"));
 //! let services = FakeStore::new(kind.clone()).with_indexes(relations.indexes_for(&kind))?;
-//! services.sync([json!({"metadata": {"namespace": "shop", "name": "web"}, "spec": {"selector": {"app": "web"}}})])?;
+//! services.sync([json!({
+//!     "metadata": {"namespace": "shop", "name": "web"},
+//!     "spec": {"selector": {"app": "web"}},
+//! })])?;
 //!
 //! let metadata = json!({"namespace": "shop", "name": "web-0", "labels": {"app": "web"}});
 //! let pod = Object::from_json(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}))?;

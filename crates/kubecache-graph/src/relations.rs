@@ -14,10 +14,14 @@ use crate::{
     selected::SelectedBy,
 };
 
-/// The relation of an object to its owners, which every store indexes anyway.
+/// The name of the relation from an object to its owners. It needs no index of its own, because every store
+/// already indexes ownerReferences.
 pub(crate) const OWNER: &str = "owner";
 
-/// The relations that a cache keeps. It is cheap to clone.
+/// The set of relations that a cache indexes. It is cheap to clone.
+///
+/// This does not watch anything. A query fails if it needs a kind that is not watched, so watch all of
+/// [`kinds`](Self::kinds), or narrow the query with [`Graph::only`](crate::Graph::only).
 #[derive(Clone)]
 #[must_use]
 pub struct Relations(pub(crate) Arc<[Indexed]>);
@@ -26,11 +30,13 @@ pub struct Relations(pub(crate) Arc<[Indexed]>);
 pub(crate) struct Indexed {
     pub(crate) referrer: Arc<Referrer>,
     pub(crate) index: Index,
-    /// Only the copy that a cache has remembers answers.
+    /// Cached answers to which objects select a given set of labels. It is `None` except in a cache's own
+    /// copy of the relations.
     pub(crate) selected_by: Option<Arc<SelectedBy>>,
 }
 
-/// One index for referrers of different kinds. An entry that is given by name gets it before its kind is known.
+/// Creates a single index for referrers of different kinds, which picks the referrer by each object's kind.
+/// That way it can be added to an entry that was given by name, before discovery has resolved its kind.
 fn share_an_index(name: &str, referrers: Vec<Referrer>) -> impl Iterator<Item = Indexed> + use<> {
     let referrers: Vec<_> = referrers.into_iter().map(Arc::new).collect();
     let all = referrers.clone();
@@ -43,33 +49,38 @@ fn share_an_index(name: &str, referrers: Vec<Referrer>) -> impl Iterator<Item = 
 }
 
 impl Relations {
-    /// Only `owner`, which costs nothing.
+    /// Only the `owner` relation. It costs nothing, because every store already indexes ownerReferences.
     pub fn owners() -> Self {
         Self(Arc::default())
     }
 
-    /// Owners, and what Kubernetes' own kinds name and select.
+    /// The `owner` relation, and the references and label selectors of Kubernetes' built-in kinds.
     ///
     /// | Relation | From | To |
     /// |---|---|---|
     /// | `owner` | Any kind | Its owners |
-    /// | `config-map`, `secret`, `claim`, `service-account`, `node` | Pods, PodTemplates, and the workloads that have a pod template | What the pod spec names |
+    /// | `config-map`, `secret`, `claim`, `service-account`, `node` | Kinds with a pod spec | What it names |
     /// | `secret` | Ingresses, ServiceAccounts, PersistentVolumes, StorageClasses | Secrets |
-    /// | `service-selector`, `budget-selector`, `policy-selector` | Services, PodDisruptionBudgets, NetworkPolicies | The pods that they select |
+    /// | `service-selector` | Services | The pods that they select |
+    /// | `budget-selector` | PodDisruptionBudgets | The pods that they select |
+    /// | `policy-selector` | NetworkPolicies | The pods that they select |
     /// | `service` | EndpointSlices, Ingresses | Services |
     /// | `ingress-class` | Ingresses | IngressClasses |
     /// | `volume` | PersistentVolumeClaims | PersistentVolumes |
     /// | `storage-class` | PersistentVolumeClaims, PersistentVolumes | StorageClasses |
     /// | `scale-target` | HorizontalPodAutoscalers | What they scale |
-    /// | `role`, `service-account` | RoleBindings, ClusterRoleBindings | Roles or ClusterRoles, and ServiceAccounts |
+    /// | `role` | RoleBindings, ClusterRoleBindings | Roles or ClusterRoles |
+    /// | `service-account` | RoleBindings, ClusterRoleBindings | ServiceAccounts |
     /// | `event` | Events | The objects that they are about |
+    ///
+    /// The kinds with a pod spec are Pods, PodTemplates, and the workloads that have a pod template.
     pub fn builtin() -> Self {
         static BUILT_IN: LazyLock<Relations> =
             LazyLock::new(|| Relations(share_an_index("relations", built_in::referrers()).collect()));
         BUILT_IN.clone()
     }
 
-    /// These and one more.
+    /// Returns these relations with `relation` added.
     pub fn with(self, relation: Relation) -> Self {
         let name = format!("relation {} ({})", relation.0.pointers[0].relation, self.0.len());
         Self(self.0.iter().cloned().chain(share_an_index(&name, vec![relation.0])).collect())
@@ -81,7 +92,8 @@ impl Relations {
         pointers.map(|pointer| &*pointer.relation).chain([OWNER]).collect()
     }
 
-    /// Every kind at either end of one, once. Watch them all to get answers with no gaps.
+    /// Every kind at either end of a relation, without duplicates. Watch them all to get answers with no
+    /// gaps. Kinds that only the objects themselves name, such as those of owners, are not included.
     pub fn kinds(&self) -> Vec<Resource> {
         let mut kinds = Vec::<Resource>::new();
         for kind in self.mentioned_kinds() {
@@ -106,7 +118,8 @@ impl Relations {
         })
     }
 
-    /// The indexes that a store of `kind` needs, such as a fake one.
+    /// Returns the indexes that a store of `kind` needs for these relations. Add them to any store that you
+    /// create yourself, such as a fake one.
     pub fn indexes_for(&self, kind: &Resource) -> Vec<Index> {
         self.indexes_in(&Collection::new("", kind.clone()), true)
     }

@@ -1,4 +1,4 @@
-//! Many objects and the edges between them.
+//! Collects many objects and the edges between them, for a walk or for a whole namespace.
 
 use std::{
     collections::{BTreeSet, HashMap, HashSet},
@@ -10,8 +10,12 @@ use serde::Serialize;
 
 use crate::{Direction, Edges, End, EndState, Graph, edge::Doubts, referrer::Referrer};
 
-/// A part of the graph. It serializes as `{"nodes": […], "links": […], "gaps": […], "stale": …}`,
-/// which holds the names of objects and none of their content.
+/// A set of objects and the edges between them. It serializes as
+/// `{"nodes": […], "links": […], "gaps": […], "stale": …}`, which includes the objects' names but none of
+/// their content.
+///
+/// If the graph allows gaps, objects and edges may be missing. Show the [`gaps`](Self::gaps) along with the
+/// rest.
 #[derive(Clone, Debug, Serialize)]
 pub struct Subgraph {
     nodes: Vec<End>,
@@ -24,31 +28,32 @@ pub struct Subgraph {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[non_exhaustive]
 pub struct Link {
-    /// The position among the nodes of the object that names or selects.
+    /// The index in [`Subgraph::nodes`] of the object that names or selects the other.
     pub from: usize,
-    /// That of the other.
+    /// The index of the object that is named or selected.
     pub to: usize,
     /// The relation's name.
     pub relation: String,
 }
 
 impl Subgraph {
-    /// Each object once. Those of a walk are in the order in which it came to them, so the first is where it began.
+    /// The objects, without duplicates. For a walk they are in breadth-first order, so the first is the
+    /// starting object.
     pub fn nodes(&self) -> &[End] {
         &self.nodes
     }
 
-    /// Each edge once.
+    /// The edges, without duplicates.
     pub fn links(&self) -> &[Link] {
         &self.links
     }
 
-    /// As [`Edges::gaps`].
+    /// The reasons why objects or edges may be missing. See [`Edges::gaps`].
     pub fn gaps(&self) -> &[ReadError] {
         &self.doubts.gaps
     }
 
-    /// Since when and why some of it may be out of date.
+    /// If a store that was read is stale, returns since when and why. See [`Edges::stale`].
     pub fn stale(&self) -> Option<&Health> {
         self.doubts.stale.as_ref()
     }
@@ -57,9 +62,10 @@ impl Subgraph {
 #[derive(Default)]
 struct Builder {
     nodes: Vec<End>,
-    /// By group, kind, namespace, name and uid. An object that is gone and its living namesake are two nodes.
+    /// Each node's index, keyed by its group, kind, namespace, name, uid and state. So a deleted object and a
+    /// new one with the same name are separate nodes.
     positions: HashMap<([String; 5], EndState), usize>,
-    /// The same few kinds are gaps of every object.
+    /// The messages of the gaps so far, to skip duplicates. The same few kinds are reported for every object.
     gap_texts: HashSet<String>,
     links: BTreeSet<(usize, usize, Arc<str>)>,
     doubts: Doubts,
@@ -80,7 +86,8 @@ impl Builder {
             })
     }
 
-    /// Adds the edges that `find` gives for the node at `position`, if that is found.
+    /// Adds the edges that `find` reports for the node at `position`. Does nothing if that node's object is
+    /// missing or unknown.
     fn expand(&mut self, position: usize, find: impl FnOnce(&Object, &mut Edges)) {
         let (Some(object), mut edges) = (self.nodes[position].object(), Edges::default()) else { return };
         find(object, &mut edges);
@@ -136,7 +143,8 @@ pub(crate) fn of_namespace(graph: &Graph, namespace: &str) -> Subgraph {
             builder.doubts.gaps.push(ReadError::kind_not_watched(&kind.to_string()));
         }
     }
-    // An edge within the namespace goes out of one of its objects, so only those from outside need a search.
+    // Every edge within the namespace is an outgoing edge of one of its objects. So incoming edges have to be
+    // looked up only if they can come from outside the namespace.
     let comes_from_outside = |referrer: &Referrer, pointer| referrer.names_namespace(pointer);
     for position in 0..builder.nodes.len() {
         builder.expand(position, |object, edges| {

@@ -1,4 +1,4 @@
-//! Which resources a server has.
+//! API discovery: finds out which resources a server has.
 
 mod builtin;
 mod client;
@@ -16,27 +16,30 @@ use serde::de::DeserializeOwned;
 
 use crate::{Request, Source, reply::Reply, request::group_version_path};
 
-/// A broken aggregated API may hang, and must not hold up the others for a whole stall timeout.
+/// The timeout for a single API group. A broken aggregated API may hang, and must not delay the other groups
+/// for the whole stall timeout.
 const GROUP_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// A resource that can be listed, and its other names.
+/// A resource that can be listed, with the other names and the verbs that discovery reports for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ServedResource {
     /// The resource.
     pub resource: Resource,
-    /// `deployment`
+    /// The singular name, such as `deployment`.
     pub singular: String,
-    /// `deploy`
+    /// The short names, such as `deploy`.
     pub short_names: Vec<String>,
-    /// The groups of kinds that it is in, such as `all`.
+    /// The categories that it belongs to, such as `all`.
     pub categories: Vec<String>,
-    /// What the server can do with it, such as `get` and `watch`. This says nothing of the user's rights.
+    /// The verbs that the server supports for it, such as `get` and `watch`. The user may still lack the
+    /// right to use them.
     pub verbs: Vec<String>,
 }
 
 impl ServedResource {
-    /// A resource that can be read and watched, and whose singular is its kind in lower case.
+    /// Creates a resource that supports `get`, `list` and `watch`. Its singular name is its kind in lower
+    /// case.
     pub fn new(resource: Resource, short_names: &[&str]) -> Self {
         let owned = |words: &[&str]| words.iter().map(|&word| word.into()).collect();
         Self {
@@ -52,35 +55,61 @@ impl ServedResource {
         self.verbs.iter().any(|verb| verb == "list")
     }
 
-    /// Whether the server can watch it. Metrics, for one, can only be listed.
+    /// Whether the server supports watching it. Some resources, such as those of the metrics API, can only be
+    /// listed.
     pub fn can_be_watched(&self) -> bool {
         self.verbs.iter().any(|verb| verb == "watch")
     }
 }
 
-/// The resources of a server at one moment. A group that does not answer harms no other.
+/// The resources that a server had at one moment. It is never updated, so run discovery again to see a CRD
+/// that was installed later.
+///
+/// An API group that does not answer, such as a broken aggregated API, does not make discovery fail. Its
+/// resources may be missing, so check [`broken`](Self::broken) before you conclude that a kind does not
+/// exist.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use kubecache_lister::Discovery;
+/// use kubecache_testkit::FakeApi;
+///
+/// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+/// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
+/// let api = FakeApi::new();
+/// api.register_broken("metrics.example.com/v1");
+///
+/// let discovery = Discovery::run(&api, Duration::from_secs(60)).await?;
+/// assert_eq!(discovery.resolve("deploy")?.api_version(), "apps/v1");
+/// assert_eq!(discovery.broken().len(), 1);
+/// # Ok(())
+/// # }
+/// ```
 #[derive(Clone, Debug, Default)]
 pub struct Discovery {
     /// Within a group, the preferred version comes first.
     resources: Vec<ServedResource>,
-    /// Such as reviews, which can only be created.
+    /// The resources that cannot be listed, such as access reviews, which can only be created.
     pub(crate) unlistable: Vec<ServedResource>,
     broken: Vec<(String, Cause)>,
 }
 
 impl Discovery {
-    /// Asks the server, in two requests where it has aggregated discovery, and group by group otherwise.
+    /// Runs discovery. This takes two requests if the server supports aggregated discovery, and otherwise one
+    /// more for each version of each group.
     ///
     /// # Errors
-    /// If the server does not give the list of groups.
+    /// If the list of API groups cannot be fetched.
     pub async fn run(source: &dyn Source, stall_timeout: Duration) -> Result<Self, Cause> {
         DiscoveryClient::default().run(source, stall_timeout).await
     }
 
-    /// Finds `plural` in the first of `api_versions` that serves it, asking about no other group.
+    /// Finds the resource `plural` in the first of `api_versions` that serves it. This is cheaper than full
+    /// discovery, because no other group is queried.
     ///
     /// # Errors
-    /// [`CauseKind::NotServed`] if none does, or why the server did not say.
+    /// [`CauseKind::NotServed`] if none of them serves it, or the cause of a request that failed.
     pub async fn find(
         source: &dyn Source,
         api_versions: &[String],
@@ -116,7 +145,7 @@ impl Discovery {
         &self.resources
     }
 
-    /// The same, with each resource only in its preferred version.
+    /// Returns a copy that has each listable resource only in its preferred version.
     #[must_use]
     #[doc(hidden)]
     pub fn preferred(&self) -> Self {
@@ -135,7 +164,7 @@ impl Discovery {
         })
     }
 
-    /// The API versions that are registered but did not answer, and why.
+    /// The API versions that are registered but did not answer, each with the cause.
     pub fn broken(&self) -> &[(String, Cause)] {
         &self.broken
     }
@@ -147,7 +176,7 @@ impl FromIterator<ServedResource> for Discovery {
     }
 }
 
-/// The first version of each kind, which in the server's order is the preferred one.
+/// Keeps only the first version of each kind. The server lists the preferred version first.
 fn each_kind_once<'r>(
     resources: impl IntoIterator<Item = &'r ServedResource>,
 ) -> impl Iterator<Item = &'r ServedResource> {
@@ -157,7 +186,8 @@ fn each_kind_once<'r>(
         .filter(move |served| seen.insert((served.resource.group(), served.resource.plural())))
 }
 
-/// Every API server has `/apis`. A 404 there comes from something in front of it, and says nothing of any kind.
+/// Keeps a 404 for `/apis` from being reported as "not served". Every API server has that path, so the 404
+/// comes from a proxy or gateway, and does not mean that any kind is missing.
 fn not_a_missing_kind(cause: Cause) -> Cause {
     if cause.kind() != CauseKind::NotServed {
         return cause;
@@ -167,7 +197,7 @@ fn not_a_missing_kind(cause: Cause) -> Cause {
     Cause::new(CauseKind::Malformed, problem).with_verb(Verb::Discover)
 }
 
-/// The 34 of Kubernetes 1.34.
+/// Fetches the server's minor version, such as 34 for Kubernetes 1.34. `None` if that fails.
 pub(crate) async fn minor_version(source: &dyn Source, stall_timeout: Duration) -> Option<u32> {
     #[derive(serde::Deserialize)]
     struct Version {
@@ -175,7 +205,7 @@ pub(crate) async fn minor_version(source: &dyn Source, stall_timeout: Duration) 
     }
     let version: Version =
         read(source, "/version", "application/json", stall_timeout.min(GROUP_TIMEOUT)).await.ok()?;
-    // Vendors add a `+`.
+    // Some vendors append a `+`, as in `34+`.
     version.minor.trim_end_matches('+').parse().ok()
 }
 

@@ -1,8 +1,8 @@
 //! Lists and watches Kubernetes resources into stores.
 //!
-//! A [`Source`] fetches bytes; [`ClientSource`] does so with kube's client. A [`Lister`] reads one
-//! collection from it, and a [`Reflector`] keeps one partition of that collection equal to the server.
-//! [`Discovery`] tells which resources there are.
+//! A [`Source`] sends requests and returns the bytes of the responses; [`ClientSource`] does so with kube's
+//! client. A [`Lister`] reads one collection from a source, and a [`Reflector`] keeps one partition of that
+//! collection in sync with the server. [`Discovery`] finds out which resources the server has.
 
 mod client;
 mod discovery;
@@ -25,7 +25,8 @@ pub use options::{ListOptions, ListStrategy};
 pub use reflector::{Backoff, Reflector};
 pub use source::{Request, Response, Source};
 
-/// Orders two resourceVersions of one resource, if both are numbers, as those of the API server are.
+/// Compares two resourceVersions of the same resource. Returns `None` unless both are numbers. Those of
+/// kube-apiserver are, but an aggregated API may use any text.
 pub fn compare_versions(a: &str, b: &str) -> Option<std::cmp::Ordering> {
     Some(a.parse::<u128>().ok()?.cmp(&b.parse().ok()?))
 }

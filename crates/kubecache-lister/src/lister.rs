@@ -1,4 +1,4 @@
-//! The requests for one collection, and what its partitions learn together.
+//! Sends the requests for one collection, and holds what its partitions have learned about the server.
 
 mod catch_up;
 mod check;
@@ -31,8 +31,11 @@ use crate::{
     request::RequestUrl,
 };
 
-/// Reads one collection from a [`Source`]. Clones share what they learn: which strategy works, whether
-/// protobuf does, and which of the local fields the server can select by.
+/// Reads one collection from a [`Source`]. Clones share what they learn about the server: which list strategy
+/// works, whether protobuf works, and which fields of the local field selector the server can select by.
+///
+/// [`list`](Self::list), [`get`](Self::get) and [`probe`](Self::probe) return their failures to the caller.
+/// To retry automatically and keep a store up to date, run a [`reflector`](Self::reflector).
 #[derive(Clone, Debug)]
 pub struct Lister {
     source: Arc<dyn Source>,
@@ -42,12 +45,13 @@ pub struct Lister {
     pub(crate) lane: Lane,
     pub(crate) learned: Arc<Learned>,
     pub(crate) catch_ups: Arc<CatchUps>,
-    /// Counts the relists that were asked for. Any change cuts a pause short.
+    /// The number of relists requested so far. Any notification ends the reflectors' backoff, even if the
+    /// number is unchanged.
     pub(crate) relist_signal: Sender<u64>,
 }
 
 impl Lister {
-    /// A lister with the default trimming, and a limiter of its own.
+    /// Creates a lister with the default trimming and its own [`ListLimiter`].
     pub fn new(source: Arc<dyn Source>, collection: Arc<Collection>, options: ListOptions) -> Self {
         let lane = ListLimiter::default().lane(0);
         Self {
@@ -69,23 +73,25 @@ impl Lister {
         self
     }
 
-    /// Takes turns with the other listers of `limiter`. A lower rank goes first.
+    /// Shares `limiter`'s cap on concurrent lists with the other listers that use it. Among equally urgent
+    /// lists, a lower `rank` goes first.
     #[must_use]
     pub fn with_limiter(mut self, limiter: &ListLimiter, rank: u8) -> Self {
         self.lane = limiter.lane(rank);
         self
     }
 
-    /// A reflector that keeps `store` equal to one namespace, or to all.
+    /// Creates a reflector that keeps `store` in sync with one namespace, or with all of them. It does
+    /// nothing until it is [run](Reflector::run).
     pub fn reflector(&self, namespace: Option<&str>, store: Arc<dyn StoreWriter>) -> Reflector {
         Reflector::new(self.session(namespace), store)
     }
 
-    /// Lists one namespace, or all, into `store` once. It falls back as needed, and asks again for a
-    /// page when the server says to, but does not retry otherwise.
+    /// Lists one namespace, or all of them, into `store` once. It falls back to another strategy or encoding
+    /// if necessary, and requests a page again when the server asks it to. It does not retry other failures.
     ///
     /// # Errors
-    /// Why the list failed. The store's objects are then untouched.
+    /// If the list fails. The store's objects are then unchanged.
     pub async fn list(&self, namespace: Option<&str>, store: &dyn StoreWriter) -> Result<(), Cause> {
         let mut session = self.session(namespace);
         let signs = session.signs.clone();
@@ -106,19 +112,23 @@ impl Lister {
         Ok(())
     }
 
-    /// Lists at most one object's metadata, to learn whether listing is allowed. It gives the server's current version.
+    /// Checks whether listing is allowed, by listing the metadata of at most one object. Returns the server's
+    /// current resourceVersion.
     ///
     /// # Errors
-    /// Why the list failed.
+    /// If the list is forbidden, or fails for another reason.
     pub async fn probe(&self, namespace: Option<&str>) -> Result<String, Cause> {
         Ok(self.probe_page(namespace).await?.version)
     }
 
-    /// Fetches one object, whole or as metadata as the collection says, by the same rules as a list.
-    /// `None` if it does not exist or fails the local field selector.
+    /// Fetches one object, or only its metadata if the collection is metadata-only. It is transformed and
+    /// trimmed like the objects of a list. Returns `None` if it does not exist, does not match the local
+    /// field selector, or belongs to another shard.
+    ///
+    /// The label and field selectors that lists send to the server are not applied.
     ///
     /// # Errors
-    /// Why the request failed.
+    /// If the request fails. A 404 is an error only if listing the resource gets a 404 too.
     pub async fn get(&self, namespace: &str, name: &str) -> Result<Option<Object>, Cause> {
         let url = RequestUrl::new(self.collection.resource(), Some(namespace)).named(name);
         let fetched = async {
@@ -128,7 +138,8 @@ impl Lister {
         match fetched.await.map_err(|cause: Cause| cause.with_verb(Verb::Get)) {
             Ok(Packed::Kept(object)) => Ok(Some(object)),
             Err(cause) if cause.code() != Some(404) => Err(cause),
-            // A gateway that has lost its route gives 404 for an object that exists, and for its collection too.
+            // A gateway that has lost its route answers 404 even for an object that exists. It then does so
+            // for the list too, which tells the two cases apart.
             Err(cause)
                 if self
                     .probe(Some(namespace))
@@ -141,17 +152,17 @@ impl Lister {
         }
     }
 
-    /// Has every reflector of this lister list again now.
+    /// Makes every reflector of this lister list again now.
     pub fn relist(&self) {
         self.relist_signal.send_modify(|relists| *relists += 1);
     }
 
-    /// Has every reflector that is waiting to retry do so now.
+    /// Makes every reflector that is waiting to retry do so now.
     pub fn retry_now(&self) {
         self.relist_signal.send_modify(|_| {});
     }
 
-    /// How objects travel now.
+    /// The encoding that the next list or watch asks for.
     pub fn encoding(&self) -> Encoding {
         let protobuf = self.options.protobuf && self.collection.reads_protobuf();
         if protobuf && !self.learned.needs_json() { Encoding::Protobuf } else { Encoding::Json }
@@ -166,8 +177,9 @@ impl Lister {
         }
     }
 
-    /// Later pages may each cost the server a read of etcd. A whole list comes from its watch cache, and from 1.33
-    /// on is encoded item by item, in little memory.
+    /// Whether to request the whole list instead of further pages. Each further page may cost the server a
+    /// read from etcd. A whole list is served from the watch cache, and since Kubernetes 1.33 it is encoded
+    /// item by item, which takes little memory.
     async fn should_list_unpaged(&self) -> bool {
         if self.options.strategy != ListStrategy::Auto
             || self.learned.fallback().is_some()
@@ -184,16 +196,17 @@ impl Lister {
         known.get() >= Some(&33)
     }
 
-    /// Without one, a whole list is a single read of etcd with no bound. Events have none, and a kind that is not
-    /// built in may come from an aggregated API that has none.
+    /// Whether the server is known to have a watch cache for this resource. Without one, a whole list is a
+    /// single unbounded read from etcd. Events have none, and a kind that is not built in may come from an
+    /// aggregated API that has none.
     fn has_watch_cache(&self) -> bool {
         let resource = self.collection.resource();
         resource.kind() != "Event"
             && ObjectType::new(resource.api_version(), resource.kind()).reads_protobuf()
     }
 
-    /// What discovery says of the resource, after a 404. All its partitions get that 404 at about the same time, so
-    /// they share the answer.
+    /// Asks discovery whether the resource still exists, after a 404. All partitions get that 404 at about
+    /// the same time, so they share one answer.
     pub(crate) async fn presence(&self) -> Presence {
         const SHARED_FOR: Duration = Duration::from_secs(2);
         let mut last = self.learned.presence.lock().await;
@@ -205,7 +218,8 @@ impl Lister {
         last.insert((asking.await, Instant::now())).0
     }
 
-    /// Whether `error` is cured by asking again as JSON, which is what happens from now on if so.
+    /// Returns whether repeating the request as JSON would avoid `error`. If so, switches all further
+    /// requests to JSON.
     fn falls_back_to_json(&self, error: &WireError) -> bool {
         let is_cured = matches!(error, WireError::UnknownField { .. });
         if is_cured && self.learned.switch_to_json() {
@@ -225,7 +239,7 @@ impl Lister {
         let mut reply = Reply::open(&*self.source, request, self.options.stall_timeout).await?;
         self.learned.note_warnings(std::mem::take(&mut reply.warnings));
         match (encoding, reply.encoding) {
-            // Asking again as JSON would never end.
+            // This must be an error. Falling back to JSON would repeat the same request for ever.
             (Encoding::Json, Encoding::Protobuf) => {
                 return Err(WireError::Malformed("protobuf was sent instead of JSON").into());
             }

@@ -11,7 +11,11 @@ use kubecache_diagnostics::Resource;
 
 use crate::{DecodeMemory, FieldSelector, Selector, Shard, ShardBy};
 
-/// What a store holds: a resource under a key, narrowed by selectors. Every object knows its collection.
+/// Describes what a store holds: the objects of one resource, optionally narrowed by selectors or a shard.
+/// Every object has a reference to its collection.
+///
+/// An object that does not match the selectors is not stored, so a read cannot tell it from one that does not
+/// exist. Check the store's [`Coverage`](crate::Coverage) before you conclude that an object is gone.
 #[derive(Clone, Debug)]
 pub struct Collection {
     key: String,
@@ -29,7 +33,8 @@ pub struct Collection {
 }
 
 impl Collection {
-    /// Every object of `resource`, whole, with no memory of decoded objects.
+    /// Creates a collection of all objects of `resource`. They are stored whole, and decoded objects are not
+    /// cached.
     pub fn new(key: impl Into<String>, resource: Resource) -> Self {
         Self {
             key: key.into(),
@@ -47,28 +52,32 @@ impl Collection {
         }
     }
 
-    /// Only objects that the server finds with this label selector.
+    /// Limits the collection to the objects that match this label selector, which is sent to the server.
     #[must_use]
     pub fn with_labels(mut self, selector: Selector) -> Self {
         self.labels = selector;
         self
     }
 
-    /// Only objects that the server finds with this field selector.
+    /// Limits the collection to the objects that match this field selector, which is sent to the server. The
+    /// server rejects lists that select by a field that it does not support. For such fields, use
+    /// [`with_local_fields`](Self::with_local_fields).
     #[must_use]
     pub fn with_fields(mut self, selector: FieldSelector) -> Self {
         self.fields = selector;
         self
     }
 
-    /// Only objects that match this selector as they arrive. It may name any path.
+    /// Limits the collection to the objects that match this field selector, which is tested locally as each
+    /// object arrives. It can therefore use any path.
     #[must_use]
     pub fn with_local_fields(mut self, selector: FieldSelector) -> Self {
         self.local_fields = selector;
         self
     }
 
-    /// Only the objects of this shard.
+    /// Limits the collection to the objects of this shard. This has no effect if there is only one shard, or
+    /// if a cluster-scoped kind is sharded by namespace.
     #[must_use]
     pub fn with_shard(mut self, shard: Shard) -> Self {
         let holds_all =
@@ -77,22 +86,22 @@ impl Collection {
         self
     }
 
-    /// Treats objects as Secrets are treated: their bytes serve as no dictionary, decoded objects are
-    /// not remembered, and errors and diffs show no values.
+    /// Protects the objects in the same way as Secrets. They are never used as a compression dictionary for
+    /// other objects, decoded copies are not cached, and errors and diffs do not show their values.
     #[must_use]
     pub fn with_sensitive_objects(mut self) -> Self {
         self.sensitive = true;
         self
     }
 
-    /// Objects arrive as their metadata alone, and decoding one is an error.
+    /// Requests and stores only the objects' metadata. Decoding such an object is an error.
     #[must_use]
     pub fn with_metadata_only(self) -> Self {
         self.with_metadata_and(Vec::new())
     }
 
-    /// Like [`with_metadata_only`](Self::with_metadata_only), but these fields are held too. If there are any,
-    /// objects arrive whole and are cut down.
+    /// Like [`with_metadata_only`](Self::with_metadata_only), but also stores `kept_fields`. If there are
+    /// any, whole objects have to be requested, and the other fields are removed as they arrive.
     #[must_use]
     #[doc(hidden)]
     pub fn with_metadata_and(mut self, kept_fields: Vec<FieldPath>) -> Self {
@@ -102,14 +111,14 @@ impl Collection {
         self
     }
 
-    /// Remembers decoded objects in `memory`.
+    /// Caches decoded objects in `memory`, unless they are sensitive.
     #[must_use]
     pub fn with_memory(mut self, memory: DecodeMemory) -> Self {
         self.memory = Some(memory);
         self
     }
 
-    /// The key, unique within a cache.
+    /// The entry key, such as `pods`, which is unique within a cache.
     pub fn key(&self) -> &str {
         &self.key
     }
@@ -134,12 +143,12 @@ impl Collection {
         &self.local_fields
     }
 
-    /// Its shard, if that leaves any object out.
+    /// The collection's shard. `None` if it has none, or if the shard would include every object.
     pub fn shard(&self) -> Option<Shard> {
         self.shard
     }
 
-    /// Whether `namespace` belongs to another shard, whole.
+    /// Whether all objects in `namespace` belong to another shard.
     #[inline]
     pub(crate) fn is_in_another_shard(&self, namespace: &str) -> bool {
         self.shard.is_some_and(|shard| !shard.may_hold_in(namespace))
@@ -150,41 +159,43 @@ impl Collection {
         self.sensitive
     }
 
-    /// The fields that a metadata-only collection holds beside the metadata.
+    /// The fields that a metadata-only collection stores in addition to the metadata.
     #[doc(hidden)]
     pub fn kept_fields(&self) -> &[FieldPath] {
         &self.kept_fields
     }
 
-    /// Whether only metadata is held, and any [kept fields](Self::kept_fields).
+    /// Whether only the objects' metadata is stored, together with any fields that the entry explicitly
+    /// keeps.
     pub fn is_metadata_only(&self) -> bool {
         self.metadata_only
     }
 
-    /// Whether its objects are stored with what lies at `path`.
+    /// Whether the stored objects include the field at `path`.
     pub(crate) fn holds(&self, path: &FieldPath) -> bool {
         !self.metadata_only
             || matches!(path.leading_keys().next(), Some("metadata" | "apiVersion" | "kind"))
             || self.kept_fields.iter().any(|kept| path.is_within(kept))
     }
 
-    /// Whether its objects can travel as protobuf.
+    /// Whether its objects can be decoded from protobuf, and so can be requested in that encoding.
     pub fn reads_protobuf(&self) -> bool {
         self.object_type.reads_protobuf()
     }
 
-    /// Runs a user's callback. A panic is logged and counted, and gives `None`.
+    /// Runs a user's callback. If it panics, logs and counts the panic and returns `None`. `callback` names
+    /// it in the log.
     pub fn guard<T>(&self, callback: &'static str, run: impl FnOnce() -> T) -> Option<T> {
         let result = catch_unwind(AssertUnwindSafe(run)).ok();
         if result.is_none() {
             self.panics.fetch_add(1, Ordering::Relaxed);
-            // The panic's message may quote an object, so it is left to the panic hook.
+            // Do not log the panic's message, because it may quote an object. The panic hook reports it.
             tracing::error!(key = self.key, callback, "a callback panicked; the cache goes on");
         }
         result
     }
 
-    /// How many callbacks have panicked on its objects.
+    /// The number of times that a callback has panicked on this collection's objects.
     pub fn panics(&self) -> u64 {
         self.panics.load(Ordering::Relaxed)
     }
@@ -194,7 +205,8 @@ impl Collection {
         self.memory.as_ref().filter(|_| !self.sensitive)
     }
 
-    /// What may be said of a failure whose text might quote one of these objects.
+    /// Returns `detail`, or a placeholder if the objects are sensitive. Use this for any error text that
+    /// might quote an object.
     pub(crate) fn redact(&self, detail: impl ToString) -> String {
         if self.sensitive {
             "details are withheld, as they may quote a secret".into()

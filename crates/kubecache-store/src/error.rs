@@ -4,7 +4,11 @@ use kubecache_diagnostics::{Cause, CauseKind, Progress, printable};
 
 use crate::{Collection, Object, ObjectKey, PartitionStatus, State, internal::NAMESPACES_UNKNOWN};
 
-/// Why a read has no answer. "Nothing there" is never one of these: it is `None` or an empty listing.
+/// Why a read could not be answered. An object that is known not to exist is never an error: that result is
+/// `None` or an empty listing. So do not treat this error as "not found".
+///
+/// Match on [`kind`](Self::kind), and not on the text. The message names the cause and the remedy. If you are
+/// answering an HTTP request, [`http_hint`](Self::http_hint) suggests a status code.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ReadError(Arc<Details>);
 
@@ -23,36 +27,43 @@ struct Details {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum ReadErrorKind {
-    /// The first list has not landed yet.
+    /// The first list has not completed yet, or a viewer's rights are still being reviewed. Wait, and read
+    /// again.
     Loading,
-    /// The first list has not landed by its deadline. The cache keeps trying.
+    /// The first list has not completed by its deadline. The cache keeps trying, and [`ReadError::cause`]
+    /// reports a request that has failed.
     Overdue,
-    /// The server refuses to list it.
+    /// The server refuses to list the resource, or the viewer of a restricted view may not read it. Grant the
+    /// missing rights, or narrow the scope.
     Forbidden,
-    /// The server has no such resource.
+    /// The server does not serve the resource. Install its CRD, or check its name and version.
     NotServed,
     /// The cache was shut down, or the entry removed.
     Stopped,
-    /// The cache has no such entry.
+    /// The cache has no entry for this kind. Add one.
     KindNotWatched,
-    /// The entry's scope does not hold that namespace.
+    /// The namespace is outside the entry's scope. Add it to the scope.
     NamespaceNotWatched,
     /// The store has no index of that name.
     UnknownIndex,
-    /// The index was added after the start, and is still being filled.
+    /// The index was added after the start, and is still being filled. Try again shortly.
     IndexBuilding,
-    /// One object's keys could not be worked out, so it may belong in the answer.
+    /// An index failed to compute the keys of one object, so that object may be missing from the answer.
+    /// [`ReadError::object`] names it.
     IndexFailed,
-    /// The question cannot be asked: a bad selector, a missing namespace, or the wrong type.
+    /// The query is invalid, for example because of a bad selector, a missing namespace or the wrong type.
+    /// Retrying does not help.
     InvalidQuery,
-    /// One object's row could not be made, or its fields could not be read, so it may belong in the answer.
+    /// One object's table row could not be computed, or its fields could not be read, so that object may be
+    /// missing from the answer. [`ReadError::object`] names it.
     ObjectFailed,
-    /// The answer may lie with the reader of another shard.
+    /// The answer may be in a shard that this cache does not hold. Ask the processes that hold the other
+    /// shards.
     ShardNotWatched,
 }
 
 impl ReadError {
-    /// An error about the entry with this key. `problem` should name the cause and the remedy.
+    /// Creates an error about the entry with the key `entry`. `problem` should name the cause and the remedy.
     pub fn new(kind: ReadErrorKind, entry: &str, problem: impl fmt::Display) -> Self {
         let problem = problem.to_string();
         Self(Arc::new(Details {
@@ -66,12 +77,12 @@ impl ReadError {
         }))
     }
 
-    /// There is no entry with this key.
+    /// Creates the error for a key that no entry has.
     pub fn kind_not_watched(key: &str) -> Self {
         Self::new(ReadErrorKind::KindNotWatched, key, "it is not watched; add it to the cache")
     }
 
-    /// Why a partition cannot be read, if it cannot.
+    /// Returns the error for reading a partition with this status, or `None` if the partition can be read.
     pub fn of_partition(collection: &Collection, status: &PartitionStatus) -> Option<Self> {
         let cause = status.health.cause();
         let because = cause.map(|cause| format!(" ({cause})")).unwrap_or_default();
@@ -102,7 +113,7 @@ impl ReadError {
             ),
             State::Forbidden => {
                 let place = if status.namespace.is_some() { "there" } else { "cluster-wide" };
-                // Only the server's own words tell who was refused.
+                // Quote the server's message, because nothing else says which user was refused.
                 let said = cause.map(Cause::message).filter(|said| !said.is_empty());
                 let said = said.map(|said| format!(" ({said})")).unwrap_or_default();
                 let remedy = match said.contains(" cannot impersonate ") {
@@ -142,7 +153,8 @@ impl ReadError {
         Self::new(ReadErrorKind::NamespaceNotWatched, collection.key(), problem).in_namespace(Some(namespace))
     }
 
-    /// What is asked for may be in another shard than the one that `collection` holds. `None` if it is not sharded.
+    /// Returns the error for a read whose answer may be in a shard that `collection` does not hold. `None` if
+    /// the collection is not sharded.
     #[doc(hidden)]
     pub fn of_shard(collection: &Collection) -> Option<Self> {
         let problem = format!(
@@ -180,7 +192,7 @@ impl ReadError {
         self.0.kind
     }
 
-    /// The state of the partition, if that is what stands in the way.
+    /// The partition's state, if that is the reason for the error.
     pub fn state(&self) -> Option<State> {
         Some(match self.kind() {
             ReadErrorKind::Loading => State::Loading,
@@ -196,7 +208,7 @@ impl ReadError {
     pub fn http_hint(&self) -> u16 {
         match self.kind() {
             ReadErrorKind::KindNotWatched | ReadErrorKind::NamespaceNotWatched => 404,
-            // Misdirected Request: the object may well exist.
+            // 421 is Misdirected Request. A 404 would be wrong, because the object may well exist.
             ReadErrorKind::ShardNotWatched => 421,
             ReadErrorKind::UnknownIndex | ReadErrorKind::InvalidQuery => 400,
             ReadErrorKind::IndexFailed | ReadErrorKind::ObjectFailed => 500,
@@ -209,7 +221,7 @@ impl ReadError {
         &self.0.entry
     }
 
-    /// The namespace, unless it is about all of them.
+    /// The namespace that could not be read. `None` if the error is not about a single namespace.
     pub fn namespace(&self) -> Option<&str> {
         self.0.namespace.as_deref()
     }
@@ -219,12 +231,12 @@ impl ReadError {
         self.0.object.as_ref()
     }
 
-    /// The failed request behind it.
+    /// Why the partition is not readable, if that is known. Usually this is a request that failed.
     pub fn cause(&self) -> Option<&Cause> {
         self.0.cause.as_ref()
     }
 
-    /// How far loading has come.
+    /// How far the first list has progressed, if the partition is still loading.
     pub fn progress(&self) -> Option<Progress> {
         self.0.progress
     }

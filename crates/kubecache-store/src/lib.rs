@@ -1,8 +1,13 @@
-//! Packed, indexed, in-memory stores of Kubernetes objects, with no client and no runtime.
+//! In-memory stores of Kubernetes objects, which are kept compressed ("packed") and indexed. This crate needs
+//! neither a Kubernetes client nor an async runtime.
 //!
-//! A [`Packer`] turns wire bytes into [`Object`]s. A [`Partition`] holds the objects of one
-//! [`Collection`] in one namespace, or in all; it is written through [`StoreWriter`] and read through
-//! [`StoreReader`]. A [`Union`] reads several partitions as one.
+//! A [`Packer`] turns the bytes of a response into [`Object`]s. A [`Partition`] holds the objects of one
+//! [`Collection`], in one namespace or in all of them. You write it through [`StoreWriter`] and read it
+//! through [`StoreReader`]. A [`Union`] reads several partitions as one store.
+//!
+//! A store that cannot know the answer, for example before its first list, reports a [`ReadError`] and never
+//! just an empty result. [`StoreReader::select`] puts such errors into the listing as gaps, so call
+//! [`Listing::complete`] if you need the whole answer.
 //!
 //! ```
 //! use kubecache_store::{Collection, Filter, Object, Partition, Resource, State, StoreReader, StoreWriter};
@@ -71,5 +76,5 @@ pub use shard::{Shard, ShardBy, ShardError};
 pub use traits::{Activity, Commit, Listener, StoreReader, StoreWriter};
 pub use union::{Membership, Union};
 
-/// The error that a transform or an index closure may fail with.
+/// The error type of transforms and index closures.
 pub type CallbackError = Box<dyn std::error::Error + Send + Sync>;

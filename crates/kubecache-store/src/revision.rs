@@ -1,4 +1,4 @@
-//! A cache's own count of its changes.
+//! Revisions, with which a cache numbers its changes.
 
 use std::{
     fmt,
@@ -10,10 +10,12 @@ use std::{
     time::SystemTime,
 };
 
-/// A place in the history of one cache. Every change to any of its entries gets the next one.
+/// A position in the history of one cache. Every change to any of its entries gets the next revision.
 ///
-/// It is not a resourceVersion, and means nothing to another cache or process. It converts to and from a
-/// number below 2⁵³, so that a front end can hand it back.
+/// It is not a resourceVersion, so do not send it to the API server. It also means nothing to another cache
+/// or process, so after a restart, read the store again instead of resuming from a saved revision.
+///
+/// It converts to and from a number below 2⁵³, so that a JavaScript front end can hand it back unchanged.
 #[derive(
     Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize,
 )]
@@ -37,12 +39,13 @@ impl fmt::Display for Revision {
     }
 }
 
-/// Hands out the revisions of one cache. Clones share it.
+/// Issues the revisions of one cache. Clones share the same counter.
 #[derive(Clone, Debug)]
 pub struct RevisionCounter(Arc<AtomicU64>);
 
-/// It starts at the microseconds since 1970. A revision that a client kept from before a restart is then lower than
-/// all of ours, and is refused instead of being taken for one of them.
+/// The counter starts at the current time, in microseconds since 1970. A revision that a client kept from
+/// before a restart is then lower than all new ones, so it is rejected instead of being mistaken for one of
+/// them.
 impl Default for RevisionCounter {
     fn default() -> Self {
         let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
@@ -51,12 +54,12 @@ impl Default for RevisionCounter {
 }
 
 impl RevisionCounter {
-    /// The last revision that was handed out.
+    /// The last revision that was issued.
     pub fn latest(&self) -> Revision {
         Revision(self.0.load(Ordering::SeqCst))
     }
 
-    /// Takes the next `count` revisions, and gives the first of them.
+    /// Reserves the next `count` revisions, and returns the first of them.
     pub(crate) fn take(&self, count: u64) -> NonZeroU64 {
         NonZeroU64::MIN.saturating_add(self.0.fetch_add(count, Ordering::SeqCst))
     }

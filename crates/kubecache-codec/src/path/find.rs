@@ -1,4 +1,4 @@
-//! Following a path through JSON that is in memory.
+//! Evaluates a path on a JSON value that has already been parsed.
 
 use std::cmp::Ordering;
 
@@ -6,7 +6,7 @@ use serde_json::Value;
 
 use super::{Comparison, Filter, Operand, Step};
 
-/// An object whose shape does not fit a path. It quotes nothing of the object.
+/// The error for an object whose shape does not fit a path. Its message never quotes the object.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct PathMismatch(&'static str);
@@ -14,7 +14,7 @@ pub struct PathMismatch(&'static str);
 const NO_LIST: &str = "it indexes or filters something that is no list";
 const OUT_OF_BOUNDS: &str = "an index lies outside its list";
 
-/// What is found, less the nulls. Mismatches are passed over.
+/// Returns the values at the path, except nulls. Parts of the object that do not fit the path are skipped.
 pub(super) fn present<'v>(steps: &[Step], root: &'v Value) -> Vec<&'v Value> {
     let mut found = Search::default().follow(steps, root);
     found.retain(|value| !value.is_null());
@@ -31,7 +31,8 @@ pub(super) fn strictly<'v>(steps: &[Step], root: &'v Value) -> Result<Vec<&'v Va
     search.first_mismatch.map_or(Ok(found), |problem| Err(PathMismatch(problem)))
 }
 
-/// Always finds what it can, and notes where kubectl would have given up.
+/// One evaluation of a path. It continues after a mismatch, but records the first one, because kubectl would
+/// have failed there.
 #[derive(Default)]
 struct Search {
     first_mismatch: Option<&'static str>,
@@ -47,7 +48,7 @@ impl Search {
         for step in steps {
             let parents = std::mem::take(&mut found);
             match step {
-                // As in kubectl, all that the first member finds comes before what the second does.
+                // As in kubectl, the results are ordered by the union's members first, and then by parent.
                 Step::Union(members) => {
                     for member in members {
                         parents.iter().for_each(|parent| self.take_member(member, parent, &mut found));
@@ -61,7 +62,8 @@ impl Search {
 
     fn take_member<'v>(&mut self, member: &Step, parent: &'v Value, found: &mut Vec<&'v Value>) {
         match member {
-            // kubectl's manual writes `['metadata.name', 'status.capacity']`.
+            // kubectl's manual uses `['metadata.name', 'status.capacity']`. So if there is no such key, treat
+            // its dots as separators.
             Step::Key(key) if parent.get(key).is_none() => {
                 found.extend(key.split('.').try_fold(parent, Value::get))
             }

@@ -1,4 +1,4 @@
-//! The Table that the server makes of a collection, as kubectl asks for it.
+//! Fetches a collection as a server-side Table, which is what `kubectl get` prints.
 
 use kubecache_diagnostics::{Cause, CauseKind, Encoding, Verb};
 use kubecache_store::ObjectKey;
@@ -14,21 +14,22 @@ const NOT_ACCEPTABLE: u16 = 406;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum TableRows<'a> {
-    /// All that the collection's labels and fields match, whatever its local fields say. This needs the right to `list`.
+    /// The rows of all objects that match the collection's label and field selectors. Of its local field
+    /// selector, only requirements on `metadata.name` apply. This needs the right to `list`.
     All,
-    /// Only the first of those, for the sake of the columns.
+    /// Only the first of those rows, for a caller that just needs the column definitions.
     First,
-    /// That of the object with this name. This needs the right to `get`.
+    /// The row of the object with this name. This needs the right to `get`.
     Named(&'a str),
 }
 
-/// The cells that the server prints for some objects. `Debug` shows none of them.
+/// The columns and rows that the server has rendered for some objects. `Debug` does not show the cells.
 #[derive(Clone, Default)]
 #[non_exhaustive]
 pub struct ServerTable {
-    /// One for each cell of a row.
+    /// The column definitions, in the order of each row's cells.
     pub columns: Vec<ServerColumn>,
-    /// Each object, with its cells.
+    /// Each object's key, with its cells.
     pub rows: Vec<(ObjectKey, Vec<Value>)>,
 }
 
@@ -42,7 +43,7 @@ pub struct ServerColumn {
 }
 
 impl ServerColumn {
-    /// Such as `Nominated Node`.
+    /// The column's heading, such as `Nominated Node`.
     pub fn name(&self) -> &str {
         &self.name
     }
@@ -89,10 +90,11 @@ struct Metadata {
 }
 
 impl Lister {
-    /// The server's Table for one namespace, or for all. `None` if it makes none of this kind.
+    /// Fetches the server's Table for one namespace, or for all of them. Returns `None` if the server cannot
+    /// render this kind as a Table, or does not say which object each row is for.
     ///
     /// # Errors
-    /// Why a request failed. Nothing is retried.
+    /// If a request fails. Nothing is retried.
     #[doc(hidden)]
     pub async fn server_table(
         &self,
@@ -122,7 +124,7 @@ impl Lister {
                 table.columns = page.column_definitions.unwrap_or_default();
             }
             for Row { cells, object } in page.rows.into_iter().flatten() {
-                // A row that names no object cannot be told from the others.
+                // Without its metadata, a row cannot be matched to an object, so the Table is of no use.
                 let Some(Object { metadata }) = object else { return Ok(None) };
                 table
                     .rows

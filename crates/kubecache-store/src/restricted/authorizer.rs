@@ -1,25 +1,28 @@
-//! Who says what a viewer may read.
+//! The interface through which a restricted store asks what its viewer may read.
 
 use std::{collections::BTreeSet, pin::Pin};
 
 use kubecache_diagnostics::{Cause, CauseKind, Health, Resource, State, Verb};
 
-/// The rights of one viewer. No method waits, and any may run the user's code.
+/// The rights of one viewer. No method may block. Any of them may run the user's code, so do not call them
+/// with a lock held.
 pub trait Authorizer: Send + Sync + 'static {
-    /// Whether the viewer has just this right, in one namespace or cluster-wide. If that is not known, this starts a review.
+    /// Checks exactly this right, in one namespace or cluster-wide. If the answer is not known yet, starts an
+    /// access review. Most callers want [`decide`](Self::decide), which also considers the related rights.
     fn authorize(&self, verb: Verb, resource: &Resource, place: Place<'_>) -> Decision;
 
-    /// Whether all reading is allowed there, whatever any review says.
+    /// Whether the program has granted the viewer all read access to `resource` in `namespace`. Such a grant
+    /// overrides any review.
     fn is_granted(&self, resource: &Resource, namespace: &str) -> bool {
         let _ = (resource, namespace);
         false
     }
 
-    /// The namespaces that are worth trying for a read that names none.
+    /// The namespaces in which to check the viewer's rights, for a read that names no namespace.
     fn namespaces(&self, resource: &Resource) -> KnownNamespaces;
 
-    /// Whether every namespace of this entry has been decided, so lately that none of those decisions is forgotten.
-    /// One that is pending must then be new.
+    /// Whether the rights in all namespaces of this entry were decided so recently that those decisions are
+    /// still cached. If so, a pending review must be for a new namespace.
     fn has_tried_all_namespaces(&self, verb: Verb, entry: &str) -> bool {
         let _ = (verb, entry);
         false
@@ -30,10 +33,11 @@ pub trait Authorizer: Send + Sync + 'static {
         let _ = (verb, entry);
     }
 
-    /// Completes when a review has changed a decision, counting from this call.
+    /// Completes when a review changes a decision at any time after this call.
     fn changed(&self) -> Pin<Box<dyn Future<Output = ()> + Send>>;
 
-    /// Whether the viewer may `list` there, and use `verb` too. A cluster-wide right holds in every namespace.
+    /// Decides whether the viewer has both `list` and `verb` in `place`. A cluster-wide right applies in
+    /// every namespace.
     fn decide(&self, verb: Verb, resource: &Resource, place: Place<'_>) -> Decision {
         let namespace = place.namespace().filter(|_| resource.is_namespaced());
         if namespace.is_some_and(|namespace| self.is_granted(resource, namespace)) {
@@ -50,25 +54,27 @@ pub trait Authorizer: Send + Sync + 'static {
     }
 }
 
-/// Where a right is asked for.
+/// Where a right is checked.
 #[derive(Clone, Copy, Debug)]
 pub enum Place<'a> {
     /// In all namespaces at once, or for a cluster-scoped kind.
     ClusterWide,
-    /// In a namespace that the viewer has named, or knows of.
+    /// In a namespace that the viewer has named, or already knows of.
     Named(&'a str),
-    /// In a namespace that is tried for a read of all. No later answer may show that it was: if a denial came at once,
-    /// the viewer could tell that the namespace holds objects.
+    /// In a namespace that the cache checks on its own, for a read of all namespaces. Later answers must not
+    /// reveal that check. If the viewer named the namespace and got a cached denial immediately, they could
+    /// infer that it holds objects.
     Tried(&'a str),
 }
 
 impl<'a> Place<'a> {
-    /// To Kubernetes, the empty name means all namespaces.
+    /// Returns the place for a namespace that the viewer has named. As in Kubernetes, the empty name means
+    /// all namespaces.
     pub fn named(namespace: &'a str) -> Self {
         if namespace.is_empty() { Self::ClusterWide } else { Self::Named(namespace) }
     }
 
-    /// `None` if it is cluster-wide.
+    /// The namespace, or `None` if the place is cluster-wide.
     pub fn namespace(self) -> Option<&'a str> {
         match self {
             Self::ClusterWide => None,
@@ -77,26 +83,28 @@ impl<'a> Place<'a> {
     }
 }
 
-/// What is known of one right.
+/// Whether the viewer has one right, as far as that is known.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Decision {
-    /// The viewer has it.
+    /// The viewer has the right.
     Allowed,
-    /// Its review is under way.
+    /// The access review has not finished yet.
     Pending,
     /// The viewer lacks this verb.
     Denied(Verb),
-    /// Its review has failed, which denies it. The text names cause and remedy, and is safe to show to the viewer.
+    /// The access review failed, which counts as a denial. The text names the cause and the remedy, and is
+    /// safe to show to the viewer.
     Failed(std::sync::Arc<str>),
 }
 
 impl Decision {
-    /// How a place reads to which this decision applies, unless it is allowed.
+    /// Returns the health that the viewer sees in a place with this decision: loading or forbidden. `None` if
+    /// reading is allowed.
     pub fn refusal(&self, resource: &Resource) -> Option<Health> {
         self.refusal_of(&resource.to_string())
     }
 
-    /// `what` is a resource, and perhaps where.
+    /// `what` names the resource in the message, and may include the place, as in "pods cluster-wide".
     pub(super) fn refusal_of(&self, what: &str) -> Option<Health> {
         let (state, kind, message) = match self {
             Self::Allowed => return None,
@@ -118,8 +126,8 @@ impl Decision {
 pub struct KnownNamespaces {
     /// Their names.
     pub names: BTreeSet<String>,
-    /// Whether the viewer has rights in no other. Otherwise those of the store's objects are tried too.
+    /// Whether `names` is complete. If not, the namespaces of the store's objects are checked too.
     pub are_all: bool,
-    /// Whether the cluster's namespaces will be among them, once they have loaded.
+    /// Whether the cluster's namespaces are still loading, and will be added to `names` afterwards.
     pub are_loading: bool,
 }
