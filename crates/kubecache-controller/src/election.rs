@@ -110,7 +110,8 @@ impl LeaderElection {
     }
 
     /// Sets how long standbys wait after the last renewal before they take over. It must be longer than the
-    /// [renew deadline](Self::renew_deadline). Default: 15 s.
+    /// [renew deadline](Self::renew_deadline), and should exceed it by the cache's write timeout plus a
+    /// second. The Lease holds it in whole seconds, rounded up. Default: 15 s.
     pub fn lease_duration(mut self, duration: Duration) -> Self {
         self.lease_duration = duration;
         self
@@ -168,7 +169,20 @@ impl LeaderElection {
         Ok(Leadership(term))
     }
 
-    fn check(&self) -> Result<(), &'static str> {
+    /// Warns if a write of a leader that was killed could take effect after a standby has taken over.
+    pub(crate) fn warn_if_writes_can_outlast_it(&self, write_timeout: Duration) {
+        let before_takeover = self.lease_duration.saturating_sub(self.renew_deadline);
+        if write_timeout.saturating_add(Duration::from_secs(1)) > before_takeover {
+            tracing::warn!(
+                ?write_timeout,
+                ?before_takeover,
+                "a killed leader's last write could take effect after the takeover; keep the cache's `write_timeout` 1 s \
+                 below the election's `lease_duration` minus `renew_deadline`"
+            );
+        }
+    }
+
+    fn check(&self) -> Result<(), String> {
         let is_name = |text: &str| {
             !text.is_empty()
                 && text.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-' | b'.'))
@@ -177,12 +191,16 @@ impl LeaderElection {
             [Duration::ZERO, self.retry_period, self.renew_deadline, self.lease_duration, LONGEST_LEASE];
         if !is_name(&self.namespace) || !is_name(&self.name) {
             Err(
-                "the Lease needs a namespace and a name; write them in lower-case letters, digits, `-` and `.`",
+                "the Lease needs a namespace and a name; write them in lower-case letters, digits, `-` and `.`".into(),
             )
         } else if self.identity.is_empty() {
-            Err("the identity is empty, which would mean that nobody leads; give each process its own")
+            Err("the identity is empty, which would mean that nobody leads; give each process its own".into())
         } else if !durations.is_sorted_by(|shorter, longer| shorter < longer) {
-            Err("the timing cannot work; make 0 < retry period < renew deadline < lease duration < 24 h")
+            Err(format!(
+                "the election cannot work with `retry_period` {:?}, `renew_deadline` {:?} and `lease_duration` {:?}; make each \
+                 longer than the one before, between zero and 24 h",
+                self.retry_period, self.renew_deadline, self.lease_duration
+            ))
         } else {
             Ok(())
         }

@@ -61,6 +61,9 @@ pub trait Input: Send + Sync + 'static {
     /// Returns the cache's client, if it has one.
     fn client(&self) -> Option<Client>;
 
+    /// Returns how long the server may work on a write through the cached client, if the store is live.
+    fn write_timeout(&self) -> Option<std::time::Duration>;
+
     /// Returns a channel that is notified of every write to the store, even a relist that changes nothing.
     /// `None` unless the store is live.
     fn commits(&self) -> Option<watch::Receiver<()>>;

@@ -42,6 +42,9 @@ pub(crate) async fn run(
         .map(|input| async move { tokio::join!(input.replace_state_file(), input.synced()) })
         .collect();
     let Some(election) = election else { return reconcile(spec, handlers, inputs, None).await.map(drop) };
+    if let Some(write_timeout) = spec.primary.write_timeout() {
+        election.warn_if_writes_can_outlast_it(write_timeout);
+    }
 
     let leadership = tokio::select! {
         biased;

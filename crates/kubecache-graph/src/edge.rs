@@ -109,14 +109,15 @@ impl End {
         fields.serialize_field("namespace", self.namespace())?;
         fields.serialize_field("name", self.name())?;
         fields.serialize_field("state", &self.state())?;
+        fields.serialize_field("whyUnknown", &self.why_unknown().map(ToString::to_string))?;
         fields.end()
     }
 }
 
-/// Serializes only the group, kind, namespace, name and state, and never the object's content.
+/// Serializes only the group, kind, namespace, name, state and `whyUnknown`, and never the object's content.
 impl Serialize for End {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.serialize_into(serializer.serialize_struct("End", 5)?)
+        self.serialize_into(serializer.serialize_struct("End", 6)?)
     }
 }
 
@@ -147,7 +148,7 @@ impl Edge {
 
 impl Serialize for Edge {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut fields = serializer.serialize_struct("Edge", 7)?;
+        let mut fields = serializer.serialize_struct("Edge", 8)?;
         fields.serialize_field("relation", self.relation())?;
         fields.serialize_field("direction", &self.direction)?;
         self.end.serialize_into(fields)
@@ -171,22 +172,25 @@ pub struct Edges {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Doubts {
     pub(crate) gaps: Vec<ReadError>,
-    pub(crate) stale: Option<Health>,
+    /// Boxed, because it is rare and would otherwise be most of an answer's size.
+    pub(crate) stale: Option<Box<Health>>,
 }
 
 impl Serialize for Doubts {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let mut fields = serializer.serialize_struct("Doubts", 2)?;
         fields.serialize_field("gaps", &gaps_as_json(&self.gaps))?;
-        fields.serialize_field("stale", &stale_as_json(self.stale.as_ref()))?;
+        fields.serialize_field("stale", &stale_as_json(self.stale.as_deref()))?;
         fields.end()
     }
 }
 
 impl Doubts {
     pub(crate) fn note_stale(&mut self, stale: Option<&Health>) {
-        if stale.is_some() {
-            self.stale = self.stale.take().into_iter().chain(stale.cloned()).min_by_key(Health::since);
+        if let Some(stale) =
+            stale.filter(|new| self.stale.as_ref().is_none_or(|old| new.since() < old.since()))
+        {
+            self.stale = Some(Box::new(stale.clone()));
         }
     }
 
@@ -233,7 +237,7 @@ impl Edges {
     /// If a store that was read is stale, returns since when and why. Of several, this is the one that has
     /// been stale longest.
     pub fn stale(&self) -> Option<&Health> {
-        self.doubts.stale.as_ref()
+        self.doubts.stale.as_deref()
     }
 }
 

@@ -6,13 +6,12 @@ mod stores;
 
 use std::{fmt, sync::Arc};
 
-use kubecache_store::{Object, ReadError, ReadErrorKind, StoreReader};
+use kubecache_store::{Object, ReadError, ReadErrorKind, StoreReader, internal::WriteCounts};
 pub(crate) use stores::StoresByKind;
 
 use crate::{
     Edges, Relations, Subgraph,
     edge::Doubts,
-    referrer::Pointer,
     relations::{Indexed, OWNER},
     subgraph,
 };
@@ -29,12 +28,21 @@ use crate::{
 pub struct Graph {
     pub(crate) relations: Relations,
     pub(crate) stores: Arc<StoresByKind>,
-    /// The pointers that are followed. Each is the index of a referrer in `relations`, and the pointer's
-    /// index in that referrer.
-    followed: Arc<[(usize, usize)]>,
+    followed: Arc<[Followed]>,
     /// The name of the owner relation, or `None` if it is not followed.
     owner: Option<Arc<str>>,
     allows_gaps: bool,
+}
+
+/// A pointer that the graph follows.
+#[derive(Clone)]
+struct Followed {
+    /// The index of its referrer in `relations`.
+    referrer: usize,
+    /// Its index in that referrer.
+    position: usize,
+    /// Set if it is a selector whose answers may be cached. These counters say for how long.
+    write_counts: Option<Arc<WriteCounts>>,
 }
 
 impl Graph {
@@ -44,10 +52,11 @@ impl Graph {
         let positions = |(referrer, indexed): (usize, &Indexed)| {
             (0..indexed.referrer.pointers.len()).map(move |pointer| (referrer, pointer))
         };
+        let stores = StoresByKind::new(stores);
         Self {
             relations: relations.clone(),
-            stores: Arc::new(StoresByKind::new(stores)),
-            followed: relations.0.iter().enumerate().flat_map(positions).collect(),
+            followed: follow(relations, &stores, relations.0.iter().enumerate().flat_map(positions)),
+            stores: Arc::new(stores),
             owner: Some(OWNER.into()),
             allows_gaps: false,
         }
@@ -66,11 +75,11 @@ impl Graph {
             return Err(ReadError::new(ReadErrorKind::InvalidQuery, "relations", problem));
         }
         let is_wanted = |relation: &str| names.iter().any(|name| name == relation);
-        let followed = self.followed.iter().filter(|&&(referrer, pointer)| {
-            is_wanted(&self.relations.0[referrer].referrer.pointers[pointer].relation)
+        let followed = self.followed.iter().filter(|followed| {
+            is_wanted(&self.relations.0[followed.referrer].referrer.pointers[followed.position].relation)
         });
         Ok(Self {
-            followed: followed.copied().collect(),
+            followed: followed.cloned().collect(),
             owner: self.owner.clone().filter(|owner| is_wanted(owner)),
             ..self.clone()
         })
@@ -139,22 +148,27 @@ impl Graph {
         self.add_children(object, edges);
     }
 
-    /// Yields each pointer that is followed, with its referrer and its index in that referrer.
-    pub(crate) fn pointers(&self) -> impl Iterator<Item = (&Indexed, usize, &Pointer)> {
-        self.followed.iter().map(|&(referrer, position)| {
-            let indexed = &self.relations.0[referrer];
-            (indexed, position, &indexed.referrer.pointers[position])
-        })
+    /// Yields the referrer of each pointer that is followed.
+    pub(crate) fn referrers(&self) -> impl Iterator<Item = &Indexed> {
+        self.followed.iter().map(|followed| &self.relations.0[followed.referrer])
     }
 
     fn frozen(&self) -> Self {
-        Self { stores: Arc::new(self.stores.frozen()), ..self.clone() }
+        self.over(self.stores.frozen())
+    }
+
+    fn over(&self, stores: StoresByKind) -> Self {
+        let pointers = self.followed.iter().map(|followed| (followed.referrer, followed.position));
+        Self {
+            followed: follow(&self.relations, &stores, pointers),
+            stores: Arc::new(stores),
+            ..self.clone()
+        }
     }
 
     fn answer(&self, add: impl FnOnce(&Self, &mut Edges)) -> Result<Edges, ReadError> {
         let mut edges = Edges::default();
-        let regrouped =
-            self.stores.regrouped().map(|stores| Self { stores: Arc::new(stores), ..self.clone() });
+        let regrouped = self.stores.regrouped().map(|stores| self.over(stores));
         add(regrouped.as_ref().unwrap_or(self), &mut edges);
         edges.sort();
         self.check(&edges.doubts).map(|()| edges)
@@ -163,6 +177,25 @@ impl Graph {
     fn check(&self, doubts: &Doubts) -> Result<(), ReadError> {
         doubts.gaps.first().filter(|_| !self.allows_gaps).cloned().map_or(Ok(()), Err)
     }
+}
+
+fn follow(
+    relations: &Relations,
+    stores: &StoresByKind,
+    pointers: impl Iterator<Item = (usize, usize)>,
+) -> Arc<[Followed]> {
+    let write_counts = |indexed: &Indexed, position: usize| {
+        indexed.selected_by.as_ref().filter(|_| indexed.referrer.pointers[position].by_selector)?;
+        let (collection, store) = stores.holding(&indexed.referrer.resource)?.only_whole_store()?;
+        // A sensitive object must not be kept anywhere but in its store.
+        if collection.is_sensitive() { None } else { store.write_counts() }
+    };
+    let followed = |(referrer, position)| Followed {
+        referrer,
+        position,
+        write_counts: write_counts(&relations.0[referrer], position),
+    };
+    pointers.map(followed).collect()
 }
 
 impl fmt::Debug for Graph {

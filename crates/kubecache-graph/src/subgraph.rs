@@ -55,7 +55,7 @@ impl Subgraph {
 
     /// If a store that was read is stale, returns since when and why. See [`Edges::stale`].
     pub fn stale(&self) -> Option<&Health> {
-        self.doubts.stale.as_ref()
+        self.doubts.stale.as_deref()
     }
 }
 
@@ -137,7 +137,7 @@ pub(crate) fn of_namespace(graph: &Graph, namespace: &str) -> Subgraph {
             builder.position_of(End::found(object));
         }
     }
-    for (indexed, ..) in graph.pointers() {
+    for indexed in graph.referrers() {
         let kind = &indexed.referrer.resource;
         if kind.is_namespaced() && graph.stores.holding(kind).is_none() {
             builder.doubts.gaps.push(ReadError::kind_not_watched(&kind.to_string()));

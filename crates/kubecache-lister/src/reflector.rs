@@ -334,9 +334,13 @@ impl Reflector {
     }
 
     async fn set_health(&mut self, health: Health) {
-        let drops_many =
-            health.state().is_failed() && std::mem::take(&mut self.session.most_stored) > MOST_FREED_IN_PLACE;
-        self.write(drops_many, |store| store.set_health(health)).await;
+        let most_dropped =
+            if health.state().is_failed() { std::mem::take(&mut self.session.most_stored) } else { 0 };
+        if let Some(cause) = health.cause().filter(|_| most_dropped > 0) {
+            let (key, namespace) = (self.session.lister.collection.key(), self.session.namespace.as_deref());
+            tracing::warn!(key, namespace, %cause, "it can no longer be listed, so its objects are dropped");
+        }
+        self.write(most_dropped > MOST_FREED_IN_PLACE, |store| store.set_health(health)).await;
     }
 
     /// Writes to the store. A slow write runs on a blocking thread, and so do the store's observers that it

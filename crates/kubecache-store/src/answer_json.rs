@@ -5,9 +5,14 @@ use serde_json::{Value, json};
 
 use crate::{Health, ReadError};
 
-/// An array with the `state`, `namespace`, `object` and `message` of each gap.
+/// An array with the `entry`, `state`, `namespace`, `object` and `message` of each gap.
 pub fn gaps_as_json(gaps: &[ReadError]) -> Value {
-    let as_json = |gap: &ReadError| json!({"state": gap.state(), "namespace": gap.namespace(), "object": gap.object(), "message": gap.to_string()});
+    let as_json = |gap: &ReadError| {
+        json!({
+            "entry": gap.entry(), "state": gap.state(), "namespace": gap.namespace(), "object": gap.object(),
+            "message": gap.to_string(),
+        })
+    };
     gaps.iter().map(as_json).collect()
 }
 

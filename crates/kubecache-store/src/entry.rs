@@ -19,12 +19,17 @@
 
 mod rearrange;
 mod view;
+mod write_counts;
 
-use std::{fmt, sync::Arc};
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+};
 
-use parking_lot::RwLock;
+use parking_lot::{RwLock, RwLockWriteGuard};
 pub use rearrange::{PartitionSet, Rearrangement};
 pub use view::{EntryView, PastCounters};
+pub use write_counts::{WriteCounts, WriteMark};
 
 use crate::{
     Collection, Commit, Coverage, Filter, Index, IndexError, IndexKey, Listener, Listing, Membership, Object,
@@ -37,6 +42,8 @@ use crate::{
 pub struct EntryStore {
     view: RwLock<Arc<EntryView>>,
     revisions: Option<RevisionCounter>,
+    /// Created when a reader first asks, so that other stores pay nothing for it.
+    write_counts: OnceLock<Arc<WriteCounts>>,
 }
 
 impl EntryStore {
@@ -44,13 +51,13 @@ impl EntryStore {
     pub fn new(collection: Arc<Collection>, indexes: &[Index], revisions: Option<RevisionCounter>) -> Self {
         let mut view = EntryView::new(collection, indexes.into());
         view.revision = revisions.as_ref().map(RevisionCounter::latest);
-        Self { view: RwLock::new(Arc::new(view)), revisions }
+        Self { view: RwLock::new(Arc::new(view)), revisions, write_counts: OnceLock::new() }
     }
 
     pub(crate) fn of_one(partition: PartitionView) -> Self {
         let mut view = EntryView::new(partition.collection.clone(), Arc::default());
         view.insert(Arc::new(partition), Membership::Required);
-        Self { view: RwLock::new(Arc::new(view)), revisions: None }
+        Self { view: RwLock::new(Arc::new(view)), revisions: None, write_counts: OnceLock::new() }
     }
 
     /// Returns a snapshot of the store.
@@ -98,7 +105,7 @@ impl EntryStore {
     /// # Errors
     /// If its name is taken.
     pub fn add_index(&self, index: Index) -> Result<(), IndexError> {
-        let mut view = self.view.write();
+        let mut view = self.lock_for_any_change();
         index.check_name(view.indexes())?;
         Arc::make_mut(&mut view).add_index(index);
         Ok(())
@@ -114,7 +121,23 @@ impl EntryStore {
         {
             view.revision = Some(*taken.end());
         }
+        if let Some(counts) = self.write_counts.get() {
+            counts.count(&commit);
+        }
         commit
+    }
+
+    /// Takes the write lock for a change that may affect every namespace.
+    fn lock_for_any_change(&self) -> RwLockWriteGuard<'_, Arc<EntryView>> {
+        let view = self.view.write();
+        self.count_write_to_all();
+        view
+    }
+
+    fn count_write_to_all(&self) {
+        if let Some(counts) = self.write_counts.get() {
+            counts.count_write_to_all();
+        }
     }
 }
 
@@ -151,18 +174,17 @@ impl StoreReader for EntryStore {
         self.peek(EntryView::revision)
     }
 
-    fn revision_if_ready(&self) -> Option<Revision> {
-        self.peek(EntryView::revision_if_ready)
+    fn write_counts(&self) -> Option<Arc<WriteCounts>> {
+        Some(self.write_counts.get_or_init(|| Arc::new(WriteCounts::new())).clone())
     }
 
-    fn selecting_at(
+    fn selecting_if_certain(
         &self,
-        revision: Revision,
         index: &str,
         leading: &IndexKey,
         selected: &Object,
     ) -> Option<Vec<Object>> {
-        self.view().selecting_at(revision, index, leading, selected)
+        self.view().selecting_if_certain(index, leading, selected)
     }
 
     fn summary(&self) -> kubecache_diagnostics::internal::EntrySummary {

@@ -24,7 +24,7 @@ use crate::{
 };
 pub use crate::{
     answer_json::{gaps_as_json, stale_as_json},
-    entry::{EntryStore, EntryView, PartitionSet, PastCounters, Rearrangement},
+    entry::{EntryStore, EntryView, PartitionSet, PastCounters, Rearrangement, WriteCounts, WriteMark},
     listing::worst_partition_gap,
     packer::{Block, BlockReader},
     partition::PartitionId,

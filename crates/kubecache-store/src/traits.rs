@@ -58,11 +58,10 @@ pub trait StoreReader: Debug + Send + Sync + 'static {
         EntrySummary::of(&self.partitions())
     }
 
-    /// Outside the compatibility promise. Returns the revision, if the store has one and every partition that
-    /// counts towards its state is ready. Stopping a store does not advance the revision, so an unchanged
-    /// revision alone does not prove that an earlier answer is still valid.
+    /// Outside the compatibility promise. For a cache's live store, returns the counters that show whether an
+    /// earlier answer is still valid.
     #[doc(hidden)]
-    fn revision_if_ready(&self) -> Option<Revision> {
+    fn write_counts(&self) -> Option<Arc<crate::internal::WriteCounts>> {
         None
     }
 
@@ -70,13 +69,12 @@ pub trait StoreReader: Debug + Send + Sync + 'static {
     /// among the keys of `index` that start with `leading`. All of those keys must belong to objects in the
     /// namespace of `selected`.
     ///
-    /// This is a fast path for a lookup that is made for every pod on a screen. It returns `None` unless the
-    /// store is at `revision`, and the answer has no gap and is not stale. In that case use
-    /// [`select`](Self::select), which reports the details.
+    /// This is a fast path for a lookup that is made for every pod on a screen. It returns `None` if the
+    /// answer would have a gap or be stale. In that case use [`select`](Self::select), which reports the
+    /// details.
     #[doc(hidden)]
-    fn selecting_at(
+    fn selecting_if_certain(
         &self,
-        _revision: Revision,
         _index: &str,
         _leading: &IndexKey,
         _selected: &Object,

@@ -69,6 +69,18 @@ impl SetupError {
     pub fn kind(&self) -> SetupErrorKind {
         self.kind
     }
+
+    /// Returns the HTTP status for a request that led to this error, such as a dashboard's request to
+    /// [open](crate::Cache::open) a kind.
+    pub fn http_hint(&self) -> u16 {
+        match self.kind {
+            SetupErrorKind::UnknownKind | SetupErrorKind::NotWatched => 404,
+            SetupErrorKind::InvalidEntry | SetupErrorKind::InvalidScope => 400,
+            SetupErrorKind::KeyTaken => 409,
+            SetupErrorKind::DiscoveryFailed | SetupErrorKind::TooManyOpen | SetupErrorKind::Stopped => 503,
+            _ => 500,
+        }
+    }
 }
 
 pub(crate) fn of_name(error: NameError) -> SetupError {

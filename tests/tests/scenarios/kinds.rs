@@ -150,7 +150,8 @@ async fn an_opened_kind_ends_after_its_last_handle_has_been_gone_for_the_idle_ti
     drop(opened);
     pass(600).await;
     assert_eq!(entry_keys(&cache), ["configmaps", WIDGETS], "what the program has asked for stays");
-    assert_eq!(cache.open("widgts").await.unwrap_err().kind(), SetupErrorKind::UnknownKind);
+    let misspelt = cache.open("widgts").await.unwrap_err();
+    assert_eq!((misspelt.kind(), misspelt.http_hint()), (SetupErrorKind::UnknownKind, 404));
     cache.shutdown().await;
     assert_eq!(cache.open("gadgets").await.unwrap_err().kind(), SetupErrorKind::Stopped);
     assert_eq!(api.open_watches(), 0);
@@ -161,7 +162,8 @@ async fn an_opened_kind_ends_after_its_last_handle_has_been_gone_for_the_idle_ti
 async fn at_the_cap_the_longest_idle_kind_makes_room_and_one_in_use_never_does() -> Outcome {
     let (cache, _) = synced(builder(&api_with(THREE)).max_open_kinds(NonZeroUsize::new(2).unwrap())).await;
     let (pods, jobs) = (cache.open("po").await?, cache.open("jobs").await?);
-    assert_eq!(cache.open("svc").await.unwrap_err().kind(), SetupErrorKind::TooManyOpen);
+    let refused = cache.open("svc").await.unwrap_err();
+    assert_eq!((refused.kind(), refused.http_hint()), (SetupErrorKind::TooManyOpen, 503));
     drop(jobs);
     pass(1).await;
     drop(pods);

@@ -15,6 +15,7 @@ mod isolation;
 mod kinds;
 mod kubeconfig;
 mod labelled;
+mod logs;
 mod metrics;
 mod on_demand;
 mod own_writes;

@@ -283,7 +283,7 @@ async fn a_walk_ends_at_its_depth_and_survives_a_cycle() -> Outcome {
 
     let walk =
         cache.relations().only(["ingress-class", "service"])?.walk(&object(&cache, "ingress", "web"), 1)?;
-    let node = |group, kind, namespace, name, state| json!({"group": group, "kind": kind, "namespace": namespace, "name": name, "state": state});
+    let node = |group, kind, namespace, name, state| json!({"group": group, "kind": kind, "namespace": namespace, "name": name, "state": state, "whyUnknown": null});
     let expected = json!({
         "nodes": [
             node("networking.k8s.io", "Ingress", "shop", "web", "found"), node("networking.k8s.io", "IngressClass", "", "shop-class", "found"),
@@ -437,5 +437,56 @@ async fn a_mirror_pod_has_the_events_of_its_static_pod_and_a_walk_tells_a_delete
         ["out event Pod shop/web-0 found"]
     );
     assert_eq!(cache.relations().only(["service-selector"])?.walk(&deleted, 2)?.nodes().len(), 3);
+    Ok(())
+}
+
+#[test]
+fn the_json_of_an_answer_says_what_is_not_known() -> Outcome {
+    let pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"namespace": "shop", "name": "web"}, "spec": {"nodeName": "n1"}});
+    let graph = kubecache::graph::Graph::new(&Relations::builtin(), []).allow_gaps();
+    let answer = json!(graph.only(["node", "service-selector"])?.of(&kubecache::Object::from_json(&pod)?)?);
+    assert_eq!([&answer["edges"][0]["state"], &answer["gaps"][0]["entry"]], ["unknown", "services"]);
+    assert!(
+        answer["edges"][0]["whyUnknown"].as_str().is_some_and(|why| why.contains("not watched")),
+        "{answer}"
+    );
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cached_answer_about_selectors_ends_with_whatever_it_rested_on() -> Outcome {
+    let service = |namespace, app| json!({"apiVersion": "v1", "kind": "Service", "metadata": {"namespace": namespace, "name": "web"}, "spec": {"selector": {"app": app}}});
+    let pod = |namespace| {
+        let metadata = json!({"namespace": namespace, "name": "web-0", "labels": {"app": "web"}});
+        Object::from_json(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata}))
+    };
+    let (api, pods) = (FakeApi::new(), [pod("a")?, pod("b")?]);
+    api.load([service("a", "web"), service("b", "web")])?;
+    let entry = Entry::of::<Service>().scope(Scope::namespaces(["a", "b"]));
+    let cache = Cache::builder(api.client()).entry(entry).relations(Relations::builtin()).build()?;
+    cache.start();
+    cache.all_synced().await?;
+    let graph = cache.relations().only(["service-selector"])?;
+    let frozen = cache.freeze(["services"])?.relations().only(["service-selector"])?;
+    let ask = |graph: &Graph| {
+        let edges_and_staleness = |edges: Edges| (edges.len(), edges.stale().is_some());
+        pods.each_ref().map(|pod| graph.incoming(pod).map(edges_and_staleness).map_err(|error| error.kind()))
+    };
+    assert_eq!(ask(&graph), [Ok((1, false)); 2]);
+
+    api.apply(service("a", "other"))?;
+    pass(1).await;
+    assert_eq!((ask(&graph), ask(&frozen)), ([Ok((0, false)), Ok((1, false))], [Ok((1, false)); 2]));
+
+    let outage = api.inject(Fault::status(503));
+    pass(900).await;
+    assert_eq!(ask(&graph), [Ok((0, true)), Ok((1, true))]);
+    api.lift(outage);
+    seconds_until(600, || ask(&graph) == [Ok((0, false)), Ok((1, false))]).await;
+
+    cache.remove_namespace("services", "b")?;
+    assert_eq!(ask(&graph), [Ok((0, false)), Err(ReadErrorKind::NamespaceNotWatched)]);
+    cache.remove("services")?;
+    assert_eq!(ask(&graph), [Err(ReadErrorKind::Stopped); 2]);
     Ok(())
 }

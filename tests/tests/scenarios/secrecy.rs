@@ -1,28 +1,12 @@
-use std::sync::Arc;
-
 use k8s_openapi::api::core::v1::Secret;
 use kubecache::{Cache, Entry, Index, Object, Transform, changes::Differ};
 use kubecache_testkit::FakeApi;
-use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use crate::support::*;
+use crate::{logs::Log, support::*};
 
 /// Valid base64 too.
 const PLANTED: &str = "plantedplantedplanted000";
-
-#[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
-
-impl std::io::Write for Log {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.0.lock().write(bytes)
-    }
-
-    fn flush(&mut self) -> std::io::Result<()> {
-        Ok(())
-    }
-}
 
 fn secret(suffix: &str) -> Value {
     let value = format!("{PLANTED}{suffix}");
@@ -32,17 +16,7 @@ fn secret(suffix: &str) -> Value {
 
 #[tokio::test(start_paused = true)]
 async fn a_planted_secret_appears_in_no_log_error_debug_diff_status_or_metric() -> Outcome {
-    let log = Log::default();
-    let writer = log.clone();
-    // With a single subscriber, tracing lets whichever thread reaches a line first decide whether it is
-    // logged.
-    let _second = tracing::Dispatch::new(tracing::subscriber::NoSubscriber::new());
-    let _logging = tracing::subscriber::set_default(
-        tracing_subscriber::fmt()
-            .with_max_level(tracing::Level::TRACE)
-            .with_writer(move || writer.clone())
-            .finish(),
-    );
+    let log = Log::capture(tracing::Level::TRACE);
     let api = FakeApi::new();
     api.apply(secret("AAAA"))?;
     let quoting_index = Index::from_fn("leaky", |secret: &Object| {
@@ -84,7 +58,7 @@ async fn a_planted_secret_appears_in_no_log_error_debug_diff_status_or_metric() 
             serde_json::to_string(&cache.status())?,
             kubecache::metrics::render()
         ),
-        String::from_utf8(log.0.lock().clone())?,
+        log.text(),
     ];
     assert!(said[2].contains("data.key") && said[4].contains("a transform failed"), "{said:?}");
     assert_eq!(said.iter().find(|text| text.contains(PLANTED)), None);

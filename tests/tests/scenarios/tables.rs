@@ -111,8 +111,8 @@ async fn states_and_coverage_are_the_stores() -> Outcome {
     );
     let counts = json!(table.rows().allow_gaps().count_by("Data")?);
     assert_eq!(
-        [&counts["counts"], &counts["gaps"][0]["state"]],
-        [&json!([{"value": 1, "count": 1}]), &json!("forbidden")]
+        [&counts["counts"], &counts["gaps"][0]["entry"], &counts["gaps"][0]["state"]],
+        [&json!([{"value": 1, "count": 1}]), &json!("configmaps"), &json!("forbidden")]
     );
     assert_eq!((table.rows().namespace("a").count()?, table.rows().namespaces([""; 0]).count()?), (1, 0));
 

@@ -2,7 +2,7 @@
 
 use kubecache_store::{Filter, Object, internal::selecting};
 
-use super::{Graph, outgoing::references};
+use super::{Followed, Graph, outgoing::references};
 use crate::{
     Direction, Edges, End,
     edge::Doubts,
@@ -20,11 +20,20 @@ impl Graph {
         is_wanted: impl Fn(&Referrer, usize) -> bool,
         edges: &mut Edges,
     ) {
-        let kind = object.collection().resource();
-        for (indexed, position, pointer) in
-            self.pointers().filter(|(it, position, _)| is_wanted(&it.referrer, *position))
-        {
-            let (referrer, index, doubts) = (&*indexed.referrer, indexed.index.name(), &mut edges.doubts);
+        for followed in &*self.followed {
+            let (indexed, position) = (&self.relations.0[followed.referrer], followed.position);
+            let (referrer, pointer) = (&*indexed.referrer, &indexed.referrer.pointers[position]);
+            if !is_wanted(referrer, position) {
+                continue;
+            }
+            // A cached answer also proves that the object is of the right kind. Looking that up would cost a
+            // CPU cache miss, which is as much as the whole answer.
+            let is_recalled = self.recall_selecting(followed, object, edges);
+            if is_recalled && !pointer.by_name {
+                continue;
+            }
+            let (kind, index, doubts) =
+                (object.collection().resource(), indexed.index.name(), &mut edges.doubts);
             let found = match &pointer.to {
                 TargetKind::Fixed(to) if !is_same_kind(to, kind) => continue,
                 TargetKind::Stated(is_expected) if is_expected(kind) => {
@@ -44,55 +53,52 @@ impl Graph {
                 }
                 TargetKind::Fixed(_) => Vec::new(),
             };
-            if pointer.by_selector && matches!(pointer.to, TargetKind::Fixed(_)) {
-                self.add_selecting(indexed, position, object, edges);
-            }
-            for other in found {
+            let is_selectable = pointer.by_selector && matches!(pointer.to, TargetKind::Fixed(_));
+            let selecting =
+                (is_selectable && !is_recalled).then(|| self.find_selecting(followed, object, doubts));
+            for other in found.into_iter().chain(selecting.into_iter().flatten()) {
                 edges.push(&pointer.relation, Direction::In, End::found(other));
             }
         }
     }
 
-    fn add_selecting<K>(&self, indexed: &Indexed, position: usize, object: &Object<K>, edges: &mut Edges) {
-        let (referrer, relation) = (&*indexed.referrer, &indexed.referrer.pointers[position].relation);
+    /// Adds the edges of the objects that select `object`, if that answer is cached.
+    fn recall_selecting<K>(&self, followed: &Followed, object: &Object<K>, edges: &mut Edges) -> bool {
+        let (indexed, position) = (&self.relations.0[followed.referrer], followed.position);
+        let relation = &indexed.referrer.pointers[position].relation;
+        let (Some(answers), Some(store)) = (&indexed.selected_by, &followed.write_counts) else {
+            return false;
+        };
         let add = |other| edges.push(relation, Direction::In, End::found(other));
-        if self.selecting_for_certain(indexed, position, object, add).is_some() {
-            return;
-        }
-        let prefix = referrer.selector_prefix(position, object.namespace());
-        let filter = selecting(Filter::default(), indexed.index.name(), prefix, &object.untyped());
-        let namespace = Some(object.namespace()).filter(|name| !name.is_empty());
-        for other in self.stores.search(&referrer.resource, namespace, filter, &mut edges.doubts) {
-            edges.push(relation, Direction::In, End::found(other));
-        }
+        answers.recall(&Question { store, position, selected: object }, add)
     }
 
-    /// The fast path for the usual case, in which a single ready store of a cache has the whole answer.
-    /// Passes the selecting objects to `take`. In any other case it returns `None`, and the caller must
-    /// search and collect the gaps.
-    fn selecting_for_certain<K>(
-        &self,
-        indexed: &Indexed,
-        position: usize,
-        object: &Object<K>,
-        mut take: impl FnMut(Object),
-    ) -> Option<()> {
-        let (referrer, answers) = (&*indexed.referrer, indexed.selected_by.as_ref()?);
-        let (collection, store) = self.stores.holding(&referrer.resource)?.only_whole_store()?;
-        // Answers are cached below, and a sensitive object must not be kept anywhere but in its store.
-        if collection.is_sensitive() || !referrer.selects_in_own_namespace(position) {
-            return None;
+    fn find_selecting<K>(&self, followed: &Followed, object: &Object<K>, doubts: &mut Doubts) -> Vec<Object> {
+        self.selecting_for_certain(followed, object).unwrap_or_else(|| {
+            let Indexed { referrer, index, .. } = &self.relations.0[followed.referrer];
+            let prefix = referrer.selector_prefix(followed.position, object.namespace());
+            let filter = selecting(Filter::default(), index.name(), prefix, &object.untyped());
+            let namespace = Some(object.namespace()).filter(|name| !name.is_empty());
+            self.stores.search(&referrer.resource, namespace, filter, doubts)
+        })
+    }
+
+    /// The fast path for the usual case, in which a single ready store of a cache has the whole answer. It
+    /// also caches the answer. In any other case it returns `None`, and the caller must search and collect
+    /// the gaps.
+    fn selecting_for_certain<K>(&self, followed: &Followed, object: &Object<K>) -> Option<Vec<Object>> {
+        let (indexed, position) = (&self.relations.0[followed.referrer], followed.position);
+        let referrer =
+            Some(&*indexed.referrer).filter(|referrer| referrer.selects_in_own_namespace(position))?;
+        let (_, store) = self.stores.holding(&referrer.resource)?.only_whole_store()?;
+        // Take the mark before the read, so that a write between the two makes the cached answer invalid.
+        let marked = followed.write_counts.as_ref().map(|counts| (counts, counts.mark(object.namespace())));
+        let prefix = referrer.selector_prefix(position, object.namespace());
+        let found = store.selecting_if_certain(indexed.index.name(), &prefix, &object.untyped())?;
+        if let Some((answers, (store, mark))) = indexed.selected_by.as_ref().zip(marked) {
+            answers.remember(&Question { store, position, selected: object }, mark, &found);
         }
-        let question =
-            Question { collection, revision: store.revision_if_ready()?, position, selected: object };
-        if !answers.recall(&question, &mut take) {
-            let prefix = referrer.selector_prefix(position, object.namespace());
-            let found =
-                store.selecting_at(question.revision, indexed.index.name(), &prefix, &object.untyped())?;
-            answers.remember(&question, &found);
-            found.into_iter().for_each(take);
-        }
-        Some(())
+        Some(found)
     }
 
     /// Finds the Events or autoscalers that refer to `object`. Their index keys hold only a kind and a name,

@@ -40,15 +40,16 @@ impl Graph {
             is_same_kind(&self.relations.0[*position].referrer.resource, object.collection().resource())
         };
         let mut referrers: Vec<_> =
-            self.followed.iter().map(|&(referrer, _)| referrer).filter(is_its_kind).collect();
+            self.followed.iter().map(|followed| followed.referrer).filter(is_its_kind).collect();
         referrers.dedup();
+        let is_followed = |referrer, pointer| {
+            self.followed.iter().any(|it| (it.referrer, it.position) == (referrer, pointer))
+        };
         for position in referrers {
             let referrer = &self.relations.0[position].referrer;
             match references(referrer, object) {
                 Ok(references) => {
-                    for reference in
-                        references.into_iter().filter(|it| self.followed.contains(&(position, it.pointer)))
-                    {
+                    for reference in references.into_iter().filter(|it| is_followed(position, it.pointer)) {
                         self.follow(object, referrer, reference, edges);
                     }
                 }

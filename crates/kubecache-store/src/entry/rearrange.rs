@@ -114,12 +114,12 @@ impl EntryStore {
     /// although its refusal may replace the cluster-wide partition.
     pub fn start_with(&self, set: &PartitionSet) {
         let mut next = self.prepare(&self.collection(), set).next;
-        Arc::make_mut(&mut self.view.write()).switch_to(&mut next);
+        Arc::make_mut(&mut self.lock_for_any_change()).switch_to(&mut next);
     }
 
     fn seal(&self, partition: &PartitionView) -> Option<Arc<PartitionView>> {
         let (namespace, id) = (partition.namespace(), partition.id);
-        let mut view = self.view.write();
+        let mut view = self.lock_for_any_change();
         Arc::make_mut(&mut view).edit_partition(namespace, id, |partition| partition.is_sealed = true);
         view.partition(namespace, id).cloned()
     }
@@ -135,6 +135,8 @@ impl EntryStore {
                 }
             }
             view.switch_to(&mut next);
+            // The commit may look like one change to one object, although other namespaces have gone too.
+            self.count_write_to_all();
             Commit { changes: unwatched, states: view.states_changed_since(&next), ..Commit::default() }
         });
         (commit, next)
@@ -143,7 +145,7 @@ impl EntryStore {
     /// Replaces all partitions with a single stopped one, without a commit, so subscribers are not told.
     /// Returns the old view, as [`apply`](Self::apply) does.
     pub fn stop(&self) -> EntryView {
-        let mut view = self.view.write();
+        let mut view = self.lock_for_any_change();
         let mut other = view.stopped();
         Arc::make_mut(&mut view).switch_to(&mut other);
         other

@@ -181,19 +181,14 @@ impl StoreReader for EntryView {
         self.revision
     }
 
-    fn revision_if_ready(&self) -> Option<Revision> {
-        self.revision.filter(|_| self.counted.are_all_ready())
-    }
-
-    fn selecting_at(
+    fn selecting_if_certain(
         &self,
-        revision: Revision,
         index: &str,
         leading: &IndexKey,
         selected: &Object,
     ) -> Option<Vec<Object>> {
         let member =
-            self.members.member_for(selected.namespace()).ok().filter(|_| self.revision == Some(revision))?;
+            self.members.member_for(selected.namespace()).ok().filter(|_| self.counted.are_all_ready())?;
         member.reader.selecting_if_certain(index, leading, selected)
     }
 

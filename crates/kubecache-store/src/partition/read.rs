@@ -113,7 +113,7 @@ impl PartitionView {
         self.tables.values_in(id, namespace).map_err(|failed| ReadError::index_failed(index, failed))
     }
 
-    /// See [`StoreReader::selecting_at`].
+    /// See [`StoreReader::selecting_if_certain`].
     pub(crate) fn selecting_if_certain(
         &self,
         index: &str,

@@ -98,6 +98,10 @@ impl Input for StoreInput {
         Some(Client::new(tower::service_fn(send), namespace))
     }
 
+    fn write_timeout(&self) -> Option<Duration> {
+        Some(self.0.live_entry()?.write_timeout)
+    }
+
     fn commits(&self) -> Option<watch::Receiver<()>> {
         Some(self.0.live_entry()?.informer.writes())
     }

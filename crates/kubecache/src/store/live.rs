@@ -13,6 +13,8 @@ pub(crate) struct LiveEntry {
     pub(super) orchestrator: Orchestrator,
     #[cfg_attr(not(feature = "controller"), expect(dead_code, reason = "only leader election uses it"))]
     pub(super) client: Option<Arc<ClientSource>>,
+    #[cfg(feature = "controller")]
+    pub(super) write_timeout: std::time::Duration,
     #[cfg(feature = "graph")]
     pub(super) relations: Option<crate::graph::Relations>,
     #[cfg(feature = "table")]
@@ -38,6 +40,8 @@ impl LiveEntry {
             informer: EntryInformer::new(spec, context.clone(), timer),
             orchestrator: cache.orchestrator.clone(),
             client: cache.client.clone(),
+            #[cfg(feature = "controller")]
+            write_timeout: cache.write_timeout,
             #[cfg(feature = "graph")]
             relations: cache.defaults.relations.clone(),
             #[cfg(feature = "table")]

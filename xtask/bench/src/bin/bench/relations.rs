@@ -70,21 +70,24 @@ pub(crate) async fn measure(
         let graph = cache.relations().only(["secret"])?;
         race("secret", &graph, &some(&secrets, 50), |secret| scans.users_of_secret(secret), &mut figures)?;
         let graph = cache.relations().only(["service-selector"])?;
-        // A change to a Service makes the graph forget its answers.
-        let mut service = server.api.objects("services").swap_remove(0);
-        let mut change_a_service = async |step: &str| {
-            service["metadata"]["annotations"]["run"] = json!(format!("{run} {step}"));
-            server.api.load([service.clone()])?;
+        // A change to a Service makes the graph forget the answers in its namespace.
+        let change_services = async |count: usize| {
+            let mut services = server.api.objects("services");
+            services.truncate(count);
+            for service in &mut services {
+                service["metadata"]["annotations"]["run"] = json!(format!("{run} {count}"));
+            }
+            server.api.load(services)?;
             tokio::time::sleep(Duration::from_secs(1)).await;
             anyhow::Ok(())
         };
-        change_a_service("every pod").await?;
-        race("services_of_all", &graph, &pods, |pod| scans.services_of_pod(pod), &mut figures)?;
-        change_a_service("one pod of each workload").await?;
+        change_services(usize::MAX).await?;
         let (mut strangers, mut seen) = (some(&pods, 4000), HashSet::new());
         strangers.retain(|pod| seen.insert(pod.controller().map(|owner| owner.uid().to_owned())));
         race("services", &graph, &strangers, |pod| scans.services_of_pod(pod), &mut figures)?;
         pods.iter().try_for_each(|pod| graph.incoming(pod).map(drop))?;
+        change_services(1).await?;
+        race("services_of_all", &graph, &pods, |pod| scans.services_of_pod(pod), &mut figures)?;
         race("services_again", &graph, &some(&pods, 2000), |pod| scans.services_of_pod(pod), &mut figures)?;
         let [plain, with] =
             [Relations::owners(), Relations::builtin()].map(|it| update_us(&it, &before, &updated));
@@ -95,7 +98,7 @@ pub(crate) async fn measure(
     Ok(())
 }
 
-/// Each contender answers for all the objects in a row, and then the answers are compared.
+/// Each contender answers for all the objects in a row. Then both answer again, and are compared.
 fn race(
     name: &str,
     graph: &Graph,
@@ -104,14 +107,15 @@ fn race(
     figures: &mut Figures,
 ) -> Result<()> {
     let began = thread_cpu();
-    let ours = objects.iter().map(|object| graph.incoming(object)).collect::<Result<Vec<Edges>, _>>()?;
+    objects.iter().try_for_each(|object| graph.incoming(object).map(|edges| drop(black_box(edges))))?;
     let between = thread_cpu();
-    let theirs: Vec<_> = objects.iter().map(scan).collect();
+    objects.iter().for_each(|object| drop(black_box(scan(object))));
     for (who, took) in [("kubecache", between - began), ("kube-rs", thread_cpu() - between)] {
         figures.insert(format!("{who}/{name}_us"), 1e6 * took.as_secs_f64() / objects.len() as f64);
     }
+    let ours = objects.iter().map(|object| graph.incoming(object)).collect::<Result<Vec<Edges>, _>>()?;
     ensure!(ours.iter().any(|edges| !edges.is_empty()), "the {name} have no edges");
-    for (ours, mut theirs) in ours.into_iter().zip(theirs) {
+    for (ours, mut theirs) in ours.into_iter().zip(objects.iter().map(scan)) {
         let mut ours: Vec<_> =
             ours.iter().map(|edge| ObjectKey::new(edge.end().namespace(), edge.end().name())).collect();
         ours.sort();
@@ -174,11 +178,14 @@ pub(crate) fn table(samples: &Samples, pods: usize) -> Vec<String> {
         "|---|--:|--:|--:|--:|---|".into(),
         against("Who uses this Secret", "secret"),
         against(
-            "Which Services select this pod: each pod of a list, just after a Service changed",
+            "Which Services select this pod: every pod again, after one Service changed",
             "services_of_all",
         ),
         against("The same for pods at random, while no Service changes", "services_again"),
-        against("The same for only the first pod of each workload after a change", "services"),
+        against(
+            "The same the first time for a workload, or after its namespace's Services changed",
+            "services",
+        ),
         limited("Heap of all built-in relations, in all kinds (bytes a pod)", heap, 400.0),
         limited("CPU that they add to an update that changes no reference (µs)", of("update_us"), 15.0),
         limited(
