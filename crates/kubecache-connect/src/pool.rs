@@ -2,6 +2,7 @@
 
 mod http1;
 mod http2;
+mod own_connection;
 
 use std::{
     sync::{
@@ -77,8 +78,11 @@ impl Pool {
     pub(crate) async fn send(&self, mut request: Request<Bytes>) -> Result<Response<Body>, Failure> {
         // An upgrade, as for exec or port-forward, takes over a whole connection. Large lists use HTTP/1.1
         // too, because kube-apiserver sends them about 20% faster that way.
-        let needs_http1 =
-            request.headers().contains_key(UPGRADE) || request.extensions().get::<LargeResponse>().is_some();
+        let large = request.extensions().get::<LargeResponse>().copied();
+        let needs_http1 = request.headers().contains_key(UPGRADE) || large.is_some();
+        if large == Some(LargeResponse::WholeKind) && self.dialer.server.is_https() {
+            return Box::pin(own_connection::send(&self.dialer, request)).await;
+        }
         if self.may_speak_http2.load(Ordering::Relaxed) && !needs_http1 {
             match self.http2.send(&request).await? {
                 Sent::Answered(response) => return Ok(response),

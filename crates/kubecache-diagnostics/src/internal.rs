@@ -32,8 +32,13 @@ pub struct Peer {
 }
 
 /// A request extension that says that the response may be many megabytes long.
-#[derive(Clone, Copy, Debug)]
-pub struct LargeResponse;
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum LargeResponse {
+    /// One of possibly many, such as a page or one namespace, so its connection is worth reusing.
+    Part,
+    /// All objects of a kind. Such a request is rare enough to be worth a new connection.
+    WholeKind,
+}
 
 /// The part of an entry's status that waits and deadlines depend on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

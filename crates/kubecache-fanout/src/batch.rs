@@ -1,7 +1,7 @@
 //! Debouncing: groups an entry's changes into batches, so that a subscriber acts once for many changes.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, VecDeque},
+    collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
     fmt,
     pin::Pin,
     task::{Context, Poll},
@@ -86,7 +86,7 @@ impl Batches {
             reader,
             window,
             windows: BTreeMap::new(),
-            entries: BTreeMap::new(),
+            entries: HashMap::new(),
             fired: VecDeque::new(),
         };
         let notices = futures::stream::unfold(debouncer, |mut debouncer| async move {
@@ -100,7 +100,7 @@ struct Debouncer {
     reader: Reader,
     window: Option<Duration>,
     windows: BTreeMap<String, Window>,
-    entries: BTreeMap<String, EntryStates>,
+    entries: HashMap<String, EntryStates>,
     fired: VecDeque<BatchNotice>,
 }
 
@@ -109,7 +109,7 @@ struct EntryStates {
     /// Set once the subscriber has been told that the entry is synced. Before that, a change of state
     /// produces no batch, because the `Synced` notice will wake the subscriber anyway.
     synced: Option<Topic>,
-    partitions: BTreeMap<Option<String>, State>,
+    partitions: HashMap<Option<String>, State>,
 }
 
 struct Window {

@@ -4,7 +4,7 @@
 //! their writers contend only on the inbox's lock, which they hold just long enough to push a pointer.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
     task::Waker,
@@ -64,7 +64,7 @@ pub(crate) enum Marker {
 #[derive(Default)]
 struct Loading {
     /// The ids of the open topics that have not settled.
-    topics: BTreeSet<u64>,
+    topics: HashSet<u64>,
     /// The revision at which a topic most recently settled.
     settled_at: Revision,
 }

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use compact_str::CompactString;
 use kubecache_store::{
     CallbackError, Collection, FieldPath, IndexKey, Object, Resource, Selector,
     internal::{holds_path, selector_keys},
@@ -60,7 +61,7 @@ pub(crate) enum Aim {
     /// A reference by name. Without a namespace, the target is in that of the referring object.
     Name {
         namespace: Option<String>,
-        name: String,
+        name: CompactString,
     },
     Stated(Box<StatedTarget>),
     Selector(Selector),
@@ -103,9 +104,14 @@ pub(crate) fn group_of(api_version: &str) -> &str {
 
 impl Reference {
     /// Creates a reference by name. Returns `None` for an empty name, which Kubernetes uses for "none".
-    pub(crate) fn named(pointer: usize, namespace: Option<&str>, name: &str) -> Option<Self> {
+    pub(crate) fn named(
+        pointer: usize,
+        namespace: Option<&str>,
+        name: impl Into<CompactString>,
+    ) -> Option<Self> {
+        let name = name.into();
         let namespace = namespace.filter(|namespace| !namespace.is_empty()).map(Into::into);
-        (!name.is_empty()).then(|| Self { pointer, aim: Aim::Name { namespace, name: name.into() } })
+        (!name.is_empty()).then(|| Self { pointer, aim: Aim::Name { namespace, name } })
     }
 }
 

@@ -28,13 +28,16 @@ impl Target {
     /// The object of this name, in the same namespace unless its kind is cluster-scoped. An empty name means
     /// none.
     pub fn named(name: impl Into<String>) -> Self {
-        Self(Aim::Name { namespace: None, name: name.into() })
+        Self(Aim::Name { namespace: None, name: name.into().into() })
     }
 
     /// The object with this name in this namespace. An empty namespace means that of the referring object. To
     /// name another one, the relation must be declared [`Relation::across_namespaces`].
     pub fn in_namespace(namespace: impl Into<String>, name: impl Into<String>) -> Self {
-        Self(Aim::Name { namespace: Some(namespace.into()).filter(|it| !it.is_empty()), name: name.into() })
+        Self(Aim::Name {
+            namespace: Some(namespace.into()).filter(|it| !it.is_empty()),
+            name: name.into().into(),
+        })
     }
 
     /// The objects whose labels match. If both kinds are namespaced, only those in the same namespace.

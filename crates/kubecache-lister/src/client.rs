@@ -88,7 +88,8 @@ impl Source for ClientSource {
             // too.
             .header(ACCEPT_ENCODING, if request.accepts_gzip() { "gzip" } else { "identity" });
         if is_large {
-            head = head.extension(LargeResponse);
+            let is_part = uri.contains("limit=") || uri.contains("/namespaces/");
+            head = head.extension(if is_part { LargeResponse::Part } else { LargeResponse::WholeKind });
         }
         if let Some(etag) = request.if_none_match() {
             head = head.header(IF_NONE_MATCH, etag);

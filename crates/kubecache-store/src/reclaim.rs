@@ -22,13 +22,17 @@ pub fn drop_elsewhere_if_large<T: Send + 'static>(objects: usize, take: impl FnO
     if objects <= MOST_FREED_IN_PLACE || FREES_IN_PLACE.replace(true) {
         return;
     }
-    let value = take();
+    drop_on_new_thread(Box::new(take()));
+    FREES_IN_PLACE.set(false);
+}
+
+/// This is not generic, so that the code to spawn a thread is compiled only once.
+fn drop_on_new_thread(value: Box<dyn Send>) {
     // If the thread cannot be spawned, the closure and the value are dropped here.
     let _ = std::thread::Builder::new().name("kubecache-free".into()).spawn(move || {
         FREES_IN_PLACE.set(true);
         drop(value);
     });
-    FREES_IN_PLACE.set(false);
 }
 
 /// Frees `block`, and occasionally makes the allocator merge its free blocks. Call this with one allocation

@@ -22,6 +22,7 @@
 //!
 //! All parts are [persistent](crate::persistent), so a clone of the tables is a snapshot.
 
+mod appends;
 mod candidates;
 mod conditions;
 mod differences;

@@ -156,6 +156,26 @@ async fn lists_are_compressed_beyond_loopback_unless_the_kubeconfig_says_otherwi
 
 #[tokio::test]
 #[ignore = "needs a real API server"]
+async fn a_whole_list_of_a_kind_takes_one_more_connection_through_a_proxy() -> Outcome {
+    let (access, admin) = real(&["whole-kind"]).await?;
+    for number in 0..20 {
+        admin.create(&config_map("whole-kind", &format!("m{number}"), "whole-kind")).await?;
+    }
+    let proxy = Relay::start(access.address()?, Greeting::HttpProxy, None).await?;
+    let server = format!("server: \"{}\", proxy-url: \"http://me:word@{}\"", access.url()?, proxy.address);
+    let whole = options(|options| options.strategy = kubecache::ListStrategy::Whole);
+    let builder = Cache::builder(client_with(&access, &server, &[]).await?).list_options(whole);
+    let (_cache, store) = synced(builder.entry(maps().fields("metadata.namespace=whole-kind"))).await;
+    let mut mirror = Mirror::of(&store);
+    // Only a watch can bring this one, and watches use HTTP/2.
+    admin.create(&config_map("whole-kind", "later", "whole-kind")).await?;
+    until_equal(&admin, "whole-kind", &store, &mut mirror).await;
+    assert_eq!((store.count()?, proxy.connections()), (21, 2));
+    Ok(())
+}
+
+#[tokio::test]
+#[ignore = "needs a real API server"]
 async fn an_upgrade_gets_an_http1_connection_of_its_own() -> Outcome {
     let (_, Admin(client)) = real(&[]).await?;
     assert_eq!(client.send(Request::get("/version").body(Body::empty())?).await?.version(), Version::HTTP_2);

@@ -12,8 +12,6 @@
 //!   closing     ..........11      without the one in a string
 //! ```
 
-use wide::u8x16;
-
 const BLOCK: usize = 64;
 
 /// The state of a search for the closing bracket. The search counts depth instead of recursing, so deep
@@ -52,7 +50,6 @@ impl Brackets {
     #[inline(always)]
     fn pass(&mut self, block: &[u8; BLOCK], length: usize) -> Option<usize> {
         self.offset += length;
-        let block = std::array::from_fn(|part| u8x16::from_array(block.as_chunks().0[part]));
         let (mut backslashes, mut escaped) = (mask(block, b'\\'), 0);
         while backslashes != 0 {
             let position = backslashes.trailing_zeros();
@@ -66,7 +63,7 @@ impl Brackets {
         in_strings ^= if self.in_string { u64::MAX } else { 0 };
         self.in_string = in_strings >> 63 == 1;
         // `[` and `]` differ from `{` and `}` only in bit 0x20, so setting it lets one comparison find both.
-        let all_curly = block.map(|part| part | u8x16::splat(0x20));
+        let all_curly = &std::array::from_fn(|at| block[at] | 0x20);
         let opening = mask(all_curly, b'{') & !(in_strings | escaped);
         let closing = mask(all_curly, b'}') & !(in_strings | escaped);
         let closed = closing.count_ones() as usize;
@@ -88,10 +85,29 @@ impl Brackets {
 }
 
 /// Returns a mask with a bit set for each byte of the block that equals `wanted`.
+#[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn mask(block: [u8x16; 4], wanted: u8) -> u64 {
-    let bits_of = |part: u8x16| u64::from(part.simd_eq(u8x16::splat(wanted)).to_bitmask());
-    block.into_iter().rev().fold(0, |mask, part| mask << 16 | bits_of(part))
+fn mask(block: &[u8; BLOCK], wanted: u8) -> u64 {
+    use safe_arch::{cmp_eq_mask_i8_m128i, m128i, move_mask_i8_m128i, set_splat_i8_m128i};
+    let wanted = set_splat_i8_m128i(wanted.cast_signed());
+    let bits_of =
+        |part: &[u8; 16]| move_mask_i8_m128i(cmp_eq_mask_i8_m128i(m128i::from(*part), wanted)) as u64;
+    block.as_chunks().0.iter().rev().fold(0, |mask, part| mask << 16 | bits_of(part))
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+use portable_mask as mask;
+
+/// `mask` for processors that have no instruction to collect one bit from each byte.
+#[cfg(any(test, not(target_arch = "x86_64")))]
+#[inline(always)]
+fn portable_mask(block: &[u8; BLOCK], wanted: u8) -> u64 {
+    // Multiplying by this moves the top bit of each of a word's bytes into its top byte.
+    const GATHER: u64 = 0x0002_0408_1020_4081;
+    // The compiler turns this comparison into SIMD instructions.
+    let flags: [u8; BLOCK] = std::array::from_fn(|at| if block[at] == wanted { 0x80 } else { 0 });
+    let bits_of = |word: &[u8; 8]| u64::from_le_bytes(*word).wrapping_mul(GATHER) >> 56;
+    flags.as_chunks().0.iter().rev().fold(0, |mask, word| mask << 8 | bits_of(word))
 }
 
 #[cfg(test)]
@@ -109,6 +125,16 @@ mod tests {
             _ if depth == 0 => json!(text(random)),
             0 => members.map(|_| any_value(random, depth - 1)).collect(),
             _ => members.map(|_| (text(random), any_value(random, depth - 1))).collect(),
+        }
+    }
+
+    #[test]
+    fn both_masks_have_a_bit_for_each_wanted_byte() {
+        let mut random = fastrand::Rng::with_seed(7);
+        for _ in 0..1000 {
+            let block = std::array::from_fn(|_| [b'"', b'a', 0xa2, 0xff][random.usize(..4)]);
+            let expected: u64 = (0..BLOCK).map(|at| u64::from(block[at] == b'"') << at).sum();
+            assert_eq!([mask(&block, b'"'), portable_mask(&block, b'"')], [expected; 2]);
         }
     }
 

@@ -1,6 +1,7 @@
 //! The objects that a pod spec refers to. This runs for every write of a pod, so it decodes only the fields
 //! that it needs, into small structs, instead of the whole pod as JSON.
 
+use compact_str::{CompactString, format_compact};
 use kubecache_store::{Object, Resource};
 use serde::Deserialize;
 
@@ -52,8 +53,8 @@ pub(super) fn referrers() -> Vec<Referrer> {
 fn references(spec: Option<PodSpec>, pod: Option<&Object>) -> Vec<Reference> {
     let Some(spec) = spec else { return Vec::new() };
     let mut found = Vec::with_capacity(8);
-    let mut add = |pointer, name: Option<String>| {
-        found.extend(name.and_then(|name| Reference::named(pointer, None, &name)))
+    let mut add = |pointer, name: Option<CompactString>| {
+        found.extend(name.and_then(|name| Reference::named(pointer, None, name)))
     };
     let name = |reference: Option<Named>| reference?.name;
 
@@ -79,7 +80,7 @@ fn references(spec: Option<PodSpec>, pod: Option<&Object>) -> Vec<Reference> {
         add(CLAIM, volume.persistent_volume_claim.and_then(|claim| claim.claim_name));
         // Kubernetes creates the claim for an ephemeral volume, and names it after the pod and the volume.
         if let (Some(pod), Some(_), Some(volume)) = (pod, volume.ephemeral, volume.name) {
-            add(CLAIM, Some(format!("{}-{volume}", pod.name())));
+            add(CLAIM, Some(format_compact!("{}-{volume}", pod.name())));
         }
         for source in volume.projected.and_then(|projected| projected.sources).into_iter().flatten() {
             add(CONFIG_MAP, name(source.config_map));
@@ -138,10 +139,10 @@ struct CronJobSpec {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct PodSpec {
-    node_name: Option<String>,
-    service_account_name: Option<String>,
+    node_name: Option<CompactString>,
+    service_account_name: Option<CompactString>,
     /// The deprecated name of `serviceAccountName`.
-    service_account: Option<String>,
+    service_account: Option<CompactString>,
     image_pull_secrets: Option<Vec<Named>>,
     init_containers: Option<Vec<Container>>,
     containers: Option<Vec<Container>>,
@@ -151,7 +152,7 @@ struct PodSpec {
 
 #[derive(Deserialize)]
 struct Named {
-    name: Option<String>,
+    name: Option<CompactString>,
 }
 
 #[derive(Deserialize)]
@@ -184,7 +185,7 @@ struct VariablesSource {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Volume {
-    name: Option<String>,
+    name: Option<CompactString>,
     config_map: Option<Named>,
     persistent_volume_claim: Option<ClaimSource>,
     ephemeral: Option<serde::de::IgnoredAny>,
@@ -206,7 +207,7 @@ struct Volume {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct UsesSecret {
-    secret_name: Option<String>,
+    secret_name: Option<CompactString>,
     secret_ref: Option<Named>,
     node_publish_secret_ref: Option<Named>,
 }
@@ -214,7 +215,7 @@ struct UsesSecret {
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct ClaimSource {
-    claim_name: Option<String>,
+    claim_name: Option<CompactString>,
 }
 
 #[derive(Deserialize)]

@@ -1,5 +1,9 @@
 //! A cache's tasks, which shutdown waits for.
+//!
+//! All work is boxed before it is spawned. tokio's task machinery is compiled once for each type of future,
+//! which would otherwise be a large part of this crate's build time.
 
+use futures::{FutureExt, channel::oneshot};
 use tokio::runtime::Handle;
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
@@ -26,12 +30,12 @@ impl Tasks {
 
     /// Spawns work that is cancelled when the returned task is dropped.
     pub fn spawn(&self, work: impl Future<Output = ()> + Send + 'static) -> Task {
-        AbortOnDropHandle::new(self.tracker.spawn_on(work, &self.runtime))
+        AbortOnDropHandle::new(self.tracker.spawn_on(work.boxed(), &self.runtime))
     }
 
     /// Spawns work that cannot be cancelled. It must end by itself at shutdown, which waits for it.
     pub fn detach(&self, work: impl Future<Output = ()> + Send + 'static) {
-        self.tracker.spawn_on(work, &self.runtime);
+        self.tracker.spawn_on(work.boxed(), &self.runtime);
     }
 
     /// Starts `work` on a blocking thread. The future yields `None` if it panics or the runtime shuts down.
@@ -40,8 +44,10 @@ impl Tasks {
         T: Send + 'static,
         F: FnOnce() -> T + Send + 'static,
     {
-        let task = self.tracker.spawn_blocking_on(work, &self.runtime);
-        async { task.await.ok() }
+        let (sender, result) = oneshot::channel();
+        let work: Box<dyn FnOnce() + Send> = Box::new(move || drop(sender.send(work())));
+        self.tracker.spawn_blocking_on(work, &self.runtime);
+        result.map(Result::ok)
     }
 
     /// Returns once every task has ended.

@@ -39,17 +39,37 @@ pub(super) fn header_keys(object: &Object) -> HeaderKeys<'_> {
     keys
 }
 
-impl HeaderIndexes {
-    /// Returns the index that `key` belongs in, and replaces the contents of `text` with the encoded key.
-    pub(super) fn index_of(&mut self, key: HeaderKey<'_>, text: &mut String) -> &mut Postings {
-        let (postings, components): (_, &[&str]) = match key {
-            HeaderKey::Namespace(name) => (&mut self.namespaces, &[name]),
-            HeaderKey::Owner(uid) => (&mut self.owners, &[uid]),
-            HeaderKey::Label(key, value) => (&mut self.labels, &[key, value]),
-            HeaderKey::LabelKey(key) => (&mut self.label_keys, &[key]),
+/// One of the [`HeaderIndexes`].
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum HeaderIndex {
+    Namespaces,
+    Owners,
+    Labels,
+    LabelKeys,
+}
+
+impl HeaderKey<'_> {
+    /// Replaces the contents of `text` with the encoded key, and returns the index that it belongs in.
+    pub(super) fn encode_into(self, text: &mut String) -> HeaderIndex {
+        let (index, components): (_, &[&str]) = match self {
+            Self::Namespace(name) => (HeaderIndex::Namespaces, &[name]),
+            Self::Owner(uid) => (HeaderIndex::Owners, &[uid]),
+            Self::Label(key, value) => (HeaderIndex::Labels, &[key, value]),
+            Self::LabelKey(key) => (HeaderIndex::LabelKeys, &[key]),
         };
         encode(text, components);
-        postings
+        index
+    }
+}
+
+impl HeaderIndexes {
+    pub(super) fn get_mut(&mut self, index: HeaderIndex) -> &mut Postings {
+        match index {
+            HeaderIndex::Namespaces => &mut self.namespaces,
+            HeaderIndex::Owners => &mut self.owners,
+            HeaderIndex::Labels => &mut self.labels,
+            HeaderIndex::LabelKeys => &mut self.label_keys,
+        }
     }
 
     /// Calls `edit` for each of `keys` that is not among `except`, with the index that it belongs in.
@@ -61,7 +81,7 @@ impl HeaderIndexes {
     ) {
         let mut text = String::with_capacity(128);
         for &key in keys.iter().filter(|key| except.binary_search(key).is_err()) {
-            edit(self.index_of(key, &mut text), &text);
+            edit(self.get_mut(key.encode_into(&mut text)), &text);
         }
     }
 }

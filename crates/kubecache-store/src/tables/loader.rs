@@ -2,7 +2,7 @@
 
 use smallvec::{SmallVec, smallvec};
 
-use super::{Indexed, Tables, are_siblings, header_keys};
+use super::{Indexed, Tables, appends::PendingAppends, are_siblings, header_keys};
 use crate::{Object, persistent::Slot};
 
 /// Bounds the work of one [`Loader::flush`].
@@ -20,13 +20,12 @@ pub(crate) struct Loader {
     /// For each key of the run's last object, the position in `run` of the first object that has yet to be
     /// added under that key.
     starts: Vec<usize>,
-    /// A reusable buffer for a key's text.
-    text: String,
+    appends: PendingAppends,
 }
 
 impl Loader {
     pub(crate) fn new(tables: Tables) -> Self {
-        Self { tables, run: Vec::new(), starts: Vec::new(), text: String::new() }
+        Self { tables, run: Vec::new(), starts: Vec::new(), appends: PendingAppends::default() }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -66,6 +65,7 @@ impl Loader {
 
     fn flush(&mut self) {
         self.end_keys_missing_from(None);
+        self.appends.apply_to(&mut self.tables.header);
         self.run.clear();
     }
 
@@ -86,8 +86,11 @@ impl Loader {
                 next_starts[position] = start;
                 position += 1;
             } else {
-                header.index_of(key, &mut self.text).append(&self.text, &self.run[start..]);
+                self.appends.push(key, &self.run[start..]);
             }
+        }
+        if self.appends.is_full() {
+            self.appends.apply_to(header);
         }
         self.starts.clear();
         self.starts.extend(next_starts);
