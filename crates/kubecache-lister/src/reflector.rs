@@ -15,7 +15,7 @@ use futures::{FutureExt, future::BoxFuture};
 use kubecache_diagnostics::{Cause, CauseKind, Health, PartitionStatus, State, Verb};
 use kubecache_store::{
     Activity, StoreWriter,
-    internal::{MOST_FREED_IN_PLACE, is_slow_to_land},
+    internal::{MOST_FREED_IN_PLACE, is_slow_to_land, stored_objects},
 };
 use machine::{Action, Machine, Outcome};
 use pause::Pauses;
@@ -336,7 +336,8 @@ impl Reflector {
     async fn set_health(&mut self, health: Health) {
         let most_dropped =
             if health.state().is_failed() { std::mem::take(&mut self.session.most_stored) } else { 0 };
-        if let Some(cause) = health.cause().filter(|_| most_dropped > 0) {
+        let has_objects = || stored_objects(&self.store.stage()).next().is_some();
+        if let Some(cause) = health.cause().filter(|_| health.state().is_failed() && has_objects()) {
             let (key, namespace) = (self.session.lister.collection.key(), self.session.namespace.as_deref());
             tracing::warn!(key, namespace, %cause, "it can no longer be listed, so its objects are dropped");
         }

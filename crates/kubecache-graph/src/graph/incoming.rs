@@ -66,11 +66,11 @@ impl Graph {
     fn recall_selecting<K>(&self, followed: &Followed, object: &Object<K>, edges: &mut Edges) -> bool {
         let (indexed, position) = (&self.relations.0[followed.referrer], followed.position);
         let relation = &indexed.referrer.pointers[position].relation;
-        let (Some(answers), Some(store)) = (&indexed.selected_by, &followed.write_counts) else {
+        let (Some(answers), Some(write_counts)) = (&indexed.selected_by, &followed.write_counts) else {
             return false;
         };
         let add = |other| edges.push(relation, Direction::In, End::found(other));
-        answers.recall(&Question { store, position, selected: object }, add)
+        answers.recall(&Question { write_counts, position, selected: object }, add)
     }
 
     fn find_selecting<K>(&self, followed: &Followed, object: &Object<K>, doubts: &mut Doubts) -> Vec<Object> {
@@ -95,8 +95,8 @@ impl Graph {
         let marked = followed.write_counts.as_ref().map(|counts| (counts, counts.mark(object.namespace())));
         let prefix = referrer.selector_prefix(position, object.namespace());
         let found = store.selecting_if_certain(indexed.index.name(), &prefix, &object.untyped())?;
-        if let Some((answers, (store, mark))) = indexed.selected_by.as_ref().zip(marked) {
-            answers.remember(&Question { store, position, selected: object }, mark, &found);
+        if let Some((answers, (write_counts, mark))) = indexed.selected_by.as_ref().zip(marked) {
+            answers.remember(&Question { write_counts, position, selected: object }, mark, &found);
         }
         Some(found)
     }

@@ -15,7 +15,7 @@ const COUNTERS: usize = 64;
 #[derive(Debug)]
 pub struct WriteCounts {
     by_namespace: [AtomicU64; COUNTERS],
-    /// Lists, changes of state or scope, and anything else that is not one change to one object.
+    /// Lists, changes of state or scope, and whatever else changes more than one object.
     to_all: AtomicU64,
 }
 
@@ -37,7 +37,10 @@ impl WriteCounts {
 
     pub(super) fn count(&self, commit: &Commit) {
         match &commit.changes[..] {
-            [change] if commit.states.is_empty() && !commit.from_list => {
+            _ if commit.from_list || !commit.states.is_empty() => self.count_write_to_all(),
+            // A bookmark, or a note of progress or failure.
+            [] => {}
+            [change] => {
                 self.by_namespace[counter_of(change.object().namespace())].fetch_add(1, SeqCst);
             }
             _ => self.count_write_to_all(),
@@ -60,8 +63,14 @@ impl WriteCounts {
         self.writes_to(mark.counter) == mark.writes
     }
 
+    /// Returns the number of writes that could have affected every namespace.
+    #[inline]
+    pub fn writes_to_all(&self) -> u64 {
+        self.to_all.load(SeqCst)
+    }
+
     #[inline]
     fn writes_to(&self, counter: usize) -> u64 {
-        self.by_namespace[counter].load(SeqCst) + self.to_all.load(SeqCst)
+        self.by_namespace[counter].load(SeqCst) + self.writes_to_all()
     }
 }

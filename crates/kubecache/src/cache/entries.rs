@@ -120,6 +120,8 @@ impl Cache {
         *self.0.stores.write() = rest;
         self.0.orchestrator.remove(key);
         entry.informer.remove();
+        #[cfg(feature = "graph")]
+        self.0.defaults.relations.iter().for_each(kubecache_graph::internal::forget_answers);
         Ok(())
     }
 
