@@ -1,15 +1,18 @@
 //! Names that tell one cache's metrics from another's.
 
-use std::sync::{
-    Arc, LazyLock,
-    atomic::{AtomicBool, Ordering},
+use std::{
+    collections::HashSet,
+    sync::{
+        Arc, LazyLock,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
-use dashmap::{DashMap, DashSet, Entry};
+use parking_lot::Mutex;
 
 use crate::{Resource, printable};
 
-static TAKEN: LazyLock<DashSet<String>> = LazyLock::new(DashSet::new);
+static TAKEN: LazyLock<Mutex<HashSet<String>>> = LazyLock::new(Mutex::default);
 
 /// A name that no other cache in this process has. It is free again once it is released, or once its last
 /// clone is dropped.
@@ -26,7 +29,7 @@ struct Reservation {
     name: String,
     is_held: AtomicBool,
     /// The resources whose metrics are claimed, by apiVersion and plural.
-    resources: DashMap<(String, String), ()>,
+    resources: Mutex<HashSet<(String, String)>>,
 }
 
 /// Why a name cannot be reserved.
@@ -50,13 +53,13 @@ impl CacheName {
         if name.is_empty() {
             return Err(NameError::Empty);
         }
-        if !TAKEN.insert(name.into()) {
+        if !TAKEN.lock().insert(name.into()) {
             return Err(NameError::Taken(name.into()));
         }
         Ok(Self(Arc::new(Holder(Arc::new(Reservation {
             name: name.into(),
             is_held: true.into(),
-            resources: DashMap::new(),
+            resources: Mutex::default(),
         })))))
     }
 
@@ -80,13 +83,7 @@ impl CacheName {
     pub fn register(&self, resource: &Resource) -> Registration {
         let reservation = self.0.0.clone();
         let key = (resource.api_version().to_owned(), resource.plural().to_owned());
-        let claim = match reservation.resources.entry(key.clone()) {
-            Entry::Vacant(free) => {
-                free.insert(());
-                Some(key)
-            }
-            Entry::Occupied(_) => None,
-        };
+        let claim = reservation.resources.lock().insert(key.clone()).then_some(key);
         if claim.is_none() {
             tracing::warn!(name = self.as_str(), %resource, "the resource is registered twice; only the first publishes informer metrics");
         }
@@ -97,7 +94,7 @@ impl CacheName {
 impl Reservation {
     fn release(&self) {
         if self.is_held.swap(false, Ordering::AcqRel) {
-            TAKEN.remove(&self.name);
+            TAKEN.lock().remove(&self.name);
         }
     }
 }
@@ -125,7 +122,7 @@ impl Registration {
 impl Drop for Registration {
     fn drop(&mut self) {
         if let Some(key) = &self.claim {
-            self.reservation.resources.remove(key);
+            self.reservation.resources.lock().remove(key);
         }
     }
 }

@@ -4,7 +4,7 @@
 //! their writers contend only on the inbox's lock, which they hold just long enough to push a pointer.
 
 use std::{
-    collections::{BTreeMap, BTreeSet, HashSet},
+    collections::{BTreeMap, HashSet},
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
     sync::Arc,
     task::Waker,
@@ -232,7 +232,7 @@ impl Inbox {
     fn keys_without_topic<'a>(&'a self, inside: &'a InboxState) -> impl Iterator<Item = &'a String> {
         self.filter.keys.iter().flat_map(|keys| {
             let topics = inside.cursors.values().map(|cursor| &cursor.topic);
-            let open: BTreeSet<_> = topics.filter(|topic| topic.store().is_some()).map(Topic::key).collect();
+            let open: HashSet<_> = topics.filter(|topic| topic.store().is_some()).map(Topic::key).collect();
             keys.iter().filter(move |key| !open.contains(key.as_str()))
         })
     }

@@ -3,9 +3,11 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use kubecache_diagnostics::DropReason;
-use kubecache_store::internal::{Authorizer, RevisionCounter};
+use kubecache_store::internal::RevisionCounter;
 
-use crate::{Hub, Notice, Subscribe, Subscription, Topic, subscribe::Viewer};
+#[cfg(feature = "restricted")]
+pub use crate::subscribe::viewer::for_viewer;
+use crate::{Hub, Notice, Subscribe, Subscription, Topic};
 
 /// The counter that issues the hub's revisions. A store that shares it can report the revision of each read.
 pub fn revision_counter(hub: &Hub) -> RevisionCounter {
@@ -28,13 +30,4 @@ pub fn with_key_of(
     key_of: impl Fn(String) -> String + Send + Sync + 'static,
 ) -> Subscribe {
     subscribe.with_key_of(Arc::new(key_of))
-}
-
-/// Narrows a subscription to what `authorizer` lets its viewer list and watch. Its observers run on `runtime`.
-pub fn for_viewer(
-    subscribe: Subscribe,
-    authorizer: Arc<dyn Authorizer>,
-    runtime: tokio::runtime::Handle,
-) -> Subscribe {
-    subscribe.for_viewer(Viewer { authorizer, runtime })
 }

@@ -41,6 +41,7 @@ mod log;
 mod notice;
 mod observer;
 mod reader;
+#[cfg(feature = "restricted")]
 mod restricted;
 mod self_write;
 mod subscribe;

@@ -11,13 +11,11 @@ use std::{
 };
 
 pub(crate) use dispatcher::Dispatcher;
-use futures::StreamExt;
 use kubecache_diagnostics::DropReason;
 use kubecache_store::{Change, Commit, internal::stamped_change};
-use tokio::{runtime::Handle, task::AbortHandle};
 
 use crate::{
-    Hub, SelfWrites, Subscription, Topic,
+    Hub, SelfWrites, Topic,
     filters::{DequeueFilter, EnqueueFilter},
     self_write::Echo,
 };
@@ -29,7 +27,8 @@ pub struct Observer(Option<Registration>);
 
 enum Registration {
     Inline(Hub, Arc<ObserverHandle>),
-    OnTask(AbortHandle),
+    #[cfg(feature = "restricted")]
+    OnTask(tokio::task::AbortHandle),
 }
 
 pub(crate) struct ObserverHandle {
@@ -56,19 +55,9 @@ impl Observer {
         Self(Some(Registration::Inline(hub, observing)))
     }
 
-    pub(crate) fn on_task<K: 'static>(
-        runtime: &Handle,
-        mut subscription: Subscription<K>,
-        see: impl Fn(&Change<K>) + Send + 'static,
-    ) -> Self {
-        let task = runtime.spawn(async move {
-            while let Some(notice) = subscription.next().await {
-                if let Some(change) = notice.into_change() {
-                    change.object().collection().guard("observer", || see(&change));
-                }
-            }
-        });
-        Self(Some(Registration::OnTask(task.abort_handle())))
+    #[cfg(feature = "restricted")]
+    pub(crate) fn on_task(task: tokio::task::AbortHandle) -> Self {
+        Self(Some(Registration::OnTask(task)))
     }
 
     /// Leaves the callback in place until shutdown.
@@ -81,6 +70,7 @@ impl Drop for Observer {
     fn drop(&mut self) {
         let (hub, observing) = match &self.0 {
             Some(Registration::Inline(hub, observing)) => (hub, observing),
+            #[cfg(feature = "restricted")]
             Some(Registration::OnTask(task)) => return task.abort(),
             None => return,
         };

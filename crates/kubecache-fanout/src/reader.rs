@@ -21,7 +21,6 @@ use crate::{
     feed::{Feed, Next, just_before},
     filters::DequeueFilter,
     inbox::{Marker, Parked},
-    restricted::Gate,
     self_write::{Echo, HeldEchoes},
     subscribe::Options,
     unique::Seen,
@@ -47,7 +46,8 @@ pub(crate) enum Item {
 /// Where a subscriber's events come from.
 pub(crate) enum Events {
     All(Feed),
-    Restricted(Box<Gate>),
+    #[cfg(feature = "restricted")]
+    Restricted(Box<crate::restricted::Gate>),
 }
 
 pub(crate) struct Reader {
@@ -127,6 +127,7 @@ impl Reader {
             let held_until = self.held_echoes.as_ref().and_then(HeldEchoes::deadline);
             let parked = match &mut self.events {
                 Events::All(feed) => feed.inbox.park(context.waker()),
+                #[cfg(feature = "restricted")]
                 Events::Restricted(gate) => gate.park(context),
             };
             match parked {
@@ -182,6 +183,7 @@ impl Reader {
         }
         let next = match &mut self.events {
             Events::All(feed) => feed.next(until),
+            #[cfg(feature = "restricted")]
             Events::Restricted(gate) => gate.next(until),
         };
         match next {
@@ -210,6 +212,7 @@ impl Reader {
             *at = Instant::now().checked_add(*period);
             match &mut self.events {
                 Events::All(feed) => feed.begin_resync(),
+                #[cfg(feature = "restricted")]
                 Events::Restricted(gate) => gate.begin_resync(),
             }
         }
@@ -217,6 +220,7 @@ impl Reader {
 
     /// Runs the timer-driven work that is due. `drain` needs this, because it never polls the timers.
     pub(crate) fn prepare_to_drain(&mut self) {
+        #[cfg(feature = "restricted")]
         if let Events::Restricted(gate) = &mut self.events {
             gate.check_rights();
         }
@@ -272,6 +276,7 @@ impl Reader {
         seen.begin_rescan();
         self.rescan.extend(match &self.events {
             Events::All(feed) => feed.replays(),
+            #[cfg(feature = "restricted")]
             Events::Restricted(gate) => gate.replays(),
         });
     }
@@ -290,11 +295,12 @@ impl Reader {
             return true;
         };
         let (topic, change) = (topic.clone(), Change::add(add.object().clone(), false));
-        match if let Events::Restricted(gate) = &self.events {
-            gate.decide(&change)
-        } else {
-            Decision::Allowed
-        } {
+        let decision = match &self.events {
+            Events::All(_) => Decision::Allowed,
+            #[cfg(feature = "restricted")]
+            Events::Restricted(gate) => gate.decide(&change),
+        };
+        match decision {
             Decision::Allowed => self.filter(Delivery { topic, change, is_one_write: false }),
             Decision::Pending => self.rescanned_in_doubt = Some(change),
             Decision::Denied(_) | Decision::Failed(_) => {}

@@ -1,11 +1,13 @@
 //! The builder for subscriptions, batches and observers.
 
 mod join;
+#[cfg(feature = "restricted")]
+pub(crate) mod viewer;
 
 use std::{collections::BTreeMap, fmt, marker::PhantomData, sync::Arc, time::Duration};
 
 pub use join::RevisionError;
-use kubecache_store::{Change, Object, Revision, Selector, SelectorError, StoreReader, internal::Authorizer};
+use kubecache_store::{Change, Object, Revision, Selector, SelectorError, StoreReader};
 use serde_json::Value;
 
 use crate::{
@@ -43,7 +45,8 @@ pub(crate) struct Options {
     pub(crate) hub: Hub,
     pub(crate) enqueue_filter: EnqueueFilter,
     /// Set if the subscription is to a restricted view.
-    viewer: Option<Viewer>,
+    #[cfg(feature = "restricted")]
+    viewer: Option<viewer::Viewer>,
     /// Translates a name given to `entries` into an entry's key.
     key_of: Option<Arc<KeyOf>>,
     pub(crate) dequeue_filter: DequeueFilter,
@@ -58,18 +61,7 @@ pub(crate) struct Options {
     pub(crate) makes_batches: bool,
 }
 
-#[derive(Clone)]
-pub(crate) struct Viewer {
-    pub(crate) authorizer: Arc<dyn Authorizer>,
-    /// The runtime on which the viewer's observers run.
-    pub(crate) runtime: tokio::runtime::Handle,
-}
-
 impl Subscribe {
-    pub(crate) fn for_viewer(self, viewer: Viewer) -> Self {
-        self.with(|options| options.viewer = Some(viewer))
-    }
-
     pub(crate) fn new(hub: Hub) -> Self {
         Self { options: Options { hub, ..Options::default() }, decodes_to: PhantomData }
     }
@@ -269,12 +261,9 @@ impl<K: 'static> Subscribe<K> {
     /// On a restricted view it runs on a task instead, since it may have to wait for a review. If it falls
     /// [`DEFAULT_QUEUE`] changes behind, further ones coalesce.
     pub fn observe(self, see: impl Fn(&Change<K>) + Send + Sync + 'static) -> Observer {
+        #[cfg(feature = "restricted")]
         if let Some(viewer) = self.options.viewer.clone() {
-            let live_changes = self.coalesce_after(DEFAULT_QUEUE).with(|options| {
-                (options.replays, options.is_unique, options.resync) = (false, false, None);
-                options.since.clear();
-            });
-            return Observer::on_task(&viewer.runtime, live_changes.start(), see);
+            return viewer.observe(self, see);
         }
         let Options { hub, enqueue_filter, dequeue_filter, self_writes, .. } = self.options;
         let see = Box::new(move |change: Change| see(&change.cast()));

@@ -16,14 +16,12 @@ use kubecache_sync::Orchestrator;
 pub(crate) use open::OnDemand;
 pub use open::OpenStore;
 use parking_lot::{Mutex, ReentrantMutex, RwLock};
-use tokio::sync::Semaphore;
 
 use crate::{
     CacheBuilder, Cause, Discovery, Kind, Object, Owned, ReadError, SetupError, SetupErrorKind, Status,
     Store, Stores, diagnostics::Snapshot, entry::EntryDefaults, store::LiveEntry,
 };
 
-const MOST_REVIEWS_AT_ONCE: usize = 32;
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(5);
 
 /// A live, in-memory copy of some Kubernetes kinds. Clones share the same cache, and dropping the last clone
@@ -91,8 +89,8 @@ pub(crate) struct Shared {
     /// added or removed.
     transient: Mutex<HashMap<String, open::Transient>>,
     all_kinds_task: Mutex<Option<Task>>,
-    /// Limits the number of access reviews in flight, across all restricted views.
-    pub(crate) review_permits: Arc<Semaphore>,
+    #[cfg(feature = "restricted")]
+    pub(crate) review_permits: crate::restricted::ReviewPermits,
 }
 
 impl Cache {
@@ -136,7 +134,8 @@ impl Cache {
             on_demand,
             transient,
             all_kinds_task,
-            review_permits: Arc::new(Semaphore::new(MOST_REVIEWS_AT_ONCE)),
+            #[cfg(feature = "restricted")]
+            review_permits: Default::default(),
         }));
         specs.into_iter().for_each(|spec| drop(cache.insert(spec)));
         #[cfg(feature = "prometheus")]

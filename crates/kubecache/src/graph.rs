@@ -36,7 +36,7 @@ pub use kubecache_graph::{
 };
 use kubecache_informer::internal::{ResourceRef, Selection};
 
-use crate::{Cache, CacheBuilder, Collection, Entry, Index, Resource, Restricted, Stores};
+use crate::{Cache, CacheBuilder, Collection, Entry, Index, Resource, Stores};
 
 impl CacheBuilder {
     /// Maintains these relations, as indexes on every current and future entry that one of them starts from.
@@ -66,7 +66,8 @@ impl Cache {
     }
 }
 
-impl Restricted {
+#[cfg(feature = "restricted")]
+impl crate::Restricted {
     /// Returns the graph as the viewer may read it. A kind that they may not list appears as a gap, or makes
     /// the other end of an edge unknown.
     pub fn relations(&self) -> Graph {

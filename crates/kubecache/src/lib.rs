@@ -90,7 +90,7 @@
 //! | Wait for loading, and report what is missing | [`Cache::first_paint`], [`Cache::status`] |
 //! | Read objects | [`Store`], [`Query`], [`Object`], [`Stores`] |
 //! | Read a consistent snapshot | [`Store::freeze`], [`Cache::freeze`] |
-//! | Show each user only what they may read | [`Cache::restricted`], [`Rights`] |
+//! | Show each user only what they may read | `Cache::restricted` |
 //! | Find what was just deleted | [`Entry::keep_deleted`], [`Store::with_deleted`] |
 //! | React to changes | [`Store::subscribe`], [`changes`] |
 //! | Write, and read your writes | `Cache::cached_client`, [`Query::consistent`], [`Store::caught_up`] |
@@ -105,6 +105,7 @@
 //! | `cached-client` | `Cache::cached_client`: a kube client that reads from the cache, and records its writes |
 //! | `controller` | `controller`: a work queue, a runner and leader election for operators; and `cached-client` |
 //! | `table` | `table`: live, sorted tables with kubectl's columns, and rows of your own type |
+//! | `restricted` | `Cache::restricted`: views that show each user only what they may read |
 //! | `graph` | `graph`: who uses what, as relations between objects |
 //! | `persist` | `persist`: warm starts from a state file, and reading one offline |
 //! | `server` | `server`: the Kubernetes read API over a cache, for kubectl and informers |
@@ -129,6 +130,7 @@ pub mod metrics;
 #[cfg(feature = "persist")]
 pub mod persist;
 mod query;
+#[cfg(feature = "restricted")]
 mod restricted;
 #[cfg(feature = "kube-runtime")]
 pub mod runtime;
@@ -163,6 +165,7 @@ pub use kubecache_store::{
 };
 pub use kubecache_sync::{Wait, WaitError, WaitErrorKind};
 pub use query::Query;
+#[cfg(feature = "restricted")]
 pub use restricted::{Restricted, Rights};
 pub use scope::Scope;
 pub use selector::IntoSelector;

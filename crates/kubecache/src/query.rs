@@ -76,7 +76,7 @@ impl<K> Query<K> {
     /// Searches only these namespaces, in addition to any given before. An empty set finds nothing.
     ///
     /// Do not use this for access control. A later call widens the query, and a cluster-scoped kind ignores
-    /// it, so that `namespaces([])` finds every node. Use [`Cache::restricted`](crate::Cache::restricted)
+    /// it, so that `namespaces([])` finds every node. Use `Cache::restricted`
     /// instead.
     pub fn namespaces(self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         self.with(|filter| filter.namespaces(namespaces))

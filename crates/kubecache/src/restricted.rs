@@ -9,10 +9,11 @@ use std::{fmt, sync::Arc};
 
 use kubecache_diagnostics::EntryStatus;
 use kubecache_fanout::Subscribe;
+pub(crate) use reviews::ReviewPermits;
 pub use rights::Rights;
-pub(crate) use viewer::Viewer;
+use viewer::AppliedRights;
 
-use crate::{Cache, Kind, Object, Owned, ReadError, Status, Store, Stores};
+use crate::{Cache, Kind, Object, Owned, ReadError, Status, Store, Stores, store::Viewer};
 
 /// A read-only view of a [`Cache`] that shows only what one viewer's [`Rights`] allow. A viewer is a user of
 /// your program, such as a person who is logged in to a dashboard.
@@ -51,14 +52,14 @@ use crate::{Cache, Kind, Object, Owned, ReadError, Status, Store, Stores};
 #[derive(Clone)]
 pub struct Restricted {
     cache: Cache,
-    viewer: Arc<Viewer>,
+    viewer: Arc<AppliedRights>,
 }
 
 impl Cache {
     /// Returns a view that can read only what `rights` allow. The view offers no way to reach the full cache
     /// or to change it.
     pub fn restricted(&self, rights: Rights) -> Restricted {
-        Restricted { cache: self.clone(), viewer: Arc::new(Viewer::new(rights, self)) }
+        Restricted { cache: self.clone(), viewer: Arc::new(AppliedRights::new(rights, self)) }
     }
 }
 
@@ -73,7 +74,7 @@ impl Restricted {
     /// # Errors
     /// If no entry watches `K`.
     pub fn store<K: Kind>(&self) -> Result<Store<K>, ReadError> {
-        Ok(self.cache.store::<K>()?.for_viewer(&self.viewer))
+        Ok(self.cache.store::<K>()?.for_viewer(self.viewer.clone()))
     }
 
     /// Returns the store with this key or kind as the viewer may read it. See [`Cache::store_named`].
@@ -81,7 +82,7 @@ impl Restricted {
     /// # Errors
     /// If there is no such entry.
     pub fn store_named(&self, name: &str) -> Result<Store, ReadError> {
-        Ok(self.cache.store_named(name)?.for_viewer(&self.viewer))
+        Ok(self.cache.store_named(name)?.for_viewer(self.viewer.clone()))
     }
 
     /// Takes a snapshot, as [`Cache::freeze`] does. Only the objects are frozen: if a right is revoked later,
@@ -120,7 +121,7 @@ impl Restricted {
     /// loses those rights to some objects, it delivers deletes with the reason `unwatched`. When they gain
     /// the rights, it delivers adds.
     pub fn subscribe(&self) -> Subscribe {
-        self.viewer.narrow(self.cache.subscribe())
+        self.viewer.clone().narrow(self.cache.subscribe())
     }
 
     /// Returns each entry's state and number of objects in the namespaces that the viewer may read. This
@@ -151,7 +152,7 @@ impl Restricted {
     }
 
     fn narrow(&self, full: &Stores) -> Stores {
-        let mut stores: Stores = full.iter().map(|store| store.for_viewer(&self.viewer)).collect();
+        let mut stores: Stores = full.iter().map(|store| store.for_viewer(self.viewer.clone())).collect();
         stores.discovery.clone_from(&full.discovery);
         stores
     }

@@ -24,6 +24,8 @@ use kubecache_store::{PartitionStatus, StoreReader};
 pub(crate) use live::LiveEntry;
 pub use lookup::Lookup;
 use restricted::Restriction;
+#[cfg(feature = "restricted")]
+pub(crate) use restricted::Viewer;
 pub(crate) use restricted::cannot_wait_for_writes;
 use serde_json::Value;
 
@@ -77,7 +79,7 @@ use crate::{
 /// | Live | [`Cache::store`](crate::Cache::store) | The current objects, kept up to date by watches |
 /// | Frozen | [`freeze`](Self::freeze) | A snapshot that never changes |
 /// | Fresh | [`Cache::fresh`](crate::Cache::fresh) | The result of one list from the server |
-/// | Restricted | [`Restricted::store`](crate::Restricted::store) | What one viewer may read |
+/// | Restricted | `Restricted::store` | What one viewer may read |
 /// | Fake | [`from_reader`](Self::from_reader) | What a test has put there |
 pub struct Store<K = Value> {
     key: Arc<str>,
@@ -146,7 +148,7 @@ impl<K> Store<K> {
             restriction: None,
             ..self.clone()
         };
-        self.restriction.iter().fold(copy, |copy, restriction| copy.for_viewer(&restriction.viewer))
+        self.restriction.iter().fold(copy, |copy, restriction| copy.for_viewer(restriction.viewer.clone()))
     }
 
     /// The running entry, even if this store is restricted. Anything that is read through it must be filtered
@@ -371,7 +373,10 @@ impl<K> Store<K> {
     {
         let hub = self.entry_behind().map_or_else(Hub::new, |entry| entry.informer.context().hub.clone());
         let subscribe = hub.subscribe().entries([self.key()]);
-        self.restriction.iter().fold(subscribe, |all, restriction| restriction.viewer.narrow(all)).cast()
+        self.restriction
+            .iter()
+            .fold(subscribe, |all, restriction| restriction.viewer.clone().narrow(all))
+            .cast()
     }
 
     /// Makes the entry list again now. Readers see the old objects until the new list is complete. This does

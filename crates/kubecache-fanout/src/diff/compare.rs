@@ -1,4 +1,4 @@
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeSet, HashMap};
 
 use serde_json::Value;
 
@@ -57,12 +57,11 @@ impl Comparison {
     }
 
     fn members(&mut self, path: &str, old: &Value, new: &Value) {
-        let keys: BTreeSet<_> =
-            [old, new].into_iter().filter_map(Value::as_object).flat_map(|members| members.keys()).collect();
-        for key in keys {
+        let keys = [old, new].into_iter().filter_map(Value::as_object).flat_map(|members| members.keys());
+        for key in keys.map(String::as_str).collect::<BTreeSet<_>>() {
             let is_plain = !key.is_empty() && key.chars().all(|c| c.is_alphanumeric() || "-_/".contains(c));
             let inner = match (is_plain, path) {
-                (true, "") => key.clone(),
+                (true, "") => key.into(),
                 (true, _) => format!("{path}.{key}"),
                 (false, _) => format!("{path}[{}]", quoted(key)),
             };
@@ -75,10 +74,10 @@ impl Comparison {
         if let Some((field, old, new)) =
             fields.find_map(|field| Some((field, keyed(old, field)?, keyed(new, field)?)))
         {
-            for key in old.keys().chain(new.keys()).collect::<BTreeSet<_>>() {
+            for key in old.keys().chain(new.keys()).copied().collect::<BTreeSet<_>>() {
                 let [old, new] = [&old, &new].map(|items| items.get(key).copied().unwrap_or(&Value::Null));
                 let needs_quotes = key.contains([']', ',']) || key.starts_with(['\'', '"', '=']);
-                let key = if needs_quotes { quoted(key) } else { (*key).into() };
+                let key = if needs_quotes { quoted(key) } else { key.into() };
                 self.values(&format!("{path}[{field}={key}]"), old, new);
             }
         } else if old.iter().chain(new).all(Value::is_object) {
@@ -91,8 +90,8 @@ impl Comparison {
 }
 
 /// Indexes the items by `field`. Returns `None` unless every item has it and its values are unique.
-fn keyed<'v>(items: &'v [Value], field: &str) -> Option<BTreeMap<&'v str, &'v Value>> {
-    let keyed: BTreeMap<_, _> =
+fn keyed<'v>(items: &'v [Value], field: &str) -> Option<HashMap<&'v str, &'v Value>> {
+    let keyed: HashMap<_, _> =
         items.iter().map(|item| Some((item[field].as_str()?, item))).collect::<Option<_>>()?;
     (keyed.len() == items.len()).then_some(keyed)
 }

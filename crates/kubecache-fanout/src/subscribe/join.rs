@@ -10,11 +10,9 @@ use crate::{
     Topic, TopicOptions,
     cursor::WhenFull,
     feed::Feed,
-    filters::EnqueueFilter,
     hub::Registry,
     inbox::Inbox,
     reader::{Events, Reader},
-    restricted::Gate,
     topic::Start,
 };
 
@@ -48,11 +46,9 @@ pub enum RevisionError {
 
 impl Options {
     pub(super) fn join(self) -> Reader {
+        #[cfg(feature = "restricted")]
         if let Some(viewer) = &self.viewer {
-            return Reader::new(
-                &self,
-                Events::Restricted(Box::new(Gate::new(self.clone(), viewer.authorizer.clone()))),
-            );
+            return viewer.join(&self);
         }
         let feed = Feed::new(self.hub.clone(), self.inbox());
         let mut registry = self.hub.registry().lock();
@@ -76,7 +72,11 @@ impl Options {
     }
 
     pub(super) fn join_after(self, revision: Revision) -> Result<Reader, RevisionError> {
-        if self.viewer.is_some() || !self.hub.knows(revision) {
+        #[cfg(feature = "restricted")]
+        if self.viewer.is_some() {
+            return Err(RevisionError::Unknown { revision });
+        }
+        if !self.hub.knows(revision) {
             return Err(RevisionError::Unknown { revision });
         }
         // Declare the feed before the guard, so that it is dropped after it: dropping a feed locks the
@@ -98,22 +98,11 @@ impl Options {
         Ok(Reader::new(&self, Events::All(feed)))
     }
 
-    /// Creates a feed of one topic for a restricted subscription, from the first of `starts` that the topic
-    /// can serve.
-    pub(crate) fn join_topic(&self, topic: &Topic, filter: EnqueueFilter, starts: &[Start<'_>]) -> Feed {
-        let feed = Feed::new(self.hub.clone(), Inbox::new(filter, self.when_full(), true, false));
-        let mut registry = self.hub.registry().lock();
-        starts.iter().find_map(|start| topic.attach(&feed.inbox, *start));
-        finish_joining(&mut registry, &feed.inbox);
-        drop(registry);
-        feed
-    }
-
     fn inbox(&self) -> Inbox {
         Inbox::new(self.enqueue_filter.clone(), self.when_full(), self.replays, self.makes_batches)
     }
 
-    fn when_full(&self) -> WhenFull {
+    pub(super) fn when_full(&self) -> WhenFull {
         match self.when_full {
             _ if self.makes_batches => WhenFull::Coalesce(DEFAULT_QUEUE),
             None | Some(WhenFull::Coalesce(_)) if self.is_unique => WhenFull::Drop(DEFAULT_QUEUE),
@@ -123,7 +112,7 @@ impl Options {
     }
 }
 
-fn finish_joining(registry: &mut Registry, inbox: &Arc<Inbox>) {
+pub(super) fn finish_joining(registry: &mut Registry, inbox: &Arc<Inbox>) {
     if registry.is_closed {
         inbox.close();
         return;

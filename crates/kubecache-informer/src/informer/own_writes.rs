@@ -1,7 +1,10 @@
 //! Read-your-writes: tracks the program's own writes that the store may not show yet, and waits until it
 //! does.
 
-use std::{collections::BTreeMap, time::Duration};
+use std::{
+    collections::{BTreeMap, HashSet},
+    time::Duration,
+};
 
 use futures::future::try_join_all;
 use kubecache_diagnostics::{Cause, State};
@@ -155,10 +158,12 @@ impl EntryInformer {
             // Wait once per partition, however many of the namespaces it covers.
             let partition_of =
                 |key: &ObjectKey| self.partition_for(key.namespace()).and_then(|it| it.namespace);
-            let by_partition: BTreeMap<_, _> =
-                awaited.iter().map(|(key, ..)| (partition_of(key), key.namespace())).collect();
-            try_join_all(Vec::from_iter(by_partition.into_values().map(|name| self.reach(Some(name), &goal))))
-                .await
+            let mut partitions = HashSet::new();
+            let one_key_each = awaited.iter().filter(|(key, ..)| partitions.insert(partition_of(key)));
+            try_join_all(Vec::from_iter(
+                one_key_each.map(|(key, ..)| self.reach(Some(key.namespace()), &goal)),
+            ))
+            .await
         };
         tokio::time::timeout(timeout, caught_up)
             .await

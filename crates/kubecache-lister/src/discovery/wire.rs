@@ -10,41 +10,40 @@ pub(super) type Resources = Result<Vec<ServedResource>, Cause>;
 
 /// The response of `/api` or `/apis`. A server without aggregated discovery ignores the `Accept` header, and
 /// sends one of the older forms.
-#[derive(Deserialize)]
-#[serde(tag = "kind")]
-pub(super) enum Root {
-    #[serde(rename = "APIGroupDiscoveryList")]
-    Aggregated { items: Option<Vec<AggregatedGroup>> },
-    #[serde(rename = "APIGroupList")]
-    Groups { groups: Option<Vec<Group>> },
-    #[serde(rename = "APIVersions")]
-    Core { versions: Option<Vec<String>> },
+#[derive(Default, Deserialize)]
+pub(super) struct Root {
+    kind: RootKind,
+    items: Option<Vec<AggregatedGroup>>,
+    groups: Option<Vec<Group>>,
+    versions: Option<Vec<String>>,
 }
 
-/// No versions at all.
-impl Default for Root {
-    fn default() -> Self {
-        Self::Core { versions: None }
-    }
+/// Says which of the lists in a [`Root`] is filled.
+#[derive(Default, Deserialize)]
+enum RootKind {
+    #[serde(rename = "APIGroupDiscoveryList")]
+    Aggregated,
+    #[serde(rename = "APIGroupList")]
+    Groups,
+    #[default]
+    #[serde(rename = "APIVersions")]
+    Core,
 }
 
 impl Root {
     /// Returns each API version, with its resources if the document includes them. Within a group, the
     /// preferred version comes first.
     pub(super) fn versions(self) -> std::vec::IntoIter<(String, Option<Resources>)> {
-        let versions: Vec<_> = match self {
-            Self::Aggregated { items } => {
-                items.into_iter().flatten().flat_map(AggregatedGroup::versions).collect()
-            }
-            Self::Groups { groups } => groups
+        let Self { kind, items, groups, versions } = self;
+        let versions: Vec<_> = match kind {
+            RootKind::Aggregated => items.into_iter().flatten().flat_map(AggregatedGroup::versions).collect(),
+            RootKind::Groups => groups
                 .into_iter()
                 .flatten()
                 .flat_map(Group::versions)
                 .map(|version| (version, None))
                 .collect(),
-            Self::Core { versions } => {
-                versions.into_iter().flatten().map(|version| (version, None)).collect()
-            }
+            RootKind::Core => versions.into_iter().flatten().map(|version| (version, None)).collect(),
         };
         versions.into_iter()
     }

@@ -1,6 +1,6 @@
 //! Replaces partitions with others, without losing objects or reporting them as added a second time.
 
-use std::{collections::BTreeSet, sync::Arc, time::SystemTime};
+use std::{collections::HashSet, sync::Arc, time::SystemTime};
 
 use kubecache_diagnostics::internal::{is_unconfirmed, set_unconfirmed};
 
@@ -50,7 +50,7 @@ pub(crate) fn hand_over(old: &[Arc<PartitionView>], heirs: &mut [PartitionView])
             None => heir.inherit_all(old),
         }
     }
-    let covered: BTreeSet<_> = heirs.iter().map(PartitionView::namespace).collect();
+    let covered: HashSet<_> = heirs.iter().map(PartitionView::namespace).collect();
     if covered.contains(&None) {
         return Vec::new();
     }

@@ -1,7 +1,7 @@
 //! Decides which namespaces one read may include, and how to report those that it may not.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::{BTreeSet, HashMap},
     sync::Arc,
 };
 
@@ -265,7 +265,7 @@ impl Permission {
     }
 }
 
-type ByNamespace<'a> = BTreeMap<Option<&'a str>, &'a PartitionStatus>;
+type ByNamespace<'a> = HashMap<Option<&'a str>, &'a PartitionStatus>;
 
 fn by_namespace(partitions: &[PartitionStatus]) -> ByNamespace<'_> {
     partitions.iter().map(|partition| (partition.namespace.as_deref(), partition)).collect()

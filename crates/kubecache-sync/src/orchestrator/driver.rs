@@ -1,7 +1,7 @@
 //! The orchestrator's task, which starts informers and enforces deadlines according to the schedule.
 
 use std::{
-    collections::{BTreeSet, HashMap},
+    collections::{BTreeSet, HashMap, HashSet},
     sync::atomic::Ordering,
     time::Duration,
 };
@@ -63,7 +63,7 @@ impl Driver {
             self.deadlines.remove(&id);
             Some(id)
         });
-        let due: BTreeSet<_> = due.collect();
+        let due: HashSet<_> = due.collect();
         let mut startup = self.orchestrator.startup();
         let (changed, is_painted) =
             (startup.members.take_changed(due.iter().copied()), startup.paint.is_some());
@@ -130,7 +130,7 @@ impl Driver {
         };
         tracing::info!(reason = ?paint.reason, promoted = ?paint.promoted, ?elapsed, "first paint; starting the deferred kinds");
         self.orchestrator.change(|startup| {
-            let promoted: BTreeSet<_> = paint.promoted.iter().collect();
+            let promoted: HashSet<_> = paint.promoted.iter().collect();
             for member in members.iter().filter(|member| promoted.contains(&member.key)) {
                 member.is_promoted.store(true, Ordering::Relaxed);
             }

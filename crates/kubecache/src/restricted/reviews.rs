@@ -30,11 +30,21 @@ use crate::{Resource, Verb, scope::check_namespace};
 
 const BETWEEN_READS: Duration = Duration::from_millis(100);
 const MOST_AT_ONCE: usize = 8;
+const MOST_AT_ONCE_FOR_ALL_VIEWERS: usize = 32;
+
+/// Limits the number of access reviews in flight, across all restricted views of a cache.
+#[derive(Clone)]
+pub(crate) struct ReviewPermits(Arc<Semaphore>);
+
+impl Default for ReviewPermits {
+    fn default() -> Self {
+        Self(Arc::new(Semaphore::new(MOST_AT_ONCE_FOR_ALL_VIEWERS)))
+    }
+}
 
 pub(super) struct Reviews {
     reviewer: Arc<Reviewer>,
-    /// Shared by all viewers of the cache.
-    permits: Arc<Semaphore>,
+    permits: ReviewPermits,
     runtime: Handle,
     pub(super) memory: Mutex<Memory>,
     /// Notifies waiting readers. It fires when a decision changes that is cluster-wide or for a namespace
@@ -47,7 +57,7 @@ impl Reviews {
         client: Client,
         user: UserInfo,
         period: Duration,
-        permits: Arc<Semaphore>,
+        permits: ReviewPermits,
         runtime: Handle,
     ) -> Arc<Self> {
         let (reviewer, memory) = (Arc::new(Reviewer::new(client, user)), Mutex::new(Memory::new(period)));
@@ -105,7 +115,7 @@ async fn work(reviews: Weak<Reviews>) -> Option<()> {
     let (reviewer, permits) =
         reviews.upgrade().map(|reviews| (reviews.reviewer.clone(), reviews.permits.clone()))?;
     loop {
-        let _permit = permits.acquire().await.ok()?;
+        let _permit = permits.0.acquire().await.ok()?;
         let question = reviews.upgrade()?.next_question()?;
         let decision = Box::pin(reviewer.review(&question)).await;
         let reviews = reviews.upgrade()?;

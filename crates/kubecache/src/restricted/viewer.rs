@@ -17,9 +17,9 @@ use super::{
     reviews::Reviews,
     rights::{AccessCheck, Closure},
 };
-use crate::{Cache, Resource, State, Store, Verb, cache::Shared};
+use crate::{Cache, Resource, State, Store, Verb, cache::Shared, store::Viewer};
 
-pub(crate) struct Viewer {
+pub(super) struct AppliedRights {
     grants: Grants,
     candidates: Option<BTreeSet<String>>,
     closure: Option<Arc<Closure>>,
@@ -28,7 +28,7 @@ pub(crate) struct Viewer {
     runtime: Handle,
 }
 
-impl Viewer {
+impl AppliedRights {
     pub(super) fn new(rights: Rights, cache: &Cache) -> Self {
         let Rights { grants, access_check, candidates, review_period } = rights;
         let runtime = cache.0.context.tasks.runtime().clone();
@@ -41,10 +41,6 @@ impl Viewer {
             }
         };
         Self { grants, candidates, closure, reviews, cache: Arc::downgrade(&cache.0), runtime }
-    }
-
-    pub(crate) fn narrow(self: &Arc<Self>, subscribe: Subscribe) -> Subscribe {
-        for_viewer(subscribe, self.clone(), self.runtime.clone())
     }
 
     pub(super) fn forget_reviews(&self) {
@@ -65,10 +61,15 @@ impl Viewer {
     fn cluster_namespaces(&self) -> Option<Store> {
         self.cache.upgrade()?.stores().with_key("namespaces").cloned()
     }
+}
 
-    /// Completes when the cluster's namespaces have loaded or failed, if they are loading now. Otherwise it
-    /// never does.
-    pub(crate) fn namespaces_settled(&self) -> BoxFuture<'static, ()> {
+impl Viewer for AppliedRights {
+    fn narrow(self: Arc<Self>, subscribe: Subscribe) -> Subscribe {
+        let runtime = self.runtime.clone();
+        for_viewer(subscribe, self, runtime)
+    }
+
+    fn namespaces_settled(&self) -> BoxFuture<'static, ()> {
         match self.cluster_namespaces().filter(|store| store.state() == State::Loading) {
             Some(store) => async move { drop(store.synced().await) }.boxed(),
             None => std::future::pending().boxed(),
@@ -76,7 +77,7 @@ impl Viewer {
     }
 }
 
-impl Authorizer for Viewer {
+impl Authorizer for AppliedRights {
     fn authorize(&self, verb: Verb, resource: &Resource, place: Place<'_>) -> Decision {
         let namespace = place.namespace();
         let asks = |closure: &Arc<Closure>| {

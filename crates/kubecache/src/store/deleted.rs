@@ -5,7 +5,7 @@ use std::{collections::HashSet, fmt, ops::Deref, sync::Arc, time::SystemTime};
 use kubecache_informer::internal::{DeletedObjects, Tombstone};
 use kubecache_store::{
     StoreReader,
-    internal::{Authorizer, Decision, Place},
+    internal::{Decision, Place},
 };
 use serde_json::Value;
 

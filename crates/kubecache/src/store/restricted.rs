@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use futures::{FutureExt, future::select_all};
+use futures::{
+    FutureExt,
+    future::{BoxFuture, select_all},
+};
+use kubecache_fanout::Subscribe;
 use kubecache_store::{
     PartitionStatus,
     internal::{Authorizer, RestrictedReader},
@@ -10,24 +14,34 @@ use kubecache_store::{
 use kubecache_sync::internal::{explained, start_now};
 
 use super::LiveEntry;
-use crate::{ReadError, State, Store, Verb, WaitError, restricted::Viewer};
+use crate::{ReadError, State, Store, Verb, WaitError};
+
+/// What a store needs of its viewer. This is a trait so that stores compile without the feature `restricted`,
+/// which has its only implementation.
+pub(crate) trait Viewer: Authorizer {
+    /// Narrows a subscription to what the viewer may list and watch.
+    fn narrow(self: Arc<Self>, subscribe: Subscribe) -> Subscribe;
+
+    /// Completes when the cluster's namespaces have loaded or failed, if they are loading now. Otherwise it
+    /// never does.
+    fn namespaces_settled(&self) -> BoxFuture<'static, ()>;
+}
 
 /// The extra state of a restricted store. Such a store has `live` set to `None`, so a method that does not
 /// handle restrictions explicitly cannot reach the full cache by accident.
 pub(super) struct Restriction {
     pub(super) reader: Arc<RestrictedReader>,
-    pub(super) viewer: Arc<Viewer>,
+    pub(super) viewer: Arc<dyn Viewer>,
     /// `None` if the store is frozen.
     pub(super) entry: Option<Arc<LiveEntry>>,
 }
 
 impl<K> Store<K> {
     /// Restricts this store to `viewer`. It must be one of a cache's own stores, or a frozen copy of one.
-    pub(crate) fn for_viewer(&self, viewer: &Arc<Viewer>) -> Self {
+    pub(crate) fn for_viewer(&self, viewer: Arc<dyn Viewer>) -> Self {
         let reader = RestrictedReader::new(self.reader.clone(), viewer.clone());
         let reader = Arc::new(if self.live.is_some() { reader } else { reader.frozen() });
-        let restriction =
-            Restriction { reader: reader.clone(), viewer: viewer.clone(), entry: self.live.clone() };
+        let restriction = Restriction { reader: reader.clone(), viewer, entry: self.live.clone() };
         Self { reader, live: None, restriction: Some(Arc::new(restriction)), ..self.clone() }
     }
 
