@@ -30,8 +30,8 @@ const PAUSE: Duration = Duration::from_millis(1);
 
 pub(crate) struct Socket {
     mode: Mode,
-    /// Needed to register the socket and to create timers, because an upgraded connection may be used from a
-    /// thread outside the runtime.
+    /// Needed to register the socket, because an upgraded connection may be used from a thread outside the
+    /// runtime.
     runtime: Handle,
     /// The number of bytes read recently. It is reset by a write, and when a new window or a pause begins.
     received: usize,
@@ -97,12 +97,21 @@ impl Socket {
         }
         let is_fast = self.window_began.elapsed() <= WINDOW;
         (self.received, self.window_began) = (0, Instant::now());
-        is_fast && !self.has_waiting_writer
+        is_fast && !self.has_waiting_writer && self.may_pause()
+    }
+
+    /// A reader outside the socket's runtime may outlive it, and tokio's timers panic once their runtime has
+    /// shut down.
+    fn may_pause(&self) -> bool {
+        Handle::try_current().is_ok_and(|current| current.id() == self.runtime.id())
     }
 
     /// Fills `read_ahead`, if the socket is in batched mode.
     fn poll_batch(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Batch>> {
-        let Mode::Batched(stream, pause) = &mut self.mode else { return Poll::Ready(Ok(Batch::Quiet)) };
+        let may_pause = matches!(self.mode, Mode::Batched(..)) && self.may_pause();
+        let (Mode::Batched(stream, pause), true) = (&mut self.mode, may_pause) else {
+            return Poll::Ready(Ok(Batch::Quiet));
+        };
         loop {
             if let Some((timer, reader)) = pause {
                 reader.clone_from(cx.waker());
@@ -129,7 +138,6 @@ impl Socket {
                     return Poll::Ready(Ok(Batch::Quiet));
                 }
                 Err(_) => {
-                    let _runtime = self.runtime.enter();
                     self.received = 0;
                     *pause = Some((Box::pin(tokio::time::sleep(PAUSE)), cx.waker().clone()));
                 }
@@ -286,6 +294,17 @@ mod tests {
         let reader = pause(&mut socket);
         assert_eq!(socket.write(b"GET").now_or_never().transpose()?, Some(3));
         assert!(reader.0.load(SeqCst) && matches!(socket.mode, Mode::Polled(_)));
+        Ok(())
+    }
+
+    #[test]
+    fn a_read_fails_without_a_panic_if_the_runtime_has_shut_down_during_a_pause() -> io::Result<()> {
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build()?;
+        let (mut socket, _server) = runtime.block_on(connected())?;
+        runtime.block_on(async { pause(&mut socket) });
+        drop(runtime);
+        assert!(matches!(socket.read_u8().now_or_never(), Some(Err(_))));
         Ok(())
     }
 

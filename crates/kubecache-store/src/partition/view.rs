@@ -112,7 +112,8 @@ impl PartitionView {
         }
         let mut commit = Commit::default();
         if state != before {
-            commit.states.push(self.status());
+            // The log keeps this list, and `push` would reserve room for four.
+            commit.states = vec![self.status()];
         }
         commit
     }

@@ -16,7 +16,7 @@ pub(super) fn text<'v>(object: &'v Value, pointer: &str) -> &'v str {
 }
 
 fn now() -> Value {
-    jiff::Timestamp::now().strftime("%Y-%m-%dT%H:%M:%SZ").to_string().into()
+    kubecache_diagnostics::internal::rfc3339(std::time::SystemTime::now()).into()
 }
 
 /// Whether the object is terminating and has no finalizers left.

@@ -82,13 +82,17 @@ impl Offline {
         for saved in saved {
             let key = saved.record.key.clone();
             let Some(mut entry) = entry_for(&saved)? else { continue };
-            // Check the entry before it gets the caller's indexes, so that an error blames the right party.
-            cache.0.defaults.spec_of(entry.clone()).map_err(|error| unusable_entry(&key, error))?;
+            let as_saved = entry.clone();
             for indexed in self.indexed.iter().filter(|indexed| indexed.key == key) {
                 entry.indexes.extend(indexed.indexes.iter().cloned());
                 entry.problem = entry.problem.or(indexed.problem.clone());
             }
-            let store = cache.insert(cache.0.defaults.spec_of(entry).map_err(invalid_settings)?);
+            // The file is to blame if the entry is invalid even without the caller's indexes.
+            let blame = |error| match cache.0.defaults.spec_of(as_saved) {
+                Ok(_) => invalid_settings(error),
+                Err(error) => unusable_entry(&key, error),
+            };
+            let store = cache.insert(cache.0.defaults.spec_of(entry).map_err(blame)?);
             let loaded = cache.0.context.tasks.spawn_blocking(move || load(&store, &saved));
             loads.push(async move {
                 loaded.await.unwrap_or_else(|| Err(unusable_entry(&key, "the runtime is shutting down")))

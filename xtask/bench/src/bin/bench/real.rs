@@ -90,7 +90,8 @@ impl Server {
     }
 
     /// Adds what the run cost the server.
-    fn run(&self, contenders: &Contenders, who: &str, order: Order<'_>) -> Result<Figures> {
+    async fn run(&self, contenders: &Contenders, who: &str, order: Order<'_>) -> Result<Figures> {
+        self.collect_garbage().await?;
         let process = self.process()?;
         // Resets the peak.
         std::fs::write(format!("/proc/{process}/clear_refs"), "5")?;
@@ -99,6 +100,16 @@ impl Server {
         figures.insert("server_cpu_s".into(), cpu_seconds_of(&process)? - before.0);
         figures.insert("server_growth_mib".into(), (memory_mib(&process, "VmHWM")? - before.1).max(0.0));
         Ok(figures)
+    }
+
+    /// One collection of the server's heap takes about half as much CPU as a whole list. Without this, a
+    /// contender would pay for the garbage of those that ran before it.
+    async fn collect_garbage(&self) -> Result<()> {
+        let request = http::Request::get("/debug/pprof/heap?gc=1&debug=1").body(Vec::new())?;
+        self.admin.0.request_text(request).await?;
+        // Go goes on sweeping in the background.
+        tokio::time::sleep(Duration::from_millis(500)).await;
+        Ok(())
     }
 
     /// The API server's process id.
@@ -137,7 +148,7 @@ impl Server {
                 let mut answers = Vec::new();
                 for (who, variant) in contenders.ways_to_list().into_iter().chain([("floor", None)]) {
                     self.write(1, Duration::ZERO).await?;
-                    let figures = self.run(contenders, who, Order { variant, ..order })?;
+                    let figures = self.run(contenders, who, Order { variant, ..order }).await?;
                     answers.extend(
                         (who != "floor").then(|| (figures["objects"], figures.get("selected").copied())),
                     );
@@ -153,7 +164,7 @@ impl Server {
             samples.record(
                 "json",
                 run,
-                self.run(contenders, "kubecache", Order { variant: Some("json"), ..pods })?,
+                self.run(contenders, "kubecache", Order { variant: Some("json"), ..pods }).await?,
             )?;
             samples.record(
                 "unlimited",
@@ -187,7 +198,7 @@ impl Server {
         for run in 0..args.runs {
             for who in ["kubecache", "kube-rs"] {
                 self.write(1, Duration::ZERO).await?;
-                samples.record(&format!("controller/{who}"), run, self.run(contenders, who, order)?)?;
+                samples.record(&format!("controller/{who}"), run, self.run(contenders, who, order).await?)?;
             }
         }
         Ok(())
@@ -305,7 +316,11 @@ impl Server {
             for way in ways {
                 self.write(writes, Duration::ZERO).await?;
                 let order = Order { variant: Some(way), ..Order::sync_pods(&self.kubeconfig) };
-                samples.record(&format!("{state}/{way}"), run, self.run(contenders, "kubecache", order)?)?;
+                samples.record(
+                    &format!("{state}/{way}"),
+                    run,
+                    self.run(contenders, "kubecache", order).await?,
+                )?;
             }
         }
         Ok(())
