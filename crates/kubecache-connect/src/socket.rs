@@ -19,7 +19,8 @@ use tokio::{
     io::{AsyncRead, AsyncWrite, ReadBuf},
     net::TcpStream,
     runtime::Handle,
-    time::{Instant, Sleep},
+    task::JoinHandle,
+    time::Instant,
 };
 
 /// If this many bytes arrive within [`WINDOW`], with no write in between, a large response is assumed to be
@@ -30,8 +31,8 @@ const PAUSE: Duration = Duration::from_millis(1);
 
 pub(crate) struct Socket {
     mode: Mode,
-    /// Needed to register the socket, because an upgraded connection may be used from a thread outside the
-    /// runtime.
+    /// Needed to register the socket and to time pauses, because an upgraded connection may be used from a
+    /// thread outside the runtime.
     runtime: Handle,
     /// The number of bytes read recently. It is reset by a write, and when a new window or a pause begins.
     received: usize,
@@ -48,7 +49,10 @@ enum Mode {
     Polled(TcpStream),
     /// The socket is not registered with the poller. During a pause this holds the timer and the reader's
     /// waker, so that a write can wake the reader before the timer does.
-    Batched(std::net::TcpStream, Option<(Pin<Box<Sleep>>, Waker)>),
+    ///
+    /// The timer is a task, because an upgraded connection can outlive its runtime. A task then simply ends,
+    /// whereas polling one of tokio's timers would panic.
+    Batched(std::net::TcpStream, Option<(JoinHandle<()>, Waker)>),
     /// Deregistering the socket or registering it again has failed. All further reads and writes fail.
     Lost,
 }
@@ -97,29 +101,21 @@ impl Socket {
         }
         let is_fast = self.window_began.elapsed() <= WINDOW;
         (self.received, self.window_began) = (0, Instant::now());
-        is_fast && !self.has_waiting_writer && self.may_pause()
-    }
-
-    /// A reader outside the socket's runtime may outlive it, and tokio's timers panic once their runtime has
-    /// shut down.
-    fn may_pause(&self) -> bool {
-        Handle::try_current().is_ok_and(|current| current.id() == self.runtime.id())
+        is_fast && !self.has_waiting_writer
     }
 
     /// Fills `read_ahead`, if the socket is in batched mode.
     fn poll_batch(&mut self, cx: &mut Context<'_>) -> Poll<io::Result<Batch>> {
-        let may_pause = matches!(self.mode, Mode::Batched(..)) && self.may_pause();
-        let (Mode::Batched(stream, pause), true) = (&mut self.mode, may_pause) else {
-            return Poll::Ready(Ok(Batch::Quiet));
-        };
+        let Mode::Batched(stream, pause) = &mut self.mode else { return Poll::Ready(Ok(Batch::Quiet)) };
         loop {
-            if let Some((timer, reader)) = pause {
-                reader.clone_from(cx.waker());
-                ready!(timer.as_mut().poll(cx));
-            }
             // These reads bypass tokio, so charge them to the task's cooperative budget here. Otherwise a
             // fast server would keep this task from ever yielding.
             let budget = ready!(tokio::task::coop::poll_proceed(cx));
+            if let Some((timer, reader)) = pause {
+                reader.clone_from(cx.waker());
+                // If the runtime has shut down, registering the socket again will report that.
+                let _ = ready!(Pin::new(timer).poll(cx));
+            }
             let has_paused = pause.take().is_some();
             self.read_ahead.set_position(0);
             let room = self.read_ahead.get_mut();
@@ -139,7 +135,8 @@ impl Socket {
                 }
                 Err(_) => {
                     self.received = 0;
-                    *pause = Some((Box::pin(tokio::time::sleep(PAUSE)), cx.waker().clone()));
+                    let timer = self.runtime.spawn(async { tokio::time::sleep(PAUSE).await });
+                    *pause = Some((timer, cx.waker().clone()));
                 }
             }
         }
@@ -303,8 +300,9 @@ mod tests {
             tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build()?;
         let (mut socket, _server) = runtime.block_on(connected())?;
         runtime.block_on(async { pause(&mut socket) });
+        let handle = runtime.handle().clone();
         drop(runtime);
-        assert!(matches!(socket.read_u8().now_or_never(), Some(Err(_))));
+        assert!(handle.block_on(socket.read_u8()).is_err());
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 mod compare;
 mod summary;
 
-use std::{collections::HashMap, fmt, sync::Arc};
+use std::{collections::BTreeMap, fmt, sync::Arc};
 
 use kubecache_store::{Change, Object, Operation};
 use serde::Serialize;
@@ -60,7 +60,7 @@ type Compare = dyn Fn(&Object, &Object) -> Vec<FieldChange> + Send + Sync;
 /// ignored. For Secrets and other sensitive objects, all values except labels are masked.
 #[derive(Clone, Default)]
 pub struct Differ {
-    by_kind: HashMap<String, Arc<Compare>>,
+    by_kind: BTreeMap<String, Arc<Compare>>,
 }
 
 impl Differ {

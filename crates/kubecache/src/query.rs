@@ -76,8 +76,8 @@ impl<K> Query<K> {
     /// Searches only these namespaces, in addition to any given before. An empty set finds nothing.
     ///
     /// Do not use this for access control. A later call widens the query, and a cluster-scoped kind ignores
-    /// it, so that `namespaces([])` finds every node. Use `Cache::restricted`
-    /// instead.
+    /// it, so that `namespaces([])` finds every node. Use `Cache::restricted` instead, with the feature
+    /// `restricted`.
     pub fn namespaces(self, namespaces: impl IntoIterator<Item: Into<String>>) -> Self {
         self.with(|filter| filter.namespaces(namespaces))
     }
@@ -134,9 +134,9 @@ impl<K> Query<K> {
     /// this returns at once and sends no request. If the objects came from a state file, it first waits for a
     /// real list.
     ///
-    /// A write whose outcome is unknown may take effect until the write
-    /// timeout has passed, so this waits that long after one. Set the
-    /// namespace before you call this, so that writes to other namespaces do not delay it.
+    /// A write whose outcome is unknown may take effect until the write timeout has passed, so this waits
+    /// that long after one. Set the namespace before you call this, so that writes to other namespaces do not
+    /// delay it.
     ///
     /// # Errors
     /// If the writes cannot be confirmed within a further 30 s. They stay recorded, so a later call waits for

@@ -79,7 +79,7 @@ use crate::{
 /// | Live | [`Cache::store`](crate::Cache::store) | The current objects, kept up to date by watches |
 /// | Frozen | [`freeze`](Self::freeze) | A snapshot that never changes |
 /// | Fresh | [`Cache::fresh`](crate::Cache::fresh) | The result of one list from the server |
-/// | Restricted | `Restricted::store` | What one viewer may read |
+/// | Restricted | `Restricted::store`, with the feature `restricted` | What one viewer may read |
 /// | Fake | [`from_reader`](Self::from_reader) | What a test has put there |
 pub struct Store<K = Value> {
     key: Arc<str>,

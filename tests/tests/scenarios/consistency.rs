@@ -200,3 +200,25 @@ async fn a_relist_that_outlasts_one_read_serves_the_next() -> Outcome {
     assert_eq!(cache.status().entries[0].relists, 1);
     Ok(())
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_consistent_read_waits_for_every_namespace_of_a_partition_that_is_split_meanwhile() -> Outcome {
+    for slow in ["a", "b"] {
+        let api = api_with(&["a/one", "b/one"]);
+        // This server sends no bookmark on request, so catching up takes a list.
+        api.set_minor_version(29);
+        let (cache, store) = synced(builder(&api).scope(Scope::widest_allowed(["a", "b"]))).await;
+        pass(2).await;
+        api.silence_watches();
+        let client = Admin(cache.cached_client()?);
+        for namespace in ["a", "b"] {
+            client.create(&config_map(namespace, "two", "web")).await?;
+        }
+        api.inject(Fault::deny().cluster_wide());
+        api.inject(Fault::delay(Duration::from_secs(8)).verb(Verb::List).namespace(slow));
+
+        assert_eq!(store.query().consistent().await?.count()?, 4, "{slow} is slow");
+        assert_eq!(store.coverage().namespaces.len(), 2);
+    }
+    Ok(())
+}

@@ -1,7 +1,7 @@
 //! One index over the deleted objects, which it identifies by serial number. Readers fill it, so that a write
 //! does not have to run the user's index function again.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use kubecache_store::{
     IndexKey, ReadError,
@@ -14,7 +14,7 @@ const BOOKKEEPING_BYTES: usize = 96;
 #[derive(Default)]
 pub(super) struct DeletedIndex {
     by_key: BTreeSet<(IndexKey, u64)>,
-    keys: HashMap<u64, Box<[IndexKey]>>,
+    keys: BTreeMap<u64, Box<[IndexKey]>>,
     failed: BTreeMap<u64, ReadError>,
     next_serial: u64,
 }

@@ -155,20 +155,32 @@ impl EntryInformer {
         let (first, mut last_failure) = (awaited[0].0.namespace(), None);
         let caught_up = async {
             let goal = self.goal_for(&awaited, &mut last_failure).await?;
-            // Wait once per partition, however many of the namespaces it covers.
-            let partition_of =
-                |key: &ObjectKey| self.partition_for(key.namespace()).and_then(|it| it.namespace);
-            let mut partitions = HashSet::new();
-            let one_key_each = awaited.iter().filter(|(key, ..)| partitions.insert(partition_of(key)));
-            try_join_all(Vec::from_iter(
-                one_key_each.map(|(key, ..)| self.reach(Some(key.namespace()), &goal)),
-            ))
-            .await
+            self.reach_in_each(awaited.iter().map(|(key, ..)| key).collect(), &goal).await
         };
         tokio::time::timeout(timeout, caught_up)
             .await
             .map_err(|_| self.timed_out(Some(first), last_failure))??;
         self.forget(awaited);
+        Ok(())
+    }
+
+    /// Waits until the partition of each key has reached `goal`.
+    async fn reach_in_each(&self, mut keys: Vec<&ObjectKey>, goal: &Goal) -> Result<(), WaitError> {
+        let partition_of = |key: &ObjectKey| self.partition_for(key.namespace()).map(|it| it.namespace);
+        while !keys.is_empty() {
+            // Wait once per partition, however many of the keys it covers.
+            let (before, mut seen) =
+                (Vec::from_iter(keys.iter().map(|key| (*key, partition_of(key)))), HashSet::new());
+            let one_key_each = before.iter().filter(|(_, partition)| seen.insert(partition));
+            try_join_all(Vec::from_iter(
+                one_key_each.map(|(key, _)| self.reach(Some(key.namespace()), goal)),
+            ))
+            .await?;
+            // If a cluster-wide partition was split meanwhile, the wait has followed only one of its namespaces.
+            let has_moved =
+                |(key, partition): &(&ObjectKey, _)| self.can_show(key) && partition_of(key) != *partition;
+            keys = before.into_iter().filter(has_moved).map(|(key, _)| key).collect();
+        }
         Ok(())
     }
 

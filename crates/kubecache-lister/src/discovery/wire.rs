@@ -10,7 +10,7 @@ pub(super) type Resources = Result<Vec<ServedResource>, Cause>;
 
 /// The response of `/api` or `/apis`. A server without aggregated discovery ignores the `Accept` header, and
 /// sends one of the older forms.
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 pub(super) struct Root {
     kind: RootKind,
     items: Option<Vec<AggregatedGroup>>,
@@ -19,13 +19,12 @@ pub(super) struct Root {
 }
 
 /// Says which of the lists in a [`Root`] is filled.
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 enum RootKind {
     #[serde(rename = "APIGroupDiscoveryList")]
     Aggregated,
     #[serde(rename = "APIGroupList")]
     Groups,
-    #[default]
     #[serde(rename = "APIVersions")]
     Core,
 }

@@ -19,6 +19,7 @@ use super::{
 };
 use crate::{Cache, Resource, State, Store, Verb, cache::Shared, store::Viewer};
 
+/// One viewer's [`Rights`], with the cache that they apply to and the results of their access reviews.
 pub(super) struct AppliedRights {
     grants: Grants,
     candidates: Option<BTreeSet<String>>,
