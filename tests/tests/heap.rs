@@ -6,7 +6,10 @@ use std::{sync::Arc, time::Duration};
 use allocation_counter::measure;
 use futures::StreamExt;
 use k8s_openapi::api::core::v1::Secret;
-use kubecache::{Cache, Connect, Entry, Index, Notice, Object, Resource, Rights, Scope, State};
+use kubecache::{
+    Cache, Cause, Connect, Entry, Index, Notice, Object, Resource, Rights, Scope, State, Verb,
+    seams::{Request, Response, Source},
+};
 use kubecache_codec::{Encoding, RawObject};
 use kubecache_store::{Collection, Packer, Partition, Rules, StoreReader, StoreWriter};
 use kubecache_testkit::{FakeApi, FakeStore, Generator, Listening};
@@ -310,4 +313,39 @@ fn deleting_every_object_gives_its_memory_back() {
         store.select(&Default::default()).unwrap().into_iter().for_each(|pod| store.delete(pod));
     });
     assert!(left.bytes_max > 2_000_000 && left.bytes_current < 4000, "{left:?}");
+}
+
+/// A server with empty lists and silent watches. It keeps nothing, so the heap is all the cache's.
+#[derive(Debug)]
+struct EmptyServer;
+
+#[async_trait::async_trait]
+impl Source for EmptyServer {
+    async fn fetch(&self, request: Request) -> Result<Response, Cause> {
+        let list = r#"{"metadata": {"resourceVersion": "1"}, "items": []}"#;
+        Ok(match request.verb() {
+            Verb::Watch => Response::new(200, "application/json", futures::stream::pending()),
+            _ => Response::new(200, "application/json", futures::stream::iter([Ok(list.into())])),
+        })
+    }
+}
+
+#[test]
+fn an_empty_partition_takes_under_7_kilobytes() {
+    const NAMESPACES: i64 = 500;
+    let runtime = Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
+    let scope = Scope::namespaces((0..NAMESPACES).map(|number| format!("team-{number}")));
+    let mut cache = None;
+    let started = measure(|| {
+        runtime.block_on(async {
+            let builder = Cache::from_source(EmptyServer).entry(Entry::of::<Secret>().scope(scope));
+            let cache = cache.insert(builder.build().unwrap());
+            cache.start();
+            cache.all_synced().await.unwrap();
+            // The watches open after the lists have been applied.
+            tokio::time::sleep(Duration::from_secs(1)).await;
+        });
+    });
+    let each = started.bytes_current / NAMESPACES;
+    assert!((1000..7000).contains(&each), "{each} bytes");
 }

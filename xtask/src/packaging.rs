@@ -81,6 +81,8 @@ pub(crate) fn check_alone(sh: &Shell) -> Result<()> {
     for name in LIBRARIES {
         cmd!(sh, "cargo clippy --locked -p {name} -- -D warnings").run()?;
     }
+    // These features have code for restricted views, and must also build without that feature.
+    cmd!(sh, "cargo clippy --locked -p kubecache --features controller,graph,table -- -D warnings").run()?;
     cmd!(sh, "cargo clippy --locked -p kubecache --all-features -- -D warnings").run()?;
     cmd!(sh, "cargo package --quiet --no-verify {PUBLISHED...}").run()?;
     check_outside(sh)

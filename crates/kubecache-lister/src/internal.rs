@@ -1,6 +1,6 @@
 //! What the other kubecache crates need, and users do not. It may change in any release.
 
-use std::{sync::Arc, time::Duration};
+use std::{pin::Pin, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use kubecache_diagnostics::Cause;
@@ -125,4 +125,13 @@ pub async fn server_version(
     stall_timeout: Duration,
 ) -> Result<serde_json::Value, Cause> {
     crate::discovery::read(source, "/version", "application/json", stall_timeout).await
+}
+
+/// [`Reflector::run_until_forbidden`] in a smaller future. An `async fn` keeps room for two copies of each
+/// argument, and a cache can have thousands of reflectors.
+pub fn run_boxed(
+    mut reflector: Reflector,
+    gives_up: impl Fn() -> bool,
+) -> Pin<Box<impl Future<Output = Cause>>> {
+    Box::pin(async move { reflector.drive(gives_up).await })
 }

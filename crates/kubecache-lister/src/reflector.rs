@@ -136,7 +136,7 @@ impl Reflector {
         self.drive(gives_up).await
     }
 
-    async fn drive(&mut self, gives_up: impl Fn() -> bool) -> Cause {
+    pub(crate) async fn drive(&mut self, gives_up: impl Fn() -> bool) -> Cause {
         let began = Instant::now();
         let mut relist_signal = self.session.lister.relist_signal.subscribe();
         let mut relists = *relist_signal.borrow_and_update();
