@@ -129,7 +129,7 @@ pub async fn server_version(
 
 /// [`Reflector::run_until_forbidden`] in a smaller future. An `async fn` keeps room for two copies of each
 /// argument, and a cache can have thousands of reflectors.
-pub fn run_boxed(
+pub fn run_until_forbidden_boxed(
     mut reflector: Reflector,
     gives_up: impl Fn() -> bool,
 ) -> Pin<Box<impl Future<Output = Cause>>> {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures::FutureExt;
 use kubecache::{Cache, Entry, Scope, Store, Verb, WaitErrorKind};
 use kubecache_testkit::{FakeApi, Fault};
-use kubecache_tests::{Admin, config_map};
+use kubecache_tests::{Admin, config_map, custom, definition};
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
@@ -201,24 +201,65 @@ async fn a_relist_that_outlasts_one_read_serves_the_next() -> Outcome {
     Ok(())
 }
 
+/// Writes to the namespaces `a` and `b` unheard, and then takes away the right to list cluster-wide. So the
+/// partition is split during the next consistent read.
+async fn about_to_be_split(api: &FakeApi) -> anyhow::Result<(Cache, Store)> {
+    // This server sends no bookmark on request, so catching up takes a list.
+    api.set_minor_version(29);
+    let (cache, store) = synced(builder(api).scope(Scope::widest_allowed(["a", "b"]))).await;
+    pass(2).await;
+    api.silence_watches();
+    for namespace in ["a", "b"] {
+        Admin(cache.cached_client()?).create(&config_map(namespace, "two", "web")).await?;
+    }
+    api.inject(Fault::deny().cluster_wide());
+    Ok((cache, store))
+}
+
 #[tokio::test(start_paused = true)]
 async fn a_consistent_read_waits_for_every_namespace_of_a_partition_that_is_split_meanwhile() -> Outcome {
     for slow in ["a", "b"] {
         let api = api_with(&["a/one", "b/one"]);
-        // This server sends no bookmark on request, so catching up takes a list.
-        api.set_minor_version(29);
-        let (cache, store) = synced(builder(&api).scope(Scope::widest_allowed(["a", "b"]))).await;
-        pass(2).await;
-        api.silence_watches();
-        let client = Admin(cache.cached_client()?);
-        for namespace in ["a", "b"] {
-            client.create(&config_map(namespace, "two", "web")).await?;
-        }
-        api.inject(Fault::deny().cluster_wide());
+        let (_cache, store) = about_to_be_split(&api).await?;
         api.inject(Fault::delay(Duration::from_secs(8)).verb(Verb::List).namespace(slow));
-
         assert_eq!(store.query().consistent().await?.count()?, 4, "{slow} is slow");
         assert_eq!(store.coverage().namespaces.len(), 2);
     }
     Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_consistent_read_leaves_out_a_namespace_that_is_denied_meanwhile() -> Outcome {
+    for (denied, left) in [("a", ["b/one", "b/two"]), ("b", ["a/one", "a/two"])] {
+        let api = api_with(&["a/one", "b/one"]);
+        let (_cache, store) = about_to_be_split(&api).await?;
+        api.inject(Fault::deny().namespace(denied));
+        let found = store.query().consistent().await?.keys()?;
+        assert_eq!(Vec::from_iter(found.iter().map(ToString::to_string)), left);
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_barrier_that_needs_a_list_follows_its_entry_to_another_version() -> Outcome {
+    let (api, mut crd) = (FakeApi::new(), definition("example.com", "Widget"));
+    let widget = |name: &str| custom("example.com", "Widget", "a", name, json!({}));
+    api.load([crd.clone(), widget("kept")])?;
+    let (_cache, store) =
+        synced(Cache::builder(api.client()).entry(Entry::named("widgets.example.com"))).await;
+    // The store is ahead of a restored server, so only a new list can pass the barrier.
+    let backup = api.backup();
+    api.load((0..20).map(|number| widget(&format!("lost-{number}"))))?;
+    pass(2).await;
+    api.restore(&backup);
+    let barrier = tokio::spawn(store.caught_up().timeout(Duration::from_secs(3600)).into_future());
+    tokio::time::sleep(Duration::from_millis(1)).await;
+
+    crd["spec"]["versions"][0]["name"] = "v2".into();
+    api.apply(crd)?;
+    let stalled = api.inject(Fault::stall().kind("widgets").verb(Verb::List));
+    seconds_until(1800, || store.collection().resource().version() == "v2").await;
+    assert!(!barrier.is_finished());
+    api.lift(stalled);
+    Ok(barrier.await??)
 }

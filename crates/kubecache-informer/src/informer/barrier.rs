@@ -1,13 +1,21 @@
 //! A barrier waits until the store has everything that the server had when the barrier began.
 
-use std::{cmp::Ordering, collections::HashMap, sync::Arc, time::Duration};
+use std::{
+    cmp::Ordering,
+    collections::{HashMap, HashSet},
+    sync::Arc,
+    time::Duration,
+};
 
 use kubecache_diagnostics::{Cause, PartitionStatus, State};
 use kubecache_lister::{
     compare_versions,
     internal::{CatchUpRequest, catch_ups, has_reached},
 };
-use kubecache_store::{StoreReader, internal::NO_NAMESPACE};
+use kubecache_store::{
+    StoreReader,
+    internal::{NO_NAMESPACE, PartitionId},
+};
 use kubecache_sync::{WaitError, internal::explained};
 use tokio::time::{Instant, sleep, sleep_until, timeout_at};
 
@@ -24,6 +32,16 @@ pub(super) enum Goal {
     NewList,
 }
 
+/// The namespaces whose partitions a wait is for. The partitions are looked up again at every step, because
+/// they can be split, merged or replaced meanwhile.
+#[derive(Clone, Copy)]
+pub(super) enum Awaited<'a> {
+    /// One namespace, or all that are watched. The wait fails if one of them cannot be read.
+    Required(Option<&'a str>),
+    /// Those of these namespaces that can be read.
+    Readable(&'a [&'a str]),
+}
+
 impl EntryInformer {
     /// Returns once the store shows everything that the server had when this was called, in one namespace or in all
     /// that are watched.
@@ -33,8 +51,8 @@ impl EntryInformer {
     pub async fn pass_barrier(&self, namespace: Option<&str>, deadline: Instant) -> Result<(), WaitError> {
         let mut last_failure = None;
         let passed = async {
-            let goal = self.probe(namespace, &mut last_failure).await?;
-            self.reach(namespace, &goal).await
+            let goal = self.probe(Awaited::Required(namespace), &mut last_failure).await?;
+            self.reach(Awaited::Required(namespace), &goal).await
         };
         timeout_at(deadline, passed).await.unwrap_or_else(|_| Err(self.timed_out(namespace, last_failure)))
     }
@@ -43,12 +61,12 @@ impl EntryInformer {
     /// because all namespaces share one sequence of versions.
     pub(super) async fn probe(
         &self,
-        namespace: Option<&str>,
+        awaited: Awaited<'_>,
         last_failure: &mut Option<Cause>,
     ) -> Result<Goal, WaitError> {
         loop {
-            let partitions = self.partitions_for(namespace)?;
-            if is_of_no_namespace(&partitions[0]) {
+            let partitions = self.awaited_partitions(awaited)?;
+            if partitions.first().is_none_or(is_of_no_namespace) {
                 return Ok(Goal::NewList);
             }
             if let Some(lister) = self.lister() {
@@ -86,31 +104,49 @@ impl EntryInformer {
         explained(WaitError::of_partition(&self.spec.key, worst), problem)
     }
 
-    pub(super) async fn reach(&self, namespace: Option<&str>, goal: &Goal) -> Result<(), WaitError> {
-        let lister = self.lister().ok_or_else(|| WaitError::not_watched(&self.spec.key, namespace))?;
-        let (catch_ups, ask_at) = (catch_ups(&lister), Instant::now() + BEFORE_ASKING);
-        let (mut writes, mut answers) = (self.writes(), catch_ups.changes());
-        let mut asked = HashMap::<Option<String>, Arc<CatchUpRequest>>::new();
+    pub(super) async fn reach(&self, awaited: Awaited<'_>, goal: &Goal) -> Result<(), WaitError> {
+        // An entry that moves to another API version gets a new lister, which has to be asked again.
+        while !self.reach_with_current_lister(awaited, goal).await? {}
+        Ok(())
+    }
+
+    /// Returns `false` if the entry's lister is replaced first.
+    async fn reach_with_current_lister(&self, awaited: Awaited<'_>, goal: &Goal) -> Result<bool, WaitError> {
+        let lister = self.lister().ok_or_else(|| WaitError::not_watched(&self.spec.key, None))?;
+        let (requests, ask_at) = (catch_ups(&lister), Instant::now() + BEFORE_ASKING);
+        let (mut writes, mut answers) = (self.writes(), requests.changes());
+        let mut asked = HashMap::<PartitionId, Arc<CatchUpRequest>>::new();
+        let id_of = |partition: &PartitionStatus| {
+            self.store.peek(|view| view.writable_partition(partition.namespace.as_deref()))
+        };
         loop {
-            let mut behind = self.partitions_for(namespace)?;
+            // A partition that is being replaced discards its list, but the request still counts as answered.
+            // So a list is proof only if its partition is found to be writable afterwards.
+            let listed: HashSet<_> =
+                asked.iter().filter(|(_, request)| request.is_listed()).map(|(id, _)| *id).collect();
+            let mut behind = self.awaited_partitions(awaited)?;
             behind.retain(|partition| {
                 let is_there = matches!(goal, Goal::Version(version) if shows_version(partition, version));
                 !is_there
                     && !is_of_no_namespace(partition)
-                    && !asked.get(&partition.namespace).is_some_and(|request| request.is_listed())
+                    && !id_of(partition).is_some_and(|id| listed.contains(&id))
             });
             if behind.is_empty() {
-                return Ok(());
+                return Ok(true);
+            }
+            if self.lister().is_some_and(|current| !Arc::ptr_eq(&catch_ups(&current), &requests)) {
+                return Ok(false);
             }
             let is_time_to_ask = Instant::now() >= ask_at;
-            for partition in behind.into_iter().filter(|_| is_time_to_ask) {
-                asked.entry(partition.namespace).or_insert_with_key(|namespace| {
+            for partition in behind.iter().filter(|_| is_time_to_ask) {
+                let Some(id) = id_of(partition) else { continue };
+                asked.entry(id).or_insert_with(|| {
                     // The server has just answered, so cut short any backoff from an outage.
                     if partition.health.state() != State::Ready {
                         lister.retry_now();
                     }
-                    catch_ups.ask(
-                        namespace.as_deref(),
+                    requests.ask(
+                        partition.namespace.as_deref(),
                         if let Goal::Version(version) = goal { version } else { "" },
                     )
                 });
@@ -120,6 +156,16 @@ impl EntryInformer {
                 () = sleep_until(ask_at), if !is_time_to_ask => {}
                 _ = writes.changed() => {}
                 _ = answers.changed() => {}
+            }
+        }
+    }
+
+    fn awaited_partitions(&self, awaited: Awaited<'_>) -> Result<Vec<PartitionStatus>, WaitError> {
+        match awaited {
+            Awaited::Required(namespace) => self.partitions_for(namespace),
+            Awaited::Readable(namespaces) => {
+                let covering = namespaces.iter().filter_map(|namespace| self.partition_for(namespace));
+                Ok(covering.filter(|partition| !has_nothing_to_show(partition)).collect())
             }
         }
     }

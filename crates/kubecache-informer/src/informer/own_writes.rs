@@ -1,12 +1,8 @@
 //! Read-your-writes: tracks the program's own writes that the store may not show yet, and waits until it
 //! does.
 
-use std::{
-    collections::{BTreeMap, HashSet},
-    time::Duration,
-};
+use std::{collections::BTreeMap, time::Duration};
 
-use futures::future::try_join_all;
 use kubecache_diagnostics::{Cause, State};
 use kubecache_lister::internal::has_reached;
 use kubecache_store::{ObjectKey, internal::get_held};
@@ -15,7 +11,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::{
     EntryInformer,
-    barrier::{Goal, has_nothing_to_show, shows_version},
+    barrier::{Awaited, Goal, has_nothing_to_show, shows_version},
 };
 
 /// How long to wait for a write's watch event before using a barrier. It takes longer only if the watch is
@@ -152,35 +148,17 @@ impl EntryInformer {
         if let Some(moment) = awaited.iter().filter_map(|(.., expected)| expected.barrier_after).max() {
             sleep_until(moment).await;
         }
-        let (first, mut last_failure) = (awaited[0].0.namespace(), None);
+        let mut namespaces: Vec<_> = awaited.iter().map(|(key, ..)| key.namespace()).collect();
+        namespaces.dedup();
+        let mut last_failure = None;
         let caught_up = async {
-            let goal = self.goal_for(&awaited, &mut last_failure).await?;
-            self.reach_in_each(awaited.iter().map(|(key, ..)| key).collect(), &goal).await
+            let goal = self.goal_for(&awaited, &namespaces, &mut last_failure).await?;
+            self.reach(Awaited::Readable(&namespaces), &goal).await
         };
         tokio::time::timeout(timeout, caught_up)
             .await
-            .map_err(|_| self.timed_out(Some(first), last_failure))??;
+            .map_err(|_| self.timed_out(Some(namespaces[0]), last_failure))??;
         self.forget(awaited);
-        Ok(())
-    }
-
-    /// Waits until the partition of each key has reached `goal`.
-    async fn reach_in_each(&self, mut keys: Vec<&ObjectKey>, goal: &Goal) -> Result<(), WaitError> {
-        let partition_of = |key: &ObjectKey| self.partition_for(key.namespace()).map(|it| it.namespace);
-        while !keys.is_empty() {
-            // Wait once per partition, however many of the keys it covers.
-            let (before, mut seen) =
-                (Vec::from_iter(keys.iter().map(|key| (*key, partition_of(key)))), HashSet::new());
-            let one_key_each = before.iter().filter(|(_, partition)| seen.insert(partition));
-            try_join_all(Vec::from_iter(
-                one_key_each.map(|(key, _)| self.reach(Some(key.namespace()), goal)),
-            ))
-            .await?;
-            // If a cluster-wide partition was split meanwhile, the wait has followed only one of its namespaces.
-            let has_moved =
-                |(key, partition): &(&ObjectKey, _)| self.can_show(key) && partition_of(key) != *partition;
-            keys = before.into_iter().filter(has_moved).map(|(key, _)| key).collect();
-        }
         Ok(())
     }
 
@@ -189,6 +167,7 @@ impl EntryInformer {
     async fn goal_for(
         &self,
         awaited: &[Pending],
+        namespaces: &[&str],
         last_failure: &mut Option<Cause>,
     ) -> Result<Goal, WaitError> {
         let version_if_enough = |(key, _, expected): &Pending| {
@@ -200,7 +179,7 @@ impl EntryInformer {
         if let Some(latest) = versions.into_iter().flatten().reduce(later_of) {
             return Ok(Goal::Version(latest));
         }
-        let goal = self.probe(Some(awaited[0].0.namespace()), last_failure).await?;
+        let goal = self.probe(Awaited::Readable(namespaces), last_failure).await?;
         // Save the probed version. If this read times out, as during a long relist, the next one can wait for
         // the same version instead of a later one.
         if let Goal::Version(version) = &goal {

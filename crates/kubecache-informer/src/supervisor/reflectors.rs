@@ -6,7 +6,7 @@ use futures::FutureExt;
 use kubecache_diagnostics::{Cause, CauseKind, Health, State};
 use kubecache_lister::{
     Lister,
-    internal::{resuming, run_boxed, timed},
+    internal::{resuming, run_until_forbidden_boxed, timed},
 };
 use kubecache_store::{
     Activity, Partition, StoreReader, StoreWriter,
@@ -116,7 +116,7 @@ async fn reflect(
             let reflector = candidate
                 .iter()
                 .fold(reflector, |reflector, candidate| candidate.pace(reflector, &partition));
-            run_boxed(reflector, may_fall_back)
+            run_until_forbidden_boxed(reflector, may_fall_back)
         };
         if let Ok(cause) = AssertUnwindSafe(reflector).catch_unwind().await {
             // The supervisor outlives this task.

@@ -210,3 +210,27 @@ impl EntryView {
         changed
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Resource;
+
+    #[test]
+    fn a_partition_stops_being_writable_as_soon_as_its_replacement_is_prepared() {
+        let collection = Arc::new(Collection::new("pods", Resource::namespaced("v1", "Pod", "pods")));
+        let only = |namespace: Option<&str>| PartitionSet {
+            watched: [(namespace.map(Into::into), Membership::Required)].into(),
+            ..PartitionSet::default()
+        };
+        let store = EntryStore::new(collection.clone(), &[], None);
+        let writable =
+            || [None, Some("a")].map(|namespace| store.view().writable_partition(namespace).is_some());
+        store.start_with(&only(None));
+        assert_eq!(writable(), [true, false]);
+        let prepared = store.prepare(&collection, &only(Some("a")));
+        assert_eq!(writable(), [false, false]);
+        drop(store.apply(prepared));
+        assert_eq!(writable(), [false, true]);
+    }
+}

@@ -67,6 +67,13 @@ impl EntryView {
         (!self.members.collection.is_in_another_shard(namespace)).then(|| member.reader.status())
     }
 
+    /// The id of the partition for exactly this namespace. `None` if there is none, or if it is about to be
+    /// replaced and so ignores writes.
+    pub fn writable_partition(&self, namespace: Option<&str>) -> Option<PartitionId> {
+        let partition = &self.members.get(namespace)?.reader;
+        (!partition.is_sealed).then_some(partition.id)
+    }
+
     /// Returns a copy with the same partitions and states but no objects, so that it keeps none alive. A
     /// listing of it reports only gaps and coverage.
     pub fn without_objects(&self) -> Self {

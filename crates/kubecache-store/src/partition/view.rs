@@ -17,7 +17,7 @@ use kubecache_diagnostics::{
 use crate::{Collection, Commit, Health, Index, PartitionStatus, State, tables::Tables};
 
 /// Distinguishes a partition from an earlier one for the same namespace.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PartitionId(u64);
 
 /// Objects, indexes and state are one value, so a read never sees data with the wrong state.
