@@ -241,6 +241,19 @@ async fn a_consistent_read_leaves_out_a_namespace_that_is_denied_meanwhile() -> 
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_consistent_read_that_times_out_does_not_blame_a_denied_namespace() -> Outcome {
+    for (denied, stalled) in [("a", "b"), ("b", "a")] {
+        let api = api_with(&["a/one", "b/one"]);
+        let (_cache, store) = about_to_be_split(&api).await?;
+        api.inject(Fault::deny().namespace(denied));
+        api.inject(Fault::stall().verb(Verb::List).namespace(stalled));
+        let failure = store.query().consistent().await.err().map(|error| error.kind());
+        assert_eq!(failure, Some(WaitErrorKind::TimedOut), "{denied} is denied");
+    }
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_barrier_that_needs_a_list_follows_its_entry_to_another_version() -> Outcome {
     let (api, mut crd) = (FakeApi::new(), definition("example.com", "Widget"));
     let widget = |name: &str| custom("example.com", "Widget", "a", name, json!({}));

@@ -36,10 +36,11 @@ pub(super) enum Goal {
 /// they can be split, merged or replaced meanwhile.
 #[derive(Clone, Copy)]
 pub(super) enum Awaited<'a> {
-    /// One namespace, or all that are watched. The wait fails if one of them cannot be read.
-    Required(Option<&'a str>),
-    /// Those of these namespaces that can be read.
-    Readable(&'a [&'a str]),
+    /// One namespace, or with `None`, every partition that is not excluded. The wait fails if one of them is
+    /// forbidden, not served, stopped or not watched.
+    AllOf(Option<&'a str>),
+    /// These namespaces, but leaving out those that would make `AllOf` fail.
+    AvailableOf(&'a [&'a str]),
 }
 
 impl EntryInformer {
@@ -49,12 +50,12 @@ impl EntryInformer {
     /// # Errors
     /// At `deadline`, or as soon as one of the partitions concerned is forbidden, not served or stopped.
     pub async fn pass_barrier(&self, namespace: Option<&str>, deadline: Instant) -> Result<(), WaitError> {
-        let mut last_failure = None;
+        let (awaited, mut last_failure) = (Awaited::AllOf(namespace), None);
         let passed = async {
-            let goal = self.probe(Awaited::Required(namespace), &mut last_failure).await?;
-            self.reach(Awaited::Required(namespace), &goal).await
+            let goal = self.probe(awaited, &mut last_failure).await?;
+            self.reach(awaited, &goal).await
         };
-        timeout_at(deadline, passed).await.unwrap_or_else(|_| Err(self.timed_out(namespace, last_failure)))
+        timeout_at(deadline, passed).await.unwrap_or_else(|_| Err(self.timed_out(awaited, last_failure)))
     }
 
     /// Asks the server for its current resourceVersion, retrying until it answers. One request is enough,
@@ -66,6 +67,7 @@ impl EntryInformer {
     ) -> Result<Goal, WaitError> {
         loop {
             let partitions = self.awaited_partitions(awaited)?;
+            // If there is nothing to wait for, any goal will do.
             if partitions.first().is_none_or(is_of_no_namespace) {
                 return Ok(Goal::NewList);
             }
@@ -89,12 +91,14 @@ impl EntryInformer {
         }
     }
 
-    pub(super) fn timed_out(&self, namespace: Option<&str>, last_failure: Option<Cause>) -> WaitError {
-        let partitions = match self.partitions_for(namespace) {
+    pub(super) fn timed_out(&self, awaited: Awaited<'_>, last_failure: Option<Cause>) -> WaitError {
+        let partitions = match self.awaited_partitions(awaited) {
             Ok(partitions) => partitions,
             Err(error) => return error,
         };
-        let worst = PartitionStatus::worst(&partitions).unwrap_or(&partitions[0]);
+        let Some(worst) = PartitionStatus::worst(&partitions).or(partitions.first()) else {
+            return WaitError::not_watched(&self.spec.key, None);
+        };
         let because = last_failure.as_ref().or(worst.health.cause()).map(|cause| format!(" ({cause})"));
         let problem = format!(
             "timed out waiting for {} to catch up with the server{}; try again, and do not act on what it holds",
@@ -121,7 +125,8 @@ impl EntryInformer {
         };
         loop {
             // A partition that is being replaced discards its list, but the request still counts as answered.
-            // So a list is proof only if its partition is found to be writable afterwards.
+            // So a list is proof only if its partition is still writable after it, and `listed` must be read
+            // before `id_of` is called.
             let listed: HashSet<_> =
                 asked.iter().filter(|(_, request)| request.is_listed()).map(|(id, _)| *id).collect();
             let mut behind = self.awaited_partitions(awaited)?;
@@ -162,9 +167,11 @@ impl EntryInformer {
 
     fn awaited_partitions(&self, awaited: Awaited<'_>) -> Result<Vec<PartitionStatus>, WaitError> {
         match awaited {
-            Awaited::Required(namespace) => self.partitions_for(namespace),
-            Awaited::Readable(namespaces) => {
-                let covering = namespaces.iter().filter_map(|namespace| self.partition_for(namespace));
+            Awaited::AllOf(namespace) => self.partitions_for(namespace),
+            Awaited::AvailableOf(namespaces) => {
+                let (view, mut seen) = (self.store.view(), HashSet::new());
+                let covering = namespaces.iter().filter_map(|namespace| view.partition_for(namespace));
+                let covering = covering.filter(|partition| seen.insert(partition.namespace.clone()));
                 Ok(covering.filter(|partition| !has_nothing_to_show(partition)).collect())
             }
         }

@@ -118,7 +118,8 @@ impl EntryInformer {
     }
 
     /// Waits until the store reflects the writes recorded before this call. Pass `namespace`, or both
-    /// `namespace` and `name`, to wait for only some of them.
+    /// `namespace` and `name`, to wait for only some of them. It does not wait for a namespace that is
+    /// forbidden or not watched, because a read reports that by itself.
     ///
     /// # Errors
     /// If a barrier is needed, and cannot be passed within `timeout`.
@@ -153,11 +154,13 @@ impl EntryInformer {
         let mut last_failure = None;
         let caught_up = async {
             let goal = self.goal_for(&awaited, &namespaces, &mut last_failure).await?;
-            self.reach(Awaited::Readable(&namespaces), &goal).await
+            self.reach(Awaited::AvailableOf(&namespaces), &goal).await
         };
         tokio::time::timeout(timeout, caught_up)
             .await
-            .map_err(|_| self.timed_out(Some(namespaces[0]), last_failure))??;
+            .map_err(|_| self.timed_out(Awaited::AvailableOf(&namespaces), last_failure))??;
+        // The wait has proved nothing about the namespaces that it left out.
+        awaited.retain(|(key, _, _)| self.can_show(key));
         self.forget(awaited);
         Ok(())
     }
@@ -179,7 +182,7 @@ impl EntryInformer {
         if let Some(latest) = versions.into_iter().flatten().reduce(later_of) {
             return Ok(Goal::Version(latest));
         }
-        let goal = self.probe(Awaited::Readable(namespaces), last_failure).await?;
+        let goal = self.probe(Awaited::AvailableOf(namespaces), last_failure).await?;
         // Save the probed version. If this read times out, as during a long relist, the next one can wait for
         // the same version instead of a later one.
         if let Goal::Version(version) = &goal {

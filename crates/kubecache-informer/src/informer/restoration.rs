@@ -16,7 +16,7 @@ use tokio::{
     time::{Instant, timeout_at},
 };
 
-use super::EntryInformer;
+use super::{EntryInformer, barrier::Awaited};
 use crate::{
     context::Task,
     plan::{NamespaceFallback, NamespaceSearch},
@@ -178,7 +178,7 @@ impl EntryInformer {
             }
             restoration.is_in_use.store(false, SeqCst);
         };
-        timeout_at(deadline, listed).await.map_err(|_| self.timed_out(namespace, None))
+        timeout_at(deadline, listed).await.map_err(|_| self.timed_out(Awaited::AllOf(namespace), None))
     }
 
     /// Whether no partition still needs a real list. A loading one does, since it may have replaced one that
