@@ -3,15 +3,15 @@
 use std::time::Duration;
 
 use futures::FutureExt;
-use kubecache::{Cache, Entry, Scope, Store, Verb, WaitErrorKind};
+use kubecache::{Cache, Entry, Resource, Scope, Store, Verb, WaitError, WaitErrorKind};
 use kubecache_testkit::{FakeApi, Fault};
-use kubecache_tests::{Admin, config_map, custom, definition};
+use kubecache_tests::{Admin, config_map, custom};
 use serde_json::json;
 use tokio::time::{Instant, timeout};
 
 use crate::support::*;
 
-async fn consistent_keys(store: &Store, namespace: &str) -> Result<Vec<String>, kubecache::WaitError> {
+async fn consistent_keys(store: &Store, namespace: &str) -> Result<Vec<String>, WaitError> {
     Ok(store
         .query()
         .namespace(namespace)
@@ -201,77 +201,78 @@ async fn a_relist_that_outlasts_one_read_serves_the_next() -> Outcome {
     Ok(())
 }
 
-/// Writes to the namespaces `a` and `b` unheard, and then takes away the right to list cluster-wide. So the
-/// partition is split during the next consistent read.
-async fn about_to_be_split(api: &FakeApi) -> anyhow::Result<(Cache, Store)> {
-    // This server sends no bookmark on request, so catching up takes a list.
-    api.set_minor_version(29);
-    let (cache, store) = synced(builder(api).scope(Scope::widest_allowed(["a", "b"]))).await;
-    pass(2).await;
+/// Writes to the namespaces `a` and `b` unheard, and reads both consistently. During the read, the
+/// cluster-wide partition is replaced by one for each of `kept`, and those meet `fault`.
+async fn read_during_a_split(kept: &[&str], fault: Option<Fault>) -> anyhow::Result<Vec<String>> {
+    let api = api_with(&["a/one", "b/one"]);
+    let (cache, store, client) = writer(&api).await;
     api.silence_watches();
     for namespace in ["a", "b"] {
-        Admin(cache.cached_client()?).create(&config_map(namespace, "two", "web")).await?;
+        client.create(&config_map(namespace, "two", "web")).await?;
     }
-    api.inject(Fault::deny().cluster_wide());
-    Ok((cache, store))
+    api.inject(Fault::stall().verb(Verb::Watch).cluster_wide());
+    let reading = tokio::spawn(async move {
+        let keys = store.query().consistent().await?.keys()?;
+        Ok(keys.iter().map(ToString::to_string).collect())
+    });
+    pass(5).await;
+    assert!(!reading.is_finished());
+    if let Some(fault) = fault {
+        api.inject(fault);
+    }
+    cache.set_scope("configmaps", Scope::namespaces(kept.iter().copied()))?;
+    reading.await?
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_consistent_read_waits_for_every_namespace_of_a_partition_that_is_split_meanwhile() -> Outcome {
     for slow in ["a", "b"] {
-        let api = api_with(&["a/one", "b/one"]);
-        let (_cache, store) = about_to_be_split(&api).await?;
-        api.inject(Fault::delay(Duration::from_secs(8)).verb(Verb::List).namespace(slow));
-        assert_eq!(store.query().consistent().await?.count()?, 4, "{slow} is slow");
-        assert_eq!(store.coverage().namespaces.len(), 2);
+        let delay = Fault::delay(Duration::from_secs(8)).verb(Verb::List).namespace(slow);
+        assert_eq!(
+            read_during_a_split(&["a", "b"], Some(delay)).await?,
+            ["a/one", "a/two", "b/one", "b/two"]
+        );
     }
     Ok(())
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_consistent_read_leaves_out_a_namespace_that_is_denied_meanwhile() -> Outcome {
-    for (denied, left) in [("a", ["b/one", "b/two"]), ("b", ["a/one", "a/two"])] {
-        let api = api_with(&["a/one", "b/one"]);
-        let (_cache, store) = about_to_be_split(&api).await?;
-        api.inject(Fault::deny().namespace(denied));
-        let found = store.query().consistent().await?.keys()?;
-        assert_eq!(Vec::from_iter(found.iter().map(ToString::to_string)), left);
-    }
+async fn a_consistent_read_leaves_out_a_namespace_that_is_dropped_meanwhile() -> Outcome {
+    assert_eq!(read_during_a_split(&["b"], None).await?, ["b/one", "b/two"]);
+    assert_eq!(read_during_a_split(&["a"], None).await?, ["a/one", "a/two"]);
     Ok(())
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_consistent_read_that_times_out_does_not_blame_a_denied_namespace() -> Outcome {
-    for (denied, stalled) in [("a", "b"), ("b", "a")] {
-        let api = api_with(&["a/one", "b/one"]);
-        let (_cache, store) = about_to_be_split(&api).await?;
-        api.inject(Fault::deny().namespace(denied));
-        api.inject(Fault::stall().verb(Verb::List).namespace(stalled));
-        let failure = store.query().consistent().await.err().map(|error| error.kind());
-        assert_eq!(failure, Some(WaitErrorKind::TimedOut), "{denied} is denied");
+async fn a_consistent_read_that_times_out_does_not_blame_a_dropped_namespace() -> Outcome {
+    for kept in ["a", "b"] {
+        let error = read_during_a_split(&[kept], Some(Fault::stall().verb(Verb::List))).await.unwrap_err();
+        assert_eq!(error.downcast::<WaitError>()?.kind(), WaitErrorKind::TimedOut, "{kept} is kept");
     }
     Ok(())
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_barrier_that_needs_a_list_follows_its_entry_to_another_version() -> Outcome {
-    let (api, mut crd) = (FakeApi::new(), definition("example.com", "Widget"));
-    let widget = |name: &str| custom("example.com", "Widget", "a", name, json!({}));
-    api.load([crd.clone(), widget("kept")])?;
-    let (_cache, store) =
+    let api = FakeApi::new();
+    api.serve(Resource::namespaced("example.com/v1", "Widget", "widgets"));
+    let (cache, store) =
         synced(Cache::builder(api.client()).entry(Entry::named("widgets.example.com"))).await;
     // The store is ahead of a restored server, so only a new list can pass the barrier.
     let backup = api.backup();
-    api.load((0..20).map(|number| widget(&format!("lost-{number}"))))?;
-    pass(2).await;
+    api.apply(custom("example.com", "Widget", "a", "lost", json!({})))?;
+    pass(10).await;
     api.restore(&backup);
     let barrier = tokio::spawn(store.caught_up().timeout(Duration::from_secs(3600)).into_future());
     tokio::time::sleep(Duration::from_millis(1)).await;
 
-    crd["spec"]["versions"][0]["name"] = "v2".into();
-    api.apply(crd)?;
-    let stalled = api.inject(Fault::stall().kind("widgets").verb(Verb::List));
-    seconds_until(1800, || store.collection().resource().version() == "v2").await;
+    let stalled = api.inject(Fault::stall().kind("widgets"));
+    api.unserve("widgets");
+    api.serve(Resource::namespaced("example.com/v2", "Widget", "widgets"));
+    pass(10).await;
+    // Asking for the new version runs discovery again.
+    let _opened = cache.open("widgets.v2.example.com").await?;
+    seconds_until(600, || store.collection().resource().version() == "v2").await;
     assert!(!barrier.is_finished());
     api.lift(stalled);
     Ok(barrier.await??)
