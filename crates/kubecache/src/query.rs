@@ -148,9 +148,10 @@ impl<K> Query<K> {
         let (Some(entry), Ok(filter)) = (self.store.live_entry(), &self.filter) else { return Ok(self) };
         match namespaces_of(filter).filter(|_| self.store.reader().collection().resource().is_namespaced()) {
             Some(namespaces) => {
-                for namespace in namespaces {
-                    entry.until_own_writes_show(Some(namespace), None).await?;
-                }
+                // Wait for all at once, or their timeouts would add up.
+                let waits =
+                    namespaces.iter().map(|namespace| entry.until_own_writes_show(Some(namespace), None));
+                futures::future::try_join_all(Vec::from_iter(waits)).await?;
             }
             None => entry.until_own_writes_show(None, None).await?,
         }

@@ -253,6 +253,29 @@ async fn a_consistent_read_that_times_out_does_not_blame_a_dropped_namespace() -
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_consistent_read_waits_for_its_namespaces_at_the_same_time() -> Outcome {
+    let api = FakeApi::new();
+    let (cache, store) = synced(builder(&api).scope(Scope::namespaces(["a", "b"]))).await;
+    pass(2).await;
+    api.silence_watches();
+    for namespace in ["a", "b"] {
+        Admin(cache.cached_client()?).create(&config_map(namespace, "one", "web")).await?;
+    }
+    // The wait for `a` ends after 20 s, when it leaves the scope. The wait for `b` times out.
+    api.inject(Fault::stall());
+    let began = Instant::now();
+    tokio::spawn(async move {
+        pass(20).await;
+        cache.set_scope("configmaps", Scope::namespaces(["b"])).unwrap();
+        pass(60).await;
+    });
+    let failure = store.query().namespaces(["a", "b"]).consistent().await.err().map(|error| error.kind());
+    assert_eq!(failure, Some(WaitErrorKind::TimedOut));
+    assert!(began.elapsed() < Duration::from_secs(35), "{:?}", began.elapsed());
+    Ok(())
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_barrier_that_needs_a_list_follows_its_entry_to_another_version() -> Outcome {
     let api = FakeApi::new();
     api.serve(Resource::namespaced("example.com/v1", "Widget", "widgets"));
