@@ -113,7 +113,8 @@ pub(crate) fn output(
         .args(arguments(invocation))
         .env("KUBECACHEDIR", kubeconfig.with_file_name("cache"));
     let output = command.output()?;
-    let text = Regex::new(r"(?m) (\d+m)?\d+[sm]( +|$)")?
+    // A Job has two ages in a row: its duration, and its own.
+    let text = Regex::new(r"(?m) ((\d+m)?\d+[sm]( +|$))+")?
         .replace_all(str::from_utf8(&output.stdout)?, " AGE ")
         .into();
     Ok((output.status.success(), text))
